@@ -1,0 +1,81 @@
+//! The rules that a message must meet to be sent.
+
+use crate::config::{Config, Dedup, Kind};
+use crate::error::{Error, NameKind, Quantity, Result};
+use crate::limits::{self, check_name, out_of_range};
+use crate::message::Message;
+use crate::text::excerpt;
+use sha2::{Digest, Sha256};
+
+impl Message {
+    /// Checks what no setting affects. It reads every attribute, so it runs before any lock.
+    #[inline]
+    pub(crate) fn check_form(&self, kind: Kind) -> Result<()> {
+        if self.body.is_empty() {
+            return Err(Error::EmptyBody);
+        }
+        if self.extras.get().is_none() && kind == Kind::Standard {
+            return Ok(());
+        }
+        self.check_extras(kind)
+    }
+
+    fn check_extras(&self, kind: Kind) -> Result<()> {
+        match self.extras.group() {
+            Some(group) => check_name(NameKind::Group, group)?,
+            None if kind == Kind::Fifo => return Err(Error::MissingGroup),
+            None => {}
+        }
+        match self.extras.dedup_id() {
+            Some(id) if kind == Kind::Fifo => check_name(NameKind::DedupId, id)?,
+            Some(id) => return Err(Error::DedupIdOnStandard { id: excerpt(id) }),
+            None => {}
+        }
+        if let Some(delay) = self.delay.filter(|delay| kind == Kind::Fifo && !delay.is_zero()) {
+            let allowed = "0, since it would break the order; set a delay on the whole queue";
+            return Err(out_of_range(Quantity::FifoMessageDelay, delay, allowed));
+        }
+        if let Some(header) = self.extras.trace_header() {
+            check_name(NameKind::TraceHeader, header)?;
+        }
+        self.attributes().try_for_each(|(name, value)| {
+            let refuse = |fault| Error::InvalidAttribute { name: excerpt(name), fault };
+            value.check(name).map_err(refuse)
+        })
+    }
+
+    /// Makes the body's SHA-256 the deduplication id, unless the message has one.
+    pub(crate) fn identify_by_content(&mut self) {
+        if self.extras.dedup_id().is_none() {
+            let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+            let mut id = String::with_capacity(64);
+            for byte in Sha256::digest(&self.body) {
+                id.extend([digit(byte >> 4), digit(byte & 15)]);
+            }
+            self.extras.edit().dedup_id = Some(id.into());
+        }
+    }
+}
+
+impl Config {
+    /// Checks the messages of one send against the queue's settings.
+    #[inline]
+    pub(crate) fn admit(&self, messages: &[Message]) -> Result<()> {
+        let mut total = 0usize;
+        for message in messages {
+            limits::ATTRIBUTE_COUNT.check(self.limits, message.attributes().len())?;
+            let size = message.size();
+            if size > self.max_message_size {
+                return Err(Error::MessageTooLarge { size, limit: self.max_message_size });
+            }
+            if let Some(delay) = message.delay {
+                self.check_delay(delay)?;
+            }
+            if self.dedup == Dedup::ById && message.extras.dedup_id().is_none() {
+                return Err(Error::MissingDedupId);
+            }
+            total = total.saturating_add(size);
+        }
+        limits::BATCH_SIZE.check(self.limits, total)
+    }
+}

@@ -1,0 +1,124 @@
+//! Queues by name, on one clock.
+
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::queue::{AnyQueue, Engine, FifoQueueBuilder, Phase, QueueBuilder, Registry};
+use crate::text::excerpt;
+use std::fmt;
+use std::ops::Bound;
+use std::sync::Arc;
+
+/// A set of named queues that share a clock, like an SQS account in one region.
+///
+/// Declaring a name again gives the same queue, as long as every setting that the builder
+/// names agrees. So each part of a program can declare the queues that it uses. Clones share
+/// one broker.
+///
+/// ```
+/// let broker = inqueue::Broker::new();
+/// broker.queue("jobs").build()?.send("resize cat.png")?;
+///
+/// assert_eq!(broker.list(""), ["jobs"]);
+/// assert_eq!(broker.get("jobs").unwrap().stats().visible, 1);
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Broker {
+    registry: Arc<Registry<Engine>>,
+}
+
+/// The settings of a [`Broker`] that is yet to be built.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a builder makes no broker until `build` is called"]
+pub struct BrokerBuilder {
+    clock: Clock,
+}
+
+impl BrokerBuilder {
+    /// The clock of all the broker's queues: the system's by default.
+    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
+        self.clock = clock.into();
+        self
+    }
+
+    /// Builds a broker that keeps its queues in memory.
+    pub fn build(self) -> Broker {
+        Broker { registry: Arc::new(Registry::new(self.clock)) }
+    }
+}
+
+impl Broker {
+    /// A broker with no queues, on the system's clock.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts a broker with settings of your own.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder::default()
+    }
+
+    /// Starts declaring a standard queue.
+    pub fn queue(&self, name: impl AsRef<str>) -> QueueBuilder {
+        QueueBuilder::new(name.as_ref(), Some(self.registry.clone()))
+    }
+
+    /// Starts declaring a FIFO queue, whose name ends in `.fifo`.
+    pub fn fifo_queue(&self, name: impl AsRef<str>) -> FifoQueueBuilder {
+        QueueBuilder::new(name.as_ref(), Some(self.registry.clone()))
+    }
+
+    /// The queue of this name. Names are case-sensitive.
+    pub fn get(&self, name: impl AsRef<str>) -> Option<AnyQueue> {
+        self.registry.get(name.as_ref()).map(|engine| AnyQueue { engine })
+    }
+
+    /// The names that start with `prefix`, sorted.
+    pub fn list(&self, prefix: impl AsRef<str>) -> Vec<String> {
+        let prefix = prefix.as_ref();
+        let names = self.registry.names.lock();
+        let from_prefix = names.queues.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from_prefix
+            .map(|(name, _)| name.to_string())
+            .take_while(|name| name.starts_with(prefix))
+            .collect()
+    }
+
+    /// Deletes a queue and its messages. Calls on its handles, waiting ones too, fail with
+    /// [`Error::QueueDeleted`], and the name is free at once.
+    ///
+    /// A queue that dead-letters to it keeps delivering, until the name is declared again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::QueueNotFound`] if there is no such queue.
+    pub fn delete_queue(&self, name: impl AsRef<str>) -> Result<()> {
+        let name = name.as_ref();
+        let queue = self.registry.names.lock().queues.remove(name);
+        queue.ok_or_else(|| Error::QueueNotFound { queue: excerpt(name) })?.end(Phase::Deleted);
+        Ok(())
+    }
+
+    /// [Shuts down](AnyQueue::shutdown) every queue, and refuses further declarations with
+    /// [`Error::Closed`]. For a broker in memory it cannot fail.
+    pub fn close(&self) -> Result<()> {
+        let mut names = self.registry.names.lock();
+        names.closed = true;
+        let queues: Vec<_> = names.queues.values().cloned().collect();
+        drop(names);
+        queues.iter().for_each(|queue| queue.end(Phase::ShutDown));
+        Ok(())
+    }
+}
+
+impl Default for Broker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").field("queues", &self.list("")).finish_non_exhaustive()
+    }
+}

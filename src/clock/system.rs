@@ -1,0 +1,87 @@
+//! The machine's clock: monotonic for deadlines, and mapped to the wall clock for timestamps.
+
+use super::time::Time;
+use parking_lot::RwLock;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
+
+/// How many processor ticks a [`Reading`] is reused for.
+const FRESH_TICKS: u64 = 4096;
+
+/// The most that a reused reading lags, given that no processor ticks slower than 1 GHz.
+/// Deadlines are pushed back by this much, so that none fires early.
+pub(super) const LAG: Duration = Duration::from_nanos(FRESH_TICKS);
+
+/// How often a busy clock is compared with the wall clock, and the least difference that
+/// counts as a step.
+const STEP: Duration = Duration::from_millis(10);
+
+static START: LazyLock<(Instant, Time)> = LazyLock::new(|| {
+    // The first reading of each clock is slow, and would put the pair out of step.
+    let _ = (Instant::now(), SystemTime::now());
+    (Instant::now(), SystemTime::now().into())
+});
+
+/// From each time on, how many nanoseconds the wall clock was ahead. It steps when the
+/// machine resumes from sleep, or when somebody sets it.
+static STEPS: RwLock<Vec<(Time, i64)>> = RwLock::new(Vec::new());
+
+pub(super) fn now() -> Time {
+    let (instant, time) = *START;
+    time.plus(instant.elapsed())
+}
+
+/// What the wall clock showed at `time`.
+pub(super) fn wall(time: Time) -> Time {
+    let steps = STEPS.read();
+    let step = steps.iter().rfind(|(since, _)| *since <= time);
+    Time(time.0.saturating_add_signed(step.map_or(0, |step| step.1)))
+}
+
+fn follow_wall_clock(before: Time) {
+    let actual = Time::from(SystemTime::now());
+    let stepped = || Duration::from_nanos(actual.0.abs_diff(wall(before).0)) > STEP;
+    // A thread that was descheduled between its readings has measured nothing.
+    if stepped() && now().since(before) < STEP / 10 {
+        STEPS.write().push((before, actual.0.wrapping_sub(before.0) as i64));
+    }
+}
+
+/// The last reading of the clock, which calls in the next microsecond or so share.
+///
+/// Asking the system for the time costs as much as the rest of a send. The processor's tick
+/// counter is far cheaper, and is trusted only to say that hardly any time has passed.
+#[derive(Debug, Default)]
+pub(crate) struct Reading {
+    ticks: u64,
+    time: Time,
+    next_wall_check: Time,
+}
+
+impl Reading {
+    #[inline]
+    pub(super) fn now(&mut self) -> Time {
+        match ticks() {
+            Some(ticks) if ticks.wrapping_sub(self.ticks) < FRESH_TICKS => self.time,
+            ticks => self.refresh(ticks.unwrap_or(0)),
+        }
+    }
+
+    fn refresh(&mut self, ticks: u64) -> Time {
+        self.ticks = ticks;
+        self.time = now();
+        if self.time >= self.next_wall_check {
+            self.next_wall_check = self.time.plus(STEP);
+            follow_wall_clock(self.time);
+        }
+        self.time
+    }
+}
+
+#[inline]
+fn ticks() -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
+    return Some(safe_arch::read_timestamp_counter());
+    #[cfg(not(target_arch = "x86_64"))]
+    return None;
+}

@@ -1,0 +1,274 @@
+//! What a queue hands back: the result of a send, a receive or a peek.
+
+use crate::clock::{Time, Timeline};
+use crate::collections::Key;
+use crate::config::Kind;
+use crate::error::{Error, Result};
+use crate::message::{Attribute, BodyExcerpt, Entry, Message, MessageId, Number, QueueKey};
+use crate::receipt::ReceiptHandle;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::time::SystemTime;
+
+/// The facts about a queue that give its messages' numbers and times their meaning.
+#[derive(Clone, Copy)]
+pub(crate) struct Home {
+    pub(crate) key: QueueKey,
+    pub(crate) kind: Kind,
+    pub(crate) timeline: Timeline,
+}
+
+impl Home {
+    #[inline]
+    pub(crate) fn sent(self, number: Number) -> Sent {
+        let id = MessageId::derive(self.key, number);
+        Sent { id, number: (self.kind == Kind::Fifo).then_some(number), duplicate: false }
+    }
+}
+
+impl Message {
+    /// A message whose body is `value` as JSON. Read it back with [`Delivery::json`].
+    ///
+    /// ```
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Resize { width: u32 }
+    ///
+    /// let jobs = inqueue::Queue::new("jobs")?;
+    /// jobs.send(inqueue::Message::json(&Resize { width: 640 })?)?;
+    /// assert_eq!(jobs.receive()?.unwrap().json::<Resize>()?.width, 640);
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Json`] if the value has no JSON form, such as a map whose keys are not strings.
+    pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Message> {
+        serde_json::to_vec(value).map(Message::from).map_err(Error::Json)
+    }
+}
+
+/// A queue's answer to a send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sent {
+    pub(crate) id: MessageId,
+    /// On a FIFO queue.
+    pub(crate) number: Option<Number>,
+    pub(crate) duplicate: bool,
+}
+
+impl Sent {
+    /// The message's id. For a duplicate, the original's.
+    pub fn id(&self) -> MessageId {
+        self.id
+    }
+
+    /// On a FIFO queue, a number that rises within the group. For a duplicate, the original's.
+    pub fn sequence(&self) -> Option<u128> {
+        self.number.map(Number::sequence)
+    }
+
+    /// Whether a FIFO queue had seen this deduplication id, and so stored nothing.
+    pub fn is_duplicate(&self) -> bool {
+        self.duplicate
+    }
+}
+
+/// A stored message at one moment, as a [`Delivery`] and a [`Peeked`] both show it.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub(crate) entry: Entry,
+    pub(crate) home: Home,
+    pub(crate) receive_count: u32,
+    /// Meaningless while `receive_count` is 0.
+    pub(crate) first_received_at: Time,
+}
+
+impl View {
+    fn debug<'a, 'b>(&self, name: &str, f: &'a mut fmt::Formatter<'b>) -> fmt::DebugStruct<'a, 'b> {
+        let mut fields = f.debug_struct(name);
+        fields
+            .field("id", &self.entry.id(self.home.key))
+            .field("body", &BodyExcerpt(&self.entry.body))
+            .field("group", &self.entry.extras.group())
+            .field("receive_count", &self.receive_count);
+        fields
+    }
+}
+
+/// The methods that read a message, for a type with a `view` field.
+macro_rules! message_readers {
+    () => {
+        /// The body.
+        #[inline]
+        pub fn body(&self) -> &Bytes {
+            &self.view.entry.body
+        }
+
+        /// The body as text.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::NotText`] if it is not UTF-8.
+        pub fn text(&self) -> Result<&str> {
+            std::str::from_utf8(self.body()).map_err(Error::NotText)
+        }
+
+        /// The body, read as JSON.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Json`] if it is not JSON, or not a `T`.
+        pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+            serde_json::from_slice(self.body()).map_err(Error::Json)
+        }
+
+        /// The id that the send returned.
+        pub fn id(&self) -> MessageId {
+            self.view.entry.id(self.view.home.key)
+        }
+
+        /// How many times the message has been received, in this queue and any that it was
+        /// dead-lettered from. A delivery counts itself.
+        pub fn receive_count(&self) -> u32 {
+            self.view.receive_count
+        }
+
+        /// When the message was sent. Dead-lettering does not change it.
+        pub fn sent_at(&self) -> SystemTime {
+            self.view.home.timeline.timestamp(self.view.entry.sent_at)
+        }
+
+        /// The message's group, if it has one.
+        pub fn group(&self) -> Option<&str> {
+            self.view.entry.extras.group()
+        }
+
+        /// The deduplication id: the sender's, the body's SHA-256 in hex, or, after a
+        /// dead-letter move or a redrive, the id that the message had before it.
+        pub fn dedup_id(&self) -> Option<&str> {
+            self.view.entry.extras.dedup_id()
+        }
+
+        /// On a FIFO queue, a number that rises within the group.
+        pub fn sequence(&self) -> Option<u128> {
+            (self.view.home.kind == Kind::Fifo).then(|| self.view.entry.number.sequence())
+        }
+
+        /// The attribute of this name. Names are case-sensitive.
+        pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+            self.view.entry.extras.attribute(name)
+        }
+
+        /// The attributes, sorted by name.
+        pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
+            self.view.entry.extras.attributes()
+        }
+
+        /// The trace header, if the sender set one.
+        pub fn trace_header(&self) -> Option<&str> {
+            self.view.entry.extras.trace_header()
+        }
+
+        /// For a dead letter, the name of the queue that it last came from.
+        pub fn dead_letter_source(&self) -> Option<&str> {
+            Some(&self.view.entry.extras.origin()?.name)
+        }
+
+        /// For a dead letter, the reason given to `dead_letter`. `None` if the message ran
+        /// out of receives instead.
+        pub fn dead_letter_reason(&self) -> Option<&str> {
+            self.view.entry.extras.origin()?.reason.as_deref()
+        }
+    };
+}
+
+/// A received message, hidden from other receivers until its visibility timeout ends.
+///
+/// Pass it by reference to [`delete`](crate::AnyQueue::delete) when the work is done. Dropping
+/// it does nothing: the message is delivered again when its timeout ends.
+#[derive(Clone)]
+pub struct Delivery {
+    pub(crate) view: View,
+    pub(crate) slot: Key,
+    pub(crate) delivery: u32,
+}
+
+impl Delivery {
+    message_readers!();
+
+    /// The handle that settles this delivery.
+    #[inline]
+    pub fn receipt_handle(&self) -> ReceiptHandle {
+        ReceiptHandle {
+            queue: self.view.home.key,
+            number: self.view.entry.number,
+            slot: self.slot,
+            delivery: self.delivery,
+        }
+    }
+
+    /// When the message was first received.
+    pub fn first_received_at(&self) -> SystemTime {
+        self.view.home.timeline.timestamp(self.view.first_received_at)
+    }
+}
+
+impl From<&Delivery> for ReceiptHandle {
+    #[inline]
+    fn from(delivery: &Delivery) -> Self {
+        delivery.receipt_handle()
+    }
+}
+
+impl From<Delivery> for ReceiptHandle {
+    #[inline]
+    fn from(delivery: Delivery) -> Self {
+        delivery.receipt_handle()
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view.debug("Delivery", f).finish_non_exhaustive()
+    }
+}
+
+/// Where a stored message stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum MessageState {
+    /// Waiting to be received, or waiting its turn in a FIFO group.
+    Visible,
+    /// Received, and hidden until it is deleted or its visibility timeout ends.
+    InFlight,
+    /// Hidden until its delay ends.
+    Delayed,
+}
+
+/// A stored message, seen through [`peek`](crate::AnyQueue::peek) without being received.
+#[derive(Clone)]
+pub struct Peeked {
+    pub(crate) view: View,
+    pub(crate) state: MessageState,
+}
+
+impl Peeked {
+    message_readers!();
+
+    /// Where the message stood.
+    pub fn state(&self) -> MessageState {
+        self.state
+    }
+
+    /// When the message was first received, if it has been.
+    pub fn first_received_at(&self) -> Option<SystemTime> {
+        let View { home, receive_count, first_received_at, .. } = self.view;
+        (receive_count > 0).then(|| home.timeline.timestamp(first_received_at))
+    }
+}
+
+impl fmt::Debug for Peeked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view.debug("Peeked", f).field("state", &self.state).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,345 @@
+//! What can go wrong.
+
+use crate::message::{AttributeFault, Message, ParseMessageIdError};
+use std::fmt;
+
+/// The result of a call on a queue.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused.
+///
+/// A refused call changes nothing, except where [`Batch`](Error::Batch) and
+/// [`RedriveIncomplete`](Error::RedriveIncomplete) say that a part of it succeeded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The queue is at its capacity. Sending again can succeed once messages are deleted.
+    #[error(
+        "queue {queue:?} has no room for {} more within its capacity of {capacity}; delete \
+         messages, wait for room with `send_wait`, or raise the capacity",
+        messages.len()
+    )]
+    #[non_exhaustive]
+    Full {
+        /// The queue's name.
+        queue: String,
+        /// The most messages that it holds.
+        capacity: usize,
+        /// The messages that were not sent, in their order.
+        messages: Vec<Message>,
+    },
+
+    /// The queue takes no more sends, or has nothing more to deliver.
+    #[error("queue {queue:?} is closed, and cannot be reopened; stop using it or build a new one")]
+    #[non_exhaustive]
+    Closed {
+        /// The queue's name.
+        queue: String,
+    },
+
+    /// The queue was deleted from its broker.
+    #[error("queue {queue:?} was deleted; declare it again, and use the new handle")]
+    #[non_exhaustive]
+    QueueDeleted {
+        /// The queue's name.
+        queue: String,
+    },
+
+    /// The broker has no queue of this name.
+    #[error("there is no queue named {queue:?}; names are case-sensitive, and `list` shows them")]
+    #[non_exhaustive]
+    QueueNotFound {
+        /// The name that was asked for.
+        queue: String,
+    },
+
+    /// The broker already has a queue of this name, with another setting.
+    #[error(
+        "queue {queue:?} already exists with {setting} {existing}, not {requested}; leave the \
+         setting out to use the queue as it is, or change it with `configure`"
+    )]
+    #[non_exhaustive]
+    QueueExists {
+        /// The queue's name.
+        queue: String,
+        /// The builder method whose value differs.
+        setting: &'static str,
+        /// The queue's value.
+        existing: Box<str>,
+        /// The builder's value.
+        requested: Box<str>,
+    },
+
+    /// The receipt's visibility timeout has ended, so the message may be with someone else.
+    #[error(
+        "receipt {receipt} has expired, and its message may have gone to another receiver; \
+         receive it again, and extend long jobs with `change_visibility`"
+    )]
+    #[non_exhaustive]
+    ReceiptExpired {
+        /// The receipt handle, as text.
+        receipt: String,
+    },
+
+    /// The receipt is malformed, or another queue issued it.
+    #[error(
+        "{receipt:?} is not a receipt handle{}; pass a delivery's handle, unchanged, to the \
+         queue that delivered it",
+        queue.as_ref().map(|queue| format!(" of queue {queue:?}")).unwrap_or_default()
+    )]
+    #[non_exhaustive]
+    ReceiptInvalid {
+        /// The receipt handle, as text.
+        receipt: String,
+        /// The queue that refused it. `None` if the text is no queue's receipt.
+        queue: Option<String>,
+    },
+
+    /// The receipt's message is no longer in the queue.
+    #[error(
+        "the message of receipt {receipt} was deleted, purged or dead-lettered, or has expired; \
+         nothing more needs doing with it"
+    )]
+    #[non_exhaustive]
+    MessageGone {
+        /// The receipt handle, as text.
+        receipt: String,
+    },
+
+    /// The body and attributes are larger than the queue allows.
+    #[error(
+        "a message of {size} bytes, attributes included, is over the limit of {limit}; raise \
+         `max_message_size`, or send a reference to the data"
+    )]
+    #[non_exhaustive]
+    MessageTooLarge {
+        /// The message's [size](Message::size).
+        size: usize,
+        /// The queue's `max_message_size`.
+        limit: usize,
+    },
+
+    /// The body has no bytes.
+    #[error("the message body is empty; send at least 1 byte")]
+    EmptyBody,
+
+    /// A number or a time span is outside its range.
+    #[error("{quantity} {value} is out of range: it must be {allowed}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// What was measured.
+        quantity: Quantity,
+        /// The value given.
+        value: Box<str>,
+        /// The range, and the setting that widens it if there is one.
+        allowed: Box<str>,
+    },
+
+    /// A name or an id is not of the form that SQS allows.
+    #[error("{value:?} is not a valid {kind}: it must be {}", kind.form())]
+    #[non_exhaustive]
+    InvalidName {
+        /// What it was to name.
+        kind: NameKind,
+        /// The text given.
+        value: String,
+    },
+
+    /// A message attribute breaks one of SQS's rules.
+    #[error("attribute {name:?} is not valid: {fault}")]
+    #[non_exhaustive]
+    InvalidAttribute {
+        /// The attribute's name.
+        name: String,
+        /// The rule that it breaks.
+        fault: AttributeFault,
+    },
+
+    /// A message for a FIFO queue has no group.
+    #[error("a FIFO queue needs a group for each message; set one with `Message::group`")]
+    MissingGroup,
+
+    /// The group given to `send` is not the one on the message.
+    #[error("a message of group {message:?} was sent to group {argument:?}; name only one of them")]
+    #[non_exhaustive]
+    GroupMismatch {
+        /// The group given to `send`.
+        argument: String,
+        /// The group given to [`Message::group`].
+        message: String,
+    },
+
+    /// A FIFO queue that deduplicates by id was sent a message without one.
+    #[error(
+        "this FIFO queue needs a deduplication id for each message; set one with \
+         `Message::dedup_id`, or build the queue with `Dedup::ByContent` or `Dedup::Off`"
+    )]
+    MissingDedupId,
+
+    /// A standard queue was sent a message with a deduplication id.
+    #[error(
+        "a standard queue cannot deduplicate by the id {id:?}; leave it out, or use a FIFO queue"
+    )]
+    #[non_exhaustive]
+    DedupIdOnStandard {
+        /// The message's deduplication id.
+        id: String,
+    },
+
+    /// A queue of one kind was given where the other is needed.
+    #[error("queue {queue:?} is not a {expected} queue; use one that is")]
+    #[non_exhaustive]
+    WrongKind {
+        /// The queue's name.
+        queue: String,
+        /// `standard` or `FIFO`.
+        expected: &'static str,
+    },
+
+    /// Settings contradict one another, or one of them cannot change.
+    #[error("the settings of queue {queue:?} are not valid: {problem}")]
+    #[non_exhaustive]
+    InvalidConfig {
+        /// The queue's name.
+        queue: String,
+        /// What is wrong, and what to do.
+        problem: String,
+    },
+
+    /// `dead_letter` has nowhere to move the message, which stays where it is.
+    #[error(
+        "queue {queue:?} has no open dead-letter queue, so the message stays; give it one with \
+         `dead_letter_queue` or `set_dead_letter_queue`"
+    )]
+    #[non_exhaustive]
+    NoDeadLetterQueue {
+        /// The source queue's name.
+        queue: String,
+    },
+
+    /// A redrive has no queue to move a message to.
+    #[error("a message in queue {queue:?} has no other queue to go to; name one with `redrive_to`")]
+    #[non_exhaustive]
+    NoDestination {
+        /// The dead-letter queue's name.
+        queue: String,
+    },
+
+    /// A redrive moved what it could, and left the rest in the dead-letter queue.
+    #[error("the redrive moved {moved} messages and left {left} where they were: {cause}")]
+    #[non_exhaustive]
+    RedriveIncomplete {
+        /// How many messages moved.
+        moved: usize,
+        /// How many were refused, or wait in a FIFO group behind one that was.
+        left: usize,
+        /// Why the first of them was refused.
+        cause: Box<Error>,
+    },
+
+    /// Some entries of a batch failed. All the others succeeded.
+    #[error("{} of the batch's entries failed{}", failures.len(), first_failure(failures))]
+    #[non_exhaustive]
+    Batch {
+        /// The entries that failed, in their order.
+        failures: Vec<BatchFailure>,
+    },
+
+    /// A body was read as text, but is not UTF-8.
+    #[error("the body is not text ({0}); read its bytes with `body`")]
+    NotText(std::str::Utf8Error),
+
+    /// A value could not be written as JSON, or a body could not be read as the type asked for.
+    #[error("the body and the type do not convert through JSON: {0}")]
+    Json(serde_json::Error),
+
+    /// Text could not be parsed as a message id.
+    #[error(transparent)]
+    InvalidMessageId(#[from] ParseMessageIdError),
+}
+
+/// One failed entry of a batch.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct BatchFailure {
+    /// The entry's position in the batch, from 0.
+    pub index: usize,
+    /// Why it failed.
+    pub error: Error,
+}
+
+fn first_failure(failures: &[BatchFailure]) -> String {
+    let describe = |first: &BatchFailure| format!("; entry {}: {}", first.index, first.error);
+    failures.first().map(describe).unwrap_or_default()
+}
+
+/// Declares an enum of things that an error can be about, each with its name in prose.
+macro_rules! subjects {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident: $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name {
+            $(#[doc = concat!("The ", $text, ".")] $variant,)+
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self {
+                    $(Self::$variant => $text,)+
+                })
+            }
+        }
+    };
+}
+
+subjects! {
+    /// What an [`Error::OutOfRange`] is about.
+    Quantity {
+        VisibilityTimeout: "visibility timeout",
+        VisibilityExtension: "new visibility timeout",
+        Delay: "delay",
+        FifoMessageDelay: "FIFO message's own delay",
+        Retention: "retention",
+        Wait: "wait",
+        MaxMessageSize: "maximum message size",
+        MaxReceives: "maximum receive count",
+        Capacity: "capacity",
+        Shards: "shard count",
+        DedupWindow: "deduplication window",
+        BatchLength: "batch length",
+        BatchSize: "batch size in bytes",
+        AttributeCount: "attribute count",
+    }
+}
+
+subjects! {
+    /// What an [`Error::InvalidName`] is about.
+    NameKind {
+        Queue: "standard queue name",
+        FifoQueue: "FIFO queue name",
+        Group: "group",
+        DedupId: "deduplication id",
+        AttemptId: "receive attempt id",
+        TraceHeader: "trace header",
+    }
+}
+
+impl NameKind {
+    fn form(self) -> &'static str {
+        match self {
+            Self::Queue => {
+                "1 to 80 ASCII letters, digits, `-` and `_` (only a `FifoQueue` ends in `.fifo`)"
+            }
+            Self::FifoQueue => {
+                "ASCII letters, digits, `-` and `_`, then `.fifo`: 80 at most in all"
+            }
+            Self::Group | Self::DedupId | Self::AttemptId => {
+                "1 to 128 ASCII letters, digits and punctuation marks, without spaces"
+            }
+            Self::TraceHeader => {
+                "up to 1024 ASCII characters, with a field `Root=1-<8 hex digits>-<24 hex digits>`"
+            }
+        }
+    }
+}

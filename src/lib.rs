@@ -1,0 +1,65 @@
+//! Amazon SQS's queues inside your own process: no server, no network, and little more than the
+//! cost of a channel.
+//!
+//! ```
+//! use inqueue::Queue;
+//! use std::time::Duration;
+//!
+//! let failed = Queue::new("jobs-failed")?;
+//! let jobs = Queue::builder("jobs").dead_letter_queue(&failed, 3).build()?;
+//!
+//! jobs.send("resize cat.png")?;
+//!
+//! if let Some(job) = jobs.receive_wait(Duration::from_secs(20))? {
+//!     println!("{} (delivery {})", job.text()?, job.receive_count());
+//!     jobs.delete(&job)?;
+//! }
+//! # inqueue::Result::<()>::Ok(())
+//! ```
+//!
+//! A receive does not remove a message. It hides it for a *visibility timeout*, and the
+//! receiver deletes it once the work is done. If the receiver fails instead, the message comes
+//! back, and after too many tries it moves to a *dead-letter queue*.
+//!
+//! | To | Use |
+//! |---|---|
+//! | send work to a pool of consumers | [`Queue`], [`Message`] |
+//! | keep related messages in order, and drop repeated sends | [`FifoQueue`] |
+//! | receive, delete, look into or manage a queue of either kind | [`AnyQueue`] |
+//! | set timeouts, delays, a capacity or a dead-letter queue | [`QueueBuilder`] |
+//! | find queues by name | [`Broker`] |
+//! | test timeouts without waiting for them | [`ManualClock`] |
+
+#![forbid(unsafe_code)]
+
+mod admission;
+mod broker;
+mod clock;
+mod collections;
+mod config;
+mod delivery;
+mod error;
+mod event;
+mod limits;
+mod message;
+mod options;
+mod queue;
+mod receipt;
+mod stats;
+mod store;
+mod sync;
+mod text;
+
+pub use broker::{Broker, BrokerBuilder};
+pub use bytes::Bytes;
+pub use clock::{Clock, ManualClock};
+pub use config::{Config, Dedup, DedupScope};
+pub use delivery::{Delivery, MessageState, Peeked, Sent};
+pub use error::{BatchFailure, Error, NameKind, Quantity, Result};
+pub use event::{Event, Missed};
+pub use limits::Limits;
+pub use message::{Attribute, AttributeFault, Message, MessageId, ParseMessageIdError};
+pub use options::ReceiveOptions;
+pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
+pub use receipt::ReceiptHandle;
+pub use stats::Stats;

@@ -1,0 +1,197 @@
+//! Typed metadata that travels beside a body.
+
+use crate::text::forbidden_character;
+use bytes::Bytes;
+use std::borrow::Cow;
+
+/// The longest attribute name or data type, in bytes.
+const MAX_LABEL: usize = 256;
+
+/// The value of a message attribute: a string, a number or bytes.
+///
+/// Strings, numbers and bytes convert into one, so [`Message::attribute`] takes them as they
+/// are. An attribute is checked when its message is sent.
+///
+/// ```
+/// use inqueue::{Attribute, Message};
+///
+/// let message = Message::new("resize")
+///     .attribute("format", "png")
+///     .attribute("width", 640)
+///     .attribute("price", Attribute::number("19.99").label("eur"));
+/// let types: Vec<_> = message.attributes().map(|(_, value)| value.data_type()).collect();
+/// assert_eq!(types, ["String", "Number.eur", "Number"]); // sorted by name
+/// ```
+///
+/// [`Message::attribute`]: crate::Message::attribute
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attribute {
+    data_type: Cow<'static, str>,
+    value: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Value {
+    Text(String),
+    Binary(Bytes),
+}
+
+/// Why a message attribute was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AttributeFault {
+    /// The name is longer than 256 bytes.
+    #[error("its name is too long; use at most 256 bytes")]
+    NameTooLong,
+    /// The name is empty, or has a character or a dot that SQS does not allow.
+    #[error("its name must be letters, digits, `_` and `-`, with single dots between them")]
+    NameMalformed,
+    /// The name starts with `AWS.` or `Amazon.`.
+    #[error("names that start with `AWS.` or `Amazon.` are reserved; choose another")]
+    NameReserved,
+    /// The data type, with its label, is longer than 256 bytes.
+    #[error("its data type is too long; use at most 256 bytes, label included")]
+    TypeTooLong,
+    /// The value has no bytes.
+    #[error("its value is empty; give it one, or leave the attribute out")]
+    Empty,
+    /// A string holds a character that SQS does not carry.
+    #[error("it holds the character {0:?}, which SQS does not allow; send it as bytes")]
+    Character(char),
+    /// A `Number` is not a decimal number within SQS's precision and range.
+    #[error("its value must be a decimal number of at most 38 digits, from 1e-128 to 1e126")]
+    NotANumber,
+}
+
+impl Attribute {
+    /// An attribute of type `String`.
+    pub fn string(value: impl Into<String>) -> Self {
+        Self { data_type: "String".into(), value: Value::Text(value.into()) }
+    }
+
+    /// An attribute of type `Number`, from a number or its decimal text. It is delivered as
+    /// it was written.
+    pub fn number(value: impl ToString) -> Self {
+        Self { data_type: "Number".into(), value: Value::Text(value.to_string()) }
+    }
+
+    /// An attribute of type `Binary`.
+    pub fn binary(value: impl Into<Bytes>) -> Self {
+        Self { data_type: "Binary".into(), value: Value::Binary(value.into()) }
+    }
+
+    /// Gives the data type a label of your own, as in `Binary.png`.
+    #[must_use]
+    pub fn label(mut self, label: impl AsRef<str>) -> Self {
+        self.data_type = format!("{}.{}", self.base_type(), label.as_ref()).into();
+        self
+    }
+
+    /// `String`, `Number` or `Binary`, followed by a dot and the label if there is one.
+    pub fn data_type(&self) -> &str {
+        &self.data_type
+    }
+
+    /// The text of a string or a number. `None` for a binary attribute.
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            Value::Binary(_) => None,
+        }
+    }
+
+    /// The value's bytes, whatever its type.
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.value {
+            Value::Text(text) => text.as_bytes(),
+            Value::Binary(bytes) => bytes,
+        }
+    }
+
+    fn base_type(&self) -> &str {
+        // All three have six letters.
+        &self.data_type[..6]
+    }
+
+    pub(crate) fn check(&self, name: &str) -> Result<(), AttributeFault> {
+        check_name(name)?;
+        if self.data_type.len() > MAX_LABEL {
+            return Err(AttributeFault::TypeTooLong);
+        }
+        if self.as_bytes().is_empty() {
+            return Err(AttributeFault::Empty);
+        }
+        let text = self.as_str().unwrap_or_default();
+        if self.base_type() == "Number" && is_number(text).is_none() {
+            return Err(AttributeFault::NotANumber);
+        }
+        match forbidden_character(text).or_else(|| forbidden_character(&self.data_type[6..])) {
+            Some(character) => Err(AttributeFault::Character(character)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_name(name: &str) -> Result<(), AttributeFault> {
+    let is_word = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
+    };
+    let starts_with = |prefix: &str| {
+        name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    };
+    if name.len() > MAX_LABEL {
+        Err(AttributeFault::NameTooLong)
+    } else if !name.split('.').all(is_word) {
+        Err(AttributeFault::NameMalformed)
+    } else if starts_with("aws.") || starts_with("amazon.") {
+        Err(AttributeFault::NameReserved)
+    } else {
+        Ok(())
+    }
+}
+
+/// `Some` if `text` is zero, or has up to 38 significant digits and a magnitude from 1e-128
+/// to 1e126.
+fn is_number(text: &str) -> Option<()> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let exponent: i32 = exponent.parse().ok()?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = || whole.bytes().chain(fraction.bytes());
+    let count = whole.len() + fraction.len();
+    if count == 0 || !digits().all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let Some(leading_zeros) = digits().position(|digit| digit != b'0') else {
+        return Some(());
+    };
+    let significant = count - leading_zeros - digits().rev().position(|digit| digit != b'0')?;
+    let magnitude = i64::from(exponent) + whole.len() as i64 - leading_zeros as i64 - 1;
+    let is_power_of_ten = || significant == 1 && digits().any(|digit| digit == b'1');
+    let in_range = (-128..126).contains(&magnitude) || (magnitude == 126 && is_power_of_ten());
+    (significant <= 38 && in_range).then_some(())
+}
+
+macro_rules! attribute_from {
+    ($($($source:ty),+ => $convert:expr;)+) => {$($(
+        impl From<$source> for Attribute {
+            fn from(value: $source) -> Self {
+                $convert(value)
+            }
+        }
+    )+)+};
+}
+
+attribute_from! {
+    &str, &String, String => Attribute::string;
+    u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64 => Attribute::number;
+    Vec<u8>, Bytes => Attribute::binary;
+    &[u8] => |bytes| Attribute::binary(Bytes::copy_from_slice(bytes));
+    &Attribute => Attribute::clone;
+}
+
+impl<const N: usize> From<&[u8; N]> for Attribute {
+    fn from(bytes: &[u8; N]) -> Self {
+        bytes.as_slice().into()
+    }
+}

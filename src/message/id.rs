@@ -1,0 +1,126 @@
+//! How queues and messages are identified.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use std::fmt;
+use std::str::FromStr;
+use uuid::Uuid;
+
+/// One incarnation of a queue. A new queue of the same name has another key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct QueueKey(pub(crate) u64);
+
+impl QueueKey {
+    pub(crate) fn random() -> Self {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        Self(high ^ low)
+    }
+}
+
+/// A message's number in its queue: a rising count, then the shard in the low byte.
+/// A queue never issues a number twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Number(pub(crate) u64);
+
+impl Number {
+    pub(crate) const SHARDS: usize = 256;
+
+    /// The number before a shard's first.
+    pub(crate) fn start(shard: usize) -> Self {
+        Self(shard as u64)
+    }
+
+    #[inline]
+    pub(crate) fn shard(self) -> usize {
+        self.0 as usize % Self::SHARDS
+    }
+
+    /// Moves on to the shard's next number, whose count is at least `floor`.
+    #[inline]
+    pub(crate) fn advance(&mut self, floor: u64) -> Number {
+        self.0 = (self.0 + Self::SHARDS as u64).max(floor << 8 | self.shard() as u64);
+        *self
+    }
+
+    /// The FIFO sequence number. Like SQS's, it does not fit a `u64`.
+    pub(crate) fn sequence(self) -> u128 {
+        (1 << 64) + u128::from(self.0)
+    }
+}
+
+/// The id of a message. It prints and serialises as a UUID.
+///
+/// A message keeps its id when it is dead-lettered, and gets a new one when it is redriven.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MessageId(Uuid);
+
+impl MessageId {
+    /// Derives a version 4 UUID. All 64 bits of the scrambled number avoid the version and
+    /// variant fields, so no two messages of a queue share an id.
+    #[inline]
+    pub(crate) fn derive(queue: QueueKey, number: Number) -> Self {
+        let unique = scramble(number.0 ^ queue.0);
+        let filler = scramble(unique.wrapping_add(queue.0));
+        let high = (unique & !0xffff) | (filler >> 48);
+        let low = (filler << 16) | (unique & 0xffff);
+        let bytes = Uuid::from_u64_pair(high, low).into_bytes();
+        Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
+    }
+}
+
+/// The finaliser of SplitMix64: a one-to-one mapping whose output looks random.
+#[inline]
+pub(crate) fn scramble(mut bits: u64) -> u64 {
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
+impl From<MessageId> for Uuid {
+    fn from(id: MessageId) -> Uuid {
+        id.0
+    }
+}
+
+impl From<Uuid> for MessageId {
+    fn from(uuid: Uuid) -> MessageId {
+        MessageId(uuid)
+    }
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
+    }
+}
+
+impl fmt::Debug for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MessageId({self})")
+    }
+}
+
+/// Text that is not a [`MessageId`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0:?} is not a message id; expected a UUID, as printed by `MessageId`")]
+pub struct ParseMessageIdError(String);
+
+impl FromStr for MessageId {
+    type Err = ParseMessageIdError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let uuid = Uuid::try_parse(text.trim());
+        uuid.map(Self).map_err(|_| ParseMessageIdError(crate::text::excerpt(text)))
+    }
+}
+
+impl Serialize for MessageId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for MessageId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}

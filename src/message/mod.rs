@@ -1,0 +1,15 @@
+//! Messages and their parts.
+
+mod attribute;
+mod entry;
+mod extras;
+mod id;
+mod outgoing;
+
+pub use attribute::{Attribute, AttributeFault};
+pub(crate) use entry::Entry;
+pub(crate) use extras::{Extras, Origin};
+pub use id::{MessageId, ParseMessageIdError};
+pub(crate) use id::{Number, QueueKey, scramble};
+pub(crate) use outgoing::BodyExcerpt;
+pub use outgoing::Message;

@@ -1,0 +1,159 @@
+//! A message before it is sent.
+
+use super::attribute::Attribute;
+use super::entry::Entry;
+use super::extras::Extras;
+use super::id::Number;
+use crate::clock::Time;
+use bytes::Bytes;
+use std::fmt;
+use std::time::Duration;
+
+/// A message to send: a body, and whatever should travel with it.
+///
+/// Strings and bytes convert into a plain message, so `send` takes them as they are. An owned
+/// body is moved, not copied, and cloning a message shares it. Nothing is checked until the send.
+///
+/// ```
+/// use inqueue::{Message, Queue};
+/// use std::time::Duration;
+///
+/// let jobs = Queue::new("jobs")?;
+/// jobs.send("resize cat.png")?;
+/// jobs.send(Message::new("digest").delay(Duration::from_secs(5)).attribute("kind", "mail"))?;
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a message does nothing until it is sent"]
+pub struct Message {
+    pub(crate) body: Bytes,
+    pub(crate) extras: Extras,
+    pub(crate) delay: Option<Duration>,
+}
+
+impl Message {
+    /// A message with this body: `&str`, `&String`, `String`, `&[u8]`, `&[u8; N]`, `Vec<u8>`
+    /// or [`Bytes`]. A body may hold any bytes, but must not be empty.
+    #[inline]
+    pub fn new(body: impl Into<Message>) -> Self {
+        body.into()
+    }
+
+    /// Hides the message for this long after it is sent, in place of the queue's delay.
+    ///
+    /// A FIFO queue refuses any delay but zero, and applies its own regardless.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.delay = Some(delay);
+        self
+    }
+
+    /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
+    pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
+        self.extras.set_attribute(name.as_ref(), value.into());
+        self
+    }
+
+    /// Sets the id by which a FIFO queue recognises a repeated send: 1 to 128 ASCII
+    /// characters, without spaces. A standard queue refuses it.
+    pub fn dedup_id(mut self, id: impl AsRef<str>) -> Self {
+        self.extras.edit().dedup_id = Some(id.as_ref().into());
+        self
+    }
+
+    /// Sets the message's group: 1 to 128 ASCII characters, without spaces.
+    ///
+    /// A FIFO queue delivers each group in order. On a standard queue it names a tenant.
+    pub fn group(mut self, group: impl AsRef<str>) -> Self {
+        self.extras.edit().group = Some(group.as_ref().into());
+        self
+    }
+
+    /// Sets the X-Ray trace header, as in `Root=1-5759e988-bd862e3fe1be46a994272793`. It
+    /// counts towards neither the size nor the number of attributes.
+    pub fn trace_header(mut self, header: impl AsRef<str>) -> Self {
+        self.extras.edit().trace_header = Some(header.as_ref().into());
+        self
+    }
+
+    /// The body.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The attributes, sorted by name.
+    pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
+        self.extras.attributes()
+    }
+
+    /// The bytes that count against a queue's size limit: the body, and each attribute's
+    /// name, data type and value.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.attributes().fold(self.body.len(), |size, (name, value)| {
+            size + name.len() + value.data_type().len() + value.as_bytes().len()
+        })
+    }
+
+    #[inline]
+    pub(crate) fn into_entry(self, sent_at: Time, number: Number) -> Entry {
+        Entry { body: self.body, extras: self.extras, sent_at, number }
+    }
+}
+
+impl From<Bytes> for Message {
+    #[inline]
+    fn from(body: Bytes) -> Self {
+        Self { body, extras: Extras::default(), delay: None }
+    }
+}
+
+macro_rules! message_from {
+    ($($source:ty => $convert:expr;)+) => {$(
+        impl From<$source> for Message {
+            #[inline]
+            fn from(body: $source) -> Self {
+                $convert(body).into()
+            }
+        }
+    )+};
+}
+
+message_from! {
+    Vec<u8> => Bytes::from;
+    String => Bytes::from;
+    &[u8] => Bytes::copy_from_slice;
+    &str => str::as_bytes;
+    &String => String::as_bytes;
+}
+
+impl<const N: usize> From<&[u8; N]> for Message {
+    fn from(body: &[u8; N]) -> Self {
+        body.as_slice().into()
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("body", &BodyExcerpt(&self.body))
+            .field("delay", &self.delay)
+            .field("group", &self.extras.group())
+            .field("dedup_id", &self.extras.dedup_id())
+            .field("attributes", &Vec::from_iter(self.attributes()))
+            .finish()
+    }
+}
+
+/// Shows the start of a body, so that a large one does not flood a log.
+pub(crate) struct BodyExcerpt<'a>(pub(crate) &'a [u8]);
+
+impl fmt::Debug for BodyExcerpt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = &self.0[..self.0.len().min(100)];
+        write!(f, "b\"{}\"", start.escape_ascii())?;
+        if start.len() < self.0.len() {
+            write!(f, "… ({} bytes)", self.0.len())?;
+        }
+        Ok(())
+    }
+}

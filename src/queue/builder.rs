@@ -1,0 +1,311 @@
+//! Declaring a queue.
+
+use super::any::AnyQueue;
+use super::engine::{Engine, Link};
+use super::kinds::{FifoQueue, Queue};
+use super::registry::Registry;
+use crate::clock::Clock;
+use crate::config::{Config, Dedup, DedupScope, Kind, invalid_config};
+use crate::error::{Error, NameKind, Result};
+use crate::limits::{Limits, check_name};
+use std::fmt::{self, Debug};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The settings of a [`Queue`] or a [`FifoQueue`] that is yet to be built.
+///
+/// The ranges given are those of [`Limits::Sqs`]. Nothing is checked until `build`.
+///
+/// ```
+/// use inqueue::Queue;
+/// use std::time::Duration;
+///
+/// let failed = Queue::new("jobs-failed")?;
+/// let jobs = Queue::builder("jobs")
+///     .visibility_timeout(Duration::from_secs(60))
+///     .dead_letter_queue(&failed, 3)
+///     .build()?;
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder makes no queue until `build` is called"]
+pub struct QueueBuilder<Q = Queue> {
+    name: String,
+    settings: Settings,
+    clock: Option<Clock>,
+    dead_letter: Option<AnyQueue>,
+    registry: Option<Arc<Registry<Engine>>>,
+    builds: PhantomData<Q>,
+}
+
+/// The builder of a [`FifoQueue`].
+pub type FifoQueueBuilder = QueueBuilder<FifoQueue>;
+
+/// Declares the part of a [`Config`] that a builder has named.
+macro_rules! settings {
+    ($($field:ident: $type:ty,)+) => {
+        #[derive(Clone, Debug, Default)]
+        struct Settings {
+            $($field: Option<$type>,)+
+        }
+
+        impl Settings {
+            fn apply(&self, config: &mut Config) {
+                $(config.$field = self.$field.unwrap_or(config.$field);)+
+            }
+
+            fn require_agreement(&self, queue: &str, config: &Config) -> Result<()> {
+                $(agree(queue, stringify!($field), config.$field, self.$field)?;)+
+                Ok(())
+            }
+        }
+    };
+}
+
+settings! {
+    visibility_timeout: Duration,
+    delay: Duration,
+    retention: Duration,
+    default_wait: Duration,
+    max_message_size: usize,
+    max_receives: Option<u32>,
+    capacity: Option<usize>,
+    limits: Limits,
+    shards: usize,
+    dedup: Dedup,
+    dedup_scope: DedupScope,
+    dedup_window: Duration,
+}
+
+fn agree<T: PartialEq + Debug>(
+    queue: &str,
+    setting: &'static str,
+    existing: T,
+    named: Option<T>,
+) -> Result<()> {
+    match named {
+        Some(requested) if requested != existing => Err(Error::QueueExists {
+            queue: queue.into(),
+            setting,
+            existing: format!("{existing:?}").into(),
+            requested: format!("{requested:?}").into(),
+        }),
+        _ => Ok(()),
+    }
+}
+
+impl<Q> QueueBuilder<Q> {
+    pub(crate) fn new(name: &str, registry: Option<Arc<Registry<Engine>>>) -> Self {
+        let (settings, clock, dead_letter, builds) = Default::default();
+        Self { name: name.into(), settings, clock, dead_letter, registry, builds }
+    }
+
+    /// How long a receive hides a message: up to 12 hours, and 30 seconds by default.
+    pub fn visibility_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.visibility_timeout = Some(timeout);
+        self
+    }
+
+    /// How long a new message is hidden: up to 15 minutes, less than the retention, and zero
+    /// by default.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.settings.delay = Some(delay);
+        self
+    }
+
+    /// How long a message is kept before it expires, whatever its state: 60 seconds to 14
+    /// days, and 4 days by default. Under [`Limits::Relaxed`] the default is for ever.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.settings.retention = Some(retention);
+        self
+    }
+
+    /// How long [`receive_batch`](AnyQueue::receive_batch) waits unless its options say: up
+    /// to 20 seconds, and zero by default.
+    pub fn default_wait(mut self, wait: Duration) -> Self {
+        self.settings.default_wait = Some(wait);
+        self
+    }
+
+    /// The largest [size](crate::Message::size) of a message, in bytes: 1 KiB to 1 MiB, and
+    /// 256 KiB by default.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.settings.max_message_size = Some(bytes);
+        self
+    }
+
+    /// The most messages that the queue holds, whether visible, delayed or in flight. Beyond
+    /// it a send is [`Error::Full`], though dead letters still arrive. Unlimited by default.
+    pub fn capacity(mut self, messages: usize) -> Self {
+        self.settings.capacity = Some(Some(messages));
+        self
+    }
+
+    /// The ranges that the queue enforces: SQS's by default.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.settings.limits = Some(limits);
+        self
+    }
+
+    /// The queue's clock: the system's by default. A broker's queues use the broker's.
+    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
+        self.clock = Some(clock.into());
+        self
+    }
+
+    /// Splits the queue into separately locked parts, for many threads: 1 to 256, and 1 by
+    /// default.
+    ///
+    /// A standard queue then keeps only the order of each sending thread. A FIFO queue keeps
+    /// the order of each group, but needs [`DedupScope::Group`] or [`Dedup::Off`].
+    pub fn shards(mut self, count: usize) -> Self {
+        self.settings.shards = Some(count);
+        self
+    }
+
+    /// Gives the queue a dead-letter queue, which must share its clock and its broker.
+    ///
+    /// A message is delivered `max_receives` times, 1 to 1,000. The receive that would deliver
+    /// it once more moves it instead.
+    pub fn dead_letter_queue(mut self, queue: &Q, max_receives: u32) -> Self
+    where
+        Q: Deref<Target = AnyQueue>,
+    {
+        self.dead_letter = Some((**queue).clone());
+        self.settings.max_receives = Some(Some(max_receives));
+        self
+    }
+
+    fn declare(self, kind: Kind, name_kind: NameKind) -> Result<AnyQueue> {
+        check_name(name_kind, &self.name)?;
+        let Some(registry) = &self.registry else {
+            let engine = self.create(kind, self.clock.clone().unwrap_or_default())?;
+            return Ok(AnyQueue { engine });
+        };
+        if self.clock.as_ref().is_some_and(|clock| *clock != registry.clock) {
+            let problem = "a broker's queues share its clock; set that with `BrokerBuilder::clock`";
+            return Err(invalid_config(&self.name, problem));
+        }
+        let mut names = registry.names.lock();
+        if names.closed {
+            return Err(Error::Closed { queue: self.name.clone() });
+        }
+        let engine = match names.queues.get(&*self.name) {
+            Some(existing) => self.require_agreement(existing).map(|()| existing.clone())?,
+            None => self.create(kind, registry.clock.clone())?,
+        };
+        names.queues.entry(engine.name.clone()).or_insert_with(|| engine.clone());
+        Ok(AnyQueue { engine })
+    }
+
+    fn create(&self, kind: Kind, clock: Clock) -> Result<Arc<Engine>> {
+        let mut config = Config::defaults(kind, self.settings.limits.unwrap_or_default());
+        self.settings.apply(&mut config);
+        config.check(&self.name, kind)?;
+        let link = self.link(kind, &clock)?;
+        Ok(Engine::new(
+            &self.name,
+            kind,
+            &config,
+            clock,
+            self.registry.as_ref().map(Arc::downgrade),
+            link,
+        ))
+    }
+
+    fn require_agreement(&self, existing: &Engine) -> Result<()> {
+        if let Some(named) = self.link(existing.home.kind, &existing.clock)? {
+            let link = existing.dead_letter.lock().as_ref().map(|link| link.name.clone());
+            agree(&self.name, "dead_letter_queue", link, Some(Some(named.name)))?;
+        }
+        self.settings.require_agreement(&self.name, &existing.config())
+    }
+
+    fn link(&self, kind: Kind, clock: &Clock) -> Result<Option<Link>> {
+        let registry = self.registry.as_ref().map(Arc::downgrade);
+        let link =
+            |target: &AnyQueue| target.engine.link_from(&self.name, kind, clock, registry.as_ref());
+        self.dead_letter.as_ref().map(link).transpose()
+    }
+}
+
+impl QueueBuilder<Queue> {
+    /// Builds the queue. On a broker that already has the name, it returns that queue.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidName`], [`Error::OutOfRange`] or [`Error::InvalidConfig`] for a setting
+    /// that is refused, and [`Error::QueueExists`] for one that the existing queue contradicts.
+    pub fn build(self) -> Result<Queue> {
+        self.declare(Kind::Standard, NameKind::Queue).map(Queue)
+    }
+}
+
+impl QueueBuilder<FifoQueue> {
+    /// How a repeated send is recognised: by its id, by default.
+    pub fn dedup(mut self, dedup: Dedup) -> Self {
+        self.settings.dedup = Some(dedup);
+        self
+    }
+
+    /// Which sends are compared: those to any group, by default.
+    pub fn dedup_scope(mut self, scope: DedupScope) -> Self {
+        self.settings.dedup_scope = Some(scope);
+        self
+    }
+
+    /// How long an accepted send is remembered. The default is SQS's 5 minutes.
+    pub fn dedup_window(mut self, window: Duration) -> Self {
+        self.settings.dedup_window = Some(window);
+        self
+    }
+
+    /// Builds the queue, on the same terms as a [standard one](QueueBuilder::<Queue>::build).
+    pub fn build(self) -> Result<FifoQueue> {
+        self.declare(Kind::Fifo, NameKind::FifoQueue).map(FifoQueue)
+    }
+}
+
+impl<Q> Debug for QueueBuilder<Q> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueueBuilder")
+            .field("name", &self.name)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Queue {
+    /// A queue with SQS's default settings.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidName`] unless the name is 1 to 80 ASCII letters, digits, `-` and `_`.
+    pub fn new(name: impl AsRef<str>) -> Result<Self> {
+        Self::builder(name).build()
+    }
+
+    /// Starts a queue with settings of your own.
+    pub fn builder(name: impl AsRef<str>) -> QueueBuilder {
+        QueueBuilder::new(name.as_ref(), None)
+    }
+}
+
+impl FifoQueue {
+    /// A queue with SQS's default settings, so each message needs a deduplication id.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidName`] unless the name is ASCII letters, digits, `-` and `_` followed by
+    /// `.fifo`, and 80 characters at most.
+    pub fn new(name: impl AsRef<str>) -> Result<Self> {
+        Self::builder(name).build()
+    }
+
+    /// Starts a queue with settings of your own.
+    pub fn builder(name: impl AsRef<str>) -> FifoQueueBuilder {
+        QueueBuilder::new(name.as_ref(), None)
+    }
+}

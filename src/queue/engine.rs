@@ -1,0 +1,178 @@
+//! The state behind every handle to a queue.
+
+use super::registry::Registry;
+use super::waiters::Waiters;
+use crate::clock::Clock;
+use crate::config::{Config, Dedup, Kind};
+use crate::delivery::Home;
+use crate::error::{Error, Result};
+use crate::event::Subscribers;
+use crate::limits::Limits;
+use crate::message::QueueKey;
+use crate::store::{Inbox, Store};
+use crate::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crossbeam_utils::CachePadded;
+use std::sync::{Arc, Weak};
+
+pub(crate) struct Engine {
+    pub(super) myself: Weak<Engine>,
+    pub(super) name: Arc<str>,
+    pub(super) home: Home,
+    pub(super) clock: Clock,
+    /// The broker's, if the queue has one.
+    pub(super) registry: Option<Weak<Registry<Engine>>>,
+    pub(super) shards: Box<[Shard]>,
+
+    // Each of these four is written under all of the shards' locks.
+    phase: AtomicU8,
+    /// Copies of the two settings that are needed before any lock is taken.
+    relaxed: AtomicBool,
+    by_content: AtomicBool,
+    pub(super) dead_letter: Mutex<Option<Link>>,
+
+    pub(super) receivers: Waiters,
+    pub(super) senders: Waiters,
+    pub(super) drainers: Waiters,
+    pub(super) subscribers: Subscribers,
+    /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
+    pub(super) configuring: parking_lot::ReentrantMutex<()>,
+    pub(super) counters: CachePadded<Counters>,
+}
+
+pub(super) struct Shard {
+    pub(super) store: CachePadded<Mutex<Store>>,
+    pub(super) inbox: CachePadded<Mutex<Inbox>>,
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    /// The messages in all shards. Kept up only while the queue has a capacity, and changed
+    /// only under a shard's lock.
+    pub(super) held: AtomicUsize,
+    pub(super) empty_receives: AtomicU64,
+    /// Turns the shard that receives start from.
+    pub(super) rotation: AtomicUsize,
+}
+
+/// A queue's dead-letter queue.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub(super) name: Arc<str>,
+    /// `None` where owning it would close a cycle. The broker then finds it by name.
+    pub(super) owned: Option<Arc<Engine>>,
+}
+
+/// A queue's life runs through these in order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Open,
+    Closed,
+    ShutDown,
+    Deleted,
+}
+
+impl Engine {
+    pub(super) fn new(
+        name: &str,
+        kind: Kind,
+        config: &Config,
+        clock: Clock,
+        registry: Option<Weak<Registry<Engine>>>,
+        dead_letter: Option<Link>,
+    ) -> Arc<Self> {
+        let home = Home { key: QueueKey::random(), kind, timeline: clock.timeline() };
+        let shard = |index| Shard {
+            store: Mutex::new(Store::new(home, index, config.clone())).into(),
+            inbox: Mutex::new(Inbox::new(index, config.clone())).into(),
+        };
+        let engine = Arc::new_cyclic(|myself| Self {
+            myself: myself.clone(),
+            name: name.into(),
+            home,
+            clock,
+            registry,
+            shards: (0..config.shards).map(shard).collect(),
+            phase: AtomicU8::new(Phase::Open as u8),
+            relaxed: AtomicBool::default(),
+            by_content: AtomicBool::default(),
+            dead_letter: Mutex::new(dead_letter),
+            receivers: Waiters::default(),
+            senders: Waiters::default(),
+            drainers: Waiters::default(),
+            subscribers: Subscribers::default(),
+            configuring: parking_lot::ReentrantMutex::default(),
+            counters: CachePadded::default(),
+        });
+        engine.copy_settings(config);
+        engine
+    }
+
+    pub(super) fn config(&self) -> Config {
+        self.shards[0].store.lock().config().clone()
+    }
+
+    pub(super) fn copy_settings(&self, config: &Config) {
+        self.relaxed.store(config.limits == Limits::Relaxed, Ordering::Relaxed);
+        self.by_content.store(config.dedup == Dedup::ByContent, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn limits(&self) -> Limits {
+        if self.relaxed.load(Ordering::Relaxed) { Limits::Relaxed } else { Limits::Sqs }
+    }
+
+    #[inline]
+    pub(super) fn dedups_by_content(&self) -> bool {
+        self.by_content.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn has_reached(&self, phase: Phase) -> bool {
+        self.phase.load(Ordering::Relaxed) >= phase as u8
+    }
+
+    pub(super) fn reach(&self, phase: Phase) {
+        self.phase.fetch_max(phase as u8, Ordering::Relaxed);
+    }
+
+    /// Refuses a call that the queue stops serving at `phase`.
+    #[inline]
+    pub(super) fn require_before(&self, phase: Phase) -> Result<()> {
+        if self.has_reached(phase) { Err(self.ended()) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub(super) fn ended(&self) -> Error {
+        let queue = self.name.to_string();
+        if self.has_reached(Phase::Deleted) {
+            Error::QueueDeleted { queue }
+        } else {
+            Error::Closed { queue }
+        }
+    }
+
+    pub(super) fn require_kind(&self, kind: Kind) -> Result<()> {
+        if self.home.kind == kind {
+            return Ok(());
+        }
+        let expected = if kind == Kind::Fifo { "FIFO" } else { "standard" };
+        Err(Error::WrongKind { queue: self.name.to_string(), expected })
+    }
+
+    pub(super) fn wake_all(&self) {
+        for waiters in [&self.receivers, &self.senders, &self.drainers] {
+            waiters.wake_all();
+        }
+    }
+}
+
+impl Drop for Engine {
+    /// Unrolls a chain of dead-letter queues, which could be long enough to overflow the stack.
+    fn drop(&mut self) {
+        let unlink = |engine: &Engine| engine.dead_letter.lock().take()?.owned;
+        let mut next = unlink(self);
+        while let Some(engine) = next.and_then(Arc::into_inner) {
+            next = unlink(&engine);
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Taking the shards' locks, and acting on what changed once they are released.
+//!
+//! The order of locks is: a broker's names; stores, by queue and then by shard; inboxes. Every
+//! other lock is held alone. No waker, body destructor or user's iterator runs under any.
+
+use super::engine::{Engine, Phase};
+use crate::clock::Time;
+use crate::event::Event;
+use crate::store::{Discard, Inbox, Store};
+use crate::sync::{MutexGuard, Ordering};
+use std::{mem, ptr};
+
+/// The stores of all of a queue's shards, locked and up to date.
+pub(super) type Stores<'q> = [MutexGuard<'q, Store>];
+
+/// What the rest of the program must hear of, once the locks are released.
+struct News {
+    available: usize,
+    freed: usize,
+    emptied: bool,
+    /// A deadline nearer than those that waiters knew of.
+    due: Time,
+    discards: Vec<Discard>,
+}
+
+impl Engine {
+    /// Runs `action` on one store, brought up to date.
+    #[inline(always)]
+    pub(super) fn with_store<R>(&self, shard: usize, action: impl FnOnce(&mut Store) -> R) -> R {
+        let mut store = self.shards[shard].store.lock();
+        self.catch_up(&mut store);
+        let result = action(&mut store);
+        if self.is_watched(&mut store) {
+            self.unlock_and_announce(store);
+        }
+        result
+    }
+
+    /// Runs `action` on all of the stores. No message can leave the queue meanwhile.
+    pub(super) fn with_stores<R>(&self, action: impl FnOnce(&mut Stores<'_>) -> R) -> R {
+        let mut stores = self.lock_stores();
+        self.catch_up_all(&mut stores);
+        let result = action(&mut stores);
+        self.announce(self.unlock(stores));
+        result
+    }
+
+    /// Runs `action` on each shard, with all of the queue's locks held throughout.
+    pub(super) fn with_everything<R>(
+        &self,
+        action: impl FnOnce(&mut dyn Iterator<Item = (&mut Store, &mut Inbox)>) -> R,
+    ) -> R {
+        self.with_stores(|stores| {
+            let mut inboxes: Vec<_> = self.shards.iter().map(|shard| shard.inbox.lock()).collect();
+            let shards = stores.iter_mut().zip(&mut inboxes);
+            action(&mut shards.map(|(store, inbox)| (&mut **store, &mut **inbox)))
+        })
+    }
+
+    /// Runs `action` on the stores of this queue and of `other`, so that a message can move
+    /// between them without ever being in both or neither. If `other` is this very queue,
+    /// the second argument is `None`.
+    pub(super) fn with_both<'q, R>(
+        &'q self,
+        other: &'q Engine,
+        action: impl FnOnce(&mut Stores<'q>, Option<&mut Stores<'q>>) -> R,
+    ) -> R {
+        let (mut ours, mut theirs);
+        if ptr::eq(self, other) {
+            (ours, theirs) = (self.lock_stores(), Vec::new());
+        } else if self.rank() < other.rank() {
+            ours = self.lock_stores();
+            theirs = other.lock_stores();
+        } else {
+            theirs = other.lock_stores();
+            ours = self.lock_stores();
+        }
+        self.catch_up_all(&mut ours);
+        other.catch_up_all(&mut theirs);
+        let result = action(&mut ours, Some(&mut theirs[..]).filter(|stores| !stores.is_empty()));
+        let (our_news, their_news) = (self.unlock(ours), other.unlock(theirs));
+        self.announce(our_news);
+        other.announce(their_news);
+        result
+    }
+
+    /// The queue's place in the order of locks.
+    fn rank(&self) -> (&str, *const Engine) {
+        (&self.name, self)
+    }
+
+    fn lock_stores(&self) -> Vec<MutexGuard<'_, Store>> {
+        self.shards.iter().map(|shard| shard.store.lock()).collect()
+    }
+
+    /// The clock is read under the lock: a time from before it would start timeouts early.
+    #[inline(always)]
+    fn catch_up(&self, store: &mut Store) {
+        let now = self.clock.read(&mut store.reading);
+        store.advance(now);
+    }
+
+    /// Also expires what has waited in the inboxes.
+    fn catch_up_all(&self, stores: &mut Stores<'_>) {
+        for (store, shard) in stores.iter_mut().zip(&self.shards) {
+            self.catch_up(store);
+            store.refill(&mut shard.inbox.lock());
+        }
+    }
+
+    /// Whether the store's changes matter to anyone. If not, they are discarded.
+    #[inline(always)]
+    fn is_watched(&self, store: &mut Store) -> bool {
+        let bounded = store.config().capacity.is_some();
+        let changes = store.changes();
+        let watched =
+            bounded | self.receivers.any() | self.drainers.any() | !changes.discards.is_empty();
+        if !watched {
+            (changes.freed, changes.readied, changes.hastened) = (0, 0, false);
+        }
+        watched
+    }
+
+    #[inline(never)]
+    fn unlock_and_announce(&self, store: MutexGuard<'_, Store>) {
+        self.announce(self.unlock([store]));
+    }
+
+    #[inline]
+    fn unlock<'q>(&self, stores: impl IntoIterator<Item = MutexGuard<'q, Store>>) -> News {
+        let mut news =
+            News { available: 0, freed: 0, emptied: false, due: Time::NEVER, discards: Vec::new() };
+        for mut store in stores {
+            let mut changes = mem::take(store.changes());
+            news.available += changes.readied.min(store.available());
+            if changes.freed > 0 {
+                news.freed += changes.freed;
+                news.emptied |= store.len() == 0;
+                if store.config().capacity.is_some() {
+                    self.counters.held.fetch_sub(changes.freed, Ordering::Relaxed);
+                }
+            }
+            if changes.hastened {
+                news.due = news.due.min(store.due());
+            }
+            if !changes.discards.is_empty() {
+                news.discards.append(&mut changes.discards);
+            }
+        }
+        news
+    }
+
+    #[inline]
+    fn announce(&self, news: News) {
+        self.receivers.wake(news.available);
+        self.senders.wake(news.freed);
+        if news.emptied {
+            self.drainers.wake_all();
+            if self.has_reached(Phase::Closed) {
+                self.receivers.wake_all();
+            }
+        }
+        if news.due < Time::NEVER {
+            for waiters in [&self.receivers, &self.senders, &self.drainers] {
+                waiters.watch(news.due);
+            }
+        }
+        if !news.discards.is_empty() {
+            self.subscribers.publish(news.discards.iter().filter_map(|discard| {
+                let Discard::Expired(entry) = discard else { return None };
+                let (id, body) = (entry.id(self.home.key), entry.body.clone());
+                Some(Event::Expired { id, queue: self.name.clone(), body })
+            }));
+        }
+    }
+}

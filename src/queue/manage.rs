@@ -1,0 +1,150 @@
+//! Calls on a whole queue: looking at it, changing its settings and ending it.
+
+use super::engine::{Engine, Link, Phase};
+use super::wait::Need;
+use crate::clock::Clock;
+use crate::config::{Config, Kind, invalid_config};
+use crate::delivery::Peeked;
+use crate::error::Result;
+use crate::stats::Stats;
+use crate::sync::Ordering;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{iter, mem, ptr};
+
+/// Held from checking that a link closes no cycle until it is in place.
+static LINKING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
+impl Engine {
+    pub(super) fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.with_everything(|shards| {
+            shards.for_each(|(store, inbox)| store.tally(inbox, &mut stats))
+        });
+        stats.empty_receives = self.counters.empty_receives.load(Ordering::Relaxed);
+        stats
+    }
+
+    pub(super) fn peek(&self, max: usize) -> Vec<Peeked> {
+        let mut found: Vec<_> = self.with_everything(|shards| {
+            shards.flat_map(|(store, inbox)| store.peek(inbox, max)).collect()
+        });
+        found.sort_by_key(|(kept_since, peeked)| (*kept_since, peeked.view.entry.number));
+        found.into_iter().take(max).map(|(_, peeked)| peeked).collect()
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.with_everything(|shards| {
+            shards.map(|(store, inbox)| store.len() + inbox.len()).sum::<usize>() == 0
+        })
+    }
+
+    pub(super) fn wait_drained(&self, wait: Duration) -> bool {
+        // A shutdown ends the waits that began before it. Later ones wait for settling.
+        let interruptible = !self.has_reached(Phase::ShutDown);
+        let attempt = || {
+            let drained = self.is_drained();
+            Ok((drained || (interruptible && self.has_reached(Phase::ShutDown))).then_some(drained))
+        };
+        self.is_drained() || matches!(self.block_on(Need::Drain, wait, attempt), Ok(Some(true)))
+    }
+
+    pub(super) fn purge(&self) {
+        let _messages: Vec<_> = self
+            .with_everything(|shards| shards.map(|(store, inbox)| store.purge(inbox)).collect());
+    }
+
+    pub(crate) fn end(&self, phase: Phase) {
+        self.with_everything(|_| self.reach(phase));
+        self.wake_all();
+        if phase == Phase::Deleted {
+            self.purge();
+            self.subscribers.end();
+        }
+    }
+
+    /// Applies `edit` to the settings and, if given, makes `target` the dead-letter queue.
+    pub(super) fn configure(
+        &self,
+        edit: impl FnOnce(&mut Config),
+        target: Option<&Arc<Engine>>,
+    ) -> Result<()> {
+        let _alone = self.configuring.lock();
+        self.require_before(Phase::Deleted)?;
+        let mut config = self.config();
+        edit(&mut config);
+        config.check(&self.name, self.home.kind)?;
+        if config.shards != self.shards.len() {
+            let problem = format!(
+                "its {} shards cannot become {}; build a new queue",
+                self.shards.len(),
+                config.shards
+            );
+            return Err(invalid_config(&self.name, problem));
+        }
+        let linking = target.map(|_| LINKING.lock());
+        let link = match (config.max_receives, target) {
+            (None, _) => None,
+            (Some(_), Some(target)) => Some(self.link_to(target)?),
+            (Some(_), None) => Some(self.dead_letter.lock().clone().ok_or_else(|| {
+                let problem =
+                    "`max_receives` needs a dead-letter queue; use `set_dead_letter_queue`";
+                invalid_config(&self.name, problem)
+            })?),
+        };
+        let _old_link = self.with_everything(|shards| {
+            let mut held = 0;
+            for (store, inbox) in shards {
+                store.reconfigure(inbox, &config);
+                held += store.len() + inbox.len();
+                // The fresh count already leaves these out.
+                store.changes().freed = 0;
+            }
+            self.counters.held.store(held, Ordering::Relaxed);
+            self.copy_settings(&config);
+            let old_link = mem::replace(&mut *self.dead_letter.lock(), link);
+            drop(linking);
+            old_link
+        });
+        self.wake_all();
+        Ok(())
+    }
+
+    fn link_to(&self, target: &Arc<Engine>) -> Result<Link> {
+        let mut link =
+            target.link_from(&self.name, self.home.kind, &self.clock, self.registry.as_ref())?;
+        let owned = |queue: &Arc<Engine>| queue.dead_letter.lock().as_ref()?.owned.clone();
+        if iter::successors(Some(target.clone()), owned).any(|queue| ptr::eq(self, &*queue)) {
+            if self.registry.is_none() {
+                let problem = format!(
+                    "dead-lettering to {:?} would form a cycle; only the queues of a `Broker` can",
+                    target.name
+                );
+                return Err(invalid_config(&self.name, problem));
+            }
+            link.owned = None;
+        }
+        Ok(link)
+    }
+
+    /// A link to this queue, if it can be the dead-letter queue of the one described.
+    pub(super) fn link_from<R>(
+        self: &Arc<Self>,
+        source: &str,
+        kind: Kind,
+        clock: &Clock,
+        registry: Option<&Weak<R>>,
+    ) -> Result<Link> {
+        self.require_kind(kind)?;
+        self.require_before(Phase::Deleted)?;
+        let ours = self.registry.as_ref().map(|registry| registry.as_ptr().addr());
+        let problem = if ours != registry.map(|registry| registry.as_ptr().addr()) {
+            "does not share its broker; declare both on one broker, or neither"
+        } else if self.clock != *clock {
+            "is on another clock; build both with the same one"
+        } else {
+            return Ok(Link { name: self.name.clone(), owned: Some(self.clone()) });
+        };
+        Err(invalid_config(source, format!("its dead-letter queue {:?} {problem}", self.name)))
+    }
+}

@@ -1,0 +1,27 @@
+//! The names that a broker's queues find one another by.
+
+use crate::clock::Clock;
+use crate::sync::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) struct Registry<Q> {
+    pub(crate) clock: Clock,
+    /// Taken before any queue's locks, never after.
+    pub(crate) names: Mutex<Names<Q>>,
+}
+
+pub(crate) struct Names<Q> {
+    pub(crate) queues: BTreeMap<Arc<str>, Arc<Q>>,
+    pub(crate) closed: bool,
+}
+
+impl<Q> Registry<Q> {
+    pub(crate) fn new(clock: Clock) -> Self {
+        Self { clock, names: Mutex::new(Names { queues: BTreeMap::new(), closed: false }) }
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Q>> {
+        self.names.lock().queues.get(name).cloned()
+    }
+}

@@ -1,0 +1,61 @@
+//! Bringing a receipt to the shard that issued it.
+
+use super::engine::{Engine, Phase};
+use crate::error::{BatchFailure, Error, Result};
+use crate::receipt::ReceiptHandle;
+use crate::store::Store;
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn settle<T>(
+        &self,
+        receipt: ReceiptHandle,
+        action: impl FnOnce(&mut Store) -> Result<T>,
+    ) -> Result<T> {
+        self.require_before(Phase::Deleted)?;
+        self.with_store(self.shard_of(receipt)?, action)
+    }
+
+    /// Tries every entry. Neighbours from one shard share a lock.
+    #[inline]
+    pub(super) fn settle_batch<A: Copy>(
+        &self,
+        entries: &[(ReceiptHandle, A)],
+        mut action: impl FnMut(&mut Store, ReceiptHandle, A) -> Result<()>,
+    ) -> Result<()> {
+        self.require_before(Phase::Deleted)?;
+        let mut failures = Vec::new();
+        let mut index = 0;
+        let mut record = |outcome: Result<()>| {
+            if let Err(error) = outcome {
+                failures.push(BatchFailure { index, error });
+            }
+            index += 1;
+        };
+        let source = |receipt: ReceiptHandle| (receipt.queue, receipt.number.shard());
+        for run in entries.chunk_by(|a, b| source(a.0) == source(b.0)) {
+            match self.shard_of(run[0].0) {
+                Ok(shard) => self.with_store(shard, |store| {
+                    run.iter().for_each(|&(receipt, extra)| record(action(store, receipt, extra)));
+                }),
+                Err(_) => run.iter().for_each(|&(receipt, _)| record(Err(self.not_ours(receipt)))),
+            }
+        }
+        if failures.is_empty() { Ok(()) } else { Err(Error::Batch { failures }) }
+    }
+
+    #[inline(always)]
+    pub(super) fn shard_of(&self, receipt: ReceiptHandle) -> Result<usize> {
+        let shard = receipt.number.shard();
+        if receipt.queue == self.home.key && shard < self.shards.len() {
+            Ok(shard)
+        } else {
+            Err(self.not_ours(receipt))
+        }
+    }
+
+    #[cold]
+    fn not_ours(&self, receipt: ReceiptHandle) -> Error {
+        Error::ReceiptInvalid { receipt: receipt.to_string(), queue: Some(self.name.to_string()) }
+    }
+}

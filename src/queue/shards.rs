@@ -1,0 +1,54 @@
+//! Which shard a call goes to.
+
+use super::engine::Engine;
+use crate::config::Kind;
+use crate::message::Extras;
+use crate::sync::Ordering;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::AtomicUsize;
+
+/// How many messages a shard delivers before receivers move on to the next. Staying a while
+/// keeps a shard in one core's cache; moving on keeps the others from starving.
+const STAY: u64 = 16;
+
+impl Engine {
+    /// A FIFO group lives in one shard. On a standard queue each thread sends to one, so
+    /// that its own messages keep their order.
+    #[inline]
+    pub(super) fn shard_for(&self, extras: &Extras) -> usize {
+        match (self.shards.len(), self.home.kind) {
+            (1, _) => 0,
+            (count, Kind::Standard) => thread_number() % count,
+            (count, Kind::Fifo) => {
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(extras.group()) as usize % count
+            }
+        }
+    }
+
+    /// Every shard, in the order that a receive should try them.
+    #[inline]
+    pub(super) fn tour(&self) -> impl Iterator<Item = usize> + Clone + use<> {
+        let count = self.shards.len();
+        let first = match count {
+            1 => 0,
+            _ => {
+                thread_number().wrapping_add(self.counters.rotation.load(Ordering::Relaxed)) % count
+            }
+        };
+        (first..first + count).map(move |shard| if shard < count { shard } else { shard - count })
+    }
+
+    /// Notes that a shard's total of deliveries has gone from `before` to `after`.
+    #[inline]
+    pub(super) fn rotate(&self, before: u64, after: u64) {
+        if self.shards.len() > 1 && before / STAY != after / STAY {
+            self.counters.rotation.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+fn thread_number() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|number| *number)
+}

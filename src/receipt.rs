@@ -1,0 +1,101 @@
+//! The proof of one delivery.
+
+use crate::collections::Key;
+use crate::error::Error;
+use crate::message::{Number, QueueKey, scramble};
+use crate::text::excerpt;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+/// How SQS's own handles begin.
+const PREFIX: &str = "AQEB";
+
+/// Names one delivery of one message, to delete it or change its visibility.
+///
+/// A handle never acts on any other message, whatever has happened to the queue since. Its
+/// text form carries a checksum, so that a damaged one is refused.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ReceiptHandle {
+    pub(crate) queue: QueueKey,
+    pub(crate) number: Number,
+    pub(crate) slot: Key,
+    /// Which of the message's deliveries this was.
+    pub(crate) delivery: u32,
+}
+
+impl ReceiptHandle {
+    /// The three words of the handle, and their checksum.
+    fn words(&self) -> [u64; 4] {
+        let place = u64::from(self.slot.0.get()) << 32 | u64::from(self.delivery);
+        let checksum = scramble(scramble(scramble(self.queue.0) ^ self.number.0) ^ place);
+        [self.queue.0, self.number.0, place, checksum]
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let (prefix, digits) = text.split_at_checked(PREFIX.len())?;
+        let is_hex = digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        if !prefix.eq_ignore_ascii_case(PREFIX) || !is_hex {
+            return None;
+        }
+        let word = |index: usize| u64::from_str_radix(&digits[16 * index..][..16], 16).ok();
+        let handle = Self {
+            queue: QueueKey(word(0)?),
+            number: Number(word(1)?),
+            slot: Key(NonZeroU32::new((word(2)? >> 32) as u32)?),
+            delivery: word(2)? as u32,
+        };
+        (handle.words()[3] == word(3)?).then_some(handle)
+    }
+
+    #[cold]
+    pub(crate) fn expired(self) -> Error {
+        Error::ReceiptExpired { receipt: self.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn gone(self) -> Error {
+        Error::MessageGone { receipt: self.to_string() }
+    }
+}
+
+impl From<&ReceiptHandle> for ReceiptHandle {
+    fn from(handle: &ReceiptHandle) -> Self {
+        *handle
+    }
+}
+
+impl fmt::Display for ReceiptHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(PREFIX)?;
+        self.words().iter().try_for_each(|word| write!(f, "{word:016x}"))
+    }
+}
+
+impl fmt::Debug for ReceiptHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ReceiptHandle({self})")
+    }
+}
+
+impl FromStr for ReceiptHandle {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::decode(text.trim())
+            .ok_or_else(|| Error::ReceiptInvalid { receipt: excerpt(text), queue: None })
+    }
+}
+
+impl Serialize for ReceiptHandle {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ReceiptHandle {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}

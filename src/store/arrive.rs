@@ -1,0 +1,132 @@
+//! Messages entering a store: sends and dead letters.
+
+use super::dedup::Identity;
+use super::inbox::Inbox;
+use super::slot::{Order, Slot};
+use super::state::{Discard, Store};
+use super::window::Lookup;
+use crate::clock::Time;
+use crate::config::Kind;
+use crate::delivery::{Sent, View};
+use crate::message::{Extras, Message, Number, Origin};
+use std::collections::HashSet;
+use std::time::Duration;
+
+/// Why a message is being sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    Send,
+    /// A redriven message is not a duplicate of its own arrival as a dead letter. That would
+    /// destroy a message on its way back up a chain of dead-letter queues.
+    Redrive,
+}
+
+impl Store {
+    /// Enqueues a standard queue's message, delayed or not. `now` is the inbox's time.
+    pub(crate) fn send_standard(&mut self, inbox: &mut Inbox, message: Message, now: Time) -> Sent {
+        let delay = inbox.delay_of(&message);
+        if delay.is_zero() {
+            let number = inbox.push(message, now);
+            self.refill(inbox);
+            self.changes.readied += 1;
+            return self.home.sent(number);
+        }
+        let number = inbox.next_number();
+        self.totals.sent += 1;
+        self.insert(Slot::new(message.into_entry(now, number)), now, delay);
+        self.home.sent(number)
+    }
+
+    /// Enqueues a FIFO queue's message, unless it is a duplicate.
+    #[inline]
+    pub(crate) fn send_fifo(&mut self, message: Message, occasion: Occasion) -> Sent {
+        self.totals.sent += 1;
+        let lookup = self.look_up(&message.extras);
+        if let Some(original) = self.original(lookup.as_ref(), occasion) {
+            self.totals.deduplicated += 1;
+            self.changes.discards.push(Discard::Duplicate { _message: message });
+            return original;
+        }
+        let number = self.accept(lookup, &message.extras);
+        self.insert(Slot::new(message.into_entry(self.now, number)), self.now, self.config.delay);
+        self.home.sent(number)
+    }
+
+    /// How many of `messages` would be stored, and so need room.
+    pub(crate) fn count_new<'a>(
+        &self,
+        messages: impl Iterator<Item = &'a Message>,
+        occasion: Occasion,
+    ) -> usize {
+        let mut earlier = HashSet::new();
+        let is_new = |Message { extras, .. }: &&'a Message| {
+            self.original(self.look_up(extras).as_ref(), occasion).is_none()
+                && Identity::of(extras, &self.config).is_none_or(|id| earlier.insert(id))
+        };
+        messages.filter(is_new).count()
+    }
+
+    /// Takes in a dead letter. It keeps its id, times and receive count, and no delay, size
+    /// limit or deduplication applies to it.
+    pub(crate) fn take_in(&mut self, inbox: &mut Inbox, letter: View, origin: Origin) {
+        let View { mut entry, receive_count, first_received_at, .. } = letter;
+        let fields = entry.extras.edit();
+        if self.home.kind == Kind::Fifo {
+            fields.dedup_id = Some(origin.id.to_string().into());
+        }
+        fields.origin = Some(Box::new(origin));
+        let kept_since;
+        (entry.number, kept_since) = match self.home.kind {
+            Kind::Fifo => (self.accept(self.look_up(&entry.extras), &entry.extras), self.now),
+            Kind::Standard => (inbox.next_number(), entry.sent_at),
+        };
+        let mut slot = Slot::new(entry);
+        slot.times[Order::Retention as usize] = kept_since;
+        slot.receive_count = receive_count;
+        slot.inherited_receives = receive_count;
+        slot.first_received_at = first_received_at;
+        self.insert(slot, self.now, Duration::ZERO);
+    }
+
+    /// Searches the deduplication window, if the queue has one.
+    #[inline]
+    fn look_up(&self, extras: &Extras) -> Option<Lookup> {
+        let identity = Identity::of(extras, &self.config)?;
+        Some(self.fifo.as_ref()?.accepted.search(identity, self.config.dedup_scope))
+    }
+
+    /// The answer to a duplicate of the send that `lookup` found.
+    #[inline]
+    fn original(&self, lookup: Option<&Lookup>, occasion: Occasion) -> Option<Sent> {
+        let accepted = self.fifo.as_ref()?.accepted.get(lookup?)?;
+        let sent = Sent { duplicate: true, ..self.home.sent(accepted.number) };
+        match (accepted.dead_letter, occasion) {
+            (false, _) => Some(sent),
+            (true, Occasion::Send) => Some(Sent { id: accepted.id().parse().ok()?, ..sent }),
+            (true, Occasion::Redrive) => None,
+        }
+    }
+
+    /// Numbers a FIFO message, and enters it in the deduplication window.
+    #[inline]
+    fn accept(&mut self, lookup: Option<Lookup>, extras: &Extras) -> Number {
+        let fifo = self.fifo.as_mut().expect("only a FIFO queue numbers its own messages");
+        // SQS's sequence numbers count microseconds.
+        let number = fifo.last_number.advance(self.now.0 / 1000);
+        if let Some(lookup) = lookup {
+            fifo.accepted.accept(lookup, self.now, extras, number);
+        }
+        number
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, slot: Slot, arrival: Time, delay: Duration) {
+        let expiry = self.expiry(slot.time(Order::Retention));
+        let opening = self.deadline(arrival, delay);
+        let ready = self.table.ready();
+        let key = self.table.insert(slot);
+        self.table.open_at(key, opening, self.now);
+        self.changes.readied += self.table.ready() - ready;
+        self.expect(if opening > self.now { opening.min(expiry) } else { expiry });
+    }
+}

@@ -1,0 +1,51 @@
+//! Where a standard queue's sends land.
+
+use crate::clock::{Reading, Time};
+use crate::collections::Ring;
+use crate::config::Config;
+use crate::message::{Entry, Message, Number};
+use std::time::Duration;
+
+/// The tail of a shard's ring, kept apart so that senders and receivers do not share a lock.
+/// When the store's own ring runs out, it swaps it for this one.
+pub(crate) struct Inbox {
+    pub(super) ring: Ring<Entry>,
+    last_number: Number,
+    /// Messages ever sent through here.
+    pub(super) sent: u64,
+    /// Kept here for whoever holds the lock, and reads the clock.
+    pub(crate) reading: Reading,
+    /// A copy of the store's.
+    pub(crate) config: Config,
+}
+
+impl Inbox {
+    pub(crate) fn new(shard: usize, config: Config) -> Self {
+        let (ring, reading) = Default::default();
+        Self { ring, last_number: Number::start(shard), sent: 0, reading, config }
+    }
+
+    #[inline]
+    pub(crate) fn delay_of(&self, message: &Message) -> Duration {
+        message.delay.unwrap_or(self.config.delay)
+    }
+
+    /// Enqueues a message that has no delay.
+    #[inline(always)]
+    pub(crate) fn push(&mut self, message: Message, now: Time) -> Number {
+        let number = self.next_number();
+        self.ring.push_back(message.into_entry(now, number));
+        self.sent += 1;
+        number
+    }
+
+    /// Numbers a message that bypasses the ring, so that it has a place in the order too.
+    #[inline]
+    pub(super) fn next_number(&mut self) -> Number {
+        self.last_number.advance(0)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ring.len()
+    }
+}

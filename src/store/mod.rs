@@ -1,0 +1,28 @@
+//! One shard's messages, as plain data structures.
+//!
+//! Nothing here locks, sleeps or reads a clock. The caller passes the time in, and afterwards
+//! collects what changed and the next deadline.
+//!
+//! A standard queue's fresh sends wait in a ring, at 56 bytes each. A message moves to a
+//! *slot* once there is more to know about it: when it is delayed, received or dead-lettered,
+//! or belongs to a FIFO group.
+
+mod arrive;
+mod dedup;
+mod deliver;
+mod groups;
+mod inbox;
+mod inspect;
+mod manage;
+mod schedule;
+mod settle;
+mod slot;
+mod state;
+mod table;
+mod window;
+
+pub(crate) use arrive::Occasion;
+pub(crate) use deliver::Basket;
+pub(crate) use inbox::Inbox;
+pub(crate) use manage::{Candidate, Standing};
+pub(crate) use state::{Discard, Store};

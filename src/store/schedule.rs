@@ -1,0 +1,176 @@
+//! Slots in order of time, from which any one can be removed.
+//!
+//! Most times arrive in order: sends follow the clock, and receives mostly share one timeout.
+//! Those join the end of a linked *lane* in constant time, and only the rest go to a min-heap.
+//! A slot records its own place, so that a delete leaves no tombstone behind.
+
+use super::slot::{Order, Place, Slot};
+use crate::clock::Time;
+use crate::collections::{Key, Ring, Slab};
+use crate::message::Number;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+/// Children per heap node. A shallow heap updates fewer slots as a node moves.
+const ARITY: usize = 4;
+
+/// A slot's position in an order: by time, and then by when it was enqueued.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub(super) time: Time,
+    pub(super) number: Number,
+    pub(super) key: Key,
+}
+
+/// `ORDER` is the [`Order`] whose time and place in each slot this schedule uses.
+#[derive(Default)]
+pub(super) struct Schedule<const ORDER: usize> {
+    first: Option<Key>,
+    last: Option<Key>,
+    heap: Ring<Rank>,
+    len: usize,
+}
+
+pub(super) type ByTurn = Schedule<{ Order::Turn as usize }>;
+pub(super) type ByRetention = Schedule<{ Order::Retention as usize }>;
+pub(super) type ByAge = Schedule<{ Order::Age as usize }>;
+
+impl<const ORDER: usize> Schedule<ORDER> {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(super) fn earliest(&self, slots: &Slab<Slot>) -> Option<Rank> {
+        if self.len == 0 {
+            return None;
+        }
+        let lane = self.first.map(|key| Self::rank(slots, key));
+        lane.into_iter().chain(self.heap.front().copied()).min()
+    }
+
+    /// Adds a slot that is not in this order, at the time that it holds.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, slots: &mut Slab<Slot>, key: Key) {
+        self.len += 1;
+        match self.last {
+            None => self.first = Some(key),
+            Some(last) if Self::rank(slots, last) < Self::rank(slots, key) => {
+                Self::link_after(slots, last, Some(key));
+            }
+            Some(_) => return self.push(slots, key),
+        }
+        slots[key].places[ORDER] = Place::Lane { before: self.last, after: None };
+        self.last = Some(key);
+    }
+
+    /// Removes a slot, if it is in this order.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, slots: &mut Slab<Slot>, key: Key) {
+        let place = std::mem::replace(&mut slots[key].places[ORDER], Place::Out);
+        match place {
+            Place::Out => return,
+            Place::Heap(position) => self.pull(slots, position as usize),
+            Place::Lane { before, after } => {
+                match before {
+                    Some(before) => Self::link_after(slots, before, after),
+                    None => self.first = after,
+                }
+                match after {
+                    Some(after) => Self::link_before(slots, after, before),
+                    None => self.last = before,
+                }
+            }
+        }
+        self.len -= 1;
+    }
+
+    /// The slots, earliest first. It costs only as much as is taken from it.
+    pub(super) fn iter<'a>(&'a self, slots: &'a Slab<Slot>) -> impl Iterator<Item = Rank> + 'a {
+        let lane = self.first.map(|key| Self::rank(slots, key));
+        let starts = lane.into_iter().chain(self.heap.front().copied());
+        let mut frontier: BinaryHeap<_> = starts.map(Reverse).collect();
+        std::iter::from_fn(move || {
+            let Reverse(rank) = frontier.pop()?;
+            match slots[rank.key].places[ORDER] {
+                Place::Lane { after, .. } => {
+                    frontier.extend(after.map(|key| Reverse(Self::rank(slots, key))));
+                }
+                Place::Heap(parent) => {
+                    frontier
+                        .extend(self.children(parent as usize).map(|at| Reverse(self.heap[at])));
+                }
+                Place::Out => {}
+            }
+            Some(rank)
+        })
+    }
+
+    #[inline(always)]
+    fn rank(slots: &Slab<Slot>, key: Key) -> Rank {
+        let slot = &slots[key];
+        Rank { time: slot.times[ORDER], number: slot.entry.number, key }
+    }
+
+    #[inline(always)]
+    fn link_after(slots: &mut Slab<Slot>, key: Key, neighbour: Option<Key>) {
+        if let Place::Lane { after, .. } = &mut slots[key].places[ORDER] {
+            *after = neighbour;
+        }
+    }
+
+    #[inline(always)]
+    fn link_before(slots: &mut Slab<Slot>, key: Key, neighbour: Option<Key>) {
+        if let Place::Lane { before, .. } = &mut slots[key].places[ORDER] {
+            *before = neighbour;
+        }
+    }
+
+    fn push(&mut self, slots: &mut Slab<Slot>, key: Key) {
+        let rank = Self::rank(slots, key);
+        self.heap.push_back(rank);
+        let position = self.rise(slots, self.heap.len() - 1, rank);
+        self.put(slots, position, rank);
+    }
+
+    fn pull(&mut self, slots: &mut Slab<Slot>, hole: usize) {
+        // The last node fills the hole, unless it is the one being removed.
+        if let Some(rank) = self.heap.pop_back().filter(|_| hole < self.heap.len()) {
+            let hole = self.rise(slots, hole, rank);
+            let hole = self.sink(slots, hole, rank);
+            self.put(slots, hole, rank);
+        }
+    }
+
+    /// Moves `hole` up until `rank` would not precede its parent.
+    fn rise(&mut self, slots: &mut Slab<Slot>, mut hole: usize, rank: Rank) -> usize {
+        while hole > 0 && rank < self.heap[(hole - 1) / ARITY] {
+            let parent = (hole - 1) / ARITY;
+            self.put(slots, hole, self.heap[parent]);
+            hole = parent;
+        }
+        hole
+    }
+
+    /// Moves `hole` down until none of its children would precede `rank`.
+    fn sink(&mut self, slots: &mut Slab<Slot>, mut hole: usize, rank: Rank) -> usize {
+        while let Some(child) = self.children(hole).min_by_key(|&child| self.heap[child])
+            && self.heap[child] < rank
+        {
+            self.put(slots, hole, self.heap[child]);
+            hole = child;
+        }
+        hole
+    }
+
+    fn children(&self, parent: usize) -> std::ops::Range<usize> {
+        let first = parent * ARITY + 1;
+        first..self.heap.len().min(first + ARITY)
+    }
+
+    fn put(&mut self, slots: &mut Slab<Slot>, position: usize, rank: Rank) {
+        self.heap[position] = rank;
+        slots[rank.key].places[ORDER] = Place::Heap(position as u32);
+    }
+}

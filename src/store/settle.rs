@@ -1,0 +1,109 @@
+//! What a receipt can do to its message.
+
+use super::slot::Slot;
+use super::state::Store;
+use crate::collections::Key;
+use crate::delivery::{MessageState, View};
+use crate::error::{Quantity, Result};
+use crate::limits::{VISIBILITY_TIMEOUT, out_of_range};
+use crate::message::Entry;
+use crate::receipt::ReceiptHandle;
+use std::time::Duration;
+
+impl Store {
+    /// Deletes a message, and returns it so that it can be dropped outside the lock.
+    ///
+    /// A standard queue honours any receipt that the message ever had, and a FIFO queue only
+    /// the one in force. Deleting a message that has gone succeeds.
+    #[inline(always)]
+    pub(crate) fn delete(&mut self, receipt: ReceiptHandle) -> Result<Option<Entry>> {
+        if self.fifo.is_some() && self.has_lapsed(receipt) {
+            return Err(receipt.expired());
+        }
+        self.totals.deleted += 1;
+        if self.slot_of(receipt).is_none() {
+            return Ok(None);
+        }
+        self.table.lift(receipt.slot);
+        Ok(Some(self.remove(receipt.slot).entry))
+    }
+
+    pub(crate) fn change_visibility(
+        &mut self,
+        receipt: ReceiptHandle,
+        timeout: Duration,
+    ) -> Result<()> {
+        VISIBILITY_TIMEOUT.check(self.config.limits, timeout)?;
+        let key = self.held(receipt)?;
+        let until = self.deadline(self.now, timeout);
+        let cap = VISIBILITY_TIMEOUT.max(self.config.limits);
+        let latest = self.table.slots[key].received_at.plus(cap);
+        if until > latest && !timeout.is_zero() {
+            let allowed = format_args!(
+                "within the {:?} left of the 12 hours that one receive can hide a message, as in \
+                 SQS; `Limits::Relaxed` lifts this limit",
+                latest.since(self.now)
+            );
+            return Err(out_of_range(Quantity::VisibilityExtension, timeout, allowed));
+        }
+        self.table.lift(key);
+        self.table.slots[key].extended = true;
+        if timeout.is_zero() {
+            self.reveal(key);
+        } else {
+            self.table.hide(key, until);
+            self.expect(until);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn release(&mut self, receipt: ReceiptHandle) -> Result<()> {
+        let key = self.held(receipt)?;
+        self.table.lift(key);
+        let slot = &mut self.table.slots[key];
+        slot.receive_count = (slot.receive_count - 1).max(slot.inherited_receives);
+        self.reveal(key);
+        Ok(())
+    }
+
+    /// Removes a [held](Self::held) message for the dead-letter queue.
+    pub(crate) fn dead_letter(&mut self, key: Key) -> View {
+        self.table.lift(key);
+        self.expel(key)
+    }
+
+    /// The slot of the delivery that `receipt` names, if that is still in flight.
+    pub(crate) fn held(&self, receipt: ReceiptHandle) -> Result<Key> {
+        match self.slot_of(receipt) {
+            Some(slot) if is_held(slot, receipt) => Ok(receipt.slot),
+            Some(_) => Err(receipt.expired()),
+            None => Err(receipt.gone()),
+        }
+    }
+
+    fn reveal(&mut self, key: Key) {
+        self.table.show(key, self.now);
+        self.changes.readied += 1;
+    }
+
+    #[inline(always)]
+    fn slot_of(&self, receipt: ReceiptHandle) -> Option<&Slot> {
+        self.table.slots.get(receipt.slot).filter(|slot| slot.entry.number == receipt.number)
+    }
+
+    #[inline]
+    fn has_lapsed(&self, receipt: ReceiptHandle) -> bool {
+        if let Some(slot) = self.slot_of(receipt) {
+            return !is_held(slot, receipt);
+        }
+        let mut departed = self.fifo.iter().flat_map(|fifo| &fifo.departed);
+        departed.rfind(|departed| departed.number == receipt.number).is_some_and(|last| {
+            last.deliveries != receipt.delivery || last.hidden_until <= self.now
+        })
+    }
+}
+
+#[inline]
+fn is_held(slot: &Slot, receipt: ReceiptHandle) -> bool {
+    slot.state == MessageState::InFlight && slot.deliveries == receipt.delivery
+}

@@ -1,0 +1,254 @@
+//! The store itself, and the passing of time.
+
+use super::dedup::Accepted;
+use super::inbox::Inbox;
+use super::slot::{Order, Slot};
+use super::table::Table;
+use super::window::Window;
+use crate::clock::{Reading, Time};
+use crate::collections::{Key, Ring};
+use crate::config::{Config, Kind};
+use crate::delivery::{Home, MessageState};
+use crate::message::{Entry, Message, Number};
+use crate::receipt::ReceiptHandle;
+use crate::stats::Stats;
+use std::collections::VecDeque;
+use std::mem;
+use std::time::Duration;
+
+/// How long a receive can be repeated by its attempt id.
+const ATTEMPT_WINDOW: Duration = Duration::from_secs(5 * 60);
+
+/// How many [`Departed`] messages a shard remembers.
+const DEPARTURES_KEPT: usize = 1024;
+
+/// One shard's messages. Call [`advance`](Store::advance) before anything else.
+pub(crate) struct Store {
+    pub(super) home: Home,
+    pub(super) config: Config,
+    pub(super) now: Time,
+    /// No later than the next deadline. Until then, `advance` has nothing to do.
+    pub(super) due: Time,
+    /// A standard queue's messages that have never been hidden, oldest first.
+    pub(super) ring: Ring<Entry>,
+    /// All other messages.
+    pub(super) table: Table,
+    pub(super) fifo: Option<Box<Fifo>>,
+    /// Only the totals are kept up.
+    pub(super) totals: Stats,
+    pub(super) changes: Changes,
+    /// Kept here for whoever holds the lock, and reads the clock.
+    pub(crate) reading: Reading,
+}
+
+/// What a FIFO queue remembers besides its messages.
+pub(super) struct Fifo {
+    pub(super) last_number: Number,
+    pub(super) accepted: Window<Accepted>,
+    pub(super) attempts: Window<Attempt>,
+    pub(super) departed: VecDeque<Departed>,
+}
+
+/// A receive that can be repeated.
+pub(super) struct Attempt {
+    pub(super) id: Box<str>,
+    pub(super) receipts: Box<[ReceiptHandle]>,
+}
+
+/// A FIFO message that was received, and then left without being deleted. A delete with a
+/// lapsed receipt for it must still fail, or its worker would believe that it had succeeded.
+pub(super) struct Departed {
+    pub(super) number: Number,
+    pub(super) deliveries: u32,
+    pub(super) hidden_until: Time,
+}
+
+/// What has happened that somebody outside the lock may need to know.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// How many messages left.
+    pub(crate) freed: usize,
+    /// How many messages became receivable, or more.
+    pub(crate) readied: usize,
+    /// Whether the next deadline came nearer.
+    pub(crate) hastened: bool,
+    pub(crate) discards: Vec<Discard>,
+}
+
+/// A message to drop once the lock is released, since its body's destructor may be a user's.
+pub(crate) enum Discard {
+    Expired(Entry),
+    Duplicate { _message: Message },
+}
+
+impl Store {
+    pub(crate) fn new(home: Home, shard: usize, config: Config) -> Self {
+        let fifo = || Fifo {
+            last_number: Number::start(shard),
+            accepted: Window::default(),
+            attempts: Window::default(),
+            departed: VecDeque::new(),
+        };
+        Self {
+            home,
+            now: Time::ZERO,
+            due: Time::NEVER,
+            ring: Ring::default(),
+            table: Table::new(home.kind, config.max_receives),
+            fifo: (home.kind == Kind::Fifo).then(|| Box::new(fifo())),
+            totals: Stats::default(),
+            changes: Changes::default(),
+            reading: Reading::default(),
+            config,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// A time before which nothing happens by itself.
+    #[inline]
+    pub(crate) fn due(&self) -> Time {
+        self.due
+    }
+
+    /// How many messages are here, not counting the inbox.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.ring.len() + self.table.slots.len()
+    }
+
+    /// How many separate receives could each get a message, not counting the inbox.
+    #[inline]
+    pub(crate) fn available(&self) -> usize {
+        self.ring.len() + self.table.ready()
+    }
+
+    #[inline]
+    pub(crate) fn changes(&mut self) -> &mut Changes {
+        &mut self.changes
+    }
+
+    /// Applies every deadline up to `now`.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, now: Time) {
+        self.now = now;
+        if self.due <= now {
+            self.apply_deadlines();
+        }
+        if self.fifo.is_some() {
+            self.forget();
+        }
+    }
+
+    /// Takes over the inbox's messages if the ring has run out. If the ring is still empty
+    /// afterwards, so is the inbox.
+    #[inline(always)]
+    pub(crate) fn refill(&mut self, inbox: &mut Inbox) {
+        if self.ring.is_empty() {
+            mem::swap(&mut self.ring, &mut inbox.ring);
+            if let Some(oldest) = self.ring.front() {
+                let expiry = self.expiry(oldest.sent_at);
+                self.expect(expiry);
+                if expiry <= self.now {
+                    self.expire_ring();
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn expire_ring(&mut self) {
+        while self.ring.front().is_some_and(|entry| self.expiry(entry.sent_at) <= self.now) {
+            self.changes.discards.extend(self.ring.pop_front().map(Discard::Expired));
+            self.changes.freed += 1;
+            self.totals.expired += 1;
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn apply_deadlines(&mut self) {
+        self.expire_ring();
+        while let Some(rank) = self.table.longest_kept()
+            && self.expiry(rank.time) <= self.now
+        {
+            self.table.lift(rank.key);
+            let slot = self.evict(rank.key);
+            self.changes.discards.push(Discard::Expired(slot.entry));
+            self.totals.expired += 1;
+        }
+        let ready = self.table.ready();
+        self.table.surface(self.now);
+        self.changes.readied += self.table.ready() - ready;
+
+        let kept_since = self.table.longest_kept().map(|rank| rank.time);
+        let kept_since = kept_since.into_iter().chain(self.ring.front().map(|e| e.sent_at)).min();
+        let expiry = kept_since.map_or(Time::NEVER, |since| self.expiry(since));
+        self.due = expiry.min(self.table.next_surfacing());
+    }
+
+    fn forget(&mut self) {
+        let (timeline, now, window) = (self.home.timeline, self.now, self.config.dedup_window);
+        if let Some(fifo) = &mut self.fifo {
+            fifo.accepted.forget(|at| timeline.deadline(at, window) <= now);
+            fifo.attempts.forget(|at| timeline.deadline(at, ATTEMPT_WINDOW) <= now);
+        }
+    }
+
+    /// Notes a new deadline.
+    #[inline]
+    pub(super) fn expect(&mut self, deadline: Time) {
+        if deadline < self.due {
+            self.due = deadline;
+            self.changes.hastened = true;
+        }
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self, start: Time, span: Duration) -> Time {
+        self.home.timeline.deadline(start, span)
+    }
+
+    #[inline]
+    pub(super) fn expiry(&self, kept_since: Time) -> Time {
+        self.deadline(kept_since, self.config.retention)
+    }
+
+    /// Removes a lifted slot.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, key: Key) -> Slot {
+        let ready = self.table.ready();
+        let slot = self.table.remove(key);
+        self.changes.readied += self.table.ready() - ready;
+        self.changes.freed += 1;
+        slot
+    }
+
+    /// Removes a lifted slot whose message is leaving without having been deleted.
+    pub(super) fn evict(&mut self, key: Key) -> Slot {
+        let slot = self.remove(key);
+        if let Some(fifo) = &mut self.fifo {
+            fifo.note_departure(&slot);
+        }
+        slot
+    }
+}
+
+impl Fifo {
+    pub(super) fn note_departure(&mut self, slot: &Slot) {
+        if slot.deliveries == 0 {
+            return;
+        }
+        if self.departed.len() == DEPARTURES_KEPT {
+            self.departed.pop_front();
+        }
+        let in_flight = slot.state == MessageState::InFlight;
+        self.departed.push_back(Departed {
+            number: slot.entry.number,
+            deliveries: slot.deliveries,
+            hidden_until: if in_flight { slot.time(Order::Turn) } else { Time::ZERO },
+        });
+    }
+}

@@ -1,0 +1,80 @@
+//! Every lock and atomic that the queues synchronise through.
+//!
+//! The library's own unit tests swap in loom's primitives, so that they explore each
+//! interleaving of the real code. Every other build, integration tests included, gets
+//! parking_lot and the standard atomics.
+
+pub(crate) use primitives::*;
+pub(crate) use std::sync::atomic::Ordering;
+
+#[cfg(not(test))]
+mod primitives {
+    pub(crate) use parking_lot::{Mutex, MutexGuard};
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+    use std::time::Instant;
+
+    /// Whether a waiter retries briefly before it sleeps.
+    pub(crate) const SPIN: bool = true;
+
+    #[derive(Default)]
+    pub(crate) struct Condvar(parking_lot::Condvar);
+
+    impl Condvar {
+        /// Sleeps until notified or until `deadline`, and may wake for neither reason.
+        pub(crate) fn wait<'a, T>(
+            &self,
+            mut guard: MutexGuard<'a, T>,
+            deadline: Option<Instant>,
+        ) -> MutexGuard<'a, T> {
+            match deadline {
+                Some(deadline) => _ = self.0.wait_until(&mut guard, deadline),
+                None => self.0.wait(&mut guard),
+            }
+            guard
+        }
+
+        pub(crate) fn notify_all(&self) {
+            self.0.notify_all();
+        }
+    }
+}
+
+#[cfg(test)]
+mod primitives {
+    pub(crate) use loom::sync::MutexGuard;
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+    use std::time::Instant;
+
+    pub(crate) const SPIN: bool = false;
+
+    #[derive(Default)]
+    pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+
+    impl<T> Mutex<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(loom::sync::Mutex::new(value))
+        }
+
+        pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+            self.0.lock().unwrap()
+        }
+    }
+
+    #[derive(Default)]
+    pub(crate) struct Condvar(loom::sync::Condvar);
+
+    impl Condvar {
+        /// Never times out, so that a lost wake-up shows as a deadlock.
+        pub(crate) fn wait<'a, T>(
+            &self,
+            guard: MutexGuard<'a, T>,
+            _deadline: Option<Instant>,
+        ) -> MutexGuard<'a, T> {
+            self.0.wait(guard).unwrap()
+        }
+
+        pub(crate) fn notify_all(&self) {
+            self.0.notify_all();
+        }
+    }
+}
