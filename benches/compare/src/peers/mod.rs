@@ -1,0 +1,33 @@
+//! The other contestants, each doing the nearest thing it has to inqueue's cycle.
+
+pub mod channel;
+pub mod dog_queue;
+pub mod rustack;
+
+use std::time::Instant;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::workloads::Workload;
+
+/// A runtime on the calling thread, so that an async peer pays for no hand-over between threads.
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_time().build().unwrap()
+}
+
+/// Repeats an async `step`. Entering the runtime is not timed.
+fn repeating_async(
+    runtime: Runtime,
+    items_per_step: usize,
+    mut step: impl AsyncFnMut() + 'static,
+) -> Workload {
+    Workload::new(items_per_step, move |steps| {
+        runtime.block_on(async {
+            let start = Instant::now();
+            for _ in 0..steps {
+                step().await;
+            }
+            start.elapsed()
+        })
+    })
+}

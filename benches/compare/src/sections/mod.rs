@@ -1,0 +1,34 @@
+//! The tables, in the order that they are printed.
+
+mod backlog;
+mod memory;
+mod one_thread;
+mod operations;
+mod other_queues;
+mod pauses;
+mod threads;
+mod waking;
+
+use crate::row::Row;
+
+const MILLION: usize = 1_000_000;
+
+pub struct Section {
+    pub title: &'static str,
+    /// What the figures mean.
+    pub note: &'static str,
+    pub rows: Vec<Row>,
+}
+
+pub fn all() -> Vec<Section> {
+    vec![
+        one_thread::section(),
+        threads::section(),
+        other_queues::section(),
+        backlog::section(),
+        waking::section(),
+        memory::section(),
+        pauses::section(),
+        operations::section(),
+    ]
+}

@@ -1,0 +1,46 @@
+//! The other operations, each against the plainest thing like it.
+
+use super::{MILLION, Section};
+use crate::peers::channel;
+use crate::row::Row;
+use crate::workloads::{BATCH, BODY_LEN, Workload, backlog, failure, standard};
+
+pub fn section() -> Section {
+    Section {
+        title: "Other operations",
+        note: "Time for a message, a call or a queue. A shared body is one `Bytes` that every \
+               message clones. Redelivery and dead-lettering cover a message's whole life; \
+               redrive is the move alone.",
+        rows: vec![
+            beside_cycle("Shared 64-byte body", || standard::shared_body(BODY_LEN)),
+            large_body("Shared 1 KiB body", 1024),
+            large_body("Shared 256 KiB body", 256 * 1024),
+            beside_cycle("Three attributes", standard::attributes),
+            beside_cycle("One redelivery", failure::redelivery),
+            beside_cycle("Dead-lettered by receive count", failure::dead_letter_by_count),
+            beside_cycle("Dead-lettered by `dead_letter`", failure::dead_letter_by_call),
+            beside_cycle("Redrive, 1,000 at a time", failure::redrive),
+            large_queue("`stats`, 1M queued", backlog::stats),
+            large_queue("`peek(10)`, 1M queued", backlog::peek),
+            Row::race(
+                "Building one of 10,000 idle queues",
+                standard::building,
+                channel::NAME,
+                channel::building,
+            ),
+        ],
+    }
+}
+
+fn beside_cycle(case: &str, workload: fn() -> Workload) -> Row {
+    Row::race(case, workload, "the plain cycle", standard::cycle)
+}
+
+fn large_body(case: &str, len: usize) -> Row {
+    let with_body = |len| move || standard::shared_body(len);
+    Row::race(case, with_body(len), "a shared 64 bytes", with_body(BODY_LEN))
+}
+
+fn large_queue(case: &str, workload: fn(usize) -> Workload) -> Row {
+    Row::race(case, move || workload(MILLION), "10 queued", move || workload(BATCH))
+}
