@@ -93,7 +93,7 @@ impl Engine {
             inbox.config.admit(list)?;
             let count = list.len();
             let undelayed = list.iter().all(|message| inbox.delay_of(message).is_zero());
-            if undelayed && self.reserve(&inbox.config, || count) {
+            if undelayed && self.reserve(&inbox.config, 0, || count) {
                 for message in messages {
                     answer(self.home.sent(inbox.push(message, now)));
                 }
@@ -140,6 +140,7 @@ impl Engine {
         mut answer: impl FnMut(Sent),
     ) -> Result<()> {
         let messages = pending.as_mut().map_or(&mut [][..], AsMut::as_mut);
+        let freed = stores.iter_mut().map(|store| store.changes().freed).sum();
         let config = stores[0].config();
         self.require_before(Phase::Closed)?;
         if config.dedup == Dedup::ByContent {
@@ -156,7 +157,7 @@ impl Engine {
             };
             stores.iter().map(|store| &**store).enumerate().map(count_in).sum()
         };
-        if !self.reserve(config, count_new) {
+        if !self.reserve(config, freed, count_new) {
             let (queue, capacity) = (self.name.to_string(), config.capacity.unwrap_or(usize::MAX));
             return Err(Error::Full { queue, capacity, messages: Vec::new() });
         }
@@ -174,11 +175,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Claims room for `count` messages, if there is that much.
+    /// Claims room for `count` messages, if there is that much. `freed` messages have left under
+    /// the caller's locks, and are counted as held until it releases them.
     #[inline(always)]
-    fn reserve(&self, config: &Config, count: impl FnOnce() -> usize) -> bool {
+    fn reserve(&self, config: &Config, freed: usize, count: impl FnOnce() -> usize) -> bool {
         config.capacity.is_none_or(|capacity| {
-            let count = count();
+            let (count, capacity) = (count(), capacity.saturating_add(freed));
             let claim = |held: usize| held.checked_add(count).filter(|&total| total <= capacity);
             count == 0
                 || self
