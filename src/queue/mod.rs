@@ -7,6 +7,8 @@ mod engine;
 mod kinds;
 mod locks;
 mod manage;
+#[cfg(test)]
+mod models;
 mod receive;
 mod redrive;
 mod registry;
