@@ -1,0 +1,24 @@
+//! How queues behave, seen through the public API. Except in `real_clock`, time moves by hand.
+
+mod batches;
+mod broker;
+mod callbacks;
+mod capacity;
+mod dead_letters;
+mod deduplication;
+mod delay;
+mod ending;
+mod events;
+mod fifo;
+mod handles;
+mod limits;
+mod polling;
+mod real_clock;
+mod receipts;
+mod receiving;
+mod redrive;
+mod retention;
+mod sending;
+mod statistics;
+mod support;
+mod visibility;
