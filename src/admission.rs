@@ -11,22 +11,22 @@ impl Message {
     /// Checks what no setting affects. It reads every attribute, so it runs before any lock.
     #[inline]
     pub(crate) fn check_form(&self, kind: Kind) -> Result<()> {
-        if self.body.is_empty() {
+        if self.entry.body.is_empty() {
             return Err(Error::EmptyBody);
         }
-        if self.extras.get().is_none() && kind == Kind::Standard {
+        if self.entry.extras.get().is_none() && kind == Kind::Standard {
             return Ok(());
         }
         self.check_extras(kind)
     }
 
     fn check_extras(&self, kind: Kind) -> Result<()> {
-        match self.extras.group() {
+        match self.entry.extras.group() {
             Some(group) => check_name(NameKind::Group, group)?,
             None if kind == Kind::Fifo => return Err(Error::MissingGroup),
             None => {}
         }
-        match self.extras.dedup_id() {
+        match self.entry.extras.dedup_id() {
             Some(id) if kind == Kind::Fifo => check_name(NameKind::DedupId, id)?,
             Some(id) => return Err(Error::DedupIdOnStandard { id: excerpt(id) }),
             None => {}
@@ -35,7 +35,7 @@ impl Message {
             let allowed = "0, since it would break the order; set a delay on the whole queue";
             return Err(out_of_range(Quantity::FifoMessageDelay, delay, allowed));
         }
-        if let Some(header) = self.extras.trace_header() {
+        if let Some(header) = self.entry.extras.trace_header() {
             check_name(NameKind::TraceHeader, header)?;
         }
         self.attributes().try_for_each(|(name, value)| {
@@ -46,36 +46,40 @@ impl Message {
 
     /// Makes the body's SHA-256 the deduplication id, unless the message has one.
     pub(crate) fn identify_by_content(&mut self) {
-        if self.extras.dedup_id().is_none() {
+        if self.entry.extras.dedup_id().is_none() {
             let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
             let mut id = String::with_capacity(64);
-            for byte in Sha256::digest(&self.body) {
+            for byte in Sha256::digest(&self.entry.body) {
                 id.extend([digit(byte >> 4), digit(byte & 15)]);
             }
-            self.extras.edit().dedup_id = Some(id.into());
+            self.entry.extras.edit().dedup_id = Some(id.into());
         }
     }
 }
 
 impl Config {
     /// Checks the messages of one send against the queue's settings.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self, messages: &[Message]) -> Result<()> {
         let mut total = 0usize;
         for message in messages {
-            limits::ATTRIBUTE_COUNT.check(self.limits, message.attributes().len())?;
             let size = message.size();
             if size > self.max_message_size {
                 return Err(Error::MessageTooLarge { size, limit: self.max_message_size });
             }
-            if let Some(delay) = message.delay {
-                self.check_delay(delay)?;
-            }
-            if self.dedup == Dedup::ById && message.extras.dedup_id().is_none() {
-                return Err(Error::MissingDedupId);
+            if message.entry.extras.get().is_some() || message.delay.is_some() {
+                self.admit_extras(message)?;
             }
             total = total.saturating_add(size);
         }
-        limits::BATCH_SIZE.check(self.limits, total)
+        if messages.len() > 1 { limits::BATCH_SIZE.check(self.limits, total) } else { Ok(()) }
+    }
+
+    fn admit_extras(&self, message: &Message) -> Result<()> {
+        limits::ATTRIBUTE_COUNT.check(self.limits, message.attributes().len())?;
+        if self.dedup == Dedup::ById && message.entry.extras.dedup_id().is_none() {
+            return Err(Error::MissingDedupId);
+        }
+        message.delay.map_or(Ok(()), |delay| self.check_delay(delay))
     }
 }

@@ -9,21 +9,41 @@ use crate::receipt::ReceiptHandle;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::num::NonZeroU32;
 use std::time::SystemTime;
 
-/// The facts about a queue that give its messages' numbers and times their meaning.
+/// The facts about a queue that give its messages' numbers and times their meaning. Every
+/// delivery carries them, so the kind and the timeline are two bits of the key.
 #[derive(Clone, Copy)]
 pub(crate) struct Home {
     pub(crate) key: QueueKey,
-    pub(crate) kind: Kind,
-    pub(crate) timeline: Timeline,
 }
 
 impl Home {
+    const FIFO: u64 = 1;
+    const SIMULATED: u64 = 2;
+
+    /// The home of a new queue.
+    pub(crate) fn new(kind: Kind, timeline: Timeline) -> Self {
+        let random = QueueKey::random().0 & !(Self::FIFO | Self::SIMULATED);
+        let fifo = if kind == Kind::Fifo { Self::FIFO } else { 0 };
+        let simulated = if timeline == Timeline::Simulated { Self::SIMULATED } else { 0 };
+        Self { key: QueueKey(random | fifo | simulated) }
+    }
+
+    #[inline]
+    pub(crate) fn kind(self) -> Kind {
+        if self.key.0 & Self::FIFO == 0 { Kind::Standard } else { Kind::Fifo }
+    }
+
+    #[inline]
+    pub(crate) fn timeline(self) -> Timeline {
+        if self.key.0 & Self::SIMULATED == 0 { Timeline::System } else { Timeline::Simulated }
+    }
+
     #[inline]
     pub(crate) fn sent(self, number: Number) -> Sent {
-        let id = MessageId::derive(self.key, number);
-        Sent { id, number: (self.kind == Kind::Fifo).then_some(number), duplicate: false }
+        Sent { id: SentId::Numbered(self.key), number, kind: self.kind(), duplicate: false }
     }
 }
 
@@ -49,28 +69,48 @@ impl Message {
 }
 
 /// A queue's answer to a send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Sent {
-    pub(crate) id: MessageId,
-    /// On a FIFO queue.
-    pub(crate) number: Option<Number>,
+    pub(crate) id: SentId,
+    pub(crate) number: Number,
+    pub(crate) kind: Kind,
     pub(crate) duplicate: bool,
+}
+
+/// Most senders never look at the id, so it is not worked out until one does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SentId {
+    Numbered(QueueKey),
+    Known(MessageId),
 }
 
 impl Sent {
     /// The message's id. For a duplicate, the original's.
     pub fn id(&self) -> MessageId {
-        self.id
+        match self.id {
+            SentId::Numbered(queue) => MessageId::derive(queue, self.number),
+            SentId::Known(id) => id,
+        }
     }
 
     /// On a FIFO queue, a number that rises within the group. For a duplicate, the original's.
     pub fn sequence(&self) -> Option<u128> {
-        self.number.map(Number::sequence)
+        (self.kind == Kind::Fifo).then(|| self.number.sequence())
     }
 
     /// Whether a FIFO queue had seen this deduplication id, and so stored nothing.
     pub fn is_duplicate(&self) -> bool {
         self.duplicate
+    }
+}
+
+impl fmt::Debug for Sent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sent")
+            .field("id", &self.id())
+            .field("sequence", &self.sequence())
+            .field("duplicate", &self.duplicate)
+            .finish()
     }
 }
 
@@ -136,7 +176,7 @@ macro_rules! message_readers {
 
         /// When the message was sent. Dead-lettering does not change it.
         pub fn sent_at(&self) -> SystemTime {
-            self.view.home.timeline.timestamp(self.view.entry.sent_at)
+            self.view.home.timeline().timestamp(self.view.entry.sent_at)
         }
 
         /// The message's group, if it has one.
@@ -152,7 +192,7 @@ macro_rules! message_readers {
 
         /// On a FIFO queue, a number that rises within the group.
         pub fn sequence(&self) -> Option<u128> {
-            (self.view.home.kind == Kind::Fifo).then(|| self.view.entry.number.sequence())
+            (self.view.home.kind() == Kind::Fifo).then(|| self.view.entry.number.sequence())
         }
 
         /// The attribute of this name. Names are case-sensitive.
@@ -197,6 +237,13 @@ pub struct Delivery {
 impl Delivery {
     message_readers!();
 
+    #[inline(always)]
+    pub(crate) fn blank(home: Home) -> Self {
+        let view =
+            View { entry: Entry::default(), home, receive_count: 0, first_received_at: Time::ZERO };
+        Self { view, slot: Key(NonZeroU32::MAX), delivery: 0 }
+    }
+
     /// The handle that settles this delivery.
     #[inline]
     pub fn receipt_handle(&self) -> ReceiptHandle {
@@ -210,7 +257,7 @@ impl Delivery {
 
     /// When the message was first received.
     pub fn first_received_at(&self) -> SystemTime {
-        self.view.home.timeline.timestamp(self.view.first_received_at)
+        self.view.home.timeline().timestamp(self.view.first_received_at)
     }
 }
 
@@ -235,9 +282,10 @@ impl fmt::Debug for Delivery {
 }
 
 /// Where a stored message stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum MessageState {
     /// Waiting to be received, or waiting its turn in a FIFO group.
+    #[default]
     Visible,
     /// Received, and hidden until it is deleted or its visibility timeout ends.
     InFlight,
@@ -263,7 +311,7 @@ impl Peeked {
     /// When the message was first received, if it has been.
     pub fn first_received_at(&self) -> Option<SystemTime> {
         let View { home, receive_count, first_received_at, .. } = self.view;
-        (receive_count > 0).then(|| home.timeline.timestamp(first_received_at))
+        (receive_count > 0).then(|| home.timeline().timestamp(first_received_at))
     }
 }
 

@@ -15,9 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The queue is at its capacity. Sending again can succeed once messages are deleted.
     #[error(
-        "queue {queue:?} has no room for {} more within its capacity of {capacity}; delete \
-         messages, wait for room with `send_wait`, or raise the capacity",
-        messages.len()
+        "queue {queue:?} has no room for this send within its capacity of {capacity}; delete \
+         messages, wait for room with `send_wait`, or raise the capacity"
     )]
     #[non_exhaustive]
     Full {

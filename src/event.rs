@@ -88,6 +88,8 @@ impl Subscribers {
         let mut subscribers = self.0.lock();
         if !subscribers.is_empty() {
             events.for_each(|event| subscribers.retain_mut(|subscriber| subscriber.offer(&event)));
+            let kept = subscribers.len();
+            subscribers.shrink_to(2 * kept);
         }
     }
 

@@ -21,10 +21,22 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ReceiveOptions {
-    pub(crate) max: usize,
+    max: usize,
     pub(crate) wait: Option<Duration>,
+    visibility_timeout: Option<Duration>,
+    attempt_id: Option<Box<str>>,
+}
+
+/// What each attempt of a receive asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) max: usize,
     pub(crate) visibility_timeout: Option<Duration>,
-    pub(crate) attempt_id: Option<Box<str>>,
+    pub(crate) attempt_id: Option<&'a str>,
+}
+
+impl Request<'_> {
+    pub(crate) const ONE: Self = Self { max: 1, visibility_timeout: None, attempt_id: None };
 }
 
 impl ReceiveOptions {
@@ -56,7 +68,13 @@ impl ReceiveOptions {
         self
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn request(&self) -> Request<'_> {
+        let Self { max, visibility_timeout, .. } = *self;
+        Request { max, visibility_timeout, attempt_id: self.attempt_id.as_deref() }
+    }
+
+    #[inline(always)]
     pub(crate) fn check(&self, limits: Limits) -> Result<()> {
         limits::BATCH_LENGTH.check(limits, self.max)?;
         if let Some(wait) = self.wait {

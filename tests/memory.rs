@@ -145,10 +145,15 @@ fn polls_that_give_up_leave_nothing_behind() {
 }
 
 #[test]
-#[ignore = "a dropped subscription is freed only by the next event"]
-fn dropped_subscriptions_leave_nothing_behind() {
-    let q = standard(&ManualClock::new());
-    assert_keeps_at_most(64 * KIB, || (0..10_000).for_each(|_| drop(q.events(10))));
+fn dropped_subscriptions_are_freed_by_the_next_event() {
+    let clock = ManualClock::new();
+    let q = standard(&clock);
+    assert_keeps_at_most(4 * KIB, || {
+        (0..10_000).for_each(|_| drop(q.events(10)));
+        q.send("expires").unwrap();
+        clock.advance(q.config().retention);
+        assert_eq!(q.stats().expired, 1);
+    });
 }
 
 #[test]

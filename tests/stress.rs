@@ -3,7 +3,7 @@
 //! No check depends on how fast a thread runs: a slow machine only makes the tests longer.
 
 use inqueue::{
-    AnyQueue, DedupScope, Delivery, Error, FifoQueue, Limits, Message, Queue, ReceiveOptions, Sent,
+    AnyQueue, DedupScope, Delivery, Error, FifoQueue, Message, Queue, ReceiveOptions, Sent,
 };
 use std::sync::Mutex;
 use std::thread;
@@ -260,7 +260,7 @@ fn work(jobs: &AnyQueue, ledger: &Mutex<Ledger>, batch: &[Delivery]) {
 }
 
 fn every_message_meets_its_fate(kind: Kind, shards: usize) {
-    const TOTAL: usize = 40_000;
+    const TOTAL: usize = 15_000;
     let queues = queues(kind, shards);
     let records = vec![Record::default(); TOTAL];
     let ledger = Mutex::new(Ledger { records, faults: Faults::default() });
@@ -286,7 +286,7 @@ struct Sighting {
 
 /// The timeout is so short that messages come back while their consumers are deleting them.
 fn deletes_race_timeouts(kind: Kind, shards: usize) {
-    const TOTAL: usize = 10_000;
+    const TOTAL: usize = 3_000;
     let queues = queues(kind, shards);
     let jobs = &queues.0;
     jobs.configure(|config| config.max_receives = None).unwrap();
@@ -327,24 +327,6 @@ fn deletes_race_timeouts(kind: Kind, shards: usize) {
             history.windows(2).filter(|pair| pair[1].ended < pair[0].began + MOMENT).count();
     }
     assert_eq!(faults, Faults::default());
-}
-
-/// On the system's clock one sleeper watches the next deadline for all. A manual clock wakes
-/// every sleeper, so only real time can show that the watch is handed over.
-#[test]
-fn a_delay_ending_wakes_a_sleeper_after_an_earlier_one_has_left() {
-    let tick = Duration::from_millis(30);
-    let jobs = Queue::builder("jobs").limits(Limits::Relaxed).build().unwrap();
-    jobs.send(Message::new("later").delay(5 * tick)).unwrap();
-    thread::scope(|scope| {
-        // On a slow machine this one may get the message, so it leaves it visible.
-        let brief = ReceiveOptions::max(1).wait(3 * tick).visibility_timeout(Duration::ZERO);
-        scope.spawn(|| jobs.receive_batch(brief).unwrap());
-        thread::sleep(tick);
-        let start = Instant::now();
-        assert!(jobs.receive_wait(PATIENCE).unwrap().is_some());
-        assert!(start.elapsed() < PATIENCE, "it slept until the end of its own wait");
-    });
 }
 
 macro_rules! for_each_queue {

@@ -7,7 +7,7 @@ mod time;
 pub(crate) use manual::Alarm;
 pub use manual::ManualClock;
 pub(crate) use system::Reading;
-pub(crate) use time::Time;
+pub(crate) use time::{Span, Time};
 
 use std::time::{Duration, SystemTime};
 
@@ -99,14 +99,11 @@ pub(crate) enum Timeline {
 }
 
 impl Timeline {
-    /// The first time at which `span` has surely passed since the reading `start`.
+    /// How far from a reading to set a deadline, for `length` to have surely passed by then.
     #[inline]
-    pub(crate) fn deadline(self, start: Time, span: Duration) -> Time {
-        if self == Timeline::System && !span.is_zero() {
-            start.plus(span).plus(system::LAG)
-        } else {
-            start.plus(span)
-        }
+    pub(crate) fn span(self, length: Duration) -> Span {
+        let lags = self == Timeline::System && !length.is_zero();
+        Span(Span::from(length).0.saturating_add(if lags { system::LAG.0 } else { 0 }))
     }
 
     pub(crate) fn timestamp(self, time: Time) -> SystemTime {

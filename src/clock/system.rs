@@ -1,6 +1,6 @@
 //! The machine's clock: monotonic for deadlines, and mapped to the wall clock for timestamps.
 
-use super::time::Time;
+use super::time::{Span, Time};
 use parking_lot::RwLock;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,7 +10,7 @@ const FRESH_TICKS: u64 = 4096;
 
 /// The most that a reused reading lags, given that no processor ticks slower than 1 GHz.
 /// Deadlines are pushed back by this much, so that none fires early.
-pub(super) const LAG: Duration = Duration::from_nanos(FRESH_TICKS);
+pub(super) const LAG: Span = Span(FRESH_TICKS);
 
 /// How often a busy clock is compared with the wall clock, and the least difference that
 /// counts as a step.

@@ -14,14 +14,24 @@ impl Time {
     pub(crate) const NEVER: Time = Time(u64::MAX);
 
     #[inline]
-    pub(crate) fn plus(self, span: Duration) -> Time {
-        let nanos = u64::try_from(span.as_nanos()).unwrap_or(u64::MAX);
-        Time(self.0.saturating_add(nanos))
+    pub(crate) fn plus(self, span: impl Into<Span>) -> Time {
+        Time(self.0.saturating_add(span.into().0))
     }
 
     /// The time from `earlier` to `self`, or zero if `earlier` is later.
     pub(crate) fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A [`Duration`] in nanoseconds, which is quicker to add.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span(pub(crate) u64);
+
+impl From<Duration> for Span {
+    #[inline]
+    fn from(span: Duration) -> Span {
+        Span(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX))
     }
 }
 

@@ -9,7 +9,7 @@ const SPLIT_AT: usize = 4096;
 const TABLES: usize = 256;
 
 /// A key's hash. It is stored with the value, so that rehashing never reads a key.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Digest(u32);
 
 impl Digest {

@@ -42,7 +42,7 @@ impl<T> Ring<T> {
         self.head.iter().chain(self.rest.iter().flatten())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_back(&mut self, value: T) {
         match self.rest.back_mut() {
             None if self.head.len() < CHUNK => self.head.push_back(value),
@@ -51,14 +51,12 @@ impl<T> Ring<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_front(&mut self) -> Option<T> {
-        let value = self.head.pop_front();
-        if self.head.is_empty() && !self.rest.is_empty() {
-            self.head = self.rest.pop_front().unwrap_or_default().into();
-            self.shrink();
+        if self.head.len() == 1 && !self.rest.is_empty() {
+            return self.pop_chunk();
         }
-        value
+        self.head.pop_front()
     }
 
     pub(crate) fn pop_back(&mut self) -> Option<T> {
@@ -78,6 +76,14 @@ impl<T> Ring<T> {
         let mut chunk = Vec::with_capacity(CHUNK);
         chunk.push(first);
         self.rest.push_back(chunk);
+    }
+
+    #[cold]
+    fn pop_chunk(&mut self) -> Option<T> {
+        let last = self.head.pop_front();
+        self.head = self.rest.pop_front()?.into();
+        self.shrink();
+        last
     }
 
     #[cold]

@@ -11,19 +11,23 @@ const CHUNK: usize = 256;
 pub(crate) struct Key(pub(crate) NonZeroU32);
 
 impl Key {
-    #[inline]
+    /// Cell 0 of chunk 0 is never used.
+    #[inline(always)]
     fn new(chunk: usize, cell: usize) -> Key {
-        Key(NonZeroU32::MIN.saturating_add((chunk * CHUNK + cell) as u32))
+        Key(NonZeroU32::new((chunk * CHUNK + cell) as u32).unwrap_or(NonZeroU32::MAX))
     }
 
-    #[inline]
+    #[inline(always)]
     fn split(self) -> (usize, usize) {
-        let position = self.0.get() as usize - 1;
-        (position / CHUNK, position % CHUNK)
+        (self.0.get() as usize / CHUNK, self.0.get() as usize % CHUNK)
     }
 }
 
+/// Values are filled in and emptied where they lie, and never moved: a free cell holds
+/// whatever its last user left there, or the default.
+///
 /// Each chunk keeps its own free list, so that it can be released when its last value leaves.
+#[derive(Default)]
 pub(crate) struct Slab<T> {
     chunks: Vec<Chunk<T>>,
     /// The chunks that are not full. Values go into the last.
@@ -34,130 +38,127 @@ pub(crate) struct Slab<T> {
     len: usize,
 }
 
+#[derive(Default)]
 struct Chunk<T> {
     cells: Vec<Cell<T>>,
     /// The head of the free list, which ends at `cells.len()`.
-    free: usize,
-    used: usize,
+    free: u32,
+    used: u32,
 }
 
-enum Cell<T> {
-    Used(T),
-    Free { next: usize },
+struct Cell<T> {
+    value: T,
+    next_free: u32,
 }
 
-impl<T> Default for Slab<T> {
-    fn default() -> Self {
-        Self { chunks: Vec::new(), roomy: Vec::new(), spare: 0, len: 0 }
-    }
-}
-
-impl<T> Chunk<T> {
-    fn new() -> Self {
-        Self { cells: Vec::new(), free: 0, used: 0 }
-    }
-}
-
-impl<T> Slab<T> {
+impl<T: Default> Slab<T> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
+    /// The value at any key, whether or not it is in use.
+    #[inline(always)]
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
         let (chunk, cell) = key.split();
-        match self.chunks.get(chunk)?.cells.get(cell)? {
-            Cell::Used(value) => Some(value),
-            Cell::Free { .. } => None,
-        }
+        Some(&self.chunks.get(chunk)?.cells.get(cell)?.value)
     }
 
     #[inline(always)]
-    pub(crate) fn insert(&mut self, value: T) -> Key {
+    pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        let (chunk, cell) = key.split();
+        Some(&mut self.chunks.get_mut(chunk)?.cells.get_mut(cell)?.value)
+    }
+
+    #[inline(always)]
+    pub(crate) fn claim(&mut self) -> (Key, &mut T) {
         let index = match self.roomy.last() {
             Some(&index) => index,
             None => self.add_chunk(),
         };
         let chunk = &mut self.chunks[index];
-        let cell = chunk.free;
-        if cell == chunk.cells.len() {
+        let position = chunk.free as usize;
+        if position == chunk.cells.len() {
             chunk.add_cell(index);
         }
-        if let Cell::Free { next } = chunk.cells[cell] {
-            chunk.free = next;
-            chunk.cells[cell] = Cell::Used(value);
-        }
+        let cell = &mut chunk.cells[position];
+        chunk.free = cell.next_free;
         chunk.used += 1;
-        if chunk.used == CHUNK {
+        if chunk.free as usize == CHUNK {
             self.roomy.pop();
         }
         self.len += 1;
-        Key::new(index, cell)
+        (Key::new(index, position), &mut cell.value)
     }
 
     #[inline(always)]
-    pub(crate) fn remove(&mut self, key: Key) -> T {
-        let (index, cell) = key.split();
+    pub(crate) fn free(&mut self, key: Key) {
+        let (index, position) = key.split();
         let chunk = &mut self.chunks[index];
-        let free = Cell::Free { next: mem::replace(&mut chunk.free, cell) };
-        let Cell::Used(value) = mem::replace(&mut chunk.cells[cell], free) else {
-            unreachable!("a key outlived its value");
-        };
+        let next_free = mem::replace(&mut chunk.free, position as u32);
+        chunk.cells[position].next_free = next_free;
         chunk.used -= 1;
         self.len -= 1;
-        if chunk.used == CHUNK - 1 {
+        if next_free as usize == CHUNK {
             self.roomy.push(index);
         } else if chunk.used == 0 && self.chunks.len() > 1 {
             self.release(index);
         }
-        value
     }
 
     #[cold]
     fn add_chunk(&mut self) -> usize {
-        self.roomy.push(self.chunks.len());
-        self.chunks.push(Chunk::new());
-        self.chunks.len() - 1
+        let index = self.chunks.len();
+        self.roomy.push(index);
+        self.chunks.push(Chunk::new(index));
+        index
     }
 
+    #[cold]
     fn release(&mut self, emptied: usize) {
         let previous = mem::replace(&mut self.spare, emptied);
         if self.len == 0 {
             *self = Self::default();
         } else if previous != emptied && self.chunks[previous].used == 0 {
-            self.chunks[previous] = Chunk::new();
+            self.chunks[previous] = Chunk::new(previous);
         }
     }
 }
 
-impl<T> Chunk<T> {
-    #[cold]
+impl<T: Default> Chunk<T> {
+    fn new(index: usize) -> Self {
+        let mut chunk = Self::default();
+        if index == 0 {
+            chunk.add_cell(index);
+            chunk.free = 1;
+        }
+        chunk
+    }
+
+    #[inline(never)]
     fn add_cell(&mut self, index: usize) {
         // Only the first chunk starts small: most queues never need a second.
         if index > 0 {
             self.cells.reserve_exact(CHUNK - self.cells.len());
         }
-        self.cells.push(Cell::Free { next: self.cells.len() + 1 });
+        self.cells.push(Cell { value: T::default(), next_free: self.cells.len() as u32 + 1 });
     }
 }
 
 impl<T> Index<Key> for Slab<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, key: Key) -> &T {
-        self.get(key).expect("a key outlived its value")
+        let (chunk, cell) = key.split();
+        &self.chunks[chunk].cells[cell].value
     }
 }
 
 impl<T> IndexMut<Key> for Slab<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, key: Key) -> &mut T {
         let (chunk, cell) = key.split();
-        match &mut self.chunks[chunk].cells[cell] {
-            Cell::Used(value) => value,
-            Cell::Free { .. } => unreachable!("a key outlived its value"),
-        }
+        &mut self.chunks[chunk].cells[cell].value
     }
 }

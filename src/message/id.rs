@@ -18,7 +18,7 @@ impl QueueKey {
 
 /// A message's number in its queue: a rising count, then the shard in the low byte.
 /// A queue never issues a number twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Number(pub(crate) u64);
 
 impl Number {

@@ -2,12 +2,11 @@
 
 use super::attribute::Attribute;
 use super::entry::Entry;
-use super::extras::Extras;
 use super::id::Number;
 use crate::clock::Time;
 use bytes::Bytes;
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, mem};
 
 /// A message to send: a body, and whatever should travel with it.
 ///
@@ -26,8 +25,8 @@ use std::time::Duration;
 #[derive(Clone)]
 #[must_use = "a message does nothing until it is sent"]
 pub struct Message {
-    pub(crate) body: Bytes,
-    pub(crate) extras: Extras,
+    /// The queue gives it a time and a number, and takes it, once the send is accepted.
+    pub(crate) entry: Entry,
     pub(crate) delay: Option<Duration>,
 }
 
@@ -49,14 +48,14 @@ impl Message {
 
     /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
     pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
-        self.extras.set_attribute(name.as_ref(), value.into());
+        self.entry.extras.set_attribute(name.as_ref(), value.into());
         self
     }
 
     /// Sets the id by which a FIFO queue recognises a repeated send: 1 to 128 ASCII
     /// characters, without spaces. A standard queue refuses it.
     pub fn dedup_id(mut self, id: impl AsRef<str>) -> Self {
-        self.extras.edit().dedup_id = Some(id.as_ref().into());
+        self.entry.extras.edit().dedup_id = Some(id.as_ref().into());
         self
     }
 
@@ -64,46 +63,48 @@ impl Message {
     ///
     /// A FIFO queue delivers each group in order. On a standard queue it names a tenant.
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
-        self.extras.edit().group = Some(group.as_ref().into());
+        self.entry.extras.edit().group = Some(group.as_ref().into());
         self
     }
 
     /// Sets the X-Ray trace header, as in `Root=1-5759e988-bd862e3fe1be46a994272793`. It
     /// counts towards neither the size nor the number of attributes.
     pub fn trace_header(mut self, header: impl AsRef<str>) -> Self {
-        self.extras.edit().trace_header = Some(header.as_ref().into());
+        self.entry.extras.edit().trace_header = Some(header.as_ref().into());
         self
     }
 
     /// The body.
     pub fn body(&self) -> &Bytes {
-        &self.body
+        &self.entry.body
     }
 
     /// The attributes, sorted by name.
     pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
-        self.extras.attributes()
+        self.entry.extras.attributes()
     }
 
     /// The bytes that count against a queue's size limit: the body, and each attribute's
     /// name, data type and value.
     #[inline]
     pub fn size(&self) -> usize {
-        self.attributes().fold(self.body.len(), |size, (name, value)| {
+        self.attributes().fold(self.entry.body.len(), |size, (name, value)| {
             size + name.len() + value.data_type().len() + value.as_bytes().len()
         })
     }
 
-    #[inline]
-    pub(crate) fn into_entry(self, sent_at: Time, number: Number) -> Entry {
-        Entry { body: self.body, extras: self.extras, sent_at, number }
+    /// Takes the contents of an accepted message.
+    #[inline(always)]
+    pub(crate) fn stamp(&mut self, sent_at: Time, number: Number) -> Entry {
+        let (body, extras) = (mem::take(&mut self.entry.body), mem::take(&mut self.entry.extras));
+        Entry { body, extras, sent_at, number }
     }
 }
 
 impl From<Bytes> for Message {
     #[inline]
     fn from(body: Bytes) -> Self {
-        Self { body, extras: Extras::default(), delay: None }
+        Self { entry: body.into(), delay: None }
     }
 }
 
@@ -135,10 +136,10 @@ impl<const N: usize> From<&[u8; N]> for Message {
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Message")
-            .field("body", &BodyExcerpt(&self.body))
+            .field("body", &BodyExcerpt(&self.entry.body))
             .field("delay", &self.delay)
-            .field("group", &self.extras.group())
-            .field("dedup_id", &self.extras.dedup_id())
+            .field("group", &self.entry.extras.group())
+            .field("dedup_id", &self.entry.extras.dedup_id())
             .field("attributes", &Vec::from_iter(self.attributes()))
             .finish()
     }

@@ -6,7 +6,7 @@ use crate::delivery::{Delivery, Peeked, Sent};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::message::Message;
-use crate::options::ReceiveOptions;
+use crate::options::{ReceiveOptions, Request};
 use crate::receipt::ReceiptHandle;
 use crate::stats::Stats;
 use crossbeam_channel::Receiver;
@@ -53,23 +53,23 @@ pub struct AnyQueue {
 /// asks for more than the queue's [`Limits`](crate::Limits) allow.
 impl AnyQueue {
     /// Takes a message if one is available. It never waits, whatever the `default_wait`.
+    #[inline]
     pub fn receive(&self) -> Result<Option<Delivery>> {
         self.receive_wait(Duration::ZERO)
     }
 
     /// Takes a message, waiting up to `wait` for one: a long poll.
+    #[inline]
     pub fn receive_wait(&self, wait: Duration) -> Result<Option<Delivery>> {
-        self.engine.receive(&ReceiveOptions::max(1).wait(wait))
+        let mut delivery = None;
+        self.engine.receive_one(wait, &mut delivery)?;
+        Ok(delivery)
     }
 
     /// Takes up to a number of messages. It returns as soon as it has any, without waiting to
     /// fill the batch. From a FIFO queue it takes all it can of one group before the next.
     pub fn receive_batch(&self, options: impl Into<ReceiveOptions>) -> Result<Vec<Delivery>> {
-        self.take_batch(&options.into())
-    }
-
-    fn take_batch(&self, options: &ReceiveOptions) -> Result<Vec<Delivery>> {
-        self.engine.receive(options)
+        self.engine.receive_batch(&options.into())
     }
 
     /// Takes messages one at a time, blocking for as long as it takes. It ends when the queue
@@ -91,11 +91,7 @@ impl AnyQueue {
     /// message has been received again. A FIFO queue returns [`Error::ReceiptExpired`].
     #[inline]
     pub fn delete(&self, handle: impl Into<ReceiptHandle>) -> Result<()> {
-        self.delete_one(handle.into())
-    }
-
-    fn delete_one(&self, receipt: ReceiptHandle) -> Result<()> {
-        self.engine.settle(receipt, |store| store.delete(receipt)).map(drop)
+        self.engine.delete(&handle.into())
     }
 
     /// Deletes several messages. It tries them all, and [`Error::Batch`] lists any that failed.
@@ -105,14 +101,7 @@ impl AnyQueue {
         handles: impl IntoIterator<Item: Into<ReceiptHandle>>,
     ) -> Result<()> {
         let entries = handles.into_iter().map(|handle| (handle.into(), ()));
-        self.delete_all(&self.engine.collect_batch(entries)?)
-    }
-
-    fn delete_all(&self, entries: &[(ReceiptHandle, ())]) -> Result<()> {
-        let mut deleted = Vec::with_capacity(entries.len());
-        self.engine.settle_batch(entries, |store, receipt, ()| {
-            store.delete(receipt).map(|entry| deleted.extend(entry))
-        })
+        self.engine.delete_batch(&self.engine.collect_batch(entries)?)
     }
 
     /// Keeps a message hidden for `timeout` from now, which may be sooner or later than
@@ -185,7 +174,7 @@ impl AnyQueue {
 
     /// Whether this is a FIFO queue.
     pub fn is_fifo(&self) -> bool {
-        self.engine.home.kind == Kind::Fifo
+        self.engine.home.kind() == Kind::Fifo
     }
 
     /// The queue's settings.
@@ -202,7 +191,8 @@ impl AnyQueue {
     ///
     /// At most `capacity` events wait in the channel. The queue never waits for a subscriber:
     /// further events are dropped, and one [`Event::Missed`] in their place counts them. Drop
-    /// the receiver to unsubscribe. It disconnects when the queue is deleted or dropped.
+    /// the receiver to unsubscribe; the queue frees its end at the next event. The channel
+    /// disconnects when the queue is deleted or dropped.
     ///
     /// A queue has no thread of its own, so an expiry is reported by the next call on the
     /// queue, or by one that is waiting.
@@ -232,8 +222,9 @@ impl AnyQueue {
 impl AnyQueue {
     /// Sends to a queue of either kind. For a FIFO queue, the message must have a
     /// [group](Message::group). It fails as [`Queue::send`](crate::Queue::send) does.
-    pub fn send_message(&self, message: Message) -> Result<Sent> {
-        self.engine.send(message)
+    #[inline]
+    pub fn send_message(&self, mut message: Message) -> Result<Sent> {
+        self.engine.send(&mut message)
     }
 
     /// Removes every message, in flight and delayed too, and forgets all deduplication ids.
@@ -330,9 +321,9 @@ impl Iterator for Iter<'_> {
     type Item = Result<Delivery>;
 
     fn next(&mut self) -> Option<Result<Delivery>> {
-        let (engine, one) = (&self.queue?.engine, ReceiveOptions::max(1));
-        let outcome = match engine.try_receive(&one) {
-            Ok(None) => engine.receive_later(&one, Duration::MAX),
+        let engine = &self.queue?.engine;
+        let outcome = match engine.try_receive(Request::ONE) {
+            Ok(None) => engine.receive_later(Request::ONE, Duration::MAX),
             outcome => outcome.map(Option::flatten),
         };
         if outcome.is_err() {

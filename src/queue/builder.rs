@@ -216,7 +216,7 @@ impl<Q> QueueBuilder<Q> {
     }
 
     fn require_agreement(&self, existing: &Engine) -> Result<()> {
-        if let Some(named) = self.link(existing.home.kind, &existing.clock)? {
+        if let Some(named) = self.link(existing.home.kind(), &existing.clock)? {
             let link = existing.dead_letter.lock().as_ref().map(|link| link.name.clone());
             agree(&self.name, "dead_letter_queue", link, Some(Some(named.name)))?;
         }

@@ -8,7 +8,6 @@ use crate::delivery::Home;
 use crate::error::{Error, Result};
 use crate::event::Subscribers;
 use crate::limits::Limits;
-use crate::message::QueueKey;
 use crate::store::{Inbox, Store};
 use crate::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crossbeam_utils::CachePadded;
@@ -80,7 +79,7 @@ impl Engine {
         registry: Option<Weak<Registry<Engine>>>,
         dead_letter: Option<Link>,
     ) -> Arc<Self> {
-        let home = Home { key: QueueKey::random(), kind, timeline: clock.timeline() };
+        let home = Home::new(kind, clock.timeline());
         let shard = |index| Shard {
             store: Mutex::new(Store::new(home, index, config.clone())).into(),
             inbox: Mutex::new(Inbox::new(index, config.clone())).into(),
@@ -152,7 +151,7 @@ impl Engine {
     }
 
     pub(super) fn require_kind(&self, kind: Kind) -> Result<()> {
-        if self.home.kind == kind {
+        if self.home.kind() == kind {
             return Ok(());
         }
         let expected = if kind == Kind::Fifo { "FIFO" } else { "standard" };

@@ -111,7 +111,7 @@ impl FifoQueue {
 
 #[inline]
 fn in_group(group: &str, message: Message) -> Result<Message> {
-    match message.extras.group() {
+    match message.entry.extras.group() {
         None => Ok(message.group(group)),
         Some(own) if own == group => Ok(message),
         Some(own) => Err(Error::GroupMismatch { argument: excerpt(group), message: excerpt(own) }),

@@ -6,7 +6,8 @@
 use super::engine::{Engine, Phase};
 use crate::clock::Time;
 use crate::event::Event;
-use crate::store::{Discard, Inbox, Store};
+use crate::message::Entry;
+use crate::store::{Inbox, Store};
 use crate::sync::{MutexGuard, Ordering};
 use std::{mem, ptr};
 
@@ -20,15 +21,31 @@ struct News {
     emptied: bool,
     /// A deadline nearer than those that waiters knew of.
     due: Time,
-    discards: Vec<Discard>,
+    expired: Vec<Entry>,
 }
 
 impl Engine {
     /// Runs `action` on one store, brought up to date.
     #[inline(always)]
     pub(super) fn with_store<R>(&self, shard: usize, action: impl FnOnce(&mut Store) -> R) -> R {
+        self.with_stale_store(
+            shard,
+            #[inline(always)]
+            |store| {
+                self.catch_up(store);
+                action(store)
+            },
+        )
+    }
+
+    /// Runs `action` on one store, as it was left.
+    #[inline(always)]
+    pub(super) fn with_stale_store<R>(
+        &self,
+        shard: usize,
+        action: impl FnOnce(&mut Store) -> R,
+    ) -> R {
         let mut store = self.shards[shard].store.lock();
-        self.catch_up(&mut store);
         let result = action(&mut store);
         if self.is_watched(&mut store) {
             self.unlock_and_announce(store);
@@ -95,7 +112,7 @@ impl Engine {
 
     /// The clock is read under the lock: a time from before it would start timeouts early.
     #[inline(always)]
-    fn catch_up(&self, store: &mut Store) {
+    pub(super) fn catch_up(&self, store: &mut Store) {
         let now = self.clock.read(&mut store.reading);
         store.advance(now);
     }
@@ -114,7 +131,7 @@ impl Engine {
         let bounded = store.config().capacity.is_some();
         let changes = store.changes();
         let watched =
-            bounded | self.receivers.any() | self.drainers.any() | !changes.discards.is_empty();
+            bounded | self.receivers.any() | self.drainers.any() | !changes.expired.is_empty();
         if !watched {
             (changes.freed, changes.readied, changes.hastened) = (0, 0, false);
         }
@@ -129,7 +146,7 @@ impl Engine {
     #[inline]
     fn unlock<'q>(&self, stores: impl IntoIterator<Item = MutexGuard<'q, Store>>) -> News {
         let mut news =
-            News { available: 0, freed: 0, emptied: false, due: Time::NEVER, discards: Vec::new() };
+            News { available: 0, freed: 0, emptied: false, due: Time::NEVER, expired: Vec::new() };
         for mut store in stores {
             let mut changes = mem::take(store.changes());
             news.available += changes.readied.min(store.available());
@@ -143,8 +160,8 @@ impl Engine {
             if changes.hastened {
                 news.due = news.due.min(store.due());
             }
-            if !changes.discards.is_empty() {
-                news.discards.append(&mut changes.discards);
+            if !changes.expired.is_empty() {
+                news.expired.append(&mut changes.expired);
             }
         }
         news
@@ -165,11 +182,11 @@ impl Engine {
                 waiters.watch(news.due);
             }
         }
-        if !news.discards.is_empty() {
-            self.subscribers.publish(news.discards.iter().filter_map(|discard| {
-                let Discard::Expired(entry) = discard else { return None };
-                let (id, body) = (entry.id(self.home.key), entry.body.clone());
-                Some(Event::Expired { id, queue: self.name.clone(), body })
+        if !news.expired.is_empty() {
+            self.subscribers.publish(news.expired.iter().map(|entry| Event::Expired {
+                id: entry.id(self.home.key),
+                queue: self.name.clone(),
+                body: entry.body.clone(),
             }));
         }
     }

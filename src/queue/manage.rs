@@ -73,7 +73,7 @@ impl Engine {
         self.require_before(Phase::Deleted)?;
         let mut config = self.config();
         edit(&mut config);
-        config.check(&self.name, self.home.kind)?;
+        config.check(&self.name, self.home.kind())?;
         if config.shards != self.shards.len() {
             let problem = format!(
                 "its {} shards cannot become {}; build a new queue",
@@ -112,7 +112,7 @@ impl Engine {
 
     fn link_to(&self, target: &Arc<Engine>) -> Result<Link> {
         let mut link =
-            target.link_from(&self.name, self.home.kind, &self.clock, self.registry.as_ref())?;
+            target.link_from(&self.name, self.home.kind(), &self.clock, self.registry.as_ref())?;
         let owned = |queue: &Arc<Engine>| queue.dead_letter.lock().as_ref()?.owned.clone();
         if iter::successors(Some(target.clone()), owned).any(|queue| ptr::eq(self, &*queue)) {
             if self.registry.is_none() {

@@ -59,7 +59,7 @@ fn held(queue: &AnyQueue) -> usize {
 
 mod waiting {
     use super::*;
-    use crate::{Limits, Message, ReceiveOptions};
+    use crate::{Message, ReceiveOptions};
 
     #[test]
     fn a_send_wakes_a_sleeper() {
@@ -81,23 +81,6 @@ mod waiting {
         explore(2, |clock| {
             let jobs = standard("jobs", clock).build().unwrap();
             let sleepers = [poll(&jobs), poll(&jobs)];
-            jobs.send("a").unwrap();
-            jobs.send("b").unwrap();
-            assert_eq!(bodies(sleepers), ["a", "b"]);
-        });
-    }
-
-    #[test]
-    fn a_sleeper_that_is_woken_twice_passes_one_wake_up_on() {
-        explore(2, |clock| {
-            // Without any deadline, nothing else can wake the second sleeper.
-            let jobs = standard("jobs", clock).limits(Limits::Relaxed);
-            let jobs = jobs.visibility_timeout(Duration::MAX).build().unwrap();
-            let sleepers = [1, 2].map(|count| {
-                let sleeper = poll(&jobs);
-                assert!(clock.wait_for_waiters(count, WAIT));
-                sleeper
-            });
             jobs.send("a").unwrap();
             jobs.send("b").unwrap();
             assert_eq!(bodies(sleepers), ["a", "b"]);

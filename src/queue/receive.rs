@@ -4,45 +4,52 @@ use super::engine::{Engine, Phase};
 use super::locks::Stores;
 use super::wait::Need;
 use crate::config::Kind;
-use crate::delivery::View;
+use crate::delivery::{Delivery, View};
 use crate::error::{NameKind, Result};
-use crate::limits::check_name;
-use crate::options::ReceiveOptions;
+use crate::limits::{Limits, WAIT, check_name};
+use crate::options::{ReceiveOptions, Request};
 use crate::store::{Basket, Store};
 use crate::sync::Ordering;
 use std::time::Duration;
 
 impl Engine {
-    #[inline(always)]
-    pub(super) fn receive<B: Basket>(&self, options: &ReceiveOptions) -> Result<B> {
+    /// The commonest receive, with its request known to the compiler.
+    pub(super) fn receive_one(&self, wait: Duration, basket: &mut Option<Delivery>) -> Result<()> {
+        if wait.as_secs() >= WAIT.max(Limits::Sqs).as_secs() {
+            WAIT.check(self.limits(), wait)?;
+        }
+        self.take(Request::ONE, basket)?;
+        if basket.is_none() {
+            *basket = self.receive_later(Request::ONE, wait)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn receive_batch(&self, options: &ReceiveOptions) -> Result<Vec<Delivery>> {
         options.check(self.limits())?;
-        let mut basket = B::default();
-        self.take(options, &mut basket)?;
-        if basket.deliveries().is_empty() {
+        let mut basket = Vec::new();
+        self.take(options.request(), &mut basket)?;
+        if basket.is_empty() {
             let wait = options.wait.unwrap_or_else(|| self.config().default_wait);
-            return self.receive_later(options, wait);
+            return self.receive_later(options.request(), wait);
         }
         Ok(basket)
     }
 
     /// Carries on a receive whose first attempt found nothing.
     #[inline(never)]
-    pub(super) fn receive_later<B: Basket>(
-        &self,
-        options: &ReceiveOptions,
-        wait: Duration,
-    ) -> Result<B> {
+    pub(super) fn receive_later<B: Basket>(&self, request: Request, wait: Duration) -> Result<B> {
         self.require_more_to_come()?;
-        let basket = self.block_on(Need::Message, wait, || self.try_receive(options))?;
+        let basket = self.block_on(Need::Message, wait, || self.try_receive(request))?;
         Ok(basket.unwrap_or_else(|| {
             self.counters.empty_receives.fetch_add(1, Ordering::Relaxed);
             B::default()
         }))
     }
 
-    pub(super) fn try_receive<B: Basket>(&self, options: &ReceiveOptions) -> Result<Option<B>> {
+    pub(super) fn try_receive<B: Basket>(&self, request: Request) -> Result<Option<B>> {
         let mut basket = B::default();
-        self.take(options, &mut basket)?;
+        self.take(request, &mut basket)?;
         if basket.deliveries().is_empty() {
             return self.require_more_to_come().map(|()| None);
         }
@@ -59,27 +66,45 @@ impl Engine {
 
     /// Visits each shard at most once, so that a timeout of zero cannot repeat a message.
     #[inline(always)]
-    fn take(&self, options: &ReceiveOptions, basket: &mut impl Basket) -> Result<()> {
-        let mut tour = self.tour();
-        if options.attempt_id.is_some() && self.home.kind == Kind::Fifo {
-            return self.take_with_all_locks(tour, options, basket);
+    fn take(&self, request: Request, basket: &mut impl Basket) -> Result<()> {
+        let repeatable = request.attempt_id.is_some() && self.home.kind() == Kind::Fifo;
+        if self.shards.len() == 1 && !repeatable && self.take_simply(0, request, basket) {
+            return Ok(());
         }
-        while let Some(shard) = tour.next() {
-            let served = self.with_store(shard, |store| {
-                let simple = !store.any_spent() && !self.has_reached(Phase::ShutDown);
-                if simple {
-                    self.take_from(shard, store, options, basket, None);
-                }
-                simple
-            });
-            if !served {
-                return self.take_with_all_locks([shard].into_iter().chain(tour), options, basket);
+        self.take_on_tour(request, repeatable, basket)
+    }
+
+    #[inline(never)]
+    fn take_on_tour(
+        &self,
+        request: Request,
+        repeatable: bool,
+        basket: &mut impl Basket,
+    ) -> Result<()> {
+        let mut tour = self.tour().peekable();
+        while let Some(&shard) = tour.peek().filter(|_| basket.deliveries().len() < request.max) {
+            if repeatable || self.shards.len() == 1 || !self.take_simply(shard, request, basket) {
+                return self.take_with_all_locks(tour, request, basket);
             }
-            if basket.deliveries().len() == options.max {
-                break;
-            }
+            tour.next();
         }
         Ok(())
+    }
+
+    /// Takes what it can under one shard's lock, or returns `false` if that is not enough.
+    #[inline(always)]
+    fn take_simply(&self, shard: usize, request: Request, basket: &mut impl Basket) -> bool {
+        self.with_store(
+            shard,
+            #[inline(always)]
+            |store| {
+                let simple = !store.any_spent() && !self.has_reached(Phase::ShutDown);
+                if simple {
+                    self.take_from(shard, store, request, basket, None);
+                }
+                simple
+            },
+        )
     }
 
     /// The receive that may move dead letters, or repeat an earlier one.
@@ -87,24 +112,24 @@ impl Engine {
     fn take_with_all_locks(
         &self,
         tour: impl Iterator<Item = usize>,
-        options: &ReceiveOptions,
+        request: Request,
         basket: &mut impl Basket,
     ) -> Result<()> {
-        let attempt_id = options.attempt_id.as_deref().filter(|_| self.home.kind == Kind::Fifo);
+        let attempt_id = request.attempt_id.filter(|_| self.home.kind() == Kind::Fifo);
         attempt_id.map_or(Ok(()), |id| check_name(NameKind::AttemptId, id))?;
         self.with_dead_letters(None, |stores, mut dead_letters| {
             if self.has_reached(Phase::ShutDown) {
                 // What was taken before the shutdown is delivered.
                 return if basket.deliveries().is_empty() { Err(self.ended()) } else { Ok(()) };
             }
-            if attempt_id.is_some_and(|id| repeat(stores, id, options, basket)) {
+            if attempt_id.is_some_and(|id| repeat(stores, id, request, basket)) {
                 return Ok(());
             }
             for shard in tour {
                 self.take_from(
                     shard,
                     &mut stores[shard],
-                    options,
+                    request,
                     basket,
                     dead_letters.as_deref_mut(),
                 );
@@ -121,29 +146,24 @@ impl Engine {
         &self,
         shard: usize,
         store: &mut Store,
-        options: &ReceiveOptions,
+        request: Request,
         basket: &mut impl Basket,
         dead_letters: Option<&mut Vec<View>>,
     ) {
         let before = store.delivered();
-        store.take(options, || self.shards[shard].inbox.lock(), basket, dead_letters);
+        store.take(request, || self.shards[shard].inbox.lock(), basket, dead_letters);
         self.rotate(before, store.delivered());
     }
 }
 
 /// Repeats the receive with this attempt id, if it can be. The first shard keeps the record.
-fn repeat(
-    stores: &mut Stores<'_>,
-    id: &str,
-    options: &ReceiveOptions,
-    basket: &mut impl Basket,
-) -> bool {
+fn repeat(stores: &mut Stores<'_>, id: &str, request: Request, basket: &mut impl Basket) -> bool {
     let Some(receipts) = stores[0].attempt(id) else { return false };
     let repeatable =
         receipts.iter().all(|&receipt| stores[receipt.number.shard()].is_repeatable(receipt));
     if repeatable {
         for &receipt in &receipts {
-            basket.put(stores[receipt.number.shard()].repeat(receipt, options), receipts.len());
+            stores[receipt.number.shard()].repeat(receipt, request, basket);
         }
     }
     repeatable

@@ -30,7 +30,7 @@ impl Engine {
     pub(super) fn redrive(&self, chosen: Option<&Arc<Engine>>) -> Result<usize> {
         self.require_before(Phase::Deleted)?;
         if let Some(chosen) = chosen {
-            chosen.require_kind(self.home.kind)?;
+            chosen.require_kind(self.home.kind())?;
             if std::ptr::eq(self, &**chosen) {
                 return Err(self.no_destination());
             }
@@ -100,14 +100,14 @@ impl Engine {
         if extras.get().is_some() {
             let fields = extras.edit();
             fields.origin = None;
-            if self.home.kind == Kind::Fifo {
+            if self.home.kind() == Kind::Fifo {
                 fields.dedup_id = Some(entry.id(self.home.key).to_string().into());
             }
         }
-        Message { body: entry.body.clone(), extras, delay: None }
+        Message { entry: Entry { extras, ..entry.body.clone().into() }, delay: None }
     }
 
     fn take_back(&self, stores: &mut Stores<'_>, message: Message) -> Result<()> {
-        self.enqueue(stores, 0, &mut Some([message]), Occasion::Redrive, |_| {})
+        self.enqueue(stores, 0, &mut [message], Occasion::Redrive, |_| {})
     }
 }

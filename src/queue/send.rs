@@ -1,4 +1,7 @@
 //! Sending: all of a call's messages are stored, or none.
+//!
+//! Messages are passed by reference, and emptied as they are stored. So a refused or duplicate
+//! message is still the caller's, and is dropped outside the locks.
 
 use super::engine::{Engine, Phase};
 use super::wait::Need;
@@ -10,46 +13,36 @@ use crate::message::Message;
 use crate::store::{Occasion, Store};
 use crate::sync::Ordering;
 use std::ops::DerefMut;
+use std::slice;
 use std::time::Duration;
 
-/// The messages of one call: `[Message; 1]` or a `Vec`.
-pub(super) trait Parcel:
-    AsRef<[Message]> + AsMut<[Message]> + IntoIterator<Item = Message> + Into<Vec<Message>>
-{
-}
-
-impl Parcel for [Message; 1] {}
-impl Parcel for Vec<Message> {}
-
 impl Engine {
-    #[inline(always)]
-    pub(super) fn send(&self, mut message: Message) -> Result<Sent> {
-        self.prepare(&mut message)?;
-        self.send_prepared(message)
+    pub(super) fn send(&self, message: &mut Message) -> Result<Sent> {
+        let mut answer = None;
+        self.send_all(slice::from_mut(message), |sent| answer = Some(sent))?;
+        Ok(answer.expect("each accepted message is answered"))
     }
 
     pub(super) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
-        self.prepare(&mut message)?;
-        let mut outcome = self.send_prepared(message);
-        if matches!(outcome, Err(Error::Full { .. })) {
-            self.block_on(Need::Room, wait, || {
-                if let Err(Error::Full { messages, .. }) = &mut outcome
-                    && let Some(message) = messages.pop()
-                {
-                    outcome = self.send_prepared(message);
-                }
-                Ok((!matches!(outcome, Err(Error::Full { .. }))).then_some(()))
-            })?;
+        let mut attempt = || self.try_send(&mut message);
+        if let Some(sent) = attempt()? {
+            return Ok(sent);
         }
-        outcome
+        self.block_on(Need::Room, wait, attempt)?.map_or_else(|| self.send(&mut message), Ok)
     }
 
-    #[inline]
+    /// `None` if the queue is full.
+    pub(super) fn try_send(&self, message: &mut Message) -> Result<Option<Sent>> {
+        match self.send(message) {
+            Err(Error::Full { .. }) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
     pub(super) fn send_batch(&self, mut messages: Vec<Message>) -> Result<Vec<Sent>> {
         BATCH_LENGTH.check(self.limits(), messages.len())?;
-        messages.iter_mut().try_for_each(|message| self.prepare(message))?;
         let mut answers = Vec::with_capacity(messages.len());
-        self.store(messages, |sent| answers.push(sent))?;
+        self.send_all(&mut messages, |sent| answers.push(sent))?;
         Ok(answers)
     }
 
@@ -65,34 +58,17 @@ impl Engine {
         Ok(batch)
     }
 
-    /// Does the checking and hashing that needs no lock.
-    #[inline(always)]
-    fn prepare(&self, message: &mut Message) -> Result<()> {
-        message.check_form(self.home.kind)?;
-        if self.dedups_by_content() {
-            message.identify_by_content();
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn send_prepared(&self, message: Message) -> Result<Sent> {
-        let mut answer = None;
-        self.store([message], |sent| answer = Some(sent))?;
-        Ok(answer.expect("each stored message is answered"))
-    }
-
     /// The usual send to a standard queue takes the inbox's lock and no other.
     #[inline(always)]
-    fn store(&self, messages: impl Parcel, mut answer: impl FnMut(Sent)) -> Result<()> {
-        let list = messages.as_ref();
-        if self.home.kind == Kind::Standard {
-            let mut inbox = self.shards[self.shard_for(&list[0].extras)].inbox.lock();
+    fn send_all(&self, messages: &mut [Message], mut answer: impl FnMut(Sent)) -> Result<()> {
+        messages.iter().try_for_each(|message| message.check_form(self.home.kind()))?;
+        if self.home.kind() == Kind::Standard {
+            let mut inbox = self.shards[self.shard_for(&messages[0].entry.extras)].inbox.lock();
             let now = self.clock.read(&mut inbox.reading);
             self.require_before(Phase::Closed)?;
-            inbox.config.admit(list)?;
-            let count = list.len();
-            let undelayed = list.iter().all(|message| inbox.delay_of(message).is_zero());
+            inbox.config.admit(messages)?;
+            let count = messages.len();
+            let undelayed = messages.iter().all(|message| inbox.delay_of(message).is_zero());
             if undelayed && self.reserve(&inbox.config, 0, || count) {
                 for message in messages {
                     answer(self.home.sent(inbox.push(message, now)));
@@ -102,55 +78,52 @@ impl Engine {
                 return Ok(());
             }
         }
-        self.store_in_slots(messages, answer)
+        self.send_to_stores(messages, answer)
     }
 
     #[inline(never)]
-    fn store_in_slots<P: Parcel>(&self, messages: P, mut answer: impl FnMut(Sent)) -> Result<()> {
-        // The messages stay out here until they are accepted, so that none is dropped under a lock.
-        let shard = self.shard_for(&messages.as_ref()[0].extras);
-        let local = messages.as_ref()[1..].iter().all(|m| self.shard_for(&m.extras) == shard);
-        let mut pending = Some(messages);
-        if local {
+    fn send_to_stores(&self, messages: &mut [Message], mut answer: impl FnMut(Sent)) -> Result<()> {
+        if self.dedups_by_content() {
+            messages.iter_mut().for_each(Message::identify_by_content);
+        }
+        let shard = self.shard_for(&messages[0].entry.extras);
+        if messages[1..].iter().all(|message| self.shard_for(&message.entry.extras) == shard) {
             let outcome = self.with_store(shard, |store| {
-                self.enqueue(&mut [store], shard, &mut pending, Occasion::Send, &mut answer)
+                self.enqueue(&mut [store], shard, messages, Occasion::Send, &mut answer)
             });
-            // Messages that are due to expire in other shards, or in an inbox, may hold the room.
+            // The room may be held by expired messages in an inbox, or in another shard.
             if !matches!(outcome, Err(Error::Full { .. })) {
                 return outcome;
             }
         }
-        let mut outcome = self.with_stores(|stores| {
-            self.enqueue(stores, 0, &mut pending, Occasion::Send, &mut answer)
-        });
-        if let Err(Error::Full { messages, .. }) = &mut outcome {
-            *messages = pending.map(P::into).unwrap_or_default();
+        let mut outcome =
+            self.with_stores(|stores| self.enqueue(stores, 0, messages, Occasion::Send, answer));
+        if let Err(Error::Full { messages: refused, .. }) = &mut outcome {
+            *refused = messages.to_vec();
         }
         outcome
     }
 
-    /// Takes all of `pending` into `stores`, which start at shard `first`, or leaves it be.
-    #[inline]
+    /// Takes all of `messages` into `stores`, which start at shard `first`, or none.
+    #[inline(always)]
     pub(super) fn enqueue(
         &self,
         stores: &mut [impl DerefMut<Target = Store>],
         first: usize,
-        pending: &mut Option<impl Parcel>,
+        messages: &mut [Message],
         occasion: Occasion,
         mut answer: impl FnMut(Sent),
     ) -> Result<()> {
-        let messages = pending.as_mut().map_or(&mut [][..], AsMut::as_mut);
         let freed = stores.iter_mut().map(|store| store.changes().freed).sum();
         let config = stores[0].config();
         self.require_before(Phase::Closed)?;
         if config.dedup == Dedup::ByContent {
-            // Already done, unless the setting has only just changed.
+            // Already done outside the lock, unless the setting has only just changed.
             messages.iter_mut().for_each(Message::identify_by_content);
         }
         config.admit(messages)?;
         let several = stores.len() > 1;
-        let index_of =
-            |message: &Message| if several { self.shard_for(&message.extras) } else { 0 };
+        let index_of = |m: &Message| if several { self.shard_for(&m.entry.extras) } else { 0 };
         let count_new = || {
             let count_in = |(index, store): (usize, &Store)| {
                 store.count_new(messages.iter().filter(|m| index_of(m) == index), occasion)
@@ -161,9 +134,9 @@ impl Engine {
             let (queue, capacity) = (self.name.to_string(), config.capacity.unwrap_or(usize::MAX));
             return Err(Error::Full { queue, capacity, messages: Vec::new() });
         }
-        for message in pending.take().into_iter().flatten() {
-            let index = index_of(&message);
-            answer(match self.home.kind {
+        for message in messages {
+            let index = index_of(message);
+            answer(match self.home.kind() {
                 Kind::Fifo => stores[index].send_fifo(message, occasion),
                 Kind::Standard => {
                     let mut inbox = self.shards[first + index].inbox.lock();
@@ -180,14 +153,10 @@ impl Engine {
     #[inline(always)]
     fn reserve(&self, config: &Config, freed: usize, count: impl FnOnce() -> usize) -> bool {
         config.capacity.is_none_or(|capacity| {
-            let (count, capacity) = (count(), capacity.saturating_add(freed));
+            let (held, count) = (&self.counters.held, count());
+            let capacity = capacity.saturating_add(freed);
             let claim = |held: usize| held.checked_add(count).filter(|&total| total <= capacity);
-            count == 0
-                || self
-                    .counters
-                    .held
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim)
-                    .is_ok()
+            count == 0 || held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok()
         })
     }
 }

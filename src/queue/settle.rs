@@ -1,9 +1,11 @@
 //! Bringing a receipt to the shard that issued it.
 
 use super::engine::{Engine, Phase};
+use crate::clock::Timeline;
+use crate::config::Kind;
 use crate::error::{BatchFailure, Error, Result};
 use crate::receipt::ReceiptHandle;
-use crate::store::Store;
+use crate::store::{Lapsed, Store};
 
 impl Engine {
     #[inline(always)]
@@ -14,6 +16,36 @@ impl Engine {
     ) -> Result<T> {
         self.require_before(Phase::Deleted)?;
         self.with_store(self.shard_of(receipt)?, action)
+    }
+
+    pub(super) fn delete(&self, &receipt: &ReceiptHandle) -> Result<()> {
+        self.require_before(Phase::Deleted)?;
+        let mut remains = None;
+        let outcome = self.with_stale_store(
+            self.shard_of(receipt)?,
+            #[inline(always)]
+            |store| {
+                // A standard queue deletes whatever the time, so the system's clock is not worth reading.
+                if self.home.kind() == Kind::Fifo || self.home.timeline() != Timeline::System {
+                    self.catch_up(store);
+                }
+                store.delete(receipt, &mut remains)
+            },
+        );
+        outcome.map_err(|Lapsed| receipt.expired())
+    }
+
+    pub(super) fn delete_batch(&self, entries: &[(ReceiptHandle, ())]) -> Result<()> {
+        let mut dropped_later = Vec::new();
+        self.settle_batch(entries, |store, receipt, ()| {
+            let mut remains = None;
+            store.delete(receipt, &mut remains).map_err(|Lapsed| receipt.expired())?;
+            if let Some(remains) = remains {
+                dropped_later.reserve(entries.len() - dropped_later.len());
+                dropped_later.push(remains);
+            }
+            Ok(())
+        })
     }
 
     /// Tries every entry. Neighbours from one shard share a lock.

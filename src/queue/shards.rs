@@ -16,7 +16,7 @@ impl Engine {
     /// that its own messages keep their order.
     #[inline]
     pub(super) fn shard_for(&self, extras: &Extras) -> usize {
-        match (self.shards.len(), self.home.kind) {
+        match (self.shards.len(), self.home.kind()) {
             (1, _) => 0,
             (count, Kind::Standard) => thread_number() % count,
             (count, Kind::Fifo) => {

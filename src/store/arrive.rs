@@ -3,14 +3,13 @@
 use super::dedup::Identity;
 use super::inbox::Inbox;
 use super::slot::{Order, Slot};
-use super::state::{Discard, Store};
+use super::state::Store;
 use super::window::Lookup;
 use crate::clock::Time;
 use crate::config::Kind;
-use crate::delivery::{Sent, View};
+use crate::delivery::{Sent, SentId, View};
 use crate::message::{Extras, Message, Number, Origin};
 use std::collections::HashSet;
-use std::time::Duration;
 
 /// Why a message is being sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,8 +22,13 @@ pub(crate) enum Occasion {
 
 impl Store {
     /// Enqueues a standard queue's message, delayed or not. `now` is the inbox's time.
-    pub(crate) fn send_standard(&mut self, inbox: &mut Inbox, message: Message, now: Time) -> Sent {
-        let delay = inbox.delay_of(&message);
+    pub(crate) fn send_standard(
+        &mut self,
+        inbox: &mut Inbox,
+        message: &mut Message,
+        now: Time,
+    ) -> Sent {
+        let delay = inbox.delay_of(message);
         if delay.is_zero() {
             let number = inbox.push(message, now);
             self.refill(inbox);
@@ -33,22 +37,22 @@ impl Store {
         }
         let number = inbox.next_number();
         self.totals.sent += 1;
-        self.insert(Slot::new(message.into_entry(now, number)), now, delay);
+        self.insert(self.deadline(now, delay), |slot| slot.fill(message.stamp(now, number)));
         self.home.sent(number)
     }
 
     /// Enqueues a FIFO queue's message, unless it is a duplicate.
     #[inline]
-    pub(crate) fn send_fifo(&mut self, message: Message, occasion: Occasion) -> Sent {
+    pub(crate) fn send_fifo(&mut self, message: &mut Message, occasion: Occasion) -> Sent {
         self.totals.sent += 1;
-        let lookup = self.look_up(&message.extras);
+        let lookup = self.look_up(&message.entry.extras);
         if let Some(original) = self.original(lookup.as_ref(), occasion) {
             self.totals.deduplicated += 1;
-            self.changes.discards.push(Discard::Duplicate { _message: message });
             return original;
         }
-        let number = self.accept(lookup, &message.extras);
-        self.insert(Slot::new(message.into_entry(self.now, number)), self.now, self.config.delay);
+        let number = self.accept(lookup, &message.entry.extras);
+        let now = self.now;
+        self.insert(now.plus(self.spans.delay), |slot| slot.fill(message.stamp(now, number)));
         self.home.sent(number)
     }
 
@@ -59,7 +63,8 @@ impl Store {
         occasion: Occasion,
     ) -> usize {
         let mut earlier = HashSet::new();
-        let is_new = |Message { extras, .. }: &&'a Message| {
+        let is_new = |message: &&'a Message| {
+            let extras = &message.entry.extras;
             self.original(self.look_up(extras).as_ref(), occasion).is_none()
                 && Identity::of(extras, &self.config).is_none_or(|id| earlier.insert(id))
         };
@@ -71,21 +76,22 @@ impl Store {
     pub(crate) fn take_in(&mut self, inbox: &mut Inbox, letter: View, origin: Origin) {
         let View { mut entry, receive_count, first_received_at, .. } = letter;
         let fields = entry.extras.edit();
-        if self.home.kind == Kind::Fifo {
+        if self.home.kind() == Kind::Fifo {
             fields.dedup_id = Some(origin.id.to_string().into());
         }
         fields.origin = Some(Box::new(origin));
         let kept_since;
-        (entry.number, kept_since) = match self.home.kind {
+        (entry.number, kept_since) = match self.home.kind() {
             Kind::Fifo => (self.accept(self.look_up(&entry.extras), &entry.extras), self.now),
             Kind::Standard => (inbox.next_number(), entry.sent_at),
         };
-        let mut slot = Slot::new(entry);
-        slot.times[Order::Retention as usize] = kept_since;
-        slot.receive_count = receive_count;
-        slot.inherited_receives = receive_count;
-        slot.first_received_at = first_received_at;
-        self.insert(slot, self.now, Duration::ZERO);
+        self.insert(self.now, |slot| {
+            slot.fill(entry);
+            slot.times[Order::Retention as usize] = kept_since;
+            slot.receive_count = receive_count;
+            slot.inherited_receives = receive_count;
+            slot.first_received_at = first_received_at;
+        });
     }
 
     /// Searches the deduplication window, if the queue has one.
@@ -102,7 +108,9 @@ impl Store {
         let sent = Sent { duplicate: true, ..self.home.sent(accepted.number) };
         match (accepted.dead_letter, occasion) {
             (false, _) => Some(sent),
-            (true, Occasion::Send) => Some(Sent { id: accepted.id().parse().ok()?, ..sent }),
+            (true, Occasion::Send) => {
+                Some(Sent { id: SentId::Known(accepted.id().parse().ok()?), ..sent })
+            }
             (true, Occasion::Redrive) => None,
         }
     }
@@ -120,11 +128,10 @@ impl Store {
     }
 
     #[inline(always)]
-    fn insert(&mut self, slot: Slot, arrival: Time, delay: Duration) {
-        let expiry = self.expiry(slot.time(Order::Retention));
-        let opening = self.deadline(arrival, delay);
+    fn insert(&mut self, opening: Time, fill: impl FnOnce(&mut Slot)) {
         let ready = self.table.ready();
-        let key = self.table.insert(slot);
+        let key = self.table.insert(fill);
+        let expiry = self.expiry(self.table.slots[key].time(Order::Retention));
         self.table.open_at(key, opening, self.now);
         self.changes.readied += self.table.ready() - ready;
         self.expect(if opening > self.now { opening.min(expiry) } else { expiry });

@@ -3,23 +3,24 @@
 use super::inbox::Inbox;
 use super::slot::Slot;
 use super::state::{Attempt, Store};
-use crate::clock::Time;
+use crate::clock::{Span, Time};
 use crate::collections::Key;
-use crate::delivery::{Delivery, MessageState, View};
-use crate::options::ReceiveOptions;
+use crate::delivery::{Delivery, Home, View};
+use crate::options::Request;
 use crate::receipt::ReceiptHandle;
 use std::ops::DerefMut;
 
 /// Collects the deliveries of one receive.
 pub(crate) trait Basket: Default {
-    fn put(&mut self, delivery: Delivery, max: usize);
+    /// Adds a blank delivery, to be filled in where it lies.
+    fn add(&mut self, home: Home, max: usize) -> &mut Delivery;
     fn deliveries(&self) -> &[Delivery];
 }
 
 impl Basket for Option<Delivery> {
     #[inline(always)]
-    fn put(&mut self, delivery: Delivery, _max: usize) {
-        *self = Some(delivery);
+    fn add(&mut self, home: Home, _max: usize) -> &mut Delivery {
+        self.get_or_insert_with(|| Delivery::blank(home))
     }
 
     #[inline(always)]
@@ -30,16 +31,32 @@ impl Basket for Option<Delivery> {
 
 impl Basket for Vec<Delivery> {
     #[inline(always)]
-    fn put(&mut self, delivery: Delivery, max: usize) {
-        if self.is_empty() {
-            self.reserve_exact(max.min(16));
+    fn add(&mut self, home: Home, max: usize) -> &mut Delivery {
+        let index = self.len();
+        if index == 0 {
+            *self = Vec::with_capacity(max.min(16));
         }
-        self.push(delivery);
+        self.resize_with(index + 1, || Delivery::blank(home));
+        &mut self[index]
     }
 
     #[inline(always)]
     fn deliveries(&self) -> &[Delivery] {
         self
+    }
+}
+
+impl Slot {
+    #[inline(always)]
+    fn deliver(&mut self, key: Key, delivery: &mut Delivery) {
+        let View { entry, receive_count, first_received_at, .. } = &mut delivery.view;
+        (entry.sent_at, entry.number) = (self.entry.sent_at, self.entry.number);
+        (*receive_count, *first_received_at) = (self.receive_count, self.first_received_at);
+        (delivery.slot, delivery.delivery) = (key, self.deliveries);
+        if self.entry.extras.get().is_some() {
+            entry.extras = self.entry.extras.clone();
+        }
+        self.lend(&mut entry.body);
     }
 }
 
@@ -61,42 +78,70 @@ impl Store {
     #[inline(always)]
     pub(crate) fn take<I: DerefMut<Target = Inbox>>(
         &mut self,
-        options: &ReceiveOptions,
+        request: Request,
         inbox: impl Fn() -> I,
         basket: &mut impl Basket,
         mut dead_letters: Option<&mut Vec<View>>,
     ) {
-        let until = self.hidden_until(options);
-        // The next message of the FIFO group that is being served.
-        let mut follower = None;
-        while basket.deliveries().len() < options.max {
+        let span = self.visibility(request);
+        let until = self.now.plus(span);
+        // A longer timeout than usual would shut later messages out of the launched lane.
+        let launching = span <= self.spans.visibility && self.table.can_launch(until);
+        while basket.deliveries().len() < request.max {
             if self.fifo.is_none() && self.ring.is_empty() {
-                // A refill may expire all that it brings, but then it has emptied the inbox.
                 self.refill(&mut inbox());
             }
-            let Some(key) = follower.or_else(|| self.next_in_line()) else { break };
-            self.table.lift(key);
-            let slots = &self.table.slots;
-            follower = slots[key].behind.filter(|&next| slots[next].state == MessageState::Visible);
-            match &mut dead_letters {
-                Some(letters) if self.table.is_spent(key) => letters.push(self.expel(key)),
-                _ => {
-                    self.count_receive(key);
-                    basket.put(self.deliver(key, until), options.max);
-                }
+            if launching && self.table.ready() == 0 {
+                let Some((key, slot)) = self.table.launch(&mut self.ring, until) else { break };
+                slot.count_receive(self.now);
+                slot.deliver(key, basket.add(self.home, request.max));
+                self.totals.received += 1;
+            } else if !self.take_run(until, request.max, basket, dead_letters.as_deref_mut()) {
+                break;
             }
-        }
-        if !basket.deliveries().is_empty() {
             self.expect(until);
         }
     }
 
-    #[inline]
-    fn hidden_until(&self, options: &ReceiveOptions) -> Time {
-        self.deadline(
-            self.now,
-            options.visibility_timeout.unwrap_or(self.config.visibility_timeout),
-        )
+    /// Takes the message whose turn it is, and the visible ones behind it in its FIFO group.
+    /// Returns whether there was one.
+    #[inline(never)]
+    fn take_run(
+        &mut self,
+        until: Time,
+        max: usize,
+        basket: &mut impl Basket,
+        mut dead_letters: Option<&mut Vec<View>>,
+    ) -> bool {
+        let first = self.next_in_line();
+        let mut next = first;
+        while let Some(key) = next.filter(|_| basket.deliveries().len() < max) {
+            self.table.lift(key);
+            next = self.table.visible_behind(key);
+            match &mut dead_letters {
+                Some(letters) if self.table.is_spent(key) => letters.push(self.expel(key)),
+                _ => {
+                    self.table.slots[key].count_receive(self.now);
+                    self.deliver(key, until, basket.add(self.home, max));
+                }
+            }
+        }
+        first.is_some()
+    }
+
+    /// Puts a lifted slot in flight.
+    #[inline(always)]
+    fn deliver(&mut self, key: Key, until: Time, delivery: &mut Delivery) {
+        self.table.hide(key, until);
+        self.table.slots[key].deliver(key, delivery);
+        self.totals.received += 1;
+    }
+
+    #[inline(always)]
+    fn visibility(&self, request: Request) -> Span {
+        request
+            .visibility_timeout
+            .map_or(self.spans.visibility, |own| self.home.timeline().span(own))
     }
 
     /// The visible message whose turn it is, in a slot.
@@ -106,40 +151,15 @@ impl Store {
             Some(ready) if self.ring.front().is_none_or(|fresh| ready.number < fresh.number) => {
                 Some(ready.key)
             }
-            _ => self.ring.pop_front().map(|entry| self.table.insert(Slot::new(entry))),
+            _ => self.ring.pop_front().map(|entry| self.table.insert(|slot| slot.fill(entry))),
         }
-    }
-
-    #[inline(always)]
-    fn count_receive(&mut self, key: Key) {
-        let slot = &mut self.table.slots[key];
-        // The inbox reads the clock for itself, and may be a moment ahead.
-        slot.received_at = self.now.max(slot.entry.sent_at);
-        if slot.receive_count == 0 {
-            slot.first_received_at = slot.received_at;
-        }
-        slot.receive_count = slot.receive_count.saturating_add(1);
-        slot.deliveries = slot.deliveries.wrapping_add(1);
-        slot.extended = false;
-    }
-
-    /// Puts a lifted slot in flight.
-    #[inline(always)]
-    fn deliver(&mut self, key: Key, until: Time) -> Delivery {
-        self.table.hide(key, until);
-        self.totals.received += 1;
-        let slot = &mut self.table.slots[key];
-        let Slot { receive_count, first_received_at, deliveries, .. } = *slot;
-        let view =
-            View { entry: slot.entry.lend(), home: self.home, receive_count, first_received_at };
-        Delivery { view, slot: key, delivery: deliveries }
     }
 
     /// Removes a lifted slot for the dead-letter queue.
     pub(super) fn expel(&mut self, key: Key) -> View {
         self.totals.dead_lettered += 1;
-        let Slot { entry, receive_count, first_received_at, .. } = self.evict(key);
-        View { entry, home: self.home, receive_count, first_received_at }
+        let Slot { receive_count, first_received_at, .. } = self.table.slots[key];
+        View { entry: self.evict(key), home: self.home, receive_count, first_received_at }
     }
 
     /// The receipts that a recent receive with this attempt id returned.
@@ -162,11 +182,17 @@ impl Store {
     }
 
     /// Makes a repeatable delivery again, and restarts its timeout.
-    pub(crate) fn repeat(&mut self, receipt: ReceiptHandle, options: &ReceiveOptions) -> Delivery {
-        let until = self.hidden_until(options);
+    pub(crate) fn repeat(
+        &mut self,
+        receipt: ReceiptHandle,
+        request: Request,
+        basket: &mut impl Basket,
+    ) {
+        let key = receipt.slot;
+        let until = self.now.plus(self.visibility(request));
         self.expect(until);
-        self.table.lift(receipt.slot);
-        self.table.slots[receipt.slot].received_at = self.now;
-        self.deliver(receipt.slot, until)
+        self.table.lift(key);
+        self.table.slots[key].received_at = self.now;
+        self.deliver(key, until, basket.add(self.home, request.max));
     }
 }

@@ -10,8 +10,9 @@ pub(super) struct Groups {
 }
 
 /// Its name is not stored: each of its messages has it.
+#[derive(Default)]
 struct Group {
-    tail: Key,
+    tail: Option<Key>,
     digest: Digest,
 }
 
@@ -20,21 +21,21 @@ impl Groups {
     pub(super) fn append(&mut self, slots: &mut Slab<Slot>, key: Key) {
         let name = slots[key].entry.extras.group();
         let digest = self.by_name.digest(name.unwrap_or_default());
-        let has_name = |group: Key| slots[self.groups[group].tail].entry.extras.group() == name;
-        let group = match self.by_name.find(digest, has_name) {
-            Some(group) => {
-                let ahead = std::mem::replace(&mut self.groups[group].tail, key);
-                slots[ahead].behind = Some(key);
-                slots[key].ahead = Some(ahead);
-                group
-            }
-            None => {
-                let group = self.groups.insert(Group { tail: key, digest });
-                self.by_name.insert(digest, group);
-                group
-            }
+        let has_name = |group: Key| {
+            self.groups[group].tail.is_some_and(|tail| slots[tail].entry.extras.group() == name)
         };
-        slots[key].group = Some(group);
+        let group = self.by_name.find(digest, has_name).unwrap_or_else(|| {
+            let (key, group) = self.groups.claim();
+            group.digest = digest;
+            self.by_name.insert(digest, key);
+            key
+        });
+        let ahead = self.groups[group].tail.replace(key);
+        if let Some(ahead) = ahead {
+            slots[ahead].behind = Some(key);
+        }
+        let slot = &mut slots[key];
+        (slot.group, slot.ahead, slot.behind) = (Some(group), ahead, None);
     }
 
     /// Takes a slot out of its group, and frees the group if that empties it. Returns the
@@ -45,10 +46,13 @@ impl Groups {
         if let Some(ahead) = ahead {
             slots[ahead].behind = behind;
         }
-        match (ahead, behind) {
-            (_, Some(behind)) => slots[behind].ahead = ahead,
-            (Some(ahead), None) => self.groups[group].tail = ahead,
-            (None, None) => self.by_name.remove(self.groups.remove(group).digest, group),
+        match behind {
+            Some(behind) => slots[behind].ahead = ahead,
+            None => self.groups[group].tail = ahead,
+        }
+        if ahead.is_none() && behind.is_none() {
+            self.by_name.remove(self.groups[group].digest, group);
+            self.groups.free(group);
         }
         behind.filter(|_| ahead.is_none())
     }

@@ -32,9 +32,9 @@ impl Inbox {
 
     /// Enqueues a message that has no delay.
     #[inline(always)]
-    pub(crate) fn push(&mut self, message: Message, now: Time) -> Number {
+    pub(crate) fn push(&mut self, message: &mut Message, now: Time) -> Number {
         let number = self.next_number();
-        self.ring.push_back(message.into_entry(now, number));
+        self.ring.push_back(message.stamp(now, number));
         self.sent += 1;
         number
     }

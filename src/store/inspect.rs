@@ -1,10 +1,9 @@
 //! Looking at a shard without changing it.
 
 use super::inbox::Inbox;
-use super::slot::Slot;
 use super::state::Store;
 use crate::clock::Time;
-use crate::delivery::{MessageState, Peeked};
+use crate::delivery::{MessageState, Peeked, View};
 use crate::stats::Stats;
 
 impl Store {
@@ -30,7 +29,12 @@ impl Store {
     /// A selection that includes the `max` oldest messages, each with the start of its retention.
     pub(crate) fn peek(&self, inbox: &Inbox, max: usize) -> Vec<(Time, Peeked)> {
         let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max).map(|entry| {
-            let view = Slot::new(entry.clone()).view(self.home);
+            let view = View {
+                entry: entry.clone(),
+                home: self.home,
+                receive_count: 0,
+                first_received_at: Time::ZERO,
+            };
             (entry.sent_at, Peeked { view, state: MessageState::Visible })
         });
         let slotted = self.table.iter().take(max).map(|rank| {

@@ -2,7 +2,7 @@
 
 use super::inbox::Inbox;
 use super::slot::{Order, Slot};
-use super::state::Store;
+use super::state::{Spans, Store};
 use super::table::Table;
 use crate::clock::Time;
 use crate::collections::Key;
@@ -34,12 +34,13 @@ impl Store {
     /// retention would bring expired messages back.
     pub(crate) fn reconfigure(&mut self, inbox: &mut Inbox, config: &Config) {
         let old = mem::replace(&mut self.config, config.clone());
+        self.spans = Spans::new(self.home, config);
         inbox.config = config.clone();
         self.table.set_max_receives(config.max_receives);
         if let Some(fifo) = self.fifo.as_mut().filter(|_| old.dedup_scope != config.dedup_scope) {
             fifo.accepted.change_scope(config.dedup_scope);
         }
-        if self.home.kind == Kind::Fifo && old.delay != config.delay {
+        if self.home.kind() == Kind::Fifo && old.delay != config.delay {
             self.reapply_delay();
         }
         self.apply_deadlines();
@@ -53,7 +54,7 @@ impl Store {
         for key in keys {
             let slot = &self.table.slots[key];
             if slot.deliveries == 0 && slot.entry.extras.origin().is_none() {
-                let opening = self.deadline(slot.time(Order::Retention), self.config.delay);
+                let opening = slot.time(Order::Retention).plus(self.spans.delay);
                 self.table.lift(key);
                 self.table.open_at(key, opening, self.now);
             }
@@ -63,7 +64,7 @@ impl Store {
     /// Removes every message and forgets every id. Returns them, to be dropped outside the lock.
     pub(crate) fn purge(&mut self, inbox: &mut Inbox) -> impl Sized + use<> {
         self.changes.freed += self.len() + inbox.len();
-        let empty = Table::new(self.home.kind, self.config.max_receives);
+        let empty = Table::new(self.home.kind(), self.config.max_receives);
         let table = mem::replace(&mut self.table, empty);
         let windows = self.fifo.as_mut().map(|fifo| {
             table.iter().for_each(|rank| fifo.note_departure(&table.slots[rank.key]));
@@ -76,7 +77,7 @@ impl Store {
     pub(crate) fn candidates(&mut self, inbox: &mut Inbox) -> Vec<Candidate> {
         // Messages that were sent straight here need slots, to be found again.
         while let Some(entry) = self.ring.pop_front().or_else(|| inbox.ring.pop_front()) {
-            let key = self.table.insert(Slot::new(entry));
+            let key = self.table.insert(|slot| slot.fill(entry));
             self.table.show(key, self.now);
         }
         let mut locked_groups = HashSet::new();
@@ -110,6 +111,6 @@ impl Store {
     /// Removes a movable candidate, and returns it so that it can be dropped outside the lock.
     pub(crate) fn hand_over(&mut self, candidate: &Candidate) -> Entry {
         self.table.lift(candidate.slot);
-        self.evict(candidate.slot).entry
+        self.evict(candidate.slot)
     }
 }

@@ -25,4 +25,5 @@ pub(crate) use arrive::Occasion;
 pub(crate) use deliver::Basket;
 pub(crate) use inbox::Inbox;
 pub(crate) use manage::{Candidate, Standing};
-pub(crate) use state::{Discard, Store};
+pub(crate) use settle::Lapsed;
+pub(crate) use state::Store;

@@ -10,6 +10,7 @@ use crate::collections::{Key, Ring, Slab};
 use crate::message::Number;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::mem;
 
 /// Children per heap node. A shallow heap updates fewer slots as a node moves.
 const ARITY: usize = 4;
@@ -20,6 +21,14 @@ pub(super) struct Rank {
     pub(super) time: Time,
     pub(super) number: Number,
     pub(super) key: Key,
+}
+
+#[inline(always)]
+pub(super) fn earlier(one: Option<Rank>, other: Option<Rank>) -> Option<Rank> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
 }
 
 /// `ORDER` is the [`Order`] whose time and place in each slot this schedule uses.
@@ -41,44 +50,60 @@ impl<const ORDER: usize> Schedule<ORDER> {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn earliest(&self, slots: &Slab<Slot>) -> Option<Rank> {
         if self.len == 0 {
             return None;
         }
-        let lane = self.first.map(|key| Self::rank(slots, key));
-        lane.into_iter().chain(self.heap.front().copied()).min()
+        earlier(self.first.map(|key| Self::rank(slots, key)), self.heap.front().copied())
+    }
+
+    /// The end of the lane.
+    #[inline(always)]
+    pub(super) fn last(&self) -> Option<Key> {
+        self.last
     }
 
     /// Adds a slot that is not in this order, at the time that it holds.
     #[inline(always)]
     pub(super) fn insert(&mut self, slots: &mut Slab<Slot>, key: Key) {
-        self.len += 1;
-        match self.last {
-            None => self.first = Some(key),
-            Some(last) if Self::rank(slots, last) < Self::rank(slots, key) => {
-                Self::link_after(slots, last, Some(key));
-            }
-            Some(_) => return self.push(slots, key),
+        if self.last.is_some_and(|last| Self::rank(slots, last) > Self::rank(slots, key)) {
+            return self.push(slots, key);
         }
         slots[key].places[ORDER] = Place::Lane { before: self.last, after: None };
-        self.last = Some(key);
+        self.append(slots, key);
+    }
+
+    /// Adds a slot that is known to come last, and has recorded its place after [`Self::last`].
+    #[inline(always)]
+    pub(super) fn append(&mut self, slots: &mut Slab<Slot>, key: Key) {
+        match self.last.replace(key) {
+            Some(last) => Self::link_after(&mut slots[last], Some(key)),
+            None => self.first = Some(key),
+        }
+        self.len += 1;
     }
 
     /// Removes a slot, if it is in this order.
     #[inline(always)]
     pub(super) fn remove(&mut self, slots: &mut Slab<Slot>, key: Key) {
-        let place = std::mem::replace(&mut slots[key].places[ORDER], Place::Out);
+        let place = mem::take(&mut slots[key].places[ORDER]);
+        self.leave(slots, place);
+    }
+
+    /// Closes up the place that a slot has given up.
+    #[inline(always)]
+    pub(super) fn leave(&mut self, slots: &mut Slab<Slot>, place: Place) {
         match place {
             Place::Out => return,
             Place::Heap(position) => self.pull(slots, position as usize),
             Place::Lane { before, after } => {
                 match before {
-                    Some(before) => Self::link_after(slots, before, after),
+                    Some(before) => Self::link_after(&mut slots[before], after),
                     None => self.first = after,
                 }
                 match after {
-                    Some(after) => Self::link_before(slots, after, before),
+                    Some(after) => Self::link_before(&mut slots[after], before),
                     None => self.last = before,
                 }
             }
@@ -114,15 +139,15 @@ impl<const ORDER: usize> Schedule<ORDER> {
     }
 
     #[inline(always)]
-    fn link_after(slots: &mut Slab<Slot>, key: Key, neighbour: Option<Key>) {
-        if let Place::Lane { after, .. } = &mut slots[key].places[ORDER] {
+    fn link_after(slot: &mut Slot, neighbour: Option<Key>) {
+        if let Place::Lane { after, .. } = &mut slot.places[ORDER] {
             *after = neighbour;
         }
     }
 
     #[inline(always)]
-    fn link_before(slots: &mut Slab<Slot>, key: Key, neighbour: Option<Key>) {
-        if let Place::Lane { before, .. } = &mut slots[key].places[ORDER] {
+    fn link_before(slot: &mut Slot, neighbour: Option<Key>) {
+        if let Place::Lane { before, .. } = &mut slot.places[ORDER] {
             *before = neighbour;
         }
     }
@@ -132,6 +157,7 @@ impl<const ORDER: usize> Schedule<ORDER> {
         self.heap.push_back(rank);
         let position = self.rise(slots, self.heap.len() - 1, rank);
         self.put(slots, position, rank);
+        self.len += 1;
     }
 
     fn pull(&mut self, slots: &mut Slab<Slot>, hole: usize) {

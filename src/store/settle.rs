@@ -10,22 +10,43 @@ use crate::message::Entry;
 use crate::receipt::ReceiptHandle;
 use std::time::Duration;
 
+/// A FIFO queue's refusal of a receipt that is no longer in force.
+pub(crate) struct Lapsed;
+
 impl Store {
-    /// Deletes a message, and returns it so that it can be dropped outside the lock.
+    /// Deletes a message, and leaves its `remains` to be dropped outside the lock.
     ///
     /// A standard queue honours any receipt that the message ever had, and a FIFO queue only
     /// the one in force. Deleting a message that has gone succeeds.
     #[inline(always)]
-    pub(crate) fn delete(&mut self, receipt: ReceiptHandle) -> Result<Option<Entry>> {
-        if self.fifo.is_some() && self.has_lapsed(receipt) {
-            return Err(receipt.expired());
+    pub(crate) fn delete(
+        &mut self,
+        receipt: ReceiptHandle,
+        remains: &mut Option<Entry>,
+    ) -> Result<(), Lapsed> {
+        if !self.table.land(receipt.slot, receipt.number, remains) {
+            return self.delete_indexed(&receipt, remains);
         }
         self.totals.deleted += 1;
-        if self.slot_of(receipt).is_none() {
-            return Ok(None);
+        self.changes.freed += 1;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn delete_indexed(
+        &mut self,
+        &receipt: &ReceiptHandle,
+        remains: &mut Option<Entry>,
+    ) -> Result<(), Lapsed> {
+        if self.fifo.is_some() && self.has_lapsed(receipt) {
+            return Err(Lapsed);
         }
-        self.table.lift(receipt.slot);
-        Ok(Some(self.remove(receipt.slot).entry))
+        self.totals.deleted += 1;
+        if self.slot_of(receipt).is_some() {
+            self.table.lift(receipt.slot);
+            self.remove(receipt.slot, remains);
+        }
+        Ok(())
     }
 
     pub(crate) fn change_visibility(

@@ -3,11 +3,20 @@
 use crate::clock::Time;
 use crate::collections::Key;
 use crate::delivery::{Home, MessageState, View};
-use crate::message::Entry;
+use crate::message::{Entry, Number};
+use bytes::Bytes;
+use std::mem;
+
+/// Up to this size, a second copy of a body costs less than a reference count.
+const SMALL_BODY: usize = 128;
 
 /// A message keeps its slot until it leaves the queue, so that a receipt can point at it.
+#[derive(Default)]
 pub(super) struct Slot {
+    /// Its body is empty while it is [lent](Slot::lend).
     pub(super) entry: Entry,
+    /// A copy of a lent body. The buffer is reused by the slot's next message.
+    spare: Vec<u8>,
     pub(super) state: MessageState,
     /// Its time in each [`Order`].
     pub(super) times: [Time; 3],
@@ -22,6 +31,8 @@ pub(super) struct Slot {
     pub(super) inherited_receives: u32,
     /// Receipts issued. Unlike `receive_count`, a release does not take one back.
     pub(super) deliveries: u32,
+    /// Whether it is in flight, and indexed only as one of the table's launched slots.
+    pub(super) launched: bool,
     /// Whether the latest delivery's visibility has been changed.
     pub(super) extended: bool,
     /// Its FIFO group, and its neighbours there. All `None` on a standard queue.
@@ -42,45 +53,92 @@ pub(super) enum Order {
 }
 
 /// Where a slot is in a schedule.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub(super) enum Place {
+    #[default]
     Out,
-    Lane { before: Option<Key>, after: Option<Key> },
+    Lane {
+        before: Option<Key>,
+        after: Option<Key>,
+    },
     Heap(u32),
 }
 
 impl Slot {
+    /// Gives a free slot its message.
     #[inline(always)]
-    pub(super) fn new(entry: Entry) -> Self {
-        Self {
-            times: [entry.sent_at; 3],
-            places: [Place::Out; 3],
-            entry,
-            state: MessageState::Visible,
-            received_at: Time::ZERO,
-            first_received_at: Time::ZERO,
-            receive_count: 0,
-            inherited_receives: 0,
-            deliveries: 0,
-            extended: false,
-            group: None,
-            ahead: None,
-            behind: None,
+    pub(super) fn fill(&mut self, entry: Entry) {
+        // What it replaces is empty, so dropping that would only cost a call.
+        mem::forget(mem::replace(&mut self.entry, entry));
+        self.state = MessageState::Visible;
+        self.times = [self.entry.sent_at; 3];
+        (self.receive_count, self.inherited_receives, self.deliveries) = (0, 0, 0);
+    }
+
+    /// Empties the slot. If anything of its message needs dropping, that goes to `remains`.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self, remains: &mut Option<Entry>) {
+        if self.entry.body.is_empty() && self.entry.extras.get().is_none() {
+            self.entry.number = Number::default();
+        } else {
+            *remains = Some(mem::take(&mut self.entry));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn time(&self, order: Order) -> Time {
         self.times[order as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receives_here(&self) -> u32 {
         self.receive_count - self.inherited_receives
     }
 
+    /// Counts a receive at `now`.
+    #[inline(always)]
+    pub(super) fn count_receive(&mut self, now: Time) {
+        // The inbox reads the clock for itself, and may be a moment ahead.
+        self.received_at = now.max(self.entry.sent_at);
+        if self.receive_count == 0 {
+            self.first_received_at = self.received_at;
+        }
+        self.receive_count = self.receive_count.saturating_add(1);
+        self.deliveries = self.deliveries.wrapping_add(1);
+        self.extended = false;
+    }
+
+    /// Puts the body in `receiver`, who gets the very buffer that was sent. A large one is
+    /// shared. A small one is handed over, and the slot keeps a copy in case it is needed again.
+    #[inline(always)]
+    pub(super) fn lend(&mut self, receiver: &mut Bytes) {
+        if (1..=SMALL_BODY).contains(&self.entry.body.len()) {
+            self.spare.clear();
+            self.spare.extend_from_slice(&self.entry.body);
+            mem::swap(receiver, &mut self.entry.body);
+        } else {
+            *receiver = self.body();
+        }
+    }
+
+    fn body(&self) -> Bytes {
+        if self.entry.body.is_empty() {
+            Bytes::copy_from_slice(&self.spare)
+        } else {
+            self.entry.body.clone()
+        }
+    }
+
     pub(super) fn view(&self, home: Home) -> View {
         let Self { receive_count, first_received_at, .. } = *self;
-        View { entry: self.entry.clone(), home, receive_count, first_received_at }
+        let entry = Entry { body: self.body(), extras: self.entry.extras.clone(), ..self.entry };
+        View { entry, home, receive_count, first_received_at }
+    }
+
+    /// Makes `entry` whole again, if its body is lent.
+    pub(super) fn reclaim(&mut self) {
+        if self.entry.body.is_empty() {
+            self.entry.body = mem::take(&mut self.spare).into();
+        }
     }
 }

@@ -5,11 +5,11 @@ use super::inbox::Inbox;
 use super::slot::{Order, Slot};
 use super::table::Table;
 use super::window::Window;
-use crate::clock::{Reading, Time};
+use crate::clock::{Reading, Span, Time};
 use crate::collections::{Key, Ring};
 use crate::config::{Config, Kind};
 use crate::delivery::{Home, MessageState};
-use crate::message::{Entry, Message, Number};
+use crate::message::{Entry, Number};
 use crate::receipt::ReceiptHandle;
 use crate::stats::Stats;
 use std::collections::VecDeque;
@@ -26,6 +26,7 @@ const DEPARTURES_KEPT: usize = 1024;
 pub(crate) struct Store {
     pub(super) home: Home,
     pub(super) config: Config,
+    pub(super) spans: Spans,
     pub(super) now: Time,
     /// No later than the next deadline. Until then, `advance` has nothing to do.
     pub(super) due: Time,
@@ -39,6 +40,28 @@ pub(crate) struct Store {
     pub(super) changes: Changes,
     /// Kept here for whoever holds the lock, and reads the clock.
     pub(crate) reading: Reading,
+}
+
+/// The settings that every message's deadlines are computed from, ready to add.
+#[derive(Clone, Copy)]
+pub(super) struct Spans {
+    pub(super) visibility: Span,
+    pub(super) delay: Span,
+    retention: Span,
+    dedup_window: Span,
+    attempt_window: Span,
+}
+
+impl Spans {
+    pub(super) fn new(home: Home, config: &Config) -> Self {
+        Self {
+            visibility: home.timeline().span(config.visibility_timeout),
+            delay: home.timeline().span(config.delay),
+            retention: home.timeline().span(config.retention),
+            dedup_window: home.timeline().span(config.dedup_window),
+            attempt_window: home.timeline().span(ATTEMPT_WINDOW),
+        }
+    }
 }
 
 /// What a FIFO queue remembers besides its messages.
@@ -72,13 +95,7 @@ pub(crate) struct Changes {
     pub(crate) readied: usize,
     /// Whether the next deadline came nearer.
     pub(crate) hastened: bool,
-    pub(crate) discards: Vec<Discard>,
-}
-
-/// A message to drop once the lock is released, since its body's destructor may be a user's.
-pub(crate) enum Discard {
-    Expired(Entry),
-    Duplicate { _message: Message },
+    pub(crate) expired: Vec<Entry>,
 }
 
 impl Store {
@@ -91,11 +108,12 @@ impl Store {
         };
         Self {
             home,
+            spans: Spans::new(home, &config),
             now: Time::ZERO,
             due: Time::NEVER,
             ring: Ring::default(),
-            table: Table::new(home.kind, config.max_receives),
-            fifo: (home.kind == Kind::Fifo).then(|| Box::new(fifo())),
+            table: Table::new(home.kind(), config.max_receives),
+            fifo: (home.kind() == Kind::Fifo).then(|| Box::new(fifo())),
             totals: Stats::default(),
             changes: Changes::default(),
             reading: Reading::default(),
@@ -138,8 +156,9 @@ impl Store {
         if self.due <= now {
             self.apply_deadlines();
         }
-        if self.fifo.is_some() {
-            self.forget();
+        if let Some(fifo) = &mut self.fifo {
+            fifo.accepted.forget(|at| at.plus(self.spans.dedup_window) <= now);
+            fifo.attempts.forget(|at| at.plus(self.spans.attempt_window) <= now);
         }
     }
 
@@ -162,7 +181,7 @@ impl Store {
     #[inline(never)]
     fn expire_ring(&mut self) {
         while self.ring.front().is_some_and(|entry| self.expiry(entry.sent_at) <= self.now) {
-            self.changes.discards.extend(self.ring.pop_front().map(Discard::Expired));
+            self.changes.expired.extend(self.ring.pop_front());
             self.changes.freed += 1;
             self.totals.expired += 1;
         }
@@ -175,8 +194,8 @@ impl Store {
             && self.expiry(rank.time) <= self.now
         {
             self.table.lift(rank.key);
-            let slot = self.evict(rank.key);
-            self.changes.discards.push(Discard::Expired(slot.entry));
+            let entry = self.evict(rank.key);
+            self.changes.expired.push(entry);
             self.totals.expired += 1;
         }
         let ready = self.table.ready();
@@ -187,14 +206,6 @@ impl Store {
         let kept_since = kept_since.into_iter().chain(self.ring.front().map(|e| e.sent_at)).min();
         let expiry = kept_since.map_or(Time::NEVER, |since| self.expiry(since));
         self.due = expiry.min(self.table.next_surfacing());
-    }
-
-    fn forget(&mut self) {
-        let (timeline, now, window) = (self.home.timeline, self.now, self.config.dedup_window);
-        if let Some(fifo) = &mut self.fifo {
-            fifo.accepted.forget(|at| timeline.deadline(at, window) <= now);
-            fifo.attempts.forget(|at| timeline.deadline(at, ATTEMPT_WINDOW) <= now);
-        }
     }
 
     /// Notes a new deadline.
@@ -208,31 +219,33 @@ impl Store {
 
     #[inline]
     pub(super) fn deadline(&self, start: Time, span: Duration) -> Time {
-        self.home.timeline.deadline(start, span)
+        start.plus(self.home.timeline().span(span))
     }
 
     #[inline]
     pub(super) fn expiry(&self, kept_since: Time) -> Time {
-        self.deadline(kept_since, self.config.retention)
+        kept_since.plus(self.spans.retention)
     }
 
-    /// Removes a lifted slot.
+    /// Removes a lifted slot, and [vacates](Slot::vacate) it into `remains`.
     #[inline(always)]
-    pub(super) fn remove(&mut self, key: Key) -> Slot {
+    pub(super) fn remove(&mut self, key: Key, remains: &mut Option<Entry>) {
         let ready = self.table.ready();
-        let slot = self.table.remove(key);
+        self.table.remove(key, remains);
         self.changes.readied += self.table.ready() - ready;
         self.changes.freed += 1;
-        slot
     }
 
     /// Removes a lifted slot whose message is leaving without having been deleted.
-    pub(super) fn evict(&mut self, key: Key) -> Slot {
-        let slot = self.remove(key);
+    pub(super) fn evict(&mut self, key: Key) -> Entry {
+        let slot = &mut self.table.slots[key];
+        slot.reclaim();
         if let Some(fifo) = &mut self.fifo {
-            fifo.note_departure(&slot);
+            fifo.note_departure(slot);
         }
-        slot
+        let mut entry = None;
+        self.remove(key, &mut entry);
+        entry.unwrap_or_default()
     }
 }
 

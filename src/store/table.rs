@@ -1,12 +1,14 @@
 //! The slots, and the indexes that must agree with their states.
 
 use super::groups::Groups;
-use super::schedule::{ByAge, ByRetention, ByTurn, Rank};
+use super::schedule::{ByAge, ByRetention, ByTurn, Rank, earlier};
 use super::slot::{Order, Place, Slot};
 use crate::clock::Time;
-use crate::collections::{Key, Slab};
+use crate::collections::{Key, Ring, Slab};
 use crate::config::Kind;
 use crate::delivery::MessageState;
+use crate::message::{Entry, Number};
+use std::mem;
 
 /// A standard queue's oldest age leaves out messages with more receives than this.
 const POISON_RECEIVES: u32 = 3;
@@ -19,6 +21,12 @@ pub(super) struct Table {
     /// The visible messages that have nothing ahead of them: on a FIFO queue, the heads of
     /// the unlocked groups. A group has no lock but this.
     ready: ByTurn,
+    /// Messages that went into flight straight from the ring, with rising deadlines, and have
+    /// not been touched since. That is nearly all of a healthy standard queue's. They are in
+    /// order of deadline, retention and age at once, so they are in no other index.
+    launched: ByTurn,
+    latest_launch: Time,
+    /// All other messages in flight.
     in_flight: ByTurn,
     delayed: ByTurn,
     by_retention: ByRetention,
@@ -35,6 +43,8 @@ impl Table {
         Self {
             slots: Slab::default(),
             ready: ByTurn::default(),
+            launched: ByTurn::default(),
+            latest_launch: Time::ZERO,
             in_flight: ByTurn::default(),
             delayed: ByTurn::default(),
             by_retention: ByRetention::default(),
@@ -45,10 +55,11 @@ impl Table {
         }
     }
 
-    /// Adds a slot, lifted.
+    /// Adds a slot, lifted, whose message `fill` puts in place.
     #[inline(always)]
-    pub(super) fn insert(&mut self, slot: Slot) -> Key {
-        let key = self.slots.insert(slot);
+    pub(super) fn insert(&mut self, fill: impl FnOnce(&mut Slot)) -> Key {
+        let (key, slot) = self.slots.claim();
+        fill(slot);
         self.by_retention.insert(&mut self.slots, key);
         if let Some(groups) = &mut self.groups {
             groups.append(&mut self.slots, key);
@@ -56,23 +67,73 @@ impl Table {
         key
     }
 
-    /// Removes a lifted slot.
+    /// Whether a message that is hidden `until` then can be [launched](Self::launch).
     #[inline(always)]
-    pub(super) fn remove(&mut self, key: Key) -> Slot {
-        self.by_retention.remove(&mut self.slots, key);
-        self.by_age.remove(&mut self.slots, key);
+    pub(super) fn can_launch(&self, until: Time) -> bool {
+        self.launched.len() == 0 || self.latest_launch <= until
+    }
+
+    /// Moves the ring's front straight into flight.
+    #[inline(always)]
+    pub(super) fn launch(
+        &mut self,
+        ring: &mut Ring<Entry>,
+        until: Time,
+    ) -> Option<(Key, &mut Slot)> {
+        let entry = ring.pop_front()?;
+        let before = self.launched.last();
+        let (key, slot) = self.slots.claim();
+        slot.fill(entry);
+        slot.state = MessageState::InFlight;
+        slot.launched = true;
+        slot.times[Order::Turn as usize] = until;
+        slot.places[Order::Turn as usize] = Place::Lane { before, after: None };
+        self.launched.append(&mut self.slots, key);
+        self.latest_launch = until;
+        Some((key, &mut self.slots[key]))
+    }
+
+    /// Removes a slot if it is [launched](Self::launch) and has this number.
+    #[inline(always)]
+    pub(super) fn land(&mut self, key: Key, number: Number, remains: &mut Option<Entry>) -> bool {
+        let found =
+            self.slots.get_mut(key).filter(|slot| slot.launched && slot.entry.number == number);
+        let Some(slot) = found else { return false };
+        slot.launched = false;
+        slot.vacate(remains);
+        let place = mem::take(&mut slot.places[Order::Turn as usize]);
+        self.launched.leave(&mut self.slots, place);
+        self.slots.free(key);
+        true
+    }
+
+    /// Removes a lifted slot, and [vacates](Slot::vacate) it into `remains`.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, key: Key, remains: &mut Option<Entry>) {
+        let slot = &mut self.slots[key];
+        let retention = mem::take(&mut slot.places[Order::Retention as usize]);
+        let age = mem::take(&mut slot.places[Order::Age as usize]);
+        slot.vacate(remains);
+        self.by_retention.leave(&mut self.slots, retention);
+        self.by_age.leave(&mut self.slots, age);
         if let Some(groups) = &mut self.groups
             && let Some(head) = groups.unlink(&mut self.slots, key)
             && self.slots[head].state == MessageState::Visible
         {
             self.ready.insert(&mut self.slots, head);
         }
-        self.slots.remove(key)
+        self.slots.free(key);
     }
 
     #[inline(always)]
     pub(super) fn lift(&mut self, key: Key) {
-        match self.slots[key].state {
+        let slot = &mut self.slots[key];
+        match slot.state {
+            MessageState::InFlight if slot.launched => {
+                slot.launched = false;
+                self.launched.remove(&mut self.slots, key);
+                self.by_retention.insert(&mut self.slots, key);
+            }
             MessageState::InFlight => self.in_flight.remove(&mut self.slots, key),
             MessageState::Delayed => self.delayed.remove(&mut self.slots, key),
             MessageState::Visible => {
@@ -86,6 +147,7 @@ impl Table {
     /// available; a standard queue's messages keep the order in which they were enqueued.
     pub(super) fn show(&mut self, key: Key, available_since: Time) {
         let slot = &mut self.slots[key];
+        slot.reclaim();
         slot.state = MessageState::Visible;
         slot.times[Order::Turn as usize] =
             if slot.group.is_some() { available_since } else { Time::ZERO };
@@ -125,14 +187,14 @@ impl Table {
         let slot = &self.slots[key];
         if slot.receives_here() > POISON_RECEIVES && slot.group.is_none() {
             self.by_age.remove(&mut self.slots, key);
-        } else if slot.places[Order::Age as usize] == Place::Out {
+        } else if matches!(slot.places[Order::Age as usize], Place::Out) {
             self.by_age.insert(&mut self.slots, key);
         }
     }
 
     /// Makes visible every message whose delay or visibility timeout has ended.
     pub(super) fn surface(&mut self, now: Time) {
-        while let Some(Rank { key, time, .. }) = self.in_flight.earliest(&self.slots)
+        while let Some(Rank { key, time, .. }) = self.next_lapse()
             && time <= now
         {
             self.lift(key);
@@ -148,8 +210,12 @@ impl Table {
 
     /// When the next hidden message becomes visible.
     pub(super) fn next_surfacing(&self) -> Time {
-        let next = |hidden: &ByTurn| hidden.earliest(&self.slots).map_or(Time::NEVER, |r| r.time);
-        next(&self.in_flight).min(next(&self.delayed))
+        earlier(self.next_lapse(), self.delayed.earliest(&self.slots))
+            .map_or(Time::NEVER, |r| r.time)
+    }
+
+    fn next_lapse(&self) -> Option<Rank> {
+        earlier(self.launched.earliest(&self.slots), self.in_flight.earliest(&self.slots))
     }
 
     #[inline]
@@ -157,19 +223,41 @@ impl Table {
         self.ready.earliest(&self.slots)
     }
 
+    /// The next message of a slot's FIFO group, if that is visible.
+    #[inline]
+    pub(super) fn visible_behind(&self, key: Key) -> Option<Key> {
+        self.slots[key].behind.filter(|&next| self.slots[next].state == MessageState::Visible)
+    }
+
     /// The slot whose retention started first.
     pub(super) fn longest_kept(&self) -> Option<Rank> {
-        self.by_retention.earliest(&self.slots)
+        earlier(self.by_retention.earliest(&self.slots), self.first_launched())
     }
 
     /// When the oldest message that counts towards the queue's age became visible.
     pub(super) fn oldest(&self) -> Option<Time> {
-        self.by_age.earliest(&self.slots).map(|rank| rank.time)
+        earlier(self.by_age.earliest(&self.slots), self.first_launched()).map(|rank| rank.time)
     }
 
     /// Every slot, by when its retention started.
     pub(super) fn iter(&self) -> impl Iterator<Item = Rank> {
-        self.by_retention.iter(&self.slots)
+        let mut launched =
+            self.launched.iter(&self.slots).map(|rank| self.by_send(rank)).peekable();
+        let mut others = self.by_retention.iter(&self.slots).peekable();
+        std::iter::from_fn(move || {
+            let other = others.peek();
+            launched
+                .next_if(|rank| other.is_none_or(|other| rank < other))
+                .or_else(|| others.next())
+        })
+    }
+
+    fn first_launched(&self) -> Option<Rank> {
+        self.launched.earliest(&self.slots).map(|rank| self.by_send(rank))
+    }
+
+    fn by_send(&self, rank: Rank) -> Rank {
+        Rank { time: self.slots[rank.key].entry.sent_at, ..rank }
     }
 
     #[inline]
@@ -183,7 +271,7 @@ impl Table {
     }
 
     pub(super) fn set_max_receives(&mut self, max_receives: Option<u32>) {
-        if std::mem::replace(&mut self.max_receives, max_receives) != max_receives {
+        if mem::replace(&mut self.max_receives, max_receives) != max_receives {
             let is_visible = |rank: &Rank| self.slots[rank.key].state == MessageState::Visible;
             self.spent = self.iter().filter(is_visible).filter(|r| self.is_spent(r.key)).count();
         }
@@ -195,7 +283,7 @@ impl Table {
     }
 
     pub(super) fn in_flight(&self) -> usize {
-        self.in_flight.len()
+        self.launched.len() + self.in_flight.len()
     }
 
     pub(super) fn delayed(&self) -> usize {

@@ -54,12 +54,18 @@ impl<T> Window<T> {
     }
 
     /// Drops notes from the front for as long as their time `is_old`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn forget(&mut self, is_old: impl Fn(Time) -> bool) {
-        while let Some(note) = self.log.front().filter(|note| is_old(note.at)) {
+        while self.log.front().is_some_and(|note| is_old(note.at)) {
+            self.forget_oldest();
+        }
+    }
+
+    #[inline(never)]
+    fn forget_oldest(&mut self) {
+        if let Some(note) = self.log.pop_front() {
             self.latest.remove(note.digest, self.start);
             self.start = self.start.wrapping_add(1);
-            self.log.pop_front();
         }
     }
 

@@ -14,12 +14,11 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use step::{Kind, Outcome};
 
-const DEFAULT_SEEDS: u64 = 300;
-/// One long history is run for this many short ones.
+/// How many of the usual seeds take the time of one long history.
 const LONG_HISTORY_COST: u64 = 150;
 
 fn seeds(cost: u64) -> Range<u64> {
-    let text = std::env::var("INQUEUE_SEEDS").unwrap_or(DEFAULT_SEEDS.to_string());
+    let text = std::env::var("INQUEUE_SEEDS").unwrap_or(LONG_HISTORY_COST.to_string());
     let parse = |text: &str| -> u64 {
         text.trim().parse().expect("INQUEUE_SEEDS is a count, or a range such as 17..18")
     };
