@@ -63,3 +63,14 @@ pub use options::ReceiveOptions;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
 pub use receipt::ReceiptHandle;
 pub use stats::Stats;
+
+/// Runs the examples in the README and the manual as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/semantics.md")]
+    struct Semantics;
+    #[doc = include_str!("../docs/architecture.md")]
+    struct Architecture;
+}
