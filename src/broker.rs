@@ -2,6 +2,7 @@
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::faults::Faults;
 use crate::queue::{AnyQueue, Engine, FifoQueueBuilder, Phase, QueueBuilder, Registry};
 use crate::text::excerpt;
 use std::fmt;
@@ -32,6 +33,7 @@ pub struct Broker {
 #[must_use = "a builder makes no broker until `build` is called"]
 pub struct BrokerBuilder {
     clock: Clock,
+    faults: Faults,
 }
 
 impl BrokerBuilder {
@@ -41,9 +43,16 @@ impl BrokerBuilder {
         self
     }
 
+    /// Injects faults into all the broker's queues, for a test. A probability that is out of
+    /// range is refused when a queue is declared.
+    pub fn faults(mut self, faults: Faults) -> Self {
+        self.faults = faults;
+        self
+    }
+
     /// Builds a broker that keeps its queues in memory.
     pub fn build(self) -> Broker {
-        Broker { registry: Arc::new(Registry::new(self.clock)) }
+        Broker { registry: Arc::new(Registry::new(self.clock, self.faults)) }
     }
 }
 
@@ -82,6 +91,23 @@ impl Broker {
             .map(|(name, _)| name.to_string())
             .take_while(|name| name.starts_with(prefix))
             .collect()
+    }
+
+    /// The clock of all the broker's queues.
+    pub fn clock(&self) -> &Clock {
+        &self.registry.clock
+    }
+
+    /// Replaces the injected faults of every queue, and of those declared later.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`] if a probability is not from 0 to 1.
+    pub fn set_faults(&self, faults: Faults) -> Result<()> {
+        faults.check()?;
+        let mut names = self.registry.names.lock();
+        names.faults = faults;
+        names.queues.values().try_for_each(|queue| queue.set_faults(names.faults.clone()))
     }
 
     /// Deletes a queue and its messages. Calls on its handles, waiting ones too, fail with

@@ -36,6 +36,18 @@ pub enum Error {
         queue: String,
     },
 
+    /// A FIFO queue with [throttling](crate::Faults::fifo_throttling) on had too many calls.
+    #[error(
+        "queue {queue:?} allows {limit} calls of this kind a second; retry shortly, or use batches"
+    )]
+    #[non_exhaustive]
+    Throttled {
+        /// The queue's name.
+        queue: String,
+        /// The calls allowed in a second.
+        limit: u32,
+    },
+
     /// The queue was deleted from its broker.
     #[error("queue {queue:?} was deleted; declare it again, and use the new handle")]
     #[non_exhaustive]
@@ -309,6 +321,7 @@ subjects! {
         BatchLength: "batch length",
         BatchSize: "batch size in bytes",
         AttributeCount: "attribute count",
+        Probability: "fault probability",
     }
 }
 

@@ -29,6 +29,7 @@
 //! | set timeouts, delays, a capacity or a dead-letter queue | [`QueueBuilder`] |
 //! | find queues by name | [`Broker`] |
 //! | test timeouts without waiting for them | [`ManualClock`] |
+//! | test a consumer against SQS's duplicates and reordering | [`Faults`] |
 
 #![forbid(unsafe_code)]
 
@@ -40,6 +41,7 @@ mod config;
 mod delivery;
 mod error;
 mod event;
+mod faults;
 mod limits;
 mod message;
 mod options;
@@ -57,9 +59,12 @@ pub use config::{Config, Dedup, DedupScope};
 pub use delivery::{Delivery, MessageState, Peeked, Sent};
 pub use error::{BatchFailure, Error, NameKind, Quantity, Result};
 pub use event::{Event, Missed};
+pub use faults::Faults;
 pub use limits::Limits;
 pub use message::{Attribute, AttributeFault, Message, MessageId, ParseMessageIdError};
 pub use options::ReceiveOptions;
+#[cfg(feature = "tokio")]
+pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
 pub use receipt::ReceiptHandle;
 pub use stats::Stats;

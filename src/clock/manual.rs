@@ -38,13 +38,15 @@ struct Shared {
 
 #[derive(Default)]
 struct Sleepers {
-    wakers: BTreeMap<Alarm, Waker>,
+    wakers: BTreeMap<u64, Waker>,
     issued: u64,
 }
 
-/// One sleeper's request to be woken when the clock moves.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Alarm(u64);
+/// One sleeper's request to be woken when the clock moves. Dropping it cancels it.
+pub(crate) struct Alarm<'c> {
+    clock: &'c ManualClock,
+    number: u64,
+}
 
 impl ManualClock {
     /// A clock that stands still at the start of the current second.
@@ -106,23 +108,25 @@ impl ManualClock {
     }
 
     /// Has the next `advance` wake `waker`, unless the clock has already moved on from `seen`.
-    pub(crate) fn set_alarm(&self, seen: Time, waker: &Waker) -> Option<Alarm> {
+    pub(crate) fn set_alarm(&self, seen: Time, waker: &Waker) -> Option<Alarm<'_>> {
         let waker = waker.clone();
         let mut sleepers = self.0.sleepers.lock();
         if self.time() != seen {
             return None;
         }
         sleepers.issued += 1;
-        let alarm = Alarm(sleepers.issued);
-        sleepers.wakers.insert(alarm, waker);
+        let number = sleepers.issued;
+        sleepers.wakers.insert(number, waker);
         drop(sleepers);
         self.0.fell_asleep.notify_all();
-        Some(alarm)
+        Some(Alarm { clock: self, number })
     }
+}
 
-    pub(crate) fn cancel_alarm(&self, alarm: Alarm) {
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
         // Bound to a name, so that it is dropped after the lock is released.
-        let _waker = self.0.sleepers.lock().wakers.remove(&alarm);
+        let _waker = self.clock.0.sleepers.lock().wakers.remove(&self.number);
     }
 }
 

@@ -3,15 +3,22 @@
 mod manual;
 mod system;
 mod time;
+#[cfg(feature = "tokio")]
+mod timer;
+#[cfg(feature = "tokio")]
+mod tokio;
 
 pub(crate) use manual::Alarm;
 pub use manual::ManualClock;
 pub(crate) use system::Reading;
 pub(crate) use time::{Span, Time};
+#[cfg(feature = "tokio")]
+pub(crate) use timer::sleep;
 
 use std::time::{Duration, SystemTime};
 
-/// The clock of a queue or a broker: the system's, which is the default, or a [`ManualClock`].
+/// The clock of a queue or a broker: the system's, which is the default, a [`ManualClock`] or
+/// a tokio runtime's.
 ///
 /// Two clocks are equal if they always show the same time.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +29,8 @@ enum Source {
     #[default]
     System,
     Manual(ManualClock),
+    #[cfg(feature = "tokio")]
+    Tokio(tokio::TokioClock),
 }
 
 impl Clock {
@@ -30,10 +39,29 @@ impl Clock {
         Self(Source::System)
     }
 
-    pub(crate) fn now(&self) -> Time {
+    /// A clock that follows tokio's, so that under `start_paused` delays, timeouts and long
+    /// polls cost no real time. It needs the feature `tokio`.
+    ///
+    /// It belongs to the first runtime that it is made or used in, and shows that runtime's
+    /// time on every thread. Each call makes a new clock: give queues that dead-letter to one
+    /// another clones of one.
+    #[cfg(feature = "tokio")]
+    pub fn tokio() -> Self {
+        Self(Source::Tokio(tokio::TokioClock::new()))
+    }
+
+    /// The time that the clock shows.
+    pub fn now(&self) -> SystemTime {
+        let time = self.read(&mut Reading::default());
+        self.timeline().timestamp(time)
+    }
+
+    pub(crate) fn time(&self) -> Time {
         match &self.0 {
             Source::System => system::now(),
             Source::Manual(clock) => clock.time(),
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => clock.time(),
         }
     }
 
@@ -42,21 +70,21 @@ impl Clock {
     pub(crate) fn read(&self, last: &mut Reading) -> Time {
         match &self.0 {
             Source::System => last.now(),
-            Source::Manual(clock) => clock.time(),
+            _ => last.at_least(self.time()),
         }
     }
 
     pub(crate) fn manual(&self) -> Option<&ManualClock> {
         match &self.0 {
-            Source::System => None,
             Source::Manual(clock) => Some(clock),
+            _ => None,
         }
     }
 
     pub(crate) fn timeline(&self) -> Timeline {
         match self.0 {
             Source::System => Timeline::System,
-            Source::Manual(_) => Timeline::Simulated,
+            _ => Timeline::Simulated,
         }
     }
 }
@@ -66,6 +94,8 @@ impl PartialEq for Clock {
         match (&self.0, &other.0) {
             (Source::System, Source::System) => true,
             (Source::Manual(ours), Source::Manual(theirs)) => ours.is(theirs),
+            #[cfg(feature = "tokio")]
+            (Source::Tokio(ours), Source::Tokio(theirs)) => ours.is(theirs),
             _ => false,
         }
     }

@@ -67,6 +67,13 @@ impl Reading {
         }
     }
 
+    /// Records a reading of some other clock, and keeps it from running backwards.
+    #[inline]
+    pub(super) fn at_least(&mut self, time: Time) -> Time {
+        self.time = self.time.max(time);
+        self.time
+    }
+
     fn refresh(&mut self, ticks: u64) -> Time {
         self.ticks = ticks;
         self.time = now();

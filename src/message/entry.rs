@@ -31,9 +31,7 @@ impl From<Bytes> for Entry {
 impl Entry {
     #[inline]
     pub(crate) fn id(&self, queue: QueueKey) -> MessageId {
-        match self.extras.origin() {
-            Some(origin) => origin.id,
-            None => MessageId::derive(queue, self.number),
-        }
+        let carried = self.extras.get().and_then(|fields| fields.id);
+        carried.unwrap_or_else(|| MessageId::derive(queue, self.number))
     }
 }

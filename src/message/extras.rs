@@ -11,6 +11,8 @@ pub(crate) struct Extras(Option<Arc<Fields>>);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fields {
+    /// The id of a message that got it elsewhere: a dead letter, or an injected duplicate.
+    pub(crate) id: Option<MessageId>,
     /// Sorted by name.
     pub(crate) attributes: Vec<(Box<str>, Attribute)>,
     pub(crate) group: Option<Box<str>>,
@@ -22,8 +24,6 @@ pub(crate) struct Fields {
 /// Where a dead letter came from.
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
-    /// The id that the message was sent under.
-    pub(crate) id: MessageId,
     pub(crate) name: Arc<str>,
     /// The source queue, whose type only the queue layer knows.
     pub(crate) queue: Weak<dyn Any + Send + Sync>,

@@ -1,10 +1,12 @@
 //! What both kinds of queue can do.
 
 use super::engine::{Engine, Phase};
+use crate::clock::Clock;
 use crate::config::{Config, Kind};
 use crate::delivery::{Delivery, Peeked, Sent};
 use crate::error::{Error, Result};
 use crate::event::Event;
+use crate::faults::Faults;
 use crate::message::Message;
 use crate::options::{ReceiveOptions, Request};
 use crate::receipt::ReceiptHandle;
@@ -62,14 +64,22 @@ impl AnyQueue {
     #[inline]
     pub fn receive_wait(&self, wait: Duration) -> Result<Option<Delivery>> {
         let mut delivery = None;
-        self.engine.receive_one(wait, &mut delivery)?;
+        self.engine.take_one(wait, &mut delivery)?;
+        if delivery.is_none() {
+            delivery = self.engine.receive_later(Request::ONE, wait)?;
+        }
         Ok(delivery)
     }
 
     /// Takes up to a number of messages. It returns as soon as it has any, without waiting to
     /// fill the batch. From a FIFO queue it takes all it can of one group before the next.
     pub fn receive_batch(&self, options: impl Into<ReceiveOptions>) -> Result<Vec<Delivery>> {
-        self.engine.receive_batch(&options.into())
+        let options = options.into();
+        let batch = self.engine.take_batch(&options)?;
+        if batch.is_empty() {
+            return self.engine.receive_later(options.request(), self.engine.wait_of(&options));
+        }
+        Ok(batch)
     }
 
     /// Takes messages one at a time, blocking for as long as it takes. It ends when the queue
@@ -182,6 +192,16 @@ impl AnyQueue {
         self.engine.config()
     }
 
+    /// The queue's clock.
+    pub fn clock(&self) -> &Clock {
+        &self.engine.clock
+    }
+
+    /// The faults that are being injected.
+    pub fn faults(&self) -> Faults {
+        self.engine.injector.faults()
+    }
+
     /// The dead-letter queue, unless there is none or it has been deleted.
     pub fn dead_letter_queue(&self) -> Option<AnyQueue> {
         self.engine.dead_letter_queue().map(|engine| AnyQueue { engine })
@@ -276,6 +296,15 @@ impl AnyQueue {
             .configure(|config| config.max_receives = Some(max_receives), Some(&queue.engine))
     }
 
+    /// Replaces the injected faults, and starts again from their seed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfRange`] if a probability is not from 0 to 1.
+    pub fn set_faults(&self, faults: Faults) -> Result<()> {
+        self.engine.set_faults(faults)
+    }
+
     /// Stops sends, waiting ones too, with [`Error::Closed`]. Receives go on until the queue
     /// has drained, and then fail likewise.
     pub fn close(&self) {
@@ -326,11 +355,19 @@ impl Iterator for Iter<'_> {
             Ok(None) => engine.receive_later(Request::ONE, Duration::MAX),
             outcome => outcome.map(Option::flatten),
         };
-        if outcome.is_err() {
-            self.queue = None;
-        }
-        outcome.transpose().filter(|outcome| !matches!(outcome, Err(Error::Closed { .. })))
+        next_item(outcome, &mut self.queue)
     }
 }
 
 impl FusedIterator for Iter<'_> {}
+
+/// What an endless receive yields. Any error lets go of the `queue`, and closing is no error.
+pub(super) fn next_item<Q>(
+    outcome: Result<Option<Delivery>>,
+    queue: &mut Option<Q>,
+) -> Option<Result<Delivery>> {
+    if outcome.is_err() {
+        *queue = None;
+    }
+    outcome.transpose().filter(|outcome| !matches!(outcome, Err(Error::Closed { .. })))
+}

@@ -7,6 +7,7 @@ use super::registry::Registry;
 use crate::clock::Clock;
 use crate::config::{Config, Dedup, DedupScope, Kind, invalid_config};
 use crate::error::{Error, NameKind, Result};
+use crate::faults::Faults;
 use crate::limits::{Limits, check_name};
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
@@ -35,6 +36,7 @@ pub struct QueueBuilder<Q = Queue> {
     name: String,
     settings: Settings,
     clock: Option<Clock>,
+    faults: Option<Faults>,
     dead_letter: Option<AnyQueue>,
     registry: Option<Arc<Registry<Engine>>>,
     builds: PhantomData<Q>,
@@ -98,8 +100,8 @@ fn agree<T: PartialEq + Debug>(
 
 impl<Q> QueueBuilder<Q> {
     pub(crate) fn new(name: &str, registry: Option<Arc<Registry<Engine>>>) -> Self {
-        let (settings, clock, dead_letter, builds) = Default::default();
-        Self { name: name.into(), settings, clock, dead_letter, registry, builds }
+        let (settings, clock, faults, dead_letter, builds) = Default::default();
+        Self { name: name.into(), settings, clock, faults, dead_letter, registry, builds }
     }
 
     /// How long a receive hides a message: up to 12 hours, and 30 seconds by default.
@@ -155,6 +157,12 @@ impl<Q> QueueBuilder<Q> {
         self
     }
 
+    /// Injects faults, for a test. By default there are none, or those of the queue's broker.
+    pub fn faults(mut self, faults: Faults) -> Self {
+        self.faults = Some(faults);
+        self
+    }
+
     /// Splits the queue into separately locked parts, for many threads: 1 to 256, and 1 by
     /// default.
     ///
@@ -182,6 +190,7 @@ impl<Q> QueueBuilder<Q> {
         check_name(name_kind, &self.name)?;
         let Some(registry) = &self.registry else {
             let engine = self.create(kind, self.clock.clone().unwrap_or_default())?;
+            engine.set_faults(self.faults.unwrap_or_default())?;
             return Ok(AnyQueue { engine });
         };
         if self.clock.as_ref().is_some_and(|clock| *clock != registry.clock) {
@@ -193,8 +202,16 @@ impl<Q> QueueBuilder<Q> {
             return Err(Error::Closed { queue: self.name.clone() });
         }
         let engine = match names.queues.get(&*self.name) {
-            Some(existing) => self.require_agreement(existing).map(|()| existing.clone())?,
-            None => self.create(kind, registry.clock.clone())?,
+            Some(existing) => {
+                self.require_agreement(existing)?;
+                agree(&self.name, "faults", existing.injector.faults(), self.faults.clone())?;
+                existing.clone()
+            }
+            None => {
+                let engine = self.create(kind, registry.clock.clone())?;
+                engine.set_faults(self.faults.clone().unwrap_or_else(|| names.faults.clone()))?;
+                engine
+            }
         };
         names.queues.entry(engine.name.clone()).or_insert_with(|| engine.clone());
         Ok(AnyQueue { engine })

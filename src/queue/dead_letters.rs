@@ -55,7 +55,7 @@ impl Engine {
                 let id = letter.entry.id(self.home.key);
                 moved.push((id, letter.receive_count));
                 let queue: Weak<Engine> = self.myself.clone();
-                let origin = Origin { id, name: self.name.clone(), queue, reason: reason.clone() };
+                let origin = Origin { name: self.name.clone(), queue, reason: reason.clone() };
                 target.take_in(theirs, letter, origin);
             }
             result

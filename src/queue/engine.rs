@@ -1,5 +1,6 @@
 //! The state behind every handle to a queue.
 
+use super::injector::Injector;
 use super::registry::Registry;
 use super::waiters::Waiters;
 use crate::clock::Clock;
@@ -33,6 +34,7 @@ pub(crate) struct Engine {
     pub(super) senders: Waiters,
     pub(super) drainers: Waiters,
     pub(super) subscribers: Subscribers,
+    pub(super) injector: Injector,
     /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
     pub(super) configuring: parking_lot::ReentrantMutex<()>,
     pub(super) counters: CachePadded<Counters>,
@@ -99,6 +101,7 @@ impl Engine {
             senders: Waiters::default(),
             drainers: Waiters::default(),
             subscribers: Subscribers::default(),
+            injector: Injector::default(),
             configuring: parking_lot::ReentrantMutex::default(),
             counters: CachePadded::default(),
         });

@@ -110,7 +110,7 @@ impl FifoQueue {
 }
 
 #[inline]
-fn in_group(group: &str, message: Message) -> Result<Message> {
+pub(super) fn in_group(group: &str, message: Message) -> Result<Message> {
     match message.entry.extras.group() {
         None => Ok(message.group(group)),
         Some(own) if own == group => Ok(message),

@@ -40,13 +40,17 @@ impl Engine {
     }
 
     pub(super) fn wait_drained(&self, wait: Duration) -> bool {
-        // A shutdown ends the waits that began before it. Later ones wait for settling.
+        let attempt = self.drain_attempt();
+        self.is_drained() || matches!(self.block_on(Need::Drain, wait, attempt), Ok(Some(true)))
+    }
+
+    /// A shutdown ends the waits that began before it. Later ones wait for settling.
+    pub(super) fn drain_attempt(&self) -> impl FnMut() -> Result<Option<bool>> {
         let interruptible = !self.has_reached(Phase::ShutDown);
-        let attempt = || {
+        move || {
             let drained = self.is_drained();
             Ok((drained || (interruptible && self.has_reached(Phase::ShutDown))).then_some(drained))
-        };
-        self.is_drained() || matches!(self.block_on(Need::Drain, wait, attempt), Ok(Some(true)))
+        }
     }
 
     pub(super) fn purge(&self) {

@@ -1,9 +1,15 @@
 //! Queues: their handles and builders, and the locking and waiting around the stores.
 
+#[cfg(feature = "tokio")]
+mod abandoned;
 mod any;
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod builder;
 mod dead_letters;
 mod engine;
+mod faults;
+mod injector;
 mod kinds;
 mod locks;
 mod manage;
@@ -15,7 +21,11 @@ mod registry;
 mod send;
 mod settle;
 mod shards;
+#[cfg(feature = "tokio")]
+mod stream;
 mod wait;
+#[cfg(feature = "tokio")]
+mod wait_async;
 mod waiters;
 
 pub use any::{AnyQueue, Iter};
@@ -23,3 +33,5 @@ pub use builder::{FifoQueueBuilder, QueueBuilder};
 pub(crate) use engine::{Engine, Phase};
 pub use kinds::{FifoQueue, Queue};
 pub(crate) use registry::Registry;
+#[cfg(feature = "tokio")]
+pub use stream::Deliveries;

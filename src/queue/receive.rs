@@ -1,6 +1,7 @@
 //! Receiving, with or without a wait.
 
 use super::engine::{Engine, Phase};
+use super::injector::Call;
 use super::locks::Stores;
 use super::wait::Need;
 use crate::config::Kind;
@@ -13,50 +14,70 @@ use crate::sync::Ordering;
 use std::time::Duration;
 
 impl Engine {
-    /// The commonest receive, with its request known to the compiler.
-    pub(super) fn receive_one(&self, wait: Duration, basket: &mut Option<Delivery>) -> Result<()> {
+    /// The first attempt of the commonest receive, whose request is known to the compiler.
+    pub(super) fn take_one(&self, wait: Duration, basket: &mut Option<Delivery>) -> Result<()> {
         if wait.as_secs() >= WAIT.max(Limits::Sqs).as_secs() {
             WAIT.check(self.limits(), wait)?;
         }
-        self.take(Request::ONE, basket)?;
-        if basket.is_none() {
-            *basket = self.receive_later(Request::ONE, wait)?;
-        }
-        Ok(())
+        self.take_first(Request::ONE, || wait, basket)
     }
 
-    pub(super) fn receive_batch(&self, options: &ReceiveOptions) -> Result<Vec<Delivery>> {
+    /// The first attempt of any other receive.
+    pub(super) fn take_batch(&self, options: &ReceiveOptions) -> Result<Vec<Delivery>> {
         options.check(self.limits())?;
         let mut basket = Vec::new();
-        self.take(options.request(), &mut basket)?;
-        if basket.is_empty() {
-            let wait = options.wait.unwrap_or_else(|| self.config().default_wait);
-            return self.receive_later(options.request(), wait);
-        }
+        self.take_first(options.request(), || self.wait_of(options), &mut basket)?;
         Ok(basket)
+    }
+
+    pub(super) fn wait_of(&self, options: &ReceiveOptions) -> Duration {
+        options.wait.unwrap_or_else(|| self.config().default_wait)
+    }
+
+    #[inline(always)]
+    fn take_first(
+        &self,
+        request: Request,
+        wait: impl FnOnce() -> Duration,
+        basket: &mut impl Basket,
+    ) -> Result<()> {
+        if !self.injector.is_active() {
+            return self.take(request, basket);
+        }
+        self.throttle(Call::Receive)?;
+        let max = if wait().is_zero() { self.sample(request.max) } else { request.max };
+        self.take_with_all_locks(self.tour(), Request { max, ..request }, basket)
     }
 
     /// Carries on a receive whose first attempt found nothing.
     #[inline(never)]
     pub(super) fn receive_later<B: Basket>(&self, request: Request, wait: Duration) -> Result<B> {
         self.require_more_to_come()?;
-        let basket = self.block_on(Need::Message, wait, || self.try_receive(request))?;
-        Ok(basket.unwrap_or_else(|| {
-            self.counters.empty_receives.fetch_add(1, Ordering::Relaxed);
-            B::default()
-        }))
+        Ok(self.or_empty(self.block_on(Need::Message, wait, || self.try_receive(request))?))
     }
 
+    pub(super) fn or_empty<B: Basket>(&self, basket: Option<B>) -> B {
+        basket.unwrap_or_else(|| {
+            self.counters.empty_receives.fetch_add(1, Ordering::Relaxed);
+            B::default()
+        })
+    }
+
+    /// A later attempt.
     pub(super) fn try_receive<B: Basket>(&self, request: Request) -> Result<Option<B>> {
         let mut basket = B::default();
-        self.take(request, &mut basket)?;
+        if self.injector.is_active() {
+            self.take_with_all_locks(self.tour(), request, &mut basket)?;
+        } else {
+            self.take(request, &mut basket)?;
+        }
         if basket.deliveries().is_empty() {
             return self.require_more_to_come().map(|()| None);
         }
         Ok(Some(basket))
     }
 
-    fn require_more_to_come(&self) -> Result<()> {
+    pub(super) fn require_more_to_come(&self) -> Result<()> {
         if self.has_reached(Phase::Closed) && self.is_drained() {
             Err(self.ended())
         } else {
@@ -107,7 +128,7 @@ impl Engine {
         )
     }
 
-    /// The receive that may move dead letters, or repeat an earlier one.
+    /// The receive that may move dead letters, repeat an earlier one or meet a fault.
     #[inline(never)]
     fn take_with_all_locks(
         &self,
@@ -126,7 +147,7 @@ impl Engine {
                 return Ok(());
             }
             for shard in tour {
-                self.take_from(
+                self.take_unreliably(
                     shard,
                     &mut stores[shard],
                     request,
@@ -142,7 +163,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn take_from(
+    pub(super) fn take_from(
         &self,
         shard: usize,
         store: &mut Store,

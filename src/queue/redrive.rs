@@ -99,7 +99,7 @@ impl Engine {
         let mut extras = entry.extras.clone();
         if extras.get().is_some() {
             let fields = extras.edit();
-            fields.origin = None;
+            (fields.id, fields.origin) = (None, None);
             if self.home.kind() == Kind::Fifo {
                 fields.dedup_id = Some(entry.id(self.home.key).to_string().into());
             }

@@ -1,6 +1,7 @@
 //! The names that a broker's queues find one another by.
 
 use crate::clock::Clock;
+use crate::faults::Faults;
 use crate::sync::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,11 +15,13 @@ pub(crate) struct Registry<Q> {
 pub(crate) struct Names<Q> {
     pub(crate) queues: BTreeMap<Arc<str>, Arc<Q>>,
     pub(crate) closed: bool,
+    /// For queues that are declared without faults of their own.
+    pub(crate) faults: Faults,
 }
 
 impl<Q> Registry<Q> {
-    pub(crate) fn new(clock: Clock) -> Self {
-        Self { clock, names: Mutex::new(Names { queues: BTreeMap::new(), closed: false }) }
+    pub(crate) fn new(clock: Clock, faults: Faults) -> Self {
+        Self { clock, names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }) }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Q>> {

@@ -4,6 +4,7 @@
 //! message is still the caller's, and is dropped outside the locks.
 
 use super::engine::{Engine, Phase};
+use super::injector::Call;
 use super::wait::Need;
 use crate::config::{Config, Dedup, Kind};
 use crate::delivery::Sent;
@@ -17,23 +18,31 @@ use std::slice;
 use std::time::Duration;
 
 impl Engine {
+    #[inline]
     pub(super) fn send(&self, message: &mut Message) -> Result<Sent> {
+        self.throttle(Call::Send)?;
+        self.send_unthrottled(message)
+    }
+
+    pub(super) fn send_unthrottled(&self, message: &mut Message) -> Result<Sent> {
         let mut answer = None;
         self.send_all(slice::from_mut(message), |sent| answer = Some(sent))?;
         Ok(answer.expect("each accepted message is answered"))
     }
 
     pub(super) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
+        self.throttle(Call::Send)?;
         let mut attempt = || self.try_send(&mut message);
         if let Some(sent) = attempt()? {
             return Ok(sent);
         }
-        self.block_on(Need::Room, wait, attempt)?.map_or_else(|| self.send(&mut message), Ok)
+        self.block_on(Need::Room, wait, attempt)?
+            .map_or_else(|| self.send_unthrottled(&mut message), Ok)
     }
 
     /// `None` if the queue is full.
     pub(super) fn try_send(&self, message: &mut Message) -> Result<Option<Sent>> {
-        match self.send(message) {
+        match self.send_unthrottled(message) {
             Err(Error::Full { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
@@ -41,6 +50,7 @@ impl Engine {
 
     pub(super) fn send_batch(&self, mut messages: Vec<Message>) -> Result<Vec<Sent>> {
         BATCH_LENGTH.check(self.limits(), messages.len())?;
+        self.throttle(Call::Send)?;
         let mut answers = Vec::with_capacity(messages.len());
         self.send_all(&mut messages, |sent| answers.push(sent))?;
         Ok(answers)

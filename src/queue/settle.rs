@@ -1,9 +1,11 @@
 //! Bringing a receipt to the shard that issued it.
 
 use super::engine::{Engine, Phase};
+use super::injector::Call;
 use crate::clock::Timeline;
 use crate::config::Kind;
 use crate::error::{BatchFailure, Error, Result};
+use crate::message::Entry;
 use crate::receipt::ReceiptHandle;
 use crate::store::{Lapsed, Store};
 
@@ -20,32 +22,46 @@ impl Engine {
 
     pub(super) fn delete(&self, &receipt: &ReceiptHandle) -> Result<()> {
         self.require_before(Phase::Deleted)?;
+        self.throttle(Call::Delete)?;
         let mut remains = None;
         let outcome = self.with_stale_store(
             self.shard_of(receipt)?,
             #[inline(always)]
             |store| {
-                // A standard queue deletes whatever the time, so the system's clock is not worth reading.
+                // A standard queue deletes whatever the time, so it can spare the system's clock.
                 if self.home.kind() == Kind::Fifo || self.home.timeline() != Timeline::System {
                     self.catch_up(store);
                 }
-                store.delete(receipt, &mut remains)
+                self.delete_in(store, receipt, &mut remains)
             },
         );
         outcome.map_err(|Lapsed| receipt.expired())
     }
 
     pub(super) fn delete_batch(&self, entries: &[(ReceiptHandle, ())]) -> Result<()> {
+        if !entries.is_empty() {
+            self.throttle(Call::Delete)?;
+        }
         let mut dropped_later = Vec::new();
         self.settle_batch(entries, |store, receipt, ()| {
             let mut remains = None;
-            store.delete(receipt, &mut remains).map_err(|Lapsed| receipt.expired())?;
+            self.delete_in(store, receipt, &mut remains).map_err(|Lapsed| receipt.expired())?;
             if let Some(remains) = remains {
                 dropped_later.reserve(entries.len() - dropped_later.len());
                 dropped_later.push(remains);
             }
             Ok(())
         })
+    }
+
+    #[inline(always)]
+    fn delete_in(
+        &self,
+        store: &mut Store,
+        receipt: ReceiptHandle,
+        remains: &mut Option<Entry>,
+    ) -> Result<(), Lapsed> {
+        if self.ignores_delete(store, receipt) { Ok(()) } else { store.delete(receipt, remains) }
     }
 
     /// Tries every entry. Neighbours from one shard share a lock.

@@ -14,6 +14,9 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy)]
 pub(super) enum Need {
     Message,
+    /// A message, for a waiter that only looks on.
+    #[cfg(feature = "tokio")]
+    Glimpse,
     Room,
     Drain,
 }
@@ -24,81 +27,78 @@ pub(super) struct Wait<'q> {
     need: Need,
     /// When the wait ends by the queue's clock.
     deadline: Time,
-    /// When it ends in real time, which matters if that clock is manual.
-    real_deadline: Option<Instant>,
     ticket: Option<Ticket>,
-    alarm: Option<Alarm>,
+    alarm: Option<Alarm<'q>>,
 }
 
 pub(super) enum Step<T> {
     /// The attempt's result, or `None` if the time ran out.
     Done(Option<T>),
-    /// Poll again when woken, or at this instant.
-    Sleep(Option<Instant>),
+    /// Poll again when woken. Failing that, poll when the queue's clock shows this time or,
+    /// without one, when the wait is overdue.
+    Sleep(Option<Time>),
 }
 
 impl<'q> Wait<'q> {
     pub(super) fn new(engine: &'q Engine, need: Need, length: Duration) -> Self {
-        let deadline = engine.clock.now().plus(length);
-        let real_deadline = Instant::now().checked_add(length);
-        Self { engine, need, deadline, real_deadline, ticket: None, alarm: None }
+        let deadline = engine.clock.time().plus(length);
+        Self { engine, need, deadline, ticket: None, alarm: None }
     }
 
     /// Makes `attempt`, having arranged that `waker` hears of anything that it just missed.
+    /// The wait is `overdue` once its length has passed for the caller, whatever the queue's
+    /// clock shows.
     ///
     /// An attempt that comes to nothing must have brought every shard up to date.
     pub(super) fn poll<T>(
         &mut self,
         waker: &Waker,
+        overdue: bool,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Step<T>> {
-        self.cancel_alarm();
+        self.alarm = None;
         loop {
-            let ticket = self.waiters().enlist(self.ticket, waker);
+            let ticket = match self.need {
+                #[cfg(feature = "tokio")]
+                Need::Glimpse => self.waiters().look_on(self.ticket, waker),
+                _ => self.waiters().enlist(self.ticket, waker),
+            };
             self.ticket = Some(ticket);
-            let now = self.engine.clock.now();
+            let now = self.engine.clock.time();
             let result = attempt()?;
-            if result.is_some() || self.is_over(now) {
+            if result.is_some() || overdue || now >= self.deadline {
                 return Ok(Step::Done(result));
             }
-            let next_look = self.waiters().next_look(ticket, self.engine.due());
+            let next_look = match self.need {
+                #[cfg(feature = "tokio")]
+                Need::Glimpse => self.engine.due(),
+                _ => self.waiters().next_look(ticket, self.engine.due()),
+            };
             if next_look <= now {
                 continue;
             }
             let Some(clock) = self.engine.clock.manual() else {
-                let next_look = (next_look < self.deadline).then(|| next_look.since(now));
-                let next_look = next_look.and_then(|span| Instant::now().checked_add(span));
-                return Ok(Step::Sleep(next_look.or(self.real_deadline)));
+                return Ok(Step::Sleep((next_look < self.deadline).then_some(next_look)));
             };
             self.alarm = clock.set_alarm(now, waker);
             if self.alarm.is_some() {
-                return Ok(Step::Sleep(self.real_deadline));
+                return Ok(Step::Sleep(None));
             }
         }
     }
 
-    fn is_over(&self, now: Time) -> bool {
-        now >= self.deadline || self.real_deadline.is_some_and(|end| Instant::now() >= end)
-    }
-
     fn waiters(&self) -> &'q Waiters {
         match self.need {
-            Need::Message => &self.engine.receivers,
             Need::Room => &self.engine.senders,
             Need::Drain => &self.engine.drainers,
-        }
-    }
-
-    fn cancel_alarm(&mut self) {
-        if let (Some(alarm), Some(clock)) = (self.alarm.take(), self.engine.clock.manual()) {
-            clock.cancel_alarm(alarm);
+            _ => &self.engine.receivers,
         }
     }
 }
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.cancel_alarm();
+        self.alarm = None;
         let (Some(ticket), waiters) = (self.ticket, self.waiters()) else { return };
         waiters.leave(ticket);
         if waiters.any() {
@@ -121,6 +121,7 @@ impl Engine {
             return Ok(None);
         }
         let mut wait = Wait::new(self, need, length);
+        let end = Instant::now().checked_add(length);
         // On a busy queue the next message comes sooner than a thread can sleep and wake.
         let backoff = Backoff::new();
         while sync::SPIN && !backoff.is_completed() {
@@ -132,10 +133,13 @@ impl Engine {
         let parker = Arc::new(Parker::default());
         let waker = Waker::from(parker.clone());
         loop {
-            match wait.poll(&waker, &mut attempt)? {
+            let overdue = end.is_some_and(|end| Instant::now() >= end);
+            let next_look = match wait.poll(&waker, overdue, &mut attempt)? {
                 Step::Done(result) => return Ok(result),
-                Step::Sleep(until) => parker.park(until),
-            }
+                Step::Sleep(time) => time.map(|time| time.since(self.clock.time())),
+            };
+            let next_look = next_look.and_then(|span| Instant::now().checked_add(span));
+            parker.park(next_look.into_iter().chain(end).min());
         }
     }
 
@@ -158,8 +162,8 @@ impl Engine {
                 let capacity = self.config().capacity.unwrap_or(usize::MAX);
                 capacity.saturating_sub(self.counters.held.load(Ordering::Relaxed))
             }
-            // They are only ever woken all together.
-            Need::Drain => 0,
+            // Drainers are only ever woken all together, and an onlooker takes nobody's turn.
+            _ => 0,
         }
     }
 }

@@ -28,6 +28,9 @@ pub(super) struct Waiters {
 struct Line {
     /// Those who have not been woken since they enlisted.
     wakers: BTreeMap<Ticket, Waker>,
+    /// Waiters that may never act on a wake-up, such as a stream that is no longer polled. All
+    /// of them get every one, besides whoever it was for, and each minds the deadlines itself.
+    onlookers: BTreeMap<Ticket, Waker>,
     issued: u64,
     /// Who will look at the queue again, and by when.
     keeper: Option<(Ticket, Time)>,
@@ -43,10 +46,20 @@ impl Waiters {
     pub(super) fn enlist(&self, ticket: Option<Ticket>, waker: &Waker) -> Ticket {
         let waker = waker.clone();
         let (ticket, _replaced) = self.edit(|line| {
-            line.issued += 1;
-            let ticket = ticket.unwrap_or(Ticket(line.issued));
+            let ticket = ticket.unwrap_or_else(|| line.issue());
             line.relieve(ticket);
             (ticket, line.wakers.insert(ticket, waker))
+        });
+        ticket
+    }
+
+    /// Like [`enlist`](Self::enlist), but as an onlooker.
+    #[cfg(feature = "tokio")]
+    pub(super) fn look_on(&self, ticket: Option<Ticket>, waker: &Waker) -> Ticket {
+        let waker = waker.clone();
+        let (ticket, _replaced) = self.edit(|line| {
+            let ticket = ticket.unwrap_or_else(|| line.issue());
+            (ticket, line.onlookers.insert(ticket, waker))
         });
         ticket
     }
@@ -64,38 +77,39 @@ impl Waiters {
     pub(super) fn leave(&self, ticket: Ticket) {
         let _waker = self.edit(|line| {
             line.relieve(ticket);
-            line.wakers.remove(&ticket)
+            line.wakers.remove(&ticket).or_else(|| line.onlookers.remove(&ticket))
         });
     }
 
     /// Wakes the `count` that have waited longest.
     #[inline]
     pub(super) fn wake(&self, count: usize) {
-        if self.any() {
+        if self.any() && count > 0 {
             self.wake_first(count);
         }
     }
 
     fn wake_first(&self, count: usize) {
+        // Those who enlist meanwhile have seen the change for themselves.
         for _ in 0..count.min(self.count.load(Ordering::Relaxed)) {
-            if let Some((_, waker)) = self.edit(|line| line.wakers.pop_first()) {
-                waker.wake();
+            if !self.wake_with_onlookers(|line| line.wakers.pop_first().map(|(_, waker)| waker)) {
+                break;
             }
         }
     }
 
     pub(super) fn wake_all(&self) {
         if self.any() {
-            self.edit(|line| mem::take(&mut line.wakers)).into_values().for_each(Waker::wake);
+            self.wake_with_onlookers(|line| mem::take(&mut line.wakers).into_values());
         }
     }
 
     /// Makes sure that somebody looks at the queue by `due`.
     pub(super) fn watch(&self, due: Time) {
-        if !self.any() {
+        if !self.any() || due == Time::NEVER {
             return;
         }
-        let keeper = self.edit(|line| {
+        self.wake_with_onlookers(|line| {
             if line.is_kept(due) {
                 return None;
             }
@@ -104,19 +118,33 @@ impl Waiters {
             line.keeper = Some((ticket, due));
             Some(waker)
         });
-        keeper.into_iter().for_each(Waker::wake);
+    }
+
+    /// Wakes the onlookers and those `chosen`, and returns whether any were.
+    fn wake_with_onlookers<W: IntoIterator<Item = Waker>>(
+        &self,
+        chosen: impl FnOnce(&mut Line) -> W,
+    ) -> bool {
+        let (onlookers, chosen) = self.edit(|line| (mem::take(&mut line.onlookers), chosen(line)));
+        onlookers.into_values().for_each(Waker::wake);
+        chosen.into_iter().map(Waker::wake).count() > 0
     }
 
     /// Wakers come out through the result, to be woken or dropped after the lock is released.
     fn edit<R>(&self, edit: impl FnOnce(&mut Line) -> R) -> R {
         let mut line = self.line.lock();
         let result = edit(&mut line);
-        self.count.store(line.wakers.len(), Ordering::Relaxed);
+        self.count.store(line.wakers.len() + line.onlookers.len(), Ordering::Relaxed);
         result
     }
 }
 
 impl Line {
+    fn issue(&mut self) -> Ticket {
+        self.issued += 1;
+        Ticket(self.issued)
+    }
+
     fn is_kept(&self, due: Time) -> bool {
         self.keeper.map_or(Time::NEVER, |(_, until)| until) <= due
     }

@@ -73,13 +73,20 @@ impl Store {
 
     /// Takes in a dead letter. It keeps its id, times and receive count, and no delay, size
     /// limit or deduplication applies to it.
-    pub(crate) fn take_in(&mut self, inbox: &mut Inbox, letter: View, origin: Origin) {
-        let View { mut entry, receive_count, first_received_at, .. } = letter;
-        let fields = entry.extras.edit();
+    pub(crate) fn take_in(&mut self, inbox: &mut Inbox, mut letter: View, origin: Origin) {
+        let id = letter.entry.id(letter.home.key);
+        let fields = letter.entry.extras.edit();
+        (fields.id, fields.origin) = (Some(id), Some(Box::new(origin)));
         if self.home.kind() == Kind::Fifo {
-            fields.dedup_id = Some(origin.id.to_string().into());
+            fields.dedup_id = Some(id.to_string().into());
         }
-        fields.origin = Some(Box::new(origin));
+        self.adopt(inbox, letter);
+    }
+
+    /// Enqueues a message that already has a history. Its retention restarts on a FIFO queue,
+    /// and carries on from its send on a standard one.
+    pub(super) fn adopt(&mut self, inbox: &mut Inbox, message: View) {
+        let View { mut entry, receive_count, first_received_at, .. } = message;
         let kept_since;
         (entry.number, kept_since) = match self.home.kind() {
             Kind::Fifo => (self.accept(self.look_up(&entry.extras), &entry.extras), self.now),

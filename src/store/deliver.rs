@@ -146,7 +146,7 @@ impl Store {
 
     /// The visible message whose turn it is, in a slot.
     #[inline(always)]
-    fn next_in_line(&mut self) -> Option<Key> {
+    pub(super) fn next_in_line(&mut self) -> Option<Key> {
         match self.table.next_ready() {
             Some(ready) if self.ring.front().is_none_or(|fresh| ready.number < fresh.number) => {
                 Some(ready.key)

@@ -10,6 +10,7 @@
 mod arrive;
 mod dedup;
 mod deliver;
+mod faults;
 mod groups;
 mod inbox;
 mod inspect;

@@ -108,7 +108,7 @@ impl Store {
     }
 
     #[inline(always)]
-    fn slot_of(&self, receipt: ReceiptHandle) -> Option<&Slot> {
+    pub(super) fn slot_of(&self, receipt: ReceiptHandle) -> Option<&Slot> {
         self.table.slots.get(receipt.slot).filter(|slot| slot.entry.number == receipt.number)
     }
 

@@ -1,0 +1,58 @@
+//! The fault in which a long poll stays open after its caller has gone.
+
+use super::engine::Engine;
+use crate::clock::Time;
+use crate::delivery::Delivery;
+use crate::options::Request;
+use std::sync::{Arc, Weak};
+use std::task::Wake;
+use std::time::Duration;
+
+/// Notices that a poll was dropped before it could [`finish`](Self::finish).
+pub(super) struct OpenPoll(Option<Abandoned>);
+
+/// Its waker makes the receive, on the thread of whoever made a message available.
+struct Abandoned {
+    engine: Weak<Engine>,
+    request: Request<'static>,
+    deadline: Time,
+}
+
+impl Engine {
+    pub(super) fn watch_for_cancellation(&self, request: Request, wait: Duration) -> OpenPoll {
+        OpenPoll(self.injector.is_active().then(|| Abandoned {
+            engine: self.myself.clone(),
+            request: Request { attempt_id: None, ..request },
+            deadline: self.clock.time().plus(wait),
+        }))
+    }
+}
+
+impl OpenPoll {
+    pub(super) fn finish(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for OpenPoll {
+    fn drop(&mut self) {
+        if let Some(poll) = self.0.take()
+            && let Some(engine) = poll.engine.upgrade()
+            && engine.injector.strikes(|faults| faults.swallowed_polls)
+        {
+            Arc::new(poll).wake();
+        }
+    }
+}
+
+impl Wake for Abandoned {
+    fn wake(self: Arc<Self>) {
+        if let Some(engine) = self.engine.upgrade()
+            && engine.injector.is_active()
+            && engine.clock.time() < self.deadline
+            && let Ok(None) = engine.try_receive::<Vec<Delivery>>(self.request)
+        {
+            engine.receivers.look_on(None, &self.into());
+        }
+    }
+}

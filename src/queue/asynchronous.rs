@@ -1,0 +1,158 @@
+//! The async twins of the calls that can wait.
+
+use super::any::AnyQueue;
+use super::injector::Call;
+use super::kinds::{FifoQueue, Queue, in_group};
+use super::wait::Need;
+use crate::delivery::{Delivery, Sent};
+use crate::error::Result;
+use crate::message::Message;
+use crate::options::{ReceiveOptions, Request};
+use std::time::Duration;
+use tokio::task::coop::consume_budget;
+
+/// # Async calls
+///
+/// These need the feature `tokio`. They share a queue, and its line of waiters, with the
+/// blocking calls. The calls that have no twin never wait, so async code uses them as they are.
+///
+/// Each is *cancel-safe*: a future that is dropped before it is ready has taken no message and
+/// sent none, and passes on any wake-up that it was given.
+///
+/// A wait ends when the queue's clock says so, or after its length in the runtime's time.
+/// Under `start_paused`, use [`Clock::tokio`](crate::Clock::tokio) to skip delays and
+/// visibility timeouts as well. The runtime must have its timer enabled.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> inqueue::Result<()> {
+/// let jobs = inqueue::Queue::new("jobs")?;
+/// jobs.send("resize cat.png")?;
+///
+/// if let Some(job) = jobs.receive_wait_async(Duration::from_secs(20)).await? {
+///     jobs.delete(&job)?;
+/// }
+/// # Ok(()) }
+/// ```
+impl AnyQueue {
+    /// [`receive_wait`](Self::receive_wait), without blocking. Cancel-safe.
+    pub async fn receive_wait_async(&self, wait: Duration) -> Result<Option<Delivery>> {
+        consume_budget().await;
+        {
+            let mut delivery = None;
+            self.engine.take_one(wait, &mut delivery)?;
+            if delivery.is_some() {
+                return Ok(delivery);
+            }
+        }
+        // Boxed, so that a receive which need not wait has a small future to set up.
+        Box::pin(self.engine.receive_later_async(Request::ONE, wait)).await
+    }
+
+    /// [`receive_batch`](Self::receive_batch), without blocking. Cancel-safe.
+    pub async fn receive_batch_async(
+        &self,
+        options: impl Into<ReceiveOptions>,
+    ) -> Result<Vec<Delivery>> {
+        let options = options.into();
+        consume_budget().await;
+        let batch = self.engine.take_batch(&options)?;
+        if !batch.is_empty() {
+            return Ok(batch);
+        }
+        let wait = self.engine.wait_of(&options);
+        Box::pin(self.engine.receive_later_async(options.request(), wait)).await
+    }
+
+    /// [`send_message`](Self::send_message), without blocking. Cancel-safe.
+    pub async fn send_message_async(&self, message: Message) -> Result<Sent> {
+        consume_budget().await;
+        self.send_message(message)
+    }
+
+    /// [`wait_drained`](Self::wait_drained), without blocking. Cancel-safe.
+    pub async fn wait_drained_async(&self, wait: Duration) -> bool {
+        consume_budget().await;
+        let attempt = self.engine.drain_attempt();
+        self.engine.is_drained()
+            || matches!(self.engine.wait_for(Need::Drain, wait, attempt).await, Ok(Some(true)))
+    }
+
+    async fn send_when_room(&self, mut message: Message, wait: Duration) -> Result<Sent> {
+        consume_budget().await;
+        self.engine.throttle(Call::Send)?;
+        let mut attempt = || self.engine.try_send(&mut message);
+        if let Some(sent) = attempt()? {
+            return Ok(sent);
+        }
+        let sent = Box::pin(self.engine.wait_for(Need::Room, wait, attempt)).await?;
+        sent.map_or_else(|| self.engine.send_unthrottled(&mut message), Ok)
+    }
+}
+
+/// # Async sends
+///
+/// These need the feature `tokio`, and are [cancel-safe](AnyQueue#async-calls).
+impl Queue {
+    /// [`send`](Self::send), without blocking. Cancel-safe.
+    pub async fn send_async(&self, message: impl Into<Message>) -> Result<Sent> {
+        self.send_message_async(message.into()).await
+    }
+
+    /// [`send_wait`](Self::send_wait), without blocking. Cancel-safe: a dropped future drops
+    /// its message unsent.
+    pub async fn send_wait_async(
+        &self,
+        message: impl Into<Message>,
+        wait: Duration,
+    ) -> Result<Sent> {
+        self.send_when_room(message.into(), wait).await
+    }
+
+    /// [`send_batch`](Self::send_batch), without blocking. Cancel-safe.
+    pub async fn send_batch_async(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<Sent>> {
+        consume_budget().await;
+        self.send_batch(messages)
+    }
+}
+
+/// # Async sends
+///
+/// These need the feature `tokio`, and are [cancel-safe](AnyQueue#async-calls).
+impl FifoQueue {
+    /// [`send`](Self::send), without blocking. Cancel-safe.
+    pub async fn send_async(
+        &self,
+        group: impl AsRef<str>,
+        message: impl Into<Message>,
+    ) -> Result<Sent> {
+        let message = in_group(group.as_ref(), message.into())?;
+        self.send_message_async(message).await
+    }
+
+    /// [`send_wait`](Self::send_wait), without blocking. Cancel-safe: a dropped future drops
+    /// its message unsent.
+    pub async fn send_wait_async(
+        &self,
+        group: impl AsRef<str>,
+        message: impl Into<Message>,
+        wait: Duration,
+    ) -> Result<Sent> {
+        let message = in_group(group.as_ref(), message.into())?;
+        self.send_when_room(message, wait).await
+    }
+
+    /// [`send_batch`](Self::send_batch), without blocking. Cancel-safe.
+    pub async fn send_batch_async<G: AsRef<str>, M: Into<Message>>(
+        &self,
+        messages: impl IntoIterator<Item = (G, M)>,
+    ) -> Result<Vec<Sent>> {
+        consume_budget().await;
+        self.send_batch(messages)
+    }
+}

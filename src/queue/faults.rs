@@ -1,0 +1,79 @@
+//! What each injected fault does to a call.
+
+use super::engine::Engine;
+use super::injector::{CALLS_PER_SECOND, Call};
+use crate::config::Kind;
+use crate::delivery::View;
+use crate::error::{Error, Result};
+use crate::faults::Faults;
+use crate::options::Request;
+use crate::receipt::ReceiptHandle;
+use crate::store::{Basket, Store};
+use crate::sync::Ordering;
+
+/// The most messages, or FIFO groups, that a reordered receive passes over.
+const PASSED_OVER: usize = 3;
+
+impl Engine {
+    pub(crate) fn set_faults(&self, faults: Faults) -> Result<()> {
+        faults.check()?;
+        self.injector.set(faults, &self.name);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn throttle(&self, call: Call) -> Result<()> {
+        if self.injector.is_active() { self.count_call(call) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn count_call(&self, call: Call) -> Result<()> {
+        if self.home.kind() == Kind::Fifo && self.injector.throttles(call, self.clock.time()) {
+            return Err(Error::Throttled { queue: self.name.to_string(), limit: CALLS_PER_SECOND });
+        }
+        Ok(())
+    }
+
+    /// How many of the `max` messages that it asked for a short poll finds.
+    pub(super) fn sample(&self, max: usize) -> usize {
+        if self.injector.strikes(|faults| faults.short_polls) {
+            self.injector.below(max)
+        } else {
+            max
+        }
+    }
+
+    /// Takes from one shard: under faults, perhaps out of order or leaving copies behind.
+    pub(super) fn take_unreliably(
+        &self,
+        shard: usize,
+        store: &mut Store,
+        request: Request,
+        basket: &mut impl Basket,
+        mut dead_letters: Option<&mut Vec<View>>,
+    ) {
+        let inbox = || self.shards[shard].inbox.lock();
+        let before = basket.deliveries().len();
+        if before < request.max && self.injector.strikes(|faults| faults.reordering) {
+            let passed_over = store.set_aside(1 + self.injector.below(PASSED_OVER), &mut inbox());
+            self.take_from(shard, store, request, basket, dead_letters.as_deref_mut());
+            store.put_back(passed_over);
+        }
+        self.take_from(shard, store, request, basket, dead_letters);
+        for delivery in &basket.deliveries()[before..] {
+            if store.can_duplicate(delivery) && self.injector.strikes(|faults| faults.duplicates) {
+                store.duplicate(delivery, &mut inbox());
+                if store.config().capacity.is_some() {
+                    self.counters.held.fetch_add(1, Ordering::Relaxed);
+                }
+            }
+        }
+    }
+
+    /// Whether a delete succeeds here and now, without deleting anything.
+    #[inline(always)]
+    pub(super) fn ignores_delete(&self, store: &mut Store, receipt: ReceiptHandle) -> bool {
+        self.injector.is_active()
+            && store.ignore_delete(receipt, || self.injector.strikes(|faults| faults.stale_deletes))
+    }
+}

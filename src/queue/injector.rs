@@ -1,0 +1,86 @@
+//! Deciding when a fault strikes.
+
+use crate::clock::Time;
+use crate::faults::Faults;
+use crate::message::scramble;
+use crate::sync::{AtomicBool, Mutex, Ordering};
+use std::time::Duration;
+
+/// SQS's limit on each kind of call to a FIFO queue.
+pub(super) const CALLS_PER_SECOND: u32 = 300;
+
+/// The kinds of call that are throttled separately.
+#[derive(Clone, Copy)]
+pub(super) enum Call {
+    Send,
+    Receive,
+    Delete,
+}
+
+#[derive(Default)]
+pub(super) struct Injector {
+    /// All that a queue without faults ever reads.
+    active: AtomicBool,
+    dice: Mutex<Dice>,
+}
+
+#[derive(Default)]
+struct Dice {
+    faults: Faults,
+    state: u64,
+    /// For each [`Call`], when its current second ends and how many there have been in it.
+    seconds: [(Time, u32); 3],
+}
+
+impl Injector {
+    #[inline(always)]
+    pub(super) fn is_active(&self) -> bool {
+        self.active.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn faults(&self) -> Faults {
+        self.dice.lock().faults.clone()
+    }
+
+    /// The queue's name is mixed into the seed, so that a broker's queues do not fail in step.
+    pub(super) fn set(&self, faults: Faults, queue: &str) {
+        let state =
+            queue.bytes().fold(faults.seed, |state, byte| scramble(state ^ u64::from(byte)));
+        let mut dice = self.dice.lock();
+        self.active.store(faults.any(), Ordering::Relaxed);
+        *dice = Dice { faults, state, seconds: Default::default() };
+    }
+
+    /// Whether the fault with these odds strikes this time.
+    pub(super) fn strikes(&self, odds: fn(&Faults) -> f64) -> bool {
+        self.is_active() && {
+            let mut dice = self.dice.lock();
+            let odds = odds(&dice.faults);
+            odds > 0.0 && ((dice.roll() >> 11) as f64) < odds * (1u64 << 53) as f64
+        }
+    }
+
+    /// A number from 0 up to, but not including, `bound`.
+    pub(super) fn below(&self, bound: usize) -> usize {
+        (self.dice.lock().roll() % bound as u64) as usize
+    }
+
+    /// Counts a call to a FIFO queue, and says whether it is one too many.
+    pub(super) fn throttles(&self, call: Call, now: Time) -> bool {
+        let mut dice = self.dice.lock();
+        let (end, calls) = &mut dice.seconds[call as usize];
+        if now >= *end {
+            (*end, *calls) = (now.plus(Duration::from_secs(1)), 0);
+        }
+        *calls = calls.saturating_add(1);
+        *calls > CALLS_PER_SECOND && dice.faults.fifo_throttling
+    }
+}
+
+impl Dice {
+    /// SplitMix64, which is written out here so that a seed means the same in every release.
+    fn roll(&mut self) -> u64 {
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        scramble(self.state)
+    }
+}

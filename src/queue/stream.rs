@@ -1,0 +1,87 @@
+//! Deliveries as an async stream.
+
+use super::any::{AnyQueue, next_item};
+use super::wait::Need;
+use crate::delivery::Delivery;
+use crate::error::Result;
+use crate::options::Request;
+use futures_core::{FusedStream, Stream};
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::task::coop;
+
+type Receive = Pin<Box<dyn Future<Output = Result<Option<Delivery>>> + Send + Sync>>;
+
+/// The stream of [`AnyQueue::stream`]. It ends after an error.
+#[must_use = "a stream takes nothing unless it is polled"]
+pub struct Deliveries {
+    queue: Option<AnyQueue>,
+    waiting: Option<Receive>,
+}
+
+impl AnyQueue {
+    /// Takes messages one at a time, like [`iter`](Self::iter), as a [`Stream`]. It needs the
+    /// feature `tokio`.
+    ///
+    /// It is cancel-safe: it takes a message only in the poll that yields it, and never keeps
+    /// another receiver from being woken, even if it is left unpolled.
+    ///
+    /// ```
+    /// use tokio_stream::StreamExt;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> inqueue::Result<()> {
+    /// # let jobs = inqueue::Queue::new("jobs")?;
+    /// # jobs.send("resize cat.png")?;
+    /// # jobs.close();
+    /// let mut deliveries = jobs.stream();
+    /// while let Some(job) = deliveries.try_next().await? {
+    ///     println!("{}", job.text()?);
+    ///     jobs.delete(&job)?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn stream(&self) -> Deliveries {
+        Deliveries { queue: Some(self.clone()), waiting: None }
+    }
+}
+
+impl Stream for Deliveries {
+    type Item = Result<Delivery>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { queue: Some(queue), waiting } = &mut *self else { return Poll::Ready(None) };
+        let budget = ready!(coop::poll_proceed(cx));
+        let outcome = loop {
+            if let Some(receive) = waiting {
+                break ready!(receive.as_mut().poll(cx));
+            }
+            match queue.engine.try_receive(Request::ONE) {
+                Ok(None) => {}
+                outcome => break outcome.map(Option::flatten),
+            }
+            let engine = queue.engine.clone();
+            *waiting = Some(Box::pin(async move {
+                let attempt = || engine.try_receive(Request::ONE);
+                engine.wait_for(Need::Glimpse, Duration::MAX, attempt).await.map(Option::flatten)
+            }));
+        };
+        budget.made_progress();
+        self.waiting = None;
+        Poll::Ready(next_item(outcome, &mut self.queue))
+    }
+}
+
+impl FusedStream for Deliveries {
+    fn is_terminated(&self) -> bool {
+        self.queue.is_none()
+    }
+}
+
+impl fmt::Debug for Deliveries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deliveries").field("queue", &self.queue).finish_non_exhaustive()
+    }
+}

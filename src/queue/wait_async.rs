@@ -1,0 +1,66 @@
+//! The wait loop, driven by an async task.
+
+use super::engine::Engine;
+use super::wait::{Need, Step, Wait};
+use crate::clock;
+use crate::error::Result;
+use crate::options::Request;
+use crate::store::Basket;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Poll, ready};
+use std::time::Duration;
+use tokio::time::Instant;
+
+impl Engine {
+    /// Repeats `attempt` until it has a result or `length` has passed. The caller has made a
+    /// first attempt. A result is claimed only in the poll that returns it.
+    pub(super) async fn wait_for<T>(
+        &self,
+        need: Need,
+        length: Duration,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if length.is_zero() {
+            return Ok(None);
+        }
+        let mut wait = Wait::new(self, need, length);
+        let start = Instant::now();
+        let sleep = |next_look| async move {
+            match next_look {
+                Some(time) => self.clock.reach(time).await,
+                None => clock::sleep(length.saturating_sub(start.elapsed())).await,
+            }
+        };
+        let mut timer = pin!(sleep(None));
+        let mut set_for = None;
+        let mut overdue = false;
+        poll_fn(|cx| {
+            loop {
+                let next_look = match wait.poll(cx.waker(), overdue, &mut attempt)? {
+                    Step::Done(result) => return Poll::Ready(Ok(result)),
+                    Step::Sleep(next_look) => next_look,
+                };
+                if set_for.replace(next_look) != Some(next_look) {
+                    timer.set(sleep(next_look));
+                }
+                ready!(timer.as_mut().poll(cx));
+                (set_for, overdue) = (None, next_look.is_none());
+            }
+        })
+        .await
+    }
+
+    /// Carries on a receive whose first attempt found nothing.
+    pub(super) async fn receive_later_async<B: Basket>(
+        &self,
+        request: Request<'_>,
+        wait: Duration,
+    ) -> Result<B> {
+        self.require_more_to_come()?;
+        let poll = self.watch_for_cancellation(request, wait);
+        let outcome = self.wait_for(Need::Message, wait, || self.try_receive(request)).await;
+        poll.finish();
+        Ok(self.or_empty(outcome?))
+    }
+}
