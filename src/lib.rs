@@ -67,7 +67,7 @@ pub use options::ReceiveOptions;
 pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
 pub use receipt::ReceiptHandle;
-pub use stats::Stats;
+pub use stats::{Counts, Stats};
 
 /// Runs the examples in the README and the manual as doctests.
 #[cfg(doctest)]

@@ -11,6 +11,8 @@ const CHUNK: usize = 256;
 pub(crate) struct Key(pub(crate) NonZeroU32);
 
 impl Key {
+    pub(crate) const MIN: Key = Key(NonZeroU32::MIN);
+
     /// Cell 0 of chunk 0 is never used.
     #[inline(always)]
     fn new(chunk: usize, cell: usize) -> Key {

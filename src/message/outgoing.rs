@@ -61,7 +61,12 @@ impl Message {
 
     /// Sets the message's group: 1 to 128 ASCII characters, without spaces.
     ///
-    /// A FIFO queue delivers each group in order. On a standard queue it names a tenant.
+    /// A FIFO queue delivers each group in order.
+    ///
+    /// On a standard queue it names a tenant, so that one tenant's flood does not delay the
+    /// others. A tenant with at least 30 messages in flight, and over a tenth of all that are,
+    /// becomes *noisy*: it is served only when nobody else's message waits. It is quiet again
+    /// once its backlog is used up, or after 5 minutes with nothing in flight.
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
         self.entry.extras.edit().group = Some(group.as_ref().into());
         self

@@ -78,8 +78,8 @@ impl Engine {
             self.require_before(Phase::Closed)?;
             inbox.config.admit(messages)?;
             let count = messages.len();
-            let undelayed = messages.iter().all(|message| inbox.delay_of(message).is_zero());
-            if undelayed && self.reserve(&inbox.config, 0, || count) {
+            let simple = messages.iter().all(|message| inbox.takes(message));
+            if simple && self.reserve(&inbox.config, 0, || count) {
                 for message in messages {
                     answer(self.home.sent(inbox.push(message, now)));
                 }

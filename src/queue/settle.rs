@@ -2,8 +2,6 @@
 
 use super::engine::{Engine, Phase};
 use super::injector::Call;
-use crate::clock::Timeline;
-use crate::config::Kind;
 use crate::error::{BatchFailure, Error, Result};
 use crate::message::Entry;
 use crate::receipt::ReceiptHandle;
@@ -28,8 +26,7 @@ impl Engine {
             self.shard_of(receipt)?,
             #[inline(always)]
             |store| {
-                // A standard queue deletes whatever the time, so it can spare the system's clock.
-                if self.home.kind() == Kind::Fifo || self.home.timeline() != Timeline::System {
+                if store.deletes_by_the_clock() {
                     self.catch_up(store);
                 }
                 self.delete_in(store, receipt, &mut remains)

@@ -28,23 +28,24 @@ impl Store {
         message: &mut Message,
         now: Time,
     ) -> Sent {
-        let delay = inbox.delay_of(message);
-        if delay.is_zero() {
+        if inbox.takes(message) {
             let number = inbox.push(message, now);
             self.refill(inbox);
             self.changes.readied += 1;
             return self.home.sent(number);
         }
-        let number = inbox.next_number();
-        self.totals.sent += 1;
-        self.insert(self.deadline(now, delay), |slot| slot.fill(message.stamp(now, number)));
+        let (number, delay) = (inbox.next_number(), inbox.delay_of(message));
+        self.count_send(message);
+        // The inbox reads the clock for itself, and may be a moment ahead.
+        let opening = if delay.is_zero() { now.min(self.now) } else { self.deadline(now, delay) };
+        self.insert(opening, |slot| slot.fill(message.stamp(now, number)));
         self.home.sent(number)
     }
 
     /// Enqueues a FIFO queue's message, unless it is a duplicate.
     #[inline]
     pub(crate) fn send_fifo(&mut self, message: &mut Message, occasion: Occasion) -> Sent {
-        self.totals.sent += 1;
+        self.count_send(message);
         let lookup = self.look_up(&message.entry.extras);
         if let Some(original) = self.original(lookup.as_ref(), occasion) {
             self.totals.deduplicated += 1;
@@ -99,6 +100,12 @@ impl Store {
             slot.inherited_receives = receive_count;
             slot.first_received_at = first_received_at;
         });
+    }
+
+    #[inline]
+    fn count_send(&mut self, message: &Message) {
+        self.totals.sent += 1;
+        self.totals.sent_bytes += message.size() as u64;
     }
 
     /// Searches the deduplication window, if the queue has one.

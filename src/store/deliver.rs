@@ -147,11 +147,18 @@ impl Store {
     /// The visible message whose turn it is, in a slot.
     #[inline(always)]
     pub(super) fn next_in_line(&mut self) -> Option<Key> {
-        match self.table.next_ready() {
-            Some(ready) if self.ring.front().is_none_or(|fresh| ready.number < fresh.number) => {
-                Some(ready.key)
-            }
-            _ => self.ring.pop_front().map(|entry| self.table.insert(|slot| slot.fill(entry))),
+        let fresh = self.ring.front().map(|entry| entry.number);
+        let ready =
+            self.table.next_ready().filter(|ready| fresh.is_none_or(|fresh| ready.number < fresh));
+        if let Some(tenants) = &self.table.tenants
+            && let Some(turn) = tenants.next_turn()
+            && ready.map(|ready| ready.number).or(fresh).is_none_or(|first| turn.precedes(first))
+        {
+            return Some(turn.slot);
+        }
+        match ready {
+            Some(ready) => Some(ready.key),
+            None => self.ring.pop_front().map(|entry| self.table.insert(|slot| slot.fill(entry))),
         }
     }
 

@@ -7,6 +7,8 @@ use crate::collections::{Digest, Index, Key, Slab};
 pub(super) struct Groups {
     groups: Slab<Group>,
     by_name: Index<Key>,
+    /// How many have a message in flight.
+    pub(super) busy: usize,
 }
 
 /// Its name is not stored: each of its messages has it.
@@ -14,6 +16,7 @@ pub(super) struct Groups {
 struct Group {
     tail: Option<Key>,
     digest: Digest,
+    in_flight: usize,
 }
 
 impl Groups {
@@ -36,6 +39,15 @@ impl Groups {
         }
         let slot = &mut slots[key];
         (slot.group, slot.ahead, slot.behind) = (Some(group), ahead, None);
+    }
+
+    /// Notes that one of a group's messages went into flight, or came out of it.
+    #[inline]
+    pub(super) fn count_flight(&mut self, group: Key, change: isize) {
+        let in_flight = &mut self.groups[group].in_flight;
+        self.busy -= usize::from(*in_flight > 0);
+        *in_flight = in_flight.wrapping_add_signed(change);
+        self.busy += usize::from(*in_flight > 0);
     }
 
     /// Takes a slot out of its group, and frees the group if that empties it. Returns the

@@ -13,6 +13,7 @@ pub(crate) struct Inbox {
     last_number: Number,
     /// Messages ever sent through here.
     pub(super) sent: u64,
+    pub(super) sent_bytes: u64,
     /// Kept here for whoever holds the lock, and reads the clock.
     pub(crate) reading: Reading,
     /// A copy of the store's.
@@ -22,18 +23,25 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub(crate) fn new(shard: usize, config: Config) -> Self {
         let (ring, reading) = Default::default();
-        Self { ring, last_number: Number::start(shard), sent: 0, reading, config }
+        Self { ring, last_number: Number::start(shard), sent: 0, sent_bytes: 0, reading, config }
     }
 
     #[inline]
-    pub(crate) fn delay_of(&self, message: &Message) -> Duration {
+    pub(super) fn delay_of(&self, message: &Message) -> Duration {
         message.delay.unwrap_or(self.config.delay)
     }
 
-    /// Enqueues a message that has no delay.
+    /// Whether a message needs no slot until it is received: it has no delay and no tenant.
+    #[inline(always)]
+    pub(crate) fn takes(&self, message: &Message) -> bool {
+        self.delay_of(message).is_zero() && message.entry.extras.group().is_none()
+    }
+
+    /// Enqueues a message that it [takes](Self::takes).
     #[inline(always)]
     pub(crate) fn push(&mut self, message: &mut Message, now: Time) -> Number {
         let number = self.next_number();
+        self.sent_bytes += message.size() as u64;
         self.ring.push_back(message.stamp(now, number));
         self.sent += 1;
         number

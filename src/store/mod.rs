@@ -20,6 +20,7 @@ mod settle;
 mod slot;
 mod state;
 mod table;
+mod tenants;
 mod window;
 
 pub(crate) use arrive::Occasion;

@@ -91,6 +91,16 @@ impl<const ORDER: usize> Schedule<ORDER> {
         self.leave(slots, place);
     }
 
+    /// Makes sure that a slot is in this order, or that it is not.
+    #[inline(always)]
+    pub(super) fn track(&mut self, slots: &mut Slab<Slot>, key: Key, wanted: bool) {
+        if !wanted {
+            self.remove(slots, key);
+        } else if matches!(slots[key].places[ORDER], Place::Out) {
+            self.insert(slots, key);
+        }
+    }
+
     /// Closes up the place that a slot has given up.
     #[inline(always)]
     pub(super) fn leave(&mut self, slots: &mut Slab<Slot>, place: Place) {

@@ -10,6 +10,9 @@ use std::mem;
 /// Up to this size, a second copy of a body costs less than a reference count.
 const SMALL_BODY: usize = 128;
 
+/// A standard queue's oldest age leaves out messages with more receives than this.
+const POISON_RECEIVES: u32 = 3;
+
 /// A message keeps its slot until it leaves the queue, so that a receipt can point at it.
 #[derive(Default)]
 pub(super) struct Slot {
@@ -39,6 +42,8 @@ pub(super) struct Slot {
     pub(super) group: Option<Key>,
     pub(super) ahead: Option<Key>,
     pub(super) behind: Option<Key>,
+    /// On a standard queue, the tenant that its message's group names.
+    pub(super) tenant: Option<Key>,
 }
 
 /// The orders that a slot is kept in, each by a time of its own.
@@ -93,6 +98,12 @@ impl Slot {
     #[inline(always)]
     pub(super) fn receives_here(&self) -> u32 {
         self.receive_count - self.inherited_receives
+    }
+
+    #[inline(always)]
+    pub(super) fn counts_towards_age(&self) -> bool {
+        self.state != MessageState::Delayed
+            && (self.group.is_some() || self.receives_here() <= POISON_RECEIVES)
     }
 
     /// Counts a receive at `now`.

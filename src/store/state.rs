@@ -5,7 +5,7 @@ use super::inbox::Inbox;
 use super::slot::{Order, Slot};
 use super::table::Table;
 use super::window::Window;
-use crate::clock::{Reading, Span, Time};
+use crate::clock::{Reading, Span, Time, Timeline};
 use crate::collections::{Key, Ring};
 use crate::config::{Config, Kind};
 use crate::delivery::{Home, MessageState};
@@ -159,7 +159,18 @@ impl Store {
         if let Some(fifo) = &mut self.fifo {
             fifo.accepted.forget(|at| at.plus(self.spans.dedup_window) <= now);
             fifo.attempts.forget(|at| at.plus(self.spans.attempt_window) <= now);
+        } else if let Some(tenants) = &mut self.table.tenants {
+            tenants.advance(&self.table.slots, now);
         }
+    }
+
+    /// Whether a delete needs [`advance`](Self::advance) first. A plain standard queue deletes
+    /// whatever the time, so it can spare the system's clock.
+    #[inline(always)]
+    pub(crate) fn deletes_by_the_clock(&self) -> bool {
+        self.fifo.is_some()
+            || self.table.tenants.is_some()
+            || self.home.timeline() != Timeline::System
     }
 
     /// Takes over the inbox's messages if the ring has run out. If the ring is still empty

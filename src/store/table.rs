@@ -3,15 +3,13 @@
 use super::groups::Groups;
 use super::schedule::{ByAge, ByRetention, ByTurn, Rank, earlier};
 use super::slot::{Order, Place, Slot};
+use super::tenants::Tenants;
 use crate::clock::Time;
 use crate::collections::{Key, Ring, Slab};
 use crate::config::Kind;
 use crate::delivery::MessageState;
 use crate::message::{Entry, Number};
 use std::mem;
-
-/// A standard queue's oldest age leaves out messages with more receives than this.
-const POISON_RECEIVES: u32 = 3;
 
 /// A slot changes state in two steps: [`lift`](Table::lift) takes it out of its old state's
 /// index, and [`show`](Table::show) or [`hide`](Table::hide) puts it in the new one's.
@@ -33,6 +31,9 @@ pub(super) struct Table {
     by_age: ByAge,
     /// On a FIFO queue.
     groups: Option<Box<Groups>>,
+    /// On a standard queue, once a message has had a group. Such messages are ordered there,
+    /// and not in `ready` or `by_age`.
+    pub(super) tenants: Option<Box<Tenants>>,
     max_receives: Option<u32>,
     /// How many visible messages have used up their receives.
     spent: usize,
@@ -50,6 +51,7 @@ impl Table {
             by_retention: ByRetention::default(),
             by_age: ByAge::default(),
             groups: (kind == Kind::Fifo).then(Box::default),
+            tenants: None,
             max_receives,
             spent: 0,
         }
@@ -63,6 +65,8 @@ impl Table {
         self.by_retention.insert(&mut self.slots, key);
         if let Some(groups) = &mut self.groups {
             groups.append(&mut self.slots, key);
+        } else if self.slots[key].entry.extras.group().is_some() {
+            self.tenants.get_or_insert_default().join(&mut self.slots[key]);
         }
         key
     }
@@ -110,6 +114,12 @@ impl Table {
     /// Removes a lifted slot, and [vacates](Slot::vacate) it into `remains`.
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, remains: &mut Option<Entry>) {
+        let in_flight = self.in_flight();
+        if let Some(tenants) = &mut self.tenants
+            && let Some(tenant) = self.slots[key].tenant.take()
+        {
+            tenants.leave(&mut self.slots, key, tenant, in_flight);
+        }
         let slot = &mut self.slots[key];
         let retention = mem::take(&mut slot.places[Order::Retention as usize]);
         let age = mem::take(&mut slot.places[Order::Age as usize]);
@@ -127,6 +137,11 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn lift(&mut self, key: Key) {
+        if let Some(tenants) = &mut self.tenants
+            && let Some(tenant) = self.slots[key].tenant
+        {
+            tenants.lift(&mut self.slots, key, tenant);
+        }
         let slot = &mut self.slots[key];
         match slot.state {
             MessageState::InFlight if slot.launched => {
@@ -134,7 +149,10 @@ impl Table {
                 self.launched.remove(&mut self.slots, key);
                 self.by_retention.insert(&mut self.slots, key);
             }
-            MessageState::InFlight => self.in_flight.remove(&mut self.slots, key),
+            MessageState::InFlight => {
+                self.in_flight.remove(&mut self.slots, key);
+                self.count_flight(key, -1);
+            }
             MessageState::Delayed => self.delayed.remove(&mut self.slots, key),
             MessageState::Visible => {
                 self.spent -= usize::from(self.is_spent(key));
@@ -151,11 +169,11 @@ impl Table {
         slot.state = MessageState::Visible;
         slot.times[Order::Turn as usize] =
             if slot.group.is_some() { available_since } else { Time::ZERO };
-        if slot.ahead.is_none() {
+        if slot.ahead.is_none() && slot.tenant.is_none() {
             self.ready.insert(&mut self.slots, key);
         }
         self.spent += usize::from(self.is_spent(key));
-        self.track_age(key);
+        self.placed(key);
     }
 
     /// Puts a lifted slot in flight.
@@ -165,12 +183,16 @@ impl Table {
         slot.state = MessageState::InFlight;
         slot.times[Order::Turn as usize] = until;
         self.in_flight.insert(&mut self.slots, key);
-        self.track_age(key);
+        self.count_flight(key, 1);
+        self.placed(key);
     }
 
     /// Sets when a lifted slot first becomes visible, which may be `now` or earlier.
     pub(super) fn open_at(&mut self, key: Key, time: Time, now: Time) {
-        self.by_age.remove(&mut self.slots, key);
+        if self.groups.is_some() {
+            // A FIFO queue's delay can change after the message has been visible.
+            self.by_age.remove(&mut self.slots, key);
+        }
         let slot = &mut self.slots[key];
         slot.times[Order::Age as usize] = time;
         if time <= now {
@@ -180,15 +202,26 @@ impl Table {
         slot.state = MessageState::Delayed;
         slot.times[Order::Turn as usize] = time;
         self.delayed.insert(&mut self.slots, key);
+        self.placed(key);
+    }
+
+    /// Finishes a change of state.
+    #[inline(always)]
+    fn placed(&mut self, key: Key) {
+        let (slot, in_flight) = (&self.slots[key], self.in_flight());
+        match (&mut self.tenants, slot.tenant) {
+            (Some(tenants), Some(tenant)) => tenants.place(&mut self.slots, key, tenant, in_flight),
+            _ => {
+                let counts = slot.counts_towards_age();
+                self.by_age.track(&mut self.slots, key, counts);
+            }
+        }
     }
 
     #[inline(always)]
-    fn track_age(&mut self, key: Key) {
-        let slot = &self.slots[key];
-        if slot.receives_here() > POISON_RECEIVES && slot.group.is_none() {
-            self.by_age.remove(&mut self.slots, key);
-        } else if matches!(slot.places[Order::Age as usize], Place::Out) {
-            self.by_age.insert(&mut self.slots, key);
+    fn count_flight(&mut self, key: Key, change: isize) {
+        if let (Some(groups), Some(group)) = (&mut self.groups, self.slots[key].group) {
+            groups.count_flight(group, change);
         }
     }
 
@@ -234,7 +267,7 @@ impl Table {
         earlier(self.by_retention.earliest(&self.slots), self.first_launched())
     }
 
-    /// When the oldest message that counts towards the queue's age became visible.
+    /// When the oldest message that has no tenant, and counts towards the age, became visible.
     pub(super) fn oldest(&self) -> Option<Time> {
         earlier(self.by_age.earliest(&self.slots), self.first_launched()).map(|rank| rank.time)
     }
@@ -279,11 +312,15 @@ impl Table {
 
     #[inline]
     pub(super) fn ready(&self) -> usize {
-        self.ready.len()
+        self.ready.len() + self.tenants.as_ref().map_or(0, |tenants| tenants.visible())
     }
 
     pub(super) fn in_flight(&self) -> usize {
         self.launched.len() + self.in_flight.len()
+    }
+
+    pub(super) fn groups_in_flight(&self) -> usize {
+        self.groups.as_ref().map_or(0, |groups| groups.busy)
     }
 
     pub(super) fn delayed(&self) -> usize {

@@ -1,5 +1,7 @@
 //! How queues behave, seen through the public API. Except in `real_clock`, time moves by hand.
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod batches;
 mod broker;
 mod callbacks;
@@ -9,6 +11,8 @@ mod deduplication;
 mod delay;
 mod ending;
 mod events;
+mod fairness;
+mod faults;
 mod fifo;
 mod handles;
 mod limits;

@@ -116,3 +116,25 @@ fn statistics_and_settings_survive_serde() {
         );
     });
 }
+
+#[test]
+fn sent_bytes_adds_up_bodies_and_attributes() {
+    each_queue(|q| {
+        q.put("abc");
+        q.send(Message::new("de").attribute("k", "v")).unwrap();
+        assert_eq!(q.stats().sent_bytes, 3 + 2 + "kStringv".len() as u64);
+    });
+}
+
+#[test]
+fn groups_in_flight_counts_fifo_groups_with_a_message_out() {
+    each_fifo(|q| {
+        q.put("A:a1 A:a2 B:b");
+        let batch = q.receive_batch(10).unwrap();
+        assert_eq!(q.stats().groups_in_flight, 2);
+        q.delete_batch(batch.iter().filter(|delivery| delivery.body() != "a2")).unwrap();
+        assert_eq!(q.stats().groups_in_flight, 1);
+        q.pass(TIMEOUT);
+        assert_eq!(q.stats().groups_in_flight, 0);
+    });
+}

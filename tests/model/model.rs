@@ -297,8 +297,7 @@ impl Model {
     }
 
     fn check_size(&self, q: usize, content: &Content) -> Result<(), Refusal> {
-        let attribute = if content.padding > 0 { "padString".len() + content.padding } else { 0 };
-        let fits = content.body.len() + attribute <= self.queues[q].settings.max_message_size;
+        let fits = content.size() <= self.queues[q].settings.max_message_size;
         require(fits, Refusal::MessageTooLarge)
     }
 
@@ -348,6 +347,7 @@ impl Model {
             return Err(Refusal::Full { returned: drafts.len() });
         }
         queue.totals.sent += drafts.len() as u64;
+        queue.totals.sent_bytes += drafts.iter().map(|d| d.content.size() as u64).sum::<u64>();
         queue.totals.deduplicated += (drafts.len() - stored) as u64;
         let answer = |(id, arrival, duplicate)| Answer::Sent {
             id: self.ids.of(id),
@@ -530,6 +530,7 @@ impl Model {
         let key = (self.kind == Kind::Fifo).then_some(Key::Message(letter.id));
         self.store_new(to, letter.content.clone(), key, None);
         self.queues[to].totals.sent += 1;
+        self.queues[to].totals.sent_bytes += letter.content.size() as u64;
         Ok(())
     }
 
@@ -638,6 +639,13 @@ impl Model {
             message.state(self.now) != MessageState::Delayed && !is_poison
         });
         stats.oldest_age = aging.map(|m| Duration::from_millis(self.now - m.opens_at)).max();
+        let in_flight = messages.iter().filter(|m| m.state(self.now) == MessageState::InFlight);
+        let groups: std::collections::HashSet<_> =
+            in_flight.filter_map(|m| m.content.group).collect();
+        stats.groups_in_flight = groups.len();
+        let quiet = &mut stats.quiet;
+        (quiet.visible, quiet.in_flight) = (stats.visible, stats.in_flight);
+        (quiet.delayed, quiet.oldest_age) = (stats.delayed, stats.oldest_age);
         stats
     }
 

@@ -79,6 +79,12 @@ pub struct Content {
     pub group: Option<u16>,
 }
 
+impl Content {
+    pub fn size(&self) -> usize {
+        self.body.len() + if self.padding > 0 { "padString".len() + self.padding } else { 0 }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum DedupId {
     Text(String),

@@ -1,0 +1,272 @@
+//! Async calls: their results, their cancellation, and their clocks.
+
+use crate::support::*;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
+use tokio::time::{Instant as RuntimeInstant, timeout};
+use tokio_stream::StreamExt;
+
+/// A future that a test polls by hand.
+struct Probe<F> {
+    future: Pin<Box<F>>,
+    wakes: Arc<Wakes>,
+}
+
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+impl<F: Future> Probe<F> {
+    #[track_caller]
+    fn pending(future: F) -> Self {
+        let mut probe = Self { future: Box::pin(future), wakes: Arc::default() };
+        assert!(probe.poll().is_pending());
+        probe
+    }
+
+    fn poll(&mut self) -> Poll<F::Output> {
+        self.wakes.0.store(0, Relaxed);
+        self.future.as_mut().poll(&mut Context::from_waker(&Waker::from(self.wakes.clone())))
+    }
+
+    fn is_woken(&self) -> bool {
+        self.wakes.0.load(Relaxed) > 0
+    }
+
+    #[track_caller]
+    fn finish(mut self) -> F::Output {
+        assert!(self.is_woken(), "the future should have been woken");
+        let Poll::Ready(output) = self.poll() else { panic!("the future should be ready") };
+        output
+    }
+}
+
+fn on_tokio_time() -> Queue {
+    Queue::builder("jobs").clock(Clock::tokio()).build().unwrap()
+}
+
+#[test]
+fn a_woken_future_that_is_dropped_passes_its_message_on() {
+    each_queue(|q| {
+        let first = Probe::pending(q.receive_wait_async(LONG));
+        let second = Probe::pending(q.receive_batch_async(ReceiveOptions::max(5).wait(LONG)));
+        q.put("a");
+        assert!(first.is_woken());
+        drop(first);
+        let batch = second.finish().unwrap();
+        assert_eq!((words(&batch), batch[0].receive_count()), ("a".into(), 1));
+    });
+}
+
+#[test]
+fn each_message_wakes_another_future_though_the_first_is_never_polled() {
+    each_queue(|q| {
+        let [_stalled, second] = [(); 2].map(|()| Probe::pending(q.receive_wait_async(LONG)));
+        q.put("A:a B:b");
+        assert!(second.finish().unwrap().is_some());
+    });
+}
+
+#[test]
+fn a_dropped_future_passes_its_wake_up_to_a_blocked_thread() {
+    each_queue(|q| {
+        let future = Probe::pending(q.receive_wait_async(LONG));
+        let thread = q.poll();
+        q.put("a");
+        drop(future);
+        assert_eq!(thread.finish().unwrap(), "a");
+    });
+}
+
+#[test]
+fn a_stream_that_is_left_unpolled_holds_up_nobody() {
+    each_queue(|q| {
+        let mut stream = q.stream();
+        drop(Probe::pending(stream.next()));
+        let receive = Probe::pending(q.receive_wait_async(LONG));
+        q.put("a");
+        assert_eq!(receive.finish().unwrap().unwrap().receive_count(), 1);
+        let next = Probe::pending(stream.next());
+        q.put("H:b");
+        assert_eq!(next.finish().unwrap().unwrap().text().unwrap(), "b");
+    });
+}
+
+#[test]
+fn a_dropped_send_stores_nothing_and_passes_its_room_on() {
+    let q = Queue::builder("jobs").capacity(1).build().unwrap();
+    q.send("a").unwrap();
+    let first = Probe::pending(q.send_wait_async("b", LONG));
+    let second = Probe::pending(q.send_wait_async("c", LONG));
+    q.delete(q.receive().unwrap().unwrap()).unwrap();
+    drop(first);
+    second.finish().unwrap();
+    assert_eq!(words(&q.receive_batch(10).unwrap()), "c");
+}
+
+#[test]
+fn advancing_a_manual_clock_ends_delays_and_waits() {
+    each_queue(|q| {
+        q.set(|c| c.delay = secs(2));
+        q.put("a");
+        let receive = Probe::pending(q.receive_wait_async(LONG));
+        q.pass(secs(2));
+        assert!(receive.finish().unwrap().is_some());
+        let receive = Probe::pending(q.receive_wait_async(LONG));
+        q.pass(LONG);
+        assert!(receive.finish().unwrap().is_none());
+        assert_eq!(q.stats().empty_receives, 1);
+    });
+}
+
+#[test]
+fn draining_and_closing_wake_futures() {
+    each_queue(|q| {
+        let delivery = q.hold("a");
+        q.close();
+        let mut stream = q.stream();
+        let (drained, next) =
+            (Probe::pending(q.wait_drained_async(LONG)), Probe::pending(stream.next()));
+        let receive = Probe::pending(q.receive_wait_async(LONG));
+        q.delete(delivery).unwrap();
+        assert!(drained.finish() && next.finish().is_none());
+        refused!(receive.finish(), Error::Closed { .. });
+    });
+}
+
+#[test]
+fn a_cancelled_poll_swallows_a_message_only_under_that_fault_and_within_its_wait() {
+    each_queue(|q| {
+        let cancel_then_send = |pause, word| {
+            drop(Probe::pending(q.receive_wait_async(LONG)));
+            q.pass(pause);
+            q.put(word);
+            q.words()
+        };
+        assert_eq!(cancel_then_send(ZERO, "A:a"), "a");
+        q.purge().unwrap();
+        q.set_faults(Faults::seeded(1).swallowed_polls(1.0)).unwrap();
+        assert_eq!(cancel_then_send(LONG, "B:b"), "b");
+        q.purge().unwrap();
+        assert_eq!(cancel_then_send(LONG - TICK, "C:c"), "");
+        q.put("D:d");
+        q.delete(q.take()).unwrap();
+        q.pass(TIMEOUT);
+        assert_eq!(q.take().receive_count(), 2);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_tokio_clock_skips_polls_delays_and_timeouts_exactly() {
+    let (q, start) = (on_tokio_time(), RuntimeInstant::now());
+    assert!(q.receive_wait_async(LONG).await.unwrap().is_none());
+    assert_eq!(start.elapsed(), LONG);
+
+    q.configure(|c| c.visibility_timeout = 12 * HOUR).unwrap();
+    q.send_async(Message::new("a").delay(secs(5))).await.unwrap();
+    let first = q.receive_wait_async(LONG).await.unwrap().unwrap();
+    assert_eq!(first.first_received_at(), first.sent_at() + secs(5));
+
+    assert_eq!(q.stream().next().await.unwrap().unwrap().receive_count(), 2);
+    assert_eq!(start.elapsed(), LONG + secs(5) + 12 * HOUR);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_watch_on_a_deadline_passes_on_when_its_keeper_is_dropped() {
+    let (q, start) = (on_tokio_time(), RuntimeInstant::now());
+    q.send(Message::new("a").delay(secs(5))).unwrap();
+    let (keeper, other) =
+        tokio::join!(timeout(secs(1), q.receive_wait_async(LONG)), q.receive_wait_async(LONG));
+    assert!(keeper.is_err() && other.unwrap().is_some());
+    assert_eq!(start.elapsed(), secs(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_threads_see_the_paused_time() {
+    let q = on_tokio_time();
+    q.send(Message::new("a").delay(secs(900))).unwrap();
+    tokio::time::advance(secs(900)).await;
+    assert!(Task::start(move || q.receive()).finish().unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_paused_runtime_no_clock_holds_up_an_empty_poll() {
+    for clock in [Clock::system(), ManualClock::new().into()] {
+        let q = Queue::builder("jobs").clock(clock).limits(Limits::Relaxed).build().unwrap();
+        assert!(q.receive_wait_async(DAY).await.unwrap().is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_paused_runtime_a_system_deadline_is_slept_for_without_spinning() {
+    let (q, start) = (Queue::new("jobs").unwrap(), Instant::now());
+    q.send(Message::new("a").delay(millis(50))).unwrap();
+    let (mut stream, mut polls) = (q.stream(), 0);
+    let next = std::future::poll_fn(|cx| {
+        polls += 1;
+        tokio_stream::Stream::poll_next(Pin::new(&mut stream), cx)
+    });
+    assert!(next.await.unwrap().is_ok());
+    assert!(start.elapsed() >= millis(50) && polls < 10, "polled {polls} times");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_wait_has_no_deadline() {
+    let q = Queue::builder("jobs").clock(Clock::tokio()).limits(Limits::Relaxed).build().unwrap();
+    assert!(timeout(300 * DAY, q.receive_wait_async(Duration::MAX)).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_send_that_finds_no_room_in_time_hands_its_message_back() {
+    let q = FifoQueue::builder("jobs.fifo").dedup(Dedup::Off).capacity(2).build().unwrap();
+    q.send_batch_async([("G", "a"), ("G", "b")]).await.unwrap();
+    let Err(Error::Full { messages, .. }) = q.send_wait_async("G", "c", LONG).await else {
+        panic!("the queue should be full");
+    };
+    assert_eq!(messages[0].body(), "c");
+}
+
+#[tokio::test]
+async fn a_loop_that_is_always_ready_still_lets_other_tasks_run() {
+    let q = Queue::new("jobs").unwrap();
+    let sender = q.clone();
+    tokio::spawn(async move { sender.send_async("a").await });
+    while q.receive_wait_async(ZERO).await.unwrap().is_none() {}
+    assert_eq!(q.stats().received, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tasks_that_keep_cancelling_lose_and_repeat_nothing() {
+    let q = Queue::builder("jobs").capacity(8).visibility_timeout(HOUR).build().unwrap();
+    let consumer = |q: Queue| async move {
+        let mut seen = Vec::new();
+        loop {
+            tokio::select! {
+                outcome = q.receive_wait_async(LONG) => match outcome {
+                    Ok(delivery) => seen.extend(delivery.inspect(|d| q.delete(d).unwrap())),
+                    Err(_) => return seen,
+                },
+                () = tokio::task::yield_now() => {}
+            }
+        }
+    };
+    let consumers = [(); 4].map(|()| tokio::spawn(consumer(q.clone())));
+    for n in 0..5000 {
+        q.send_wait_async(Message::json(&n).unwrap(), PATIENCE).await.unwrap();
+    }
+    q.close();
+    let mut seen = Vec::new();
+    for consumer in consumers {
+        seen.extend(consumer.await.unwrap().iter().map(|d| d.json::<u32>().unwrap()));
+    }
+    seen.sort();
+    assert_eq!(seen, Vec::from_iter(0..5000));
+}
