@@ -80,6 +80,7 @@ impl Config {
         if self.dedup == Dedup::ById && message.entry.extras.dedup_id().is_none() {
             return Err(Error::MissingDedupId);
         }
-        message.delay.map_or(Ok(()), |delay| self.check_delay(delay))
+        let unchecked = message.delay.filter(|_| !message.entry.extras.is_delayed_by_sqs());
+        unchecked.map_or(Ok(()), |delay| self.check_delay(delay))
     }
 }

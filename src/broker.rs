@@ -137,6 +137,18 @@ impl Broker {
     }
 }
 
+/// What the SQS protocol needs of a broker.
+#[cfg(feature = "sqs")]
+impl Broker {
+    pub(crate) fn attachment<T: std::any::Any + Default + Send + Sync>(&self) -> &T {
+        self.registry.attachment.get()
+    }
+
+    pub(crate) fn registry(&self) -> &Arc<Registry<Engine>> {
+        &self.registry
+    }
+}
+
 impl Default for Broker {
     fn default() -> Self {
         Self::new()

@@ -123,6 +123,13 @@ impl Config {
         Ok(())
     }
 
+    /// Like [`check`](Self::check), but the delay may outlast the retention, as SQS allows.
+    #[cfg(feature = "sqs")]
+    pub(crate) fn check_as_sqs(&self, queue: &str, kind: Kind) -> Result<()> {
+        limits::DELAY.check(self.limits, self.delay)?;
+        Self { delay: Duration::ZERO, ..self.clone() }.check(queue, kind)
+    }
+
     pub(crate) fn check_delay(&self, delay: Duration) -> Result<()> {
         limits::DELAY.check(self.limits, delay)?;
         if delay >= self.retention && self.retention != Duration::MAX {

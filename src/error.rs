@@ -334,6 +334,8 @@ subjects! {
         DedupId: "deduplication id",
         AttemptId: "receive attempt id",
         TraceHeader: "trace header",
+        Account: "AWS account id",
+        Region: "AWS region",
     }
 }
 
@@ -349,6 +351,8 @@ impl NameKind {
             Self::Group | Self::DedupId | Self::AttemptId => {
                 "1 to 128 ASCII letters, digits and punctuation marks, without spaces"
             }
+            Self::Account => "12 digits",
+            Self::Region => "lower-case ASCII letters, digits and `-`, as in `us-east-1`",
             Self::TraceHeader => {
                 "up to 1024 ASCII characters, with a field `Root=1-<8 hex digits>-<24 hex digits>`"
             }

@@ -67,6 +67,10 @@ ranges! {
     ATTRIBUTE_COUNT: usize = AttributeCount, (0, 10), (0, usize::MAX);
 }
 
+/// The most messages that SQS lets a queue have in flight. Only the protocol enforces it.
+#[cfg(feature = "sqs")]
+pub(crate) const IN_FLIGHT_QUOTA: usize = 120_000;
+
 /// A type whose largest value stands for "no upper limit".
 pub(crate) trait Measure: Copy + PartialOrd + Debug {
     const UNLIMITED: Self;
@@ -105,6 +109,12 @@ impl<T: Measure> Range<T> {
         if self.allows(limits, value) { Ok(()) } else { Err(self.refuse(limits, value)) }
     }
 
+    /// The value, if SQS allows it.
+    #[cfg(feature = "sqs")]
+    pub(crate) fn in_sqs(&self, value: T) -> Option<T> {
+        self.allows(Limits::Sqs, value).then_some(value)
+    }
+
     #[cold]
     fn refuse(&self, limits: Limits, value: T) -> Error {
         let mut allowed = match self.bounds(limits) {
@@ -138,6 +148,11 @@ pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
             (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
         }
         NameKind::TraceHeader => is_trace_header(text),
+        NameKind::Account => text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit()),
+        NameKind::Region => {
+            (1..=63).contains(&text.len())
+                && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        }
     };
     if valid { Ok(()) } else { Err(Error::InvalidName { kind, value: excerpt(text) }) }
 }

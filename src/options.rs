@@ -21,7 +21,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ReceiveOptions {
-    max: usize,
+    pub(crate) max: usize,
     pub(crate) wait: Option<Duration>,
     visibility_timeout: Option<Duration>,
     attempt_id: Option<Box<str>>,

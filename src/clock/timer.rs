@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 impl Clock {
     /// Sleeps until the clock has moved on by `length`. On a manual clock it also ends after
     /// `length` of the runtime's time, like any other wait.
-    #[allow(dead_code)]
+    #[cfg_attr(not(feature = "sqs"), allow(dead_code))]
     pub(crate) async fn sleep_async(&self, length: Duration) {
         let end = self.time().plus(length);
         let Source::Manual(clock) = &self.0 else { return self.reach(end).await };

@@ -108,6 +108,12 @@ impl Attribute {
         }
     }
 
+    /// The bytes that it adds to a message's size, under this name.
+    #[inline]
+    pub(crate) fn size(&self, name: &str) -> usize {
+        name.len() + self.data_type.len() + self.as_bytes().len()
+    }
+
     fn base_type(&self) -> &str {
         // All three have six letters.
         &self.data_type[..6]

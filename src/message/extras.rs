@@ -19,6 +19,9 @@ pub(crate) struct Fields {
     pub(crate) dedup_id: Option<Box<str>>,
     pub(crate) trace_header: Option<Box<str>>,
     pub(crate) origin: Option<Box<Origin>>,
+    /// Whether the delay has passed SQS's check, which lets it outlast the retention.
+    #[cfg(feature = "sqs")]
+    pub(crate) delayed_by_sqs: bool,
 }
 
 /// Where a dead letter came from.
@@ -49,6 +52,14 @@ impl Extras {
     #[inline]
     pub(crate) fn dedup_id(&self) -> Option<&str> {
         self.get()?.dedup_id.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn is_delayed_by_sqs(&self) -> bool {
+        #[cfg(feature = "sqs")]
+        return self.get().is_some_and(|fields| fields.delayed_by_sqs);
+        #[cfg(not(feature = "sqs"))]
+        false
     }
 
     pub(crate) fn trace_header(&self) -> Option<&str> {

@@ -46,6 +46,15 @@ impl Message {
         self
     }
 
+    /// Sets a delay that is within SQS's range, and may outlast the retention.
+    #[cfg(feature = "sqs")]
+    pub(crate) fn delay_as_sqs(mut self, delay: Duration) -> Self {
+        if !delay.is_zero() {
+            self.entry.extras.edit().delayed_by_sqs = true;
+        }
+        self.delay(delay)
+    }
+
     /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
     pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
         self.entry.extras.set_attribute(name.as_ref(), value.into());
@@ -93,9 +102,7 @@ impl Message {
     /// name, data type and value.
     #[inline]
     pub fn size(&self) -> usize {
-        self.attributes().fold(self.entry.body.len(), |size, (name, value)| {
-            size + name.len() + value.data_type().len() + value.as_bytes().len()
-        })
+        self.attributes().fold(self.entry.body.len(), |size, (name, value)| size + value.size(name))
     }
 
     /// Takes the contents of an accepted message.

@@ -217,7 +217,7 @@ impl<Q> QueueBuilder<Q> {
         Ok(AnyQueue { engine })
     }
 
-    fn create(&self, kind: Kind, clock: Clock) -> Result<Arc<Engine>> {
+    pub(super) fn create(&self, kind: Kind, clock: Clock) -> Result<Arc<Engine>> {
         let mut config = Config::defaults(kind, self.settings.limits.unwrap_or_default());
         self.settings.apply(&mut config);
         config.check(&self.name, kind)?;

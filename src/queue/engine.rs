@@ -38,6 +38,10 @@ pub(crate) struct Engine {
     /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
     pub(super) configuring: parking_lot::ReentrantMutex<()>,
     pub(super) counters: CachePadded<Counters>,
+    #[cfg(feature = "sqs")]
+    pub(super) created_at: std::time::SystemTime,
+    #[cfg(feature = "sqs")]
+    pub(super) attachment: super::attachment::Attachment,
 }
 
 pub(super) struct Shard {
@@ -90,6 +94,10 @@ impl Engine {
             myself: myself.clone(),
             name: name.into(),
             home,
+            #[cfg(feature = "sqs")]
+            created_at: clock.now(),
+            #[cfg(feature = "sqs")]
+            attachment: Default::default(),
             clock,
             registry,
             shards: (0..config.shards).map(shard).collect(),

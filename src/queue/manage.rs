@@ -73,11 +73,20 @@ impl Engine {
         edit: impl FnOnce(&mut Config),
         target: Option<&Arc<Engine>>,
     ) -> Result<()> {
+        self.configure_checking(edit, target, Config::check)
+    }
+
+    pub(super) fn configure_checking(
+        &self,
+        edit: impl FnOnce(&mut Config),
+        target: Option<&Arc<Engine>>,
+        check: fn(&Config, &str, Kind) -> Result<()>,
+    ) -> Result<()> {
         let _alone = self.configuring.lock();
         self.require_before(Phase::Deleted)?;
         let mut config = self.config();
         edit(&mut config);
-        config.check(&self.name, self.home.kind())?;
+        check(&config, &self.name, self.home.kind())?;
         if config.shards != self.shards.len() {
             let problem = format!(
                 "its {} shards cannot become {}; build a new queue",

@@ -5,10 +5,14 @@ mod abandoned;
 mod any;
 #[cfg(feature = "tokio")]
 mod asynchronous;
+#[cfg(feature = "sqs")]
+mod attachment;
 mod builder;
 mod dead_letters;
 mod engine;
 mod faults;
+#[cfg(feature = "sqs")]
+mod hooks;
 mod injector;
 mod kinds;
 mod locks;

@@ -29,12 +29,7 @@ impl Engine {
     /// Moves the messages that are available now to `chosen`, or else each to its origin.
     pub(super) fn redrive(&self, chosen: Option<&Arc<Engine>>) -> Result<usize> {
         self.require_before(Phase::Deleted)?;
-        if let Some(chosen) = chosen {
-            chosen.require_kind(self.home.kind())?;
-            if std::ptr::eq(self, &**chosen) {
-                return Err(self.no_destination());
-            }
-        }
+        chosen.map_or(Ok(()), |chosen| self.check_destination(chosen))?;
         let mut candidates: Vec<_> = self.with_everything(|shards| {
             shards.flat_map(|(store, inbox)| store.candidates(inbox)).collect()
         });
@@ -45,7 +40,7 @@ impl Engine {
             |candidate: &Candidate| candidate.extras.origin().map(|o| o.queue.as_ptr().addr());
         let runs = candidates.chunk_by(|a, b| chosen.is_some() || source(a) == source(b));
         for run in runs.flat_map(|run| run.chunks(STRIDE)) {
-            match chosen.cloned().map_or_else(|| self.origin(run[0].extras.origin()), Ok) {
+            match self.destination(chosen, &run[0]) {
                 Ok(destination) => self.move_run(run, &destination, &mut progress),
                 Err(cause) => progress.leave(run.len(), cause),
             }
@@ -56,6 +51,33 @@ impl Engine {
                 Err(Error::RedriveIncomplete { moved, left, cause: Box::new(cause) })
             }
         }
+    }
+
+    /// Moves the message whose turn it is, and returns whether there was one.
+    #[cfg(feature = "sqs")]
+    pub(super) fn redrive_next(&self, chosen: Option<&Arc<Engine>>) -> Result<bool> {
+        self.require_before(Phase::Deleted)?;
+        let mut progress = Progress::default();
+        while progress.moved == 0 {
+            let next = self.with_stores(|stores| {
+                let firsts = stores.iter_mut().filter_map(|store| store.next_candidate());
+                firsts.min_by_key(|candidate| (candidate.kept_since, candidate.number))
+            });
+            let Some(next) = next else { return Ok(false) };
+            let destination = self.destination(chosen, &next)?;
+            self.move_run(&[next], &destination, &mut progress);
+            progress.cause.take().map_or(Ok(()), Err)?;
+        }
+        Ok(true)
+    }
+
+    pub(super) fn check_destination(&self, chosen: &Engine) -> Result<()> {
+        chosen.require_kind(self.home.kind())?;
+        if std::ptr::eq(self, chosen) { Err(self.no_destination()) } else { Ok(()) }
+    }
+
+    fn destination(&self, chosen: Option<&Arc<Engine>>, of: &Candidate) -> Result<Arc<Engine>> {
+        chosen.cloned().map_or_else(|| self.origin(of.extras.origin()), Ok)
     }
 
     fn origin(&self, origin: Option<&Origin>) -> Result<Arc<Engine>> {

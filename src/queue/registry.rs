@@ -10,6 +10,8 @@ pub(crate) struct Registry<Q> {
     pub(crate) clock: Clock,
     /// Taken before any queue's locks, never after.
     pub(crate) names: Mutex<Names<Q>>,
+    #[cfg(feature = "sqs")]
+    pub(crate) attachment: super::attachment::Attachment,
 }
 
 pub(crate) struct Names<Q> {
@@ -21,7 +23,12 @@ pub(crate) struct Names<Q> {
 
 impl<Q> Registry<Q> {
     pub(crate) fn new(clock: Clock, faults: Faults) -> Self {
-        Self { clock, names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }) }
+        Self {
+            #[cfg(feature = "sqs")]
+            attachment: Default::default(),
+            clock,
+            names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
+        }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Q>> {

@@ -97,6 +97,19 @@ impl Store {
         listed.collect()
     }
 
+    /// The visible message whose turn it is.
+    #[cfg(feature = "sqs")]
+    pub(crate) fn next_candidate(&mut self) -> Option<Candidate> {
+        if let Some(entry) = self.ring.pop_front() {
+            let key = self.table.insert(|slot| slot.fill(entry));
+            self.table.show(key, self.now);
+        }
+        let key = self.table.next_ready()?.key;
+        let slot = &self.table.slots[key];
+        let (kept_since, extras) = (slot.time(Order::Retention), slot.entry.extras.clone());
+        Some(Candidate { kept_since, number: slot.entry.number, extras, slot: key })
+    }
+
     pub(crate) fn standing(&self, candidate: &Candidate) -> Standing<'_> {
         match self.table.slots.get(candidate.slot) {
             Some(slot) if slot.entry.number != candidate.number => Standing::Taken,

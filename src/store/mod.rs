@@ -12,6 +12,8 @@ mod dedup;
 mod deliver;
 mod faults;
 mod groups;
+#[cfg(feature = "sqs")]
+mod hooks;
 mod inbox;
 mod inspect;
 mod manage;

@@ -1,0 +1,115 @@
+//! What the SQS protocol needs of a queue beyond the public API.
+
+use super::any::AnyQueue;
+use super::builder::QueueBuilder;
+use super::engine::Engine;
+use super::registry::Registry;
+use crate::config::{Config, Kind};
+use crate::delivery::Sent;
+use crate::error::{Error, Result};
+use crate::message::Message;
+use crate::receipt::ReceiptHandle;
+use std::any::Any;
+use std::slice;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+impl AnyQueue {
+    /// The value that a higher floor keeps with this queue.
+    pub(crate) fn attachment<T: Any + Default + Send + Sync>(&self) -> &T {
+        self.engine.attachment.get()
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.engine.home.kind()
+    }
+
+    pub(crate) fn created_at(&self) -> SystemTime {
+        self.engine.created_at
+    }
+
+    /// The name that the queue dead-letters to, even if no queue has it now.
+    pub(crate) fn dead_letter_name(&self) -> Option<String> {
+        self.engine.dead_letter.lock().as_ref().map(|link| link.name.to_string())
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        let in_shard = |shard| self.engine.with_store(shard, |store| store.in_flight());
+        (0..self.engine.shards.len()).map(in_shard).sum()
+    }
+
+    /// Changes the settings and the dead-letter queue together, by [`Config::check_as_sqs`].
+    pub(crate) fn configure_as_sqs(
+        &self,
+        edit: impl FnOnce(&mut Config),
+        dead_letter: Option<&AnyQueue>,
+    ) -> Result<()> {
+        let target = dead_letter.map(|queue| &queue.engine);
+        self.engine.configure_checking(edit, target, Config::check_as_sqs)
+    }
+
+    /// Checks a message as a send would, so that a batch can leave out what would fail it.
+    pub(crate) fn would_admit(&self, message: &Message) -> Result<()> {
+        message.check_form(self.kind())?;
+        self.engine.shards[0].inbox.lock().config.admit(slice::from_ref(message))
+    }
+
+    /// Sends a batch to a queue of either kind.
+    pub(crate) fn send_messages(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
+        self.engine.send_batch(messages)
+    }
+
+    /// Like `change_visibility`, but a standard queue honours an old receipt.
+    pub(crate) fn change_visibility_as_sqs(
+        &self,
+        receipt: ReceiptHandle,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.engine.settle(receipt, |store| store.change_visibility_as_sqs(receipt, timeout))
+    }
+
+    /// Keeps a message that was just received hidden for at least `span`, if it is still here.
+    pub(crate) fn keep_hidden(&self, receipt: ReceiptHandle, span: Duration) {
+        if let Ok(shard) = self.engine.shard_of(receipt) {
+            self.engine.with_store(shard, |store| store.keep_hidden(receipt, span));
+        }
+    }
+
+    pub(crate) fn can_redrive_to(&self, destination: &AnyQueue) -> Result<()> {
+        self.engine.check_destination(&destination.engine)
+    }
+
+    /// Redrives one message, at a cost that does not depend on how many wait. Returns whether
+    /// one was available.
+    pub(crate) fn redrive_next(&self, destination: Option<&AnyQueue>) -> Result<bool> {
+        self.engine.redrive_next(destination.map(|queue| &queue.engine))
+    }
+}
+
+impl Registry<Engine> {
+    /// A queue with the default settings, which nobody can find until it is published.
+    pub(crate) fn draft(self: &Arc<Self>, name: &str, kind: Kind) -> Result<AnyQueue> {
+        let builder: QueueBuilder = QueueBuilder::new(name, Some(self.clone()));
+        Ok(AnyQueue { engine: builder.create(kind, self.clock.clone())? })
+    }
+
+    /// Gives a draft its name. Returns the queue that has it, which may be an earlier one.
+    pub(crate) fn publish(&self, draft: &AnyQueue) -> Result<AnyQueue> {
+        let mut names = self.names.lock();
+        if names.closed {
+            return Err(Error::Closed { queue: draft.name().into() });
+        }
+        draft.set_faults(names.faults.clone())?;
+        let entry = names.queues.entry(draft.engine.name.clone());
+        Ok(AnyQueue { engine: entry.or_insert_with(|| draft.engine.clone()).clone() })
+    }
+
+    /// The names of the queues that dead-letter to `target`, sorted.
+    pub(crate) fn dead_letter_sources(&self, target: &AnyQueue) -> Vec<String> {
+        let is_source = |queue: &&Arc<Engine>| {
+            queue.dead_letter.lock().as_ref().is_some_and(|link| *link.name == *target.name())
+        };
+        let names = self.names.lock();
+        names.queues.values().filter(is_source).map(|queue| queue.name.to_string()).collect()
+    }
+}
