@@ -47,6 +47,8 @@ mod message;
 mod options;
 mod queue;
 mod receipt;
+#[cfg(feature = "sqs")]
+pub mod sqs;
 mod stats;
 mod store;
 mod sync;

@@ -1,0 +1,106 @@
+//! A message's attributes, as they are written on the wire.
+
+use crate::message::{Attribute, AttributeFault};
+use crate::sqs::error::{ApiError, INVALID_PARAMETER, Result, UNSUPPORTED};
+use crate::sqs::json::{AsText, Blob, Object};
+use crate::text::excerpt;
+use base64::display::Base64Display;
+use base64::prelude::BASE64_STANDARD;
+use serde::de::IgnoredAny;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+use std::collections::BTreeMap;
+
+pub(super) const TRACE_HEADER: &str = "AWSTraceHeader";
+
+pub(super) type SentAttributes = BTreeMap<String, Object<SentAttribute>>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct SentAttribute {
+    data_type: Option<String>,
+    string_value: Option<String>,
+    binary_value: Option<Blob>,
+    string_list_values: Option<Vec<IgnoredAny>>,
+    binary_list_values: Option<Vec<IgnoredAny>>,
+}
+
+impl SentAttribute {
+    /// The bytes of its type and value.
+    pub(super) fn size(&self) -> usize {
+        let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let binary = self.binary_value.as_ref().map_or(0, |Blob(bytes)| bytes.len());
+        length(&self.data_type) + length(&self.string_value) + binary
+    }
+
+    pub(super) fn check(self, name: &str) -> Result<Attribute> {
+        let lists = [self.string_list_values, self.binary_list_values];
+        if lists.iter().flatten().any(|list| !list.is_empty()) {
+            return Err(UNSUPPORTED.with("Message attribute list values are not supported."));
+        }
+        if self.string_value.is_some() && self.binary_value.is_some() {
+            return Err(refuse(
+                name,
+                "must contain one value, not both a string and a binary one.",
+            ));
+        }
+        let data_type = self.data_type.unwrap_or_default();
+        let (base, label) = match data_type.split_once('.') {
+            Some((base, label)) if !label.is_empty() => (base, Some(label)),
+            _ => (&*data_type, None),
+        };
+        let text = self.string_value.unwrap_or_default();
+        let mut attribute = match base {
+            "String" => Attribute::string(text),
+            "Number" => Attribute::number(text),
+            "Binary" => Attribute::binary(self.binary_value.map_or(Vec::new(), |blob| blob.0)),
+            _ => {
+                let problem = "must have the type String, Number or Binary, optionally followed \
+                               by a dot and a label.";
+                return Err(refuse(name, problem));
+            }
+        };
+        if let Some(label) = label {
+            attribute = attribute.label(label);
+        }
+        attribute.check(name).map_err(|fault| describe(fault, name, base))?;
+        Ok(attribute)
+    }
+}
+
+fn describe(fault: AttributeFault, name: &str, base_type: &str) -> ApiError {
+    let too_long =
+        |part| format!("Message (user) attribute {part} must be shorter than 256 bytes.");
+    match fault {
+        AttributeFault::NameTooLong => INVALID_PARAMETER.with(too_long("name")),
+        AttributeFault::TypeTooLong => INVALID_PARAMETER.with(too_long("type")),
+        AttributeFault::Empty => {
+            refuse(name, &format!("must contain a non-empty value of type '{base_type}'."))
+        }
+        AttributeFault::NotANumber => INVALID_PARAMETER.with(format!(
+            "Can't cast the value of message (user) attribute '{name}' to a number."
+        )),
+        _ => refuse(name, &format!("is not valid: {fault}.")),
+    }
+}
+
+fn refuse(name: &str, problem: &str) -> ApiError {
+    INVALID_PARAMETER.with(format!("Message (user) attribute '{}' {problem}", excerpt(name)))
+}
+
+pub(super) struct ReceivedAttribute<'a>(pub(super) &'a Attribute);
+
+impl Serialize for ReceivedAttribute<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut members = serializer.serialize_map(Some(2))?;
+        members.serialize_entry("DataType", self.0.data_type())?;
+        match self.0.as_str() {
+            Some(text) => members.serialize_entry("StringValue", text)?,
+            None => {
+                let base64 = Base64Display::new(self.0.as_bytes(), &BASE64_STANDARD);
+                members.serialize_entry("BinaryValue", &AsText(base64))?;
+            }
+        }
+        members.end()
+    }
+}

@@ -1,0 +1,77 @@
+//! The shorthand for editing a queue's access policy.
+
+use crate::error::NameKind;
+use crate::limits::check_name;
+use crate::sqs::action::Action;
+use crate::sqs::call::{Call, queue_inputs};
+use crate::sqs::error::{Result, invalid, required};
+use crate::sqs::policy::{Document, Grant};
+use crate::sqs::record::Record;
+use crate::sqs::wire::Reply;
+
+const GRANTABLE: [Action; 8] = [
+    Action::ChangeMessageVisibility,
+    Action::DeleteMessage,
+    Action::GetQueueAttributes,
+    Action::GetQueueUrl,
+    Action::ListDeadLetterSourceQueues,
+    Action::PurgeQueue,
+    Action::ReceiveMessage,
+    Action::SendMessage,
+];
+
+queue_inputs! {
+    AddPermission {
+        label: String,
+        #[serde(rename = "AWSAccountIds")]
+        accounts: Vec<String>,
+        actions: Vec<String>,
+    }
+    RemovePermission { label: String }
+}
+
+impl AddPermission {
+    pub(in crate::sqs) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        edit_policy(call, |document, queue_arn| {
+            let label = &required(self.label, "Label")?;
+            let accounts = &required(self.accounts.filter(|ids| !ids.is_empty()), "AWSAccountIds")?;
+            let actions = &required(self.actions.filter(|names| !names.is_empty()), "Actions")?;
+            // A label has the form of a queue's name.
+            if check_name(NameKind::Queue, label).is_err() {
+                let form = "Must be 1 to 80 alphanumeric characters, hyphens or underscores.";
+                return Err(invalid("Label", label, form));
+            }
+            if let Some(id) = accounts.iter().find(|id| check_name(NameKind::Account, id).is_err())
+            {
+                return Err(invalid("AWSAccountIds", id, "An account id has 12 digits."));
+            }
+            let is_grantable =
+                |name: &str| name == "*" || GRANTABLE.iter().any(|action| action.name() == name);
+            if let Some(name) = actions.iter().find(|name| !is_grantable(name)) {
+                return Err(invalid("Actions", name, "This action cannot be granted."));
+            }
+            document.add(&Grant { label, accounts, actions, queue_arn }).map(Some)
+        })
+    }
+}
+
+impl RemovePermission {
+    pub(in crate::sqs) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        edit_policy(call, |document, _| document.remove(&required(self.label, "Label")?))
+    }
+}
+
+/// `edit` is given the policy and the queue's ARN.
+fn edit_policy(
+    call: &Call<'_>,
+    edit: impl FnOnce(Document, &str) -> Result<Option<String>>,
+) -> Result<Reply> {
+    let (queue, now) = (call.queue()?, call.service.now());
+    let arn = call.service.address.arn(queue.name());
+    let _alone = call.service.account().administer();
+    let mut record = Record::of(queue);
+    let document = Document::open(record.attributes.policy.as_deref(), &arn)?;
+    record.attributes.policy = edit(document, &arn)?;
+    record.modified_at = Some(now);
+    Ok(Reply::NOTHING)
+}

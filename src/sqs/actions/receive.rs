@@ -1,0 +1,210 @@
+//! Receiving messages.
+
+use super::message_attributes::{ReceivedAttribute, TRACE_HEADER};
+use crate::delivery::Delivery;
+use crate::limits::{self, IN_FLIGHT_QUOTA};
+use crate::message::MessageId;
+use crate::options::ReceiveOptions;
+use crate::queue::AnyQueue;
+use crate::receipt::ReceiptHandle;
+use crate::sqs::call::{Call, Service, queue_inputs};
+use crate::sqs::digest::Digest;
+use crate::sqs::error::{self, ApiError, Result, invalid};
+use crate::sqs::json::{Int, Members};
+use crate::sqs::record::{elapsed, since_epoch};
+use crate::sqs::wire::Reply;
+use crate::text::forbidden_character;
+use serde::Serialize;
+use std::time::{Duration, SystemTime};
+
+/// Every sender is the account's administrator, whose IAM user id this stands for.
+const SENDER_ID: &str = "AIDAINQUEUEADMINUSER0";
+
+/// How often a long poll looks whether its queue has come under the in-flight quota.
+const QUOTA_RECHECK: Duration = Duration::from_millis(250);
+
+/// The least time that a message which cannot be delivered stays out of the others' way.
+const SET_ASIDE: Duration = Duration::from_secs(30);
+
+queue_inputs! {
+    ReceiveMessage {
+        max_number_of_messages: Int,
+        visibility_timeout: Int,
+        wait_time_seconds: Int,
+        message_attribute_names: Vec<String>,
+        message_system_attribute_names: Vec<String>,
+        attribute_names: Vec<String>,
+        receive_request_attempt_id: String,
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Received<'a> {
+    message_id: MessageId,
+    receipt_handle: ReceiptHandle,
+    #[serde(rename = "MD5OfBody")]
+    body_digest: Digest,
+    body: &'a str,
+    #[serde(skip_serializing_if = "Members::is_empty")]
+    attributes: Members<&'static str, String>,
+    #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
+    attributes_digest: Option<Digest>,
+    #[serde(skip_serializing_if = "Members::is_empty")]
+    message_attributes: Members<&'a str, ReceivedAttribute<'a>>,
+}
+
+impl ReceiveMessage {
+    pub(in crate::sqs) async fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let (service, queue) = (call.service, call.queue()?);
+        let mut options = self.options()?;
+        let wait = *options.wait.get_or_insert_with(|| queue.config().default_wait);
+        let deliveries = if !service.quotas || fit_quota(service, queue, &mut options).await? {
+            queue.receive_batch_async(options).await?
+        } else {
+            Vec::new()
+        };
+        service.usage.lock().count_receive(wait.is_zero(), deliveries.is_empty());
+
+        let messages = deliveries.iter().map(|delivery| self.present(service, delivery));
+        let Some(messages) = messages.collect::<Option<Vec<_>>>() else {
+            return Err(set_aside_binary(queue, &deliveries));
+        };
+        service.usage.lock().count_payload(messages.iter().map(Received::size).sum());
+        Ok(Reply::collection("Messages", &messages, messages.is_empty()))
+    }
+
+    fn options(&self) -> Result<ReceiveOptions> {
+        let max = self.max_number_of_messages.unwrap_or(Int(1));
+        let mut options =
+            ReceiveOptions::max(max.count_in(&limits::BATCH_LENGTH).ok_or_else(|| {
+                invalid("MaxNumberOfMessages", max, "Must be between 1 and 10, if provided.")
+            })?);
+        if let Some(wait) = self.wait_time_seconds {
+            options = options.wait(wait.seconds_in(&limits::WAIT).ok_or_else(|| {
+                invalid("WaitTimeSeconds", wait, "Must be >= 0 and <= 20, if provided.")
+            })?);
+        }
+        if let Some(timeout) = self.visibility_timeout {
+            options = options.visibility_timeout(visibility_timeout(timeout)?);
+        }
+        if let Some(id) = &self.receive_request_attempt_id {
+            options = options.attempt_id(id);
+        }
+        Ok(options)
+    }
+
+    /// `None` if the body is not text that SQS can carry.
+    fn present<'a>(&self, service: &Service, delivery: &'a Delivery) -> Option<Received<'a>> {
+        let attributes = delivery.attributes().filter(|(name, _)| self.wants_attribute(name));
+        let attributes: Members<_, _> =
+            attributes.map(|(name, value)| (name, ReceivedAttribute(value))).collect();
+        Some(Received {
+            body: sqs_text(delivery)?,
+            message_id: delivery.id(),
+            receipt_handle: delivery.receipt_handle(),
+            body_digest: Digest::of_body(delivery.body()),
+            attributes: self.system_attributes(service, delivery),
+            attributes_digest: Digest::of_attributes(
+                attributes.0.iter().map(|(name, value)| (*name, value.0)),
+            ),
+            message_attributes: attributes,
+        })
+    }
+
+    fn wants_attribute(&self, name: &str) -> bool {
+        self.message_attribute_names.iter().flatten().any(|pattern| {
+            matches!(&**pattern, "All" | "*")
+                || pattern == name
+                || pattern.strip_suffix(".*").is_some_and(|prefix| name.starts_with(prefix))
+        })
+    }
+
+    fn system_attributes(
+        &self,
+        service: &Service,
+        delivery: &Delivery,
+    ) -> Members<&'static str, String> {
+        let millis = |time: SystemTime| Some(since_epoch(time).as_millis().to_string());
+        let readers: [(_, &dyn Fn() -> Option<String>); _] = [
+            ("SenderId", &|| Some(SENDER_ID.into())),
+            ("SentTimestamp", &|| millis(delivery.sent_at())),
+            ("ApproximateReceiveCount", &|| Some(delivery.receive_count().to_string())),
+            ("ApproximateFirstReceiveTimestamp", &|| millis(delivery.first_received_at())),
+            ("MessageGroupId", &|| delivery.group().map(Into::into)),
+            ("MessageDeduplicationId", &|| delivery.dedup_id().map(Into::into)),
+            ("SequenceNumber", &|| delivery.sequence().map(|number| number.to_string())),
+            (TRACE_HEADER, &|| delivery.trace_header().map(Into::into)),
+            ("DeadLetterQueueSourceArn", &|| {
+                delivery.dead_letter_source().map(|name| service.address.arn(name))
+            }),
+        ];
+        let wanted = self.message_system_attribute_names.iter().chain(&self.attribute_names);
+        let is_wanted = |name| wanted.clone().flatten().any(|it| it == name || it == "All");
+        let selected = readers.into_iter().filter(|&(name, _)| is_wanted(name));
+        selected.filter_map(|(name, read)| Some((name, read()?))).collect()
+    }
+}
+
+impl Received<'_> {
+    fn size(&self) -> usize {
+        let attributes = self.message_attributes.0.iter();
+        self.body.len() + attributes.map(|(name, value)| value.0.size(name)).sum::<usize>()
+    }
+}
+
+pub(super) fn visibility_timeout(seconds: Int) -> Result<Duration> {
+    seconds.seconds_in(&limits::VISIBILITY_TIMEOUT).ok_or_else(|| {
+        invalid("VisibilityTimeout", seconds, "Must be between 0 and 43200, if provided.")
+    })
+}
+
+/// Waits for room under the in-flight quota, and trims `options` to that room and the time
+/// left. Returns whether there is any.
+async fn fit_quota(
+    service: &Service,
+    queue: &AnyQueue,
+    options: &mut ReceiveOptions,
+) -> Result<bool> {
+    let room = || IN_FLIGHT_QUOTA.saturating_sub(queue.in_flight());
+    let (mut free, mut wait) = (room(), options.wait.unwrap_or_default());
+    if free == 0 && wait.is_zero() && !queue.is_fifo() {
+        return Err(error::OVER_LIMIT.with(format!(
+            "The queue has reached its limit of {IN_FLIGHT_QUOTA} messages in flight. Delete \
+             messages once they are processed."
+        )));
+    }
+    while free == 0 && !wait.is_zero() {
+        let (start, pause) = (service.now(), wait.min(QUOTA_RECHECK));
+        service.broker.clock().sleep_async(pause).await;
+        wait = wait.saturating_sub(pause.max(elapsed(start, service.now())));
+        free = room();
+    }
+    (options.max, options.wait) = (options.max.min(free), Some(wait));
+    Ok(free > 0)
+}
+
+fn sqs_text(delivery: &Delivery) -> Option<&str> {
+    delivery.text().ok().filter(|text| forbidden_character(text).is_none())
+}
+
+/// Fails a receive that met a natively sent body which is not text. Such messages stay hidden,
+/// with the receive counted, and the others go back uncounted for the next call.
+fn set_aside_binary(queue: &AnyQueue, deliveries: &[Delivery]) -> ApiError {
+    let mut ids = Vec::new();
+    for delivery in deliveries {
+        if sqs_text(delivery).is_some() {
+            // It fails only if the message is already back, or gone.
+            _ = queue.release(delivery);
+        } else {
+            queue.keep_hidden(delivery.receipt_handle(), SET_ASIDE);
+            ids.push(delivery.id().to_string());
+        }
+    }
+    error::INVALID_CONTENTS.with(format!(
+        "The body of message {} was sent natively and is not text that SQS can carry. It is \
+         hidden for now, so receive again for the other messages. Receive it natively, or send \
+         such bodies in base64.",
+        ids.join(", ")
+    ))
+}

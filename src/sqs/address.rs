@@ -1,0 +1,70 @@
+//! Queue URLs and ARNs.
+
+use http::header::HOST;
+use http::request::Parts;
+use http::uri::Authority;
+
+/// The account and region that a service stands for.
+#[derive(Clone, Debug)]
+pub(super) struct Address {
+    pub(super) account: String,
+    pub(super) region: String,
+}
+
+impl Address {
+    /// The origin of calls made in process. No resolver knows a name under `.invalid`.
+    pub(super) fn reserved_origin(&self) -> String {
+        format!("http://sqs.{}.inqueue.invalid", self.region)
+    }
+
+    /// The origin that a request was sent to, unless that is unknown or is AWS's.
+    pub(super) fn origin(&self, request: &Parts) -> String {
+        let header = || Authority::try_from(request.headers.get(HOST)?.as_bytes()).ok();
+        let is_aws = |authority: &Authority| {
+            let host = authority.host().to_ascii_lowercase();
+            host.split('.').any(|label| label == "amazonaws") || host.contains("api.aws")
+        };
+        match request.uri.authority().cloned().or_else(header) {
+            Some(authority) if !is_aws(&authority) => {
+                format!("{}://{authority}", request.uri.scheme_str().unwrap_or("http"))
+            }
+            _ => self.reserved_origin(),
+        }
+    }
+
+    pub(super) fn url(&self, origin: &str, queue: &str) -> String {
+        format!("{origin}/{}/{queue}", self.account)
+    }
+
+    pub(super) fn arn(&self, queue: &str) -> String {
+        format!("arn:aws:sqs:{}:{}:{queue}", self.region, self.account)
+    }
+
+    /// The name of the queue, if the ARN is of this account and region.
+    pub(super) fn queue_of<'a>(&self, arn: QueueArn<'a>) -> Option<&'a str> {
+        (arn.region == self.region && arn.account == self.account).then_some(arn.queue)
+    }
+}
+
+/// The parts of a queue's ARN.
+#[derive(Clone, Copy)]
+pub(super) struct QueueArn<'a> {
+    region: &'a str,
+    account: &'a str,
+    queue: &'a str,
+}
+
+impl<'a> QueueArn<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        let (region, rest) = text.strip_prefix("arn:aws:sqs:")?.split_once(':')?;
+        let (account, queue) = rest.split_once(':')?;
+        let is_whole = ![region, account, queue].contains(&"") && !queue.contains(':');
+        is_whole.then_some(Self { region, account, queue })
+    }
+}
+
+/// The last segment of a URL's path. A bare name is its own.
+pub(super) fn queue_in_url(url: &str) -> &str {
+    let path = url.split(['?', '#']).next().unwrap_or(url).trim_end_matches('/');
+    path.rsplit('/').next().unwrap_or(path)
+}

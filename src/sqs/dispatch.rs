@@ -1,0 +1,86 @@
+//! From a request to its action, and back.
+
+use super::action::Action;
+use super::actions::{
+    attributes, listing, moves, permissions, queues, receive, send, settle, tags,
+};
+use super::call::{Call, Input, Service};
+use super::error::Result;
+use super::script::Mishap;
+use super::wire::{self, Reply};
+use super::{mover, settings};
+use bytes::Bytes;
+use http::Response;
+use http::request::Parts;
+
+pub(super) async fn respond(service: &Service, request: &Parts, body: &[u8]) -> Response<Bytes> {
+    if let Some(refusal) = wire::refuse_other_protocols(request) {
+        return refusal;
+    }
+    let answer = |outcome| wire::answer(outcome, service.request_id().into());
+    let action = match wire::action(request) {
+        Ok(action) => action,
+        Err(error) => return answer(Err(error)),
+    };
+    service.usage.lock().count_call(action);
+    let mishap = service.script.for_call(action);
+    if let Some(Mishap::Refuse(refusal)) = mishap {
+        return answer(Err(refusal.into()));
+    }
+    let outcome = perform(service, request, action, body).await;
+    if let Some(Mishap::LoseReply) = mishap { wire::lost_reply() } else { answer(outcome) }
+}
+
+async fn perform(service: &Service, request: &Parts, action: Action, body: &[u8]) -> Result<Reply> {
+    macro_rules! route {
+        ($($module:ident::$action:ident $(.$await:tt)?,)+) => {
+            match action {$(
+                Action::$action => {
+                    let input: $module::$action = wire::input(body)?;
+                    let call = admit(service, request, action, input.queue_name(service))?;
+                    input.run(&call)$(.$await)?
+                }
+            )+}
+        };
+    }
+    route! {
+        attributes::GetQueueAttributes,
+        attributes::SetQueueAttributes,
+        listing::ListDeadLetterSourceQueues,
+        listing::ListQueues,
+        moves::CancelMessageMoveTask,
+        moves::ListMessageMoveTasks,
+        moves::StartMessageMoveTask,
+        permissions::AddPermission,
+        permissions::RemovePermission,
+        queues::CreateQueue,
+        queues::DeleteQueue,
+        queues::GetQueueUrl,
+        queues::PurgeQueue,
+        receive::ReceiveMessage.await,
+        send::SendMessage,
+        send::SendMessageBatch,
+        settle::ChangeMessageVisibility,
+        settle::ChangeMessageVisibilityBatch,
+        settle::DeleteMessage,
+        settle::DeleteMessageBatch,
+        tags::ListQueueTags,
+        tags::TagQueue,
+        tags::UntagQueue,
+    }
+}
+
+/// Every call passes through here, with its action and its queue, before it has any effect.
+fn admit<'a>(
+    service: &'a Service,
+    request: &'a Parts,
+    action: Action,
+    queue_name: Option<&str>,
+) -> Result<Call<'a>> {
+    mover::catch_up(&service.broker);
+    let queue = queue_name.and_then(|name| service.broker.get(name));
+    if let Some(queue) = &queue {
+        settings::catch_up(service, queue)?;
+    }
+    Ok(Call { service, request, action, queue })
+}

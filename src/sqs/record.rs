@@ -1,0 +1,165 @@
+//! What the protocol remembers that the engine has no use for.
+//!
+//! It is attached to the engine's queues and broker, so it ends when they do, and every
+//! [`Sqs`](super::Sqs) on one broker sees the same.
+
+use crate::broker::Broker;
+use crate::config::DedupScope;
+use crate::queue::AnyQueue;
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// Everything kept about one queue. Its lock is held alone, and briefly.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// Written under [`Account::administer`].
+    pub(super) attributes: Attributes,
+    pub(super) modified_at: Option<SystemTime>,
+    pub(super) purged_at: Option<SystemTime>,
+    pub(super) tags: BTreeMap<String, String>,
+    /// The latest of those that this queue is the source of, newest first. Written under
+    /// [`Account::moving`].
+    pub(super) move_tasks: VecDeque<MoveTask>,
+}
+
+impl Record {
+    pub(super) fn of(queue: &AnyQueue) -> MutexGuard<'_, Record> {
+        queue.attachment::<Mutex<Record>>().lock()
+    }
+}
+
+/// The queue attributes that are not settings of the engine's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Attributes {
+    pub(super) policy: Option<String>,
+    pub(super) redrive_allow_policy: Option<RedriveAllowPolicy>,
+    pub(super) managed_sse: bool,
+    pub(super) kms_key: Option<String>,
+    pub(super) kms_reuse_seconds: u32,
+    pub(super) throughput_per_group: bool,
+    /// A deduplication scope that already reads back, and when sends start to follow it.
+    pub(super) coming_scope: Option<(DedupScope, SystemTime)>,
+}
+
+impl Default for Attributes {
+    fn default() -> Self {
+        Self {
+            policy: None,
+            redrive_allow_policy: None,
+            managed_sse: true,
+            kms_key: None,
+            kms_reuse_seconds: 300,
+            throughput_per_group: false,
+            coming_scope: None,
+        }
+    }
+}
+
+/// Which queues may name this one as their dead-letter queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct RedriveAllowPolicy {
+    pub(super) redrive_permission: RedrivePermission,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) source_queue_arns: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum RedrivePermission {
+    AllowAll,
+    DenyAll,
+    ByQueue,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct MoveTask {
+    pub(super) id: String,
+    pub(super) status: MoveStatus,
+    /// A queue's name. Without one, each message returns to where it came from.
+    pub(super) destination: Option<String>,
+    /// Messages a second.
+    pub(super) rate: Option<u32>,
+    pub(super) started_at: SystemTime,
+    /// The time up to which the rate's allowance has been used.
+    pub(super) paced_until: SystemTime,
+    pub(super) moved: usize,
+    /// The messages that were visible at the start.
+    pub(super) to_move: usize,
+    /// The messages of any state at the start. Moving no more than these ends the task, even
+    /// if they keep coming back.
+    pub(super) most: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum MoveStatus {
+    Running,
+    Cancelling { since: SystemTime },
+    Cancelled,
+    Completed,
+    Failed { reason: String },
+}
+
+impl MoveStatus {
+    pub(super) fn is_active(&self) -> bool {
+        matches!(self, Self::Running | Self::Cancelling { .. })
+    }
+}
+
+/// What is kept about a whole broker.
+#[derive(Default)]
+pub(super) struct Account {
+    deletions: Mutex<Deletions>,
+    /// The queues that have an active move task.
+    pub(super) moving: Mutex<Vec<AnyQueue>>,
+    /// Whether `moving` has any. Written under its lock.
+    pub(super) any_moving: AtomicBool,
+}
+
+impl Account {
+    pub(super) fn of(broker: &Broker) -> &Account {
+        broker.attachment()
+    }
+
+    /// Lets one call at a time create, delete or change a queue.
+    pub(super) fn administer(&self) -> MutexGuard<'_, Deletions> {
+        self.deletions.lock()
+    }
+}
+
+/// How long SQS takes over a purge, a deletion or a change of deduplication scope.
+pub(super) const SETTLING: Duration = Duration::from_secs(60);
+
+pub(super) fn is_settling(since: SystemTime, now: SystemTime) -> bool {
+    elapsed(since, now) < SETTLING
+}
+
+pub(super) fn elapsed(since: SystemTime, now: SystemTime) -> Duration {
+    now.duration_since(since).unwrap_or_default()
+}
+
+pub(super) fn since_epoch(time: SystemTime) -> Duration {
+    elapsed(UNIX_EPOCH, time)
+}
+
+/// When queues were last deleted, by name.
+#[derive(Default)]
+pub(super) struct Deletions(HashMap<String, SystemTime>);
+
+impl Deletions {
+    pub(super) fn note(&mut self, queue: &str, now: SystemTime) {
+        // Sweeping only before the table would grow keeps the cost of a deletion constant.
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, at| is_settling(*at, now));
+            self.0.reserve(self.0.len());
+        }
+        self.0.insert(queue.into(), now);
+    }
+
+    pub(super) fn is_recent(&self, queue: &str, now: SystemTime) -> bool {
+        self.0.get(queue).is_some_and(|&at| is_settling(at, now))
+    }
+}

@@ -1,0 +1,131 @@
+//! The AWS SDK for Rust, with this process in place of the network.
+
+use super::script::LostReply;
+use super::service::Sqs;
+use aws_runtime::invocation_id::InvocationIdInterceptor;
+use aws_runtime::request_info::RequestInfoInterceptor;
+use aws_runtime::service_clock_skew::ServiceClockSkewInterceptor;
+use aws_runtime::user_agent::UserAgentInterceptor;
+use aws_sdk_sqs::config::endpoint::{self, Endpoint, EndpointFuture, ResolveEndpoint};
+use aws_sdk_sqs::config::http::{HttpRequest, HttpResponse};
+use aws_sdk_sqs::config::interceptors::BeforeSerializationInterceptorContextRef;
+use aws_sdk_sqs::config::retry::RetryPartition;
+use aws_sdk_sqs::config::{
+    BehaviorVersion, ConfigBag, FrozenLayer, IdentityCache, Intercept, Layer, Region,
+    SharedInterceptor, StalledStreamProtectionConfig,
+};
+use aws_sdk_sqs::error::{BoxError, ConnectorError};
+use aws_sdk_sqs::{Client, Config};
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
+};
+use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
+use aws_smithy_types::body::SdkBody;
+
+impl Sqs {
+    /// A client of the real SDK whose calls come here, with no socket, credentials or environment.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), aws_sdk_sqs::Error> {
+    /// let client = inqueue::sqs::Sqs::new().client();
+    ///
+    /// let url = client.create_queue().queue_name("jobs").send().await?.queue_url.unwrap();
+    /// client.send_message().queue_url(&url).message_body("resize cat.png").send().await?;
+    ///
+    /// let received = client.receive_message().queue_url(&url).send().await?;
+    /// assert_eq!(received.messages()[0].body(), Some("resize cat.png"));
+    /// # Ok(()) }
+    /// ```
+    pub fn client(&self) -> Client {
+        Client::from_conf(self.config())
+    }
+
+    /// The configuration of [`client`](Self::client), for libraries that build their own client,
+    /// or to change with `to_builder`.
+    ///
+    /// Retries are the SDK's defaults, with an allowance that no other configuration shares.
+    /// What only a network needs is off: signing, endpoint rules, stalled-stream protection, clock
+    /// skew and the headers that describe the client.
+    pub fn config(&self) -> Config {
+        let address = &self.service.address;
+        let transport = SharedHttpConnector::new(InProcess(self.clone()));
+        let mut config = Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new(address.region.clone()))
+            .http_client(http_client_fn(move |_, _| transport.clone()))
+            .endpoint_resolver(Fixed(Endpoint::builder().url(address.reserved_origin()).build()))
+            .allow_no_auth()
+            .identity_cache(IdentityCache::no_cache())
+            .retry_partition(RetryPartition::custom("inqueue").build())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+        config.push_interceptor(SharedInterceptor::permanent(SkipNetworkChores::new()));
+        config.build()
+    }
+}
+
+#[derive(Debug)]
+struct InProcess(Sqs);
+
+impl HttpConnector for InProcess {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let sqs = self.0.clone();
+        HttpConnectorFuture::new(async move {
+            // A consumer that never had to wait would keep every other task off its thread.
+            tokio::task::yield_now().await;
+            let request = request.try_into_http1x().map_err(unusable)?;
+            let (head, body) = request.into_parts();
+            let body = body.bytes().ok_or_else(|| unusable("the request's body is a stream"))?;
+            let response = sqs.handle(http::Request::from_parts(head, body)).await;
+            if let Some(&lost) = response.extensions().get::<LostReply>() {
+                return Err(ConnectorError::io(lost.into()));
+            }
+            HttpResponse::try_from(response.map(SdkBody::from)).map_err(unusable)
+        })
+    }
+}
+
+fn unusable(cause: impl Into<BoxError>) -> ConnectorError {
+    ConnectorError::user(cause.into())
+}
+
+#[derive(Debug)]
+struct Fixed(Endpoint);
+
+impl ResolveEndpoint for Fixed {
+    fn resolve_endpoint<'a>(&'a self, _: &'a endpoint::Params) -> EndpointFuture<'a> {
+        EndpointFuture::ready(Ok(self.0.clone()))
+    }
+}
+
+/// Switches off the SDK's interceptors whose work nothing here reads.
+#[derive(Debug)]
+struct SkipNetworkChores(FrozenLayer);
+
+impl SkipNetworkChores {
+    fn new() -> Self {
+        const CAUSE: &str = "the call stays in this process";
+        let mut layer = Layer::new("inqueue");
+        layer.store_put(disable_interceptor::<InvocationIdInterceptor>(CAUSE));
+        layer.store_put(disable_interceptor::<RequestInfoInterceptor>(CAUSE));
+        layer.store_put(disable_interceptor::<ServiceClockSkewInterceptor>(CAUSE));
+        layer.store_put(disable_interceptor::<UserAgentInterceptor>(CAUSE));
+        Self(layer.freeze())
+    }
+}
+
+#[dyn_dispatch_hint]
+impl Intercept for SkipNetworkChores {
+    fn name(&self) -> &'static str {
+        "SkipNetworkChores"
+    }
+
+    fn read_before_execution(
+        &self,
+        _: &BeforeSerializationInterceptorContextRef<'_>,
+        config: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        config.push_shared_layer(self.0.clone());
+        Ok(())
+    }
+}

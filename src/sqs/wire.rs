@@ -1,0 +1,138 @@
+//! AWS JSON 1.0 over HTTP: what makes a request one of SQS's, and how it is answered.
+
+use super::action::Action;
+use super::error::{self, ApiError, Result};
+use super::json::{Members, Object, to_text};
+use super::script::LostReply;
+use crate::text::excerpt;
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+/// Room for the largest batch, with every character written as a six-byte escape.
+pub(super) const MAX_REQUEST_SIZE: usize = 8 << 20;
+
+const JSON: &str = "application/x-amz-json-1.0";
+const FORM: &str = "application/x-www-form-urlencoded";
+
+const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
+const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
+const CAUSE: HeaderName = HeaderName::from_static("x-inqueue-cause");
+
+const NO_QUERY_PROTOCOL: &str = "<ErrorResponse><Error><Type>Sender</Type>\
+    <Code>AWS.SimpleQueueService.UnsupportedOperation</Code><Message>The Query protocol is not \
+    supported. Use AWS JSON 1.0, as AWS SDKs have since November 2023.</Message></Error>\
+    </ErrorResponse>";
+
+/// The body of a successful call's response.
+pub(super) struct Reply(Bytes);
+
+impl Reply {
+    /// For the actions that have no output.
+    pub(super) const NOTHING: Reply = Reply(Bytes::new());
+
+    pub(super) fn of(output: &impl Serialize) -> Self {
+        Self(to_text(output).into())
+    }
+
+    /// An output of one member.
+    pub(super) fn member(name: &str, value: impl Serialize) -> Self {
+        Self::of(&Members(vec![(name, value)]))
+    }
+
+    /// An output of one list or map, which SQS leaves out if it is empty.
+    pub(super) fn collection(name: &str, value: impl Serialize, is_empty: bool) -> Self {
+        if is_empty { Self(Bytes::from_static(b"{}")) } else { Self::member(name, value) }
+    }
+}
+
+/// The answer to a request that is not AWS JSON 1.0, if this is one.
+pub(super) fn refuse_other_protocols(request: &Parts) -> Option<Response<Bytes>> {
+    let content_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or("").trim();
+    if request.method == Method::POST && media_type.eq_ignore_ascii_case(JSON) {
+        return None;
+    }
+    let names_action = |query: &str| query.split('&').any(|pair| pair.starts_with("Action="));
+    if media_type.eq_ignore_ascii_case(FORM) || request.uri.query().is_some_and(names_action) {
+        return Some(response(400, "text/xml", NO_QUERY_PROTOCOL.into()));
+    }
+    // SQS's body says no more than this, so the cause goes in a header.
+    let mut refusal = response(404, "text/xml", "<UnknownOperationException/>\n".into());
+    let cause = "expected a POST with Content-Type: application/x-amz-json-1.0";
+    refusal.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
+    Some(refusal)
+}
+
+pub(super) fn action(request: &Parts) -> Result<Action> {
+    let target = request.headers.get(TARGET).map_or(&[][..], HeaderValue::as_bytes);
+    let target = String::from_utf8_lossy(target);
+    target.strip_prefix("AmazonSQS.").and_then(Action::from_name).ok_or_else(|| {
+        error::UNKNOWN_OPERATION.with(format!(
+            "The X-Amz-Target {:?} is not an action of SQS, such as \"AmazonSQS.SendMessage\".",
+            excerpt(&target)
+        ))
+    })
+}
+
+pub(super) fn input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    if body.len() > MAX_REQUEST_SIZE {
+        return Err(error::REQUEST_TOO_LARGE.with(format!(
+            "The request is too large: it must be at most {MAX_REQUEST_SIZE} bytes."
+        )));
+    }
+    match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
+        Ok(Object(input)) => Ok(input),
+        Err(fault) => Err(error::SERIALIZATION.with(describe(&fault))),
+    }
+}
+
+fn describe(fault: &serde_json::Error) -> String {
+    let text = fault.to_string();
+    match text.split_once(" at line ") {
+        // This is SQS's own wording, which has no position.
+        Some((cause, _)) if cause.ends_with("converted to Integer") => excerpt(cause),
+        _ if fault.is_data() => excerpt(&text),
+        _ => format!("The request is not valid JSON: {text}"),
+    }
+}
+
+pub(super) fn answer(outcome: Result<Reply>, request_id: Uuid) -> Response<Bytes> {
+    let mut answer = match outcome {
+        Ok(Reply(body)) => response(200, JSON, body),
+        Err(error) => refusal(&error),
+    };
+    set(&mut answer, REQUEST_ID, request_id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    answer
+}
+
+pub(super) fn lost_reply() -> Response<Bytes> {
+    let mut timeout = refusal(&error::TIMEOUT.with(LostReply.to_string()));
+    timeout.extensions_mut().insert(LostReply);
+    timeout
+}
+
+fn refusal(ApiError { shape, message }: &ApiError) -> Response<Bytes> {
+    let body = to_text(&Members(vec![("__type", shape.name), (shape.key, message)]));
+    let mut refusal = response(shape.status, JSON, body.into());
+    let party = if shape.is_senders_fault() { "Sender" } else { "Receiver" };
+    set(&mut refusal, QUERY_ERROR, &format!("{};{party}", shape.code));
+    refusal
+}
+
+fn response(status: u16, content_type: &'static str, body: Bytes) -> Response<Bytes> {
+    let mut response = Response::new(body);
+    *response.status_mut() = StatusCode::from_u16(status).expect("a status has three digits");
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+fn set(response: &mut Response<Bytes>, header: HeaderName, value: &str) {
+    let value = HeaderValue::from_str(value).expect("ids and codes are printable");
+    response.headers_mut().insert(header, value);
+}

@@ -1,0 +1,125 @@
+"""Drives the `serve` example with boto3.
+
+Usage: python test_serve.py PATH_OF_THE_BUILT_EXAMPLE
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+# Nothing of the user's own AWS set-up may take part.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+SERVER = sys.argv.pop(1)
+
+
+class Serve(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        server = subprocess.Popen([SERVER, "0"], stdout=subprocess.PIPE, text=True)
+        cls.addClassCleanup(server.communicate)
+        cls.addClassCleanup(server.terminate)
+        cls.endpoint = server.stdout.readline().strip()
+        assert cls.endpoint.startswith("http://127.0.0.1:"), cls.endpoint
+        cls.sqs = boto3.client(
+            "sqs",
+            endpoint_url=cls.endpoint,
+            region_name="us-east-1",
+            aws_access_key_id="test",
+            aws_secret_access_key="test",
+            config=Config(proxies={}, retries={"total_max_attempts": 1}),
+        )
+
+    def create(self, name, **attributes):
+        return self.sqs.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
+
+    def receive(self, url, **options):
+        return self.sqs.receive_message(QueueUrl=url, **options).get("Messages", [])
+
+    def test_a_message_makes_a_round_trip(self):
+        url = self.create("round-trip")
+        self.assertEqual(url, f"{self.endpoint}/123456789012/round-trip")
+        attributes = {"image": {"DataType": "Binary.png", "BinaryValue": b"\x00\xff"}}
+        body = "caf\u00e9 \U0001f408"
+        sent = self.sqs.send_message(QueueUrl=url, MessageBody=body, MessageAttributes=attributes)
+
+        [message] = self.receive(url, MessageAttributeNames=["All"])
+        self.assertEqual(message["MessageId"], sent["MessageId"])
+        self.assertEqual((message["Body"], message["MessageAttributes"]), (body, attributes))
+        self.sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+
+    def test_a_fifo_batch_keeps_its_order_and_drops_repeats(self):
+        url = self.create("orders.fifo", FifoQueue="true", ContentBasedDeduplication="true")
+        entries = [
+            {"Id": str(number), "MessageBody": body, "MessageGroupId": "g"}
+            for number, body in enumerate("abac")
+        ]
+        self.assertEqual(len(self.sqs.send_message_batch(QueueUrl=url, Entries=entries)["Successful"]), 4)
+        self.assertEqual([m["Body"] for m in self.receive(url, MaxNumberOfMessages=10)], list("abc"))
+
+    def test_errors_have_their_class_and_their_code(self):
+        with self.assertRaises(self.sqs.exceptions.QueueDoesNotExist) as caught:
+            self.sqs.get_queue_url(QueueName="absent")
+        code = caught.exception.response["Error"]["Code"]
+        self.assertEqual(code, "AWS.SimpleQueueService.NonExistentQueue")
+
+    def test_an_oversized_request_is_refused(self):
+        with self.assertRaisesRegex(ClientError, "too large"):
+            self.sqs.send_message(QueueUrl=self.create("large"), MessageBody="x" * (20 << 20))
+
+    def test_a_dead_letter_is_redriven(self):
+        failed = self.create("failed")
+        arn = self.sqs.get_queue_attributes(QueueUrl=failed, AttributeNames=["All"])["Attributes"]["QueueArn"]
+        policy = json.dumps({"deadLetterTargetArn": arn, "maxReceiveCount": "1"})
+        url = self.create("source", RedrivePolicy=policy, VisibilityTimeout="0")
+        self.sqs.send_message(QueueUrl=url, MessageBody="m")
+        self.assertEqual([len(self.receive(url)) for _ in range(2)], [1, 0])
+
+        self.sqs.start_message_move_task(SourceArn=arn, MaxNumberOfMessagesPerSecond=5)
+        self.assertEqual(self.receive(url, WaitTimeSeconds=20)[0]["Body"], "m")
+
+    def test_a_send_wakes_a_long_poll(self):
+        url = self.create("polled")
+        with ThreadPoolExecutor() as pool:
+            poll = pool.submit(self.receive, url, WaitTimeSeconds=20)
+            time.sleep(0.2)
+            self.sqs.send_message(QueueUrl=url, MessageBody="m")
+            self.assertEqual(poll.result()[0]["Body"], "m")
+
+    def test_a_client_that_hangs_up_takes_no_message(self):
+        url = self.create("abandoned")
+        body = json.dumps({"QueueUrl": url, "WaitTimeSeconds": 20})
+        with socket.create_connection(("127.0.0.1", urlsplit(self.endpoint).port), 10) as client:
+            client.sendall(
+                "POST / HTTP/1.1\r\nHost: 127.0.0.1\r\nX-Amz-Target: AmazonSQS.ReceiveMessage\r\n"
+                "Content-Type: application/x-amz-json-1.0\r\n"
+                f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
+            )
+            time.sleep(0.2)
+            client.shutdown(socket.SHUT_WR)
+            # The server closes its side once it has noticed.
+            self.assertEqual(client.recv(1), b"")
+
+        self.sqs.send_message(QueueUrl=url, MessageBody="m")
+        [message] = self.receive(url, MessageSystemAttributeNames=["All"])
+        self.assertEqual(message["Attributes"]["ApproximateReceiveCount"], "1")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,141 @@
+//! Seeded damage to sound requests. Whatever arrives, the answer is well formed and blames the
+//! sender, and whatever was stored can be read back.
+
+use crate::support::*;
+use fastrand::Rng;
+use inqueue::sqs::Action;
+
+const FRAGMENTS: &[&str] = &[
+    "",
+    "\"",
+    "\\",
+    "{",
+    "}",
+    "[",
+    "]",
+    ":",
+    ",",
+    " ",
+    "/",
+    ".",
+    "*",
+    "=",
+    "-",
+    "0",
+    "1e999",
+    "null",
+    "é",
+    "\u{10ffff}",
+    "\0",
+    "\\ud800",
+    "arn:",
+    ".fifo",
+    "99999999999999999999",
+];
+
+fn damage_text(rng: &mut Rng, text: &str) -> String {
+    let mut characters: Vec<char> = text.chars().collect();
+    for _ in 0..rng.usize(1..4) {
+        let start = rng.usize(..=characters.len());
+        let end = characters.len().min(start + rng.usize(..4));
+        characters.splice(start..end, rng.choice(FRAGMENTS).unwrap().chars());
+    }
+    characters.into_iter().collect()
+}
+
+/// Changes one value somewhere inside, so that the request is still JSON.
+fn damage_value(rng: &mut Rng, value: &mut Value) {
+    match value {
+        Value::Object(members) if !members.is_empty() && rng.u8(..10) > 0 => {
+            let member = rng.choice(members.values_mut()).unwrap();
+            damage_value(rng, member);
+        }
+        Value::Array(items) if !items.is_empty() && rng.u8(..10) > 0 => {
+            let item = rng.choice(items.iter_mut()).unwrap();
+            damage_value(rng, item);
+        }
+        Value::String(text) if rng.u8(..10) > 1 => *text = damage_text(rng, text),
+        _ => {
+            let others = json!([null, true, -1, 0, 11, 1.5, i32::MAX, i32::MIN, "", [], {}, [[]]]);
+            *value = rng.choice(others.as_array().unwrap()).unwrap().clone();
+        }
+    }
+}
+
+/// A request for every action at once, since each ignores the members of the others.
+async fn sound_request(jobs: &Queue, failed: &Queue) -> Value {
+    jobs.send(&["a", "b"]).await;
+    failed.send(&["a", "b"]).await;
+    let receipt = jobs.take().await.receipt_handle;
+    let start = json!({"SourceArn": failed.arn, "MaxNumberOfMessagesPerSecond": 1});
+    let task = raw(&jobs.sqs, "StartMessageMoveTask", start).await.1["TaskHandle"].take();
+    let token = raw(&jobs.sqs, "ListQueues", json!({"MaxResults": 1})).await.1["NextToken"].take();
+    let policy = json!({"Statement": {"Sid": "a \\ \"b\"", "Principal": {"AWS": ["arn:aws:iam::111122223333:root"]}}});
+    let allow = json!({"redrivePermission": "byQueue", "sourceQueueArns": [jobs.arn]});
+    let entry = json!({
+        "Id": "a", "ReceiptHandle": receipt, "VisibilityTimeout": 5, "MessageBody": "m",
+        "MessageGroupId": "g", "DelaySeconds": 0,
+        "MessageAttributes": {
+            "n": {"DataType": "Number.x", "StringValue": "1.5e3"},
+            "b": {"DataType": "Binary", "BinaryValue": "MTIz"},
+        },
+        "MessageSystemAttributes": {"AWSTraceHeader": {"DataType": "String", "StringValue": TRACE}},
+    });
+    let mut request = json!({
+        "QueueUrl": jobs.url, "QueueName": "new", "Entries": [entry], "NextToken": token,
+        "MaxResults": 1, "SourceArn": failed.arn, "DestinationArn": jobs.arn, "TaskHandle": task,
+        "Label": "label", "AWSAccountIds": ["111122223333"], "Actions": ["*"], "Tags": {"k": "v"},
+        "TagKeys": ["k"], "AttributeNames": ["All"], "MessageAttributeNames": ["n.*"],
+        "Attributes": {
+            "Policy": format!("{policy:#}"), "RedrivePolicy": redrive_policy(failed, 3),
+            "RedriveAllowPolicy": allow.to_string(), "DelaySeconds": "0",
+        },
+    });
+    request.as_object_mut().unwrap().extend(entry.as_object().unwrap().clone());
+    request
+}
+
+#[tokio::test(start_paused = true)]
+async fn damaged_requests_get_well_formed_answers() {
+    let mut accepted = std::collections::BTreeSet::new();
+    for seed in 0..60 {
+        let mut rng = Rng::with_seed(seed);
+        let (jobs, failed) = with_dead_letters(if rng.bool() { ".fifo" } else { "" }, 3).await;
+        let sound = sound_request(&jobs, &failed).await;
+        for step in 0..200 {
+            let action = *rng.choice(Action::ALL).unwrap();
+            if action == Action::DeleteQueue && step < 150 {
+                continue;
+            }
+            let mut request = sound.clone();
+            (0..rng.u8(1..8)).for_each(|_| damage_value(&mut rng, &mut request));
+            let mut body = request.to_string();
+            if rng.u8(..5) == 0 {
+                body = damage_text(&mut rng, &body);
+            }
+            let (status, answer) = raw(&jobs.sqs, action.name(), &body).await;
+            let is_refusal = (400..500).contains(&status) && answer["__type"].is_string();
+            assert!(status == 200 || is_refusal, "seed {seed}: {action} {body} gave {answer}");
+            accepted.extend((status == 200).then_some(action));
+        }
+    }
+    assert_eq!(Vec::from_iter(accepted), Action::ALL, "the damage hid some actions");
+}
+
+#[tokio::test]
+async fn a_damaged_policy_is_refused_or_stored_with_its_meaning() {
+    let jobs = standard().await;
+    let policy =
+        json!({"Id": "a \\\" b\\", "Statement": [{"Sid": " s ", "Principal": {"AWS": "*"}}]});
+    let (mut rng, mut stored) = (Rng::with_seed(1), 0);
+    for _ in 0..3000 {
+        let text = damage_text(&mut rng, &format!("{policy:#}"));
+        let set = json!({"QueueUrl": "jobs", "Attributes": {"Policy": text}});
+        if raw(&jobs.sqs, "SetQueueAttributes", set).await.0 == 200 {
+            let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+            assert_eq!(parse(&jobs.get("Policy").await.unwrap()), parse(&text));
+            stored += 1;
+        }
+    }
+    assert!(stored > 100);
+}

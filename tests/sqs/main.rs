@@ -1,0 +1,18 @@
+//! The SQS protocol, through the real SDK wherever that can express the case.
+
+mod attributes;
+mod batches;
+mod dead_letters;
+mod faults;
+mod fifo;
+mod fuzz;
+mod move_tasks;
+mod native;
+mod permissions;
+mod queues;
+mod receipts;
+mod receiving;
+mod sending;
+mod support;
+mod usage;
+mod wire;

@@ -1,0 +1,62 @@
+//! Native handles and the protocol on the same queues.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn each_side_sees_the_others_queues_messages_and_receipts() {
+    let sqs = Sqs::new();
+    let failed = sqs.broker().queue("failed").build().unwrap();
+    let native = sqs.broker().queue("jobs").dead_letter_queue(&failed, 2).build().unwrap();
+    let sent = native.send(inqueue::Message::new("seeded").attribute("width", 640)).unwrap();
+
+    let jobs = Queue::new(&sqs, "jobs", &[("MaximumMessageSize", "262144")]).await;
+    assert!(jobs.get("RedrivePolicy").await.unwrap().contains(&sqs.queue_arn("failed")));
+    let message = jobs.take().await;
+    assert_eq!(message.message_id().unwrap(), sent.id().to_string());
+    assert_eq!(message.message_attributes().unwrap()["width"], typed("Number", "640"));
+    native.delete(handle(&message).parse::<inqueue::ReceiptHandle>().unwrap()).unwrap();
+
+    jobs.send(&["reply"]).await;
+    assert_eq!(native.peek(10).iter().map(|it| it.text().unwrap()).collect::<Vec<_>>(), ["reply"]);
+}
+
+#[tokio::test]
+async fn services_share_what_they_store_only_if_they_share_a_broker() {
+    let jobs = standard().await;
+    jobs.set(&[("KmsMasterKeyId", "key")]).await.unwrap();
+    let key_in = async |sqs| Queue::new(&sqs, "jobs", &[]).await.get("KmsMasterKeyId").await;
+    assert_eq!(key_in(Sqs::with_broker(jobs.sqs.broker().clone())).await.unwrap(), "key");
+    assert_eq!(key_in(Sqs::new()).await, None);
+
+    jobs.sqs.broker().delete_queue("jobs").unwrap();
+    assert_eq!(key_in(jobs.sqs).await, None);
+}
+
+#[tokio::test]
+async fn a_body_that_is_not_text_is_reported_and_holds_up_nothing() {
+    for (body, max, timeout) in [(&b"\xff"[..], 1, 30), (b"\x01", 10, 30), (b"\xff", 1, 0)] {
+        let jobs = standard().await;
+        let id = jobs.native().send_message(body.into()).unwrap().id();
+        jobs.send(&["text"]).await;
+        let poll = jobs.poll().max_number_of_messages(max).visibility_timeout(timeout);
+        let error = refused(poll.send().await);
+        assert!(error.has("InvalidMessageContents").message.contains(&id.to_string()));
+
+        let next = jobs.take().await;
+        assert_eq!(
+            (next.body(), system(&next, "ApproximateReceiveCount")),
+            (Some("text"), Some("1"))
+        );
+        assert_eq!(jobs.native().peek(1)[0].body(), body);
+    }
+}
+
+#[tokio::test]
+async fn a_full_or_closed_queue_says_so() {
+    let jobs = standard().await;
+    jobs.native().configure(|config| config.capacity = Some(1)).unwrap();
+    jobs.send(&["m"]).await;
+    assert!(refused(jobs.message("m").send().await).has("OverLimit").message.contains("capacity"));
+    jobs.native().close();
+    assert!(refused(jobs.message("m").send().await).message.contains("closed"));
+}
