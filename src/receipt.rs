@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
+use uuid::Uuid;
 
 /// How SQS's own handles begin.
 const PREFIX: &str = "AQEB";
@@ -69,7 +70,12 @@ impl From<&ReceiptHandle> for ReceiptHandle {
 impl fmt::Display for ReceiptHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(PREFIX)?;
-        self.words().iter().try_for_each(|word| write!(f, "{word:016x}"))
+        let [a, b, c, d] = self.words();
+        // A UUID's simple form is the hex of two words, and is much quicker than `{:016x}`.
+        [(a, b), (c, d)].into_iter().try_for_each(|(high, low)| {
+            let hex = Uuid::from_u64_pair(high, low).simple();
+            f.write_str(hex.encode_lower(&mut Uuid::encode_buffer()))
+        })
     }
 }
 

@@ -100,11 +100,10 @@ impl Store {
     /// The visible message whose turn it is.
     #[cfg(feature = "sqs")]
     pub(crate) fn next_candidate(&mut self) -> Option<Candidate> {
-        if let Some(entry) = self.ring.pop_front() {
-            let key = self.table.insert(|slot| slot.fill(entry));
-            self.table.show(key, self.now);
-        }
-        let key = self.table.next_ready()?.key;
+        let key = self.next_in_line()?;
+        // One that came from the ring is in no index yet. Any other keeps its turn.
+        self.table.lift(key);
+        self.table.show(key, self.table.slots[key].time(Order::Turn));
         let slot = &self.table.slots[key];
         let (kept_since, extras) = (slot.time(Order::Retention), slot.entry.extras.clone());
         Some(Candidate { kept_since, number: slot.entry.number, extras, slot: key })
