@@ -1,7 +1,6 @@
 //! Queue URLs and ARNs.
 
-use http::header::HOST;
-use http::request::Parts;
+use super::head::Head;
 use http::uri::Authority;
 
 /// The account and region that a service stands for.
@@ -18,15 +17,14 @@ impl Address {
     }
 
     /// The origin that a request was sent to, unless that is unknown or is AWS's.
-    pub(super) fn origin(&self, request: &Parts) -> String {
-        let header = || Authority::try_from(request.headers.get(HOST)?.as_bytes()).ok();
+    pub(super) fn origin(&self, request: &Head<'_>) -> String {
         let is_aws = |authority: &Authority| {
             let host = authority.host().to_ascii_lowercase();
             host.split('.').any(|label| label == "amazonaws") || host.contains("api.aws")
         };
-        match request.uri.authority().cloned().or_else(header) {
+        match request.authority.and_then(|text| text.parse().ok()) {
             Some(authority) if !is_aws(&authority) => {
-                format!("{}://{authority}", request.uri.scheme_str().unwrap_or("http"))
+                format!("{}://{authority}", request.scheme.unwrap_or("http"))
             }
             _ => self.reserved_origin(),
         }
@@ -65,6 +63,7 @@ impl<'a> QueueArn<'a> {
 
 /// The last segment of a URL's path. A bare name is its own.
 pub(super) fn queue_in_url(url: &str) -> &str {
-    let path = url.split(['?', '#']).next().unwrap_or(url).trim_end_matches('/');
+    let end = url.bytes().position(|byte| matches!(byte, b'?' | b'#')).unwrap_or(url.len());
+    let path = url[..end].trim_end_matches('/');
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -3,13 +3,13 @@
 use super::action::Action;
 use super::address::{Address, QueueArn};
 use super::error::{Result, no_such_queue};
+use super::head::Head;
 use super::record::Account;
 use super::script::Script;
 use super::usage::Usage;
 use crate::broker::Broker;
 use crate::message::{MessageId, Number, QueueKey};
 use crate::queue::AnyQueue;
-use http::request::Parts;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -81,7 +81,7 @@ pub(super) use queue_inputs;
 /// A call that has been let in.
 pub(super) struct Call<'a> {
     pub(super) service: &'a Service,
-    pub(super) request: &'a Parts,
+    pub(super) request: &'a Head<'a>,
     pub(super) action: Action,
     /// The queue that the input names, if it exists.
     pub(super) queue: Option<AnyQueue>,

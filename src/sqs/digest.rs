@@ -3,13 +3,14 @@
 use crate::message::Attribute;
 use md5::{Digest as _, Md5};
 use serde::{Serialize, Serializer};
+use uuid::Uuid;
 
 #[derive(Clone, Copy)]
-pub(super) struct Digest(u128);
+pub(super) struct Digest([u8; 16]);
 
 impl Digest {
     pub(super) fn of_body(body: &[u8]) -> Self {
-        Self(u128::from_be_bytes(Md5::digest(body).into()))
+        Self(Md5::digest(body).into())
     }
 
     /// Takes attributes sorted by name. `None` if there are none.
@@ -28,12 +29,14 @@ impl Digest {
             md5.update([if attribute.as_str().is_some() { 1 } else { 2 }]);
             add(md5, attribute.as_bytes());
         }
-        Some(Self(u128::from_be_bytes(md5?.finalize().into())))
+        Some(Self(md5?.finalize().into()))
     }
 }
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{:032x}", self.0))
+        // A UUID's simple form is the hex of its 16 bytes.
+        let hex = Uuid::from_bytes(self.0).simple();
+        serializer.serialize_str(hex.encode_lower(&mut Uuid::encode_buffer()))
     }
 }

@@ -6,14 +6,14 @@ use super::actions::{
 };
 use super::call::{Call, Input, Service};
 use super::error::Result;
+use super::head::Head;
 use super::script::Mishap;
 use super::wire::{self, Reply};
 use super::{mover, settings};
 use bytes::Bytes;
 use http::Response;
-use http::request::Parts;
 
-pub(super) async fn respond(service: &Service, request: &Parts, body: &[u8]) -> Response<Bytes> {
+pub(super) async fn respond(service: &Service, request: &Head<'_>, body: &[u8]) -> Response<Bytes> {
     if let Some(refusal) = wire::refuse_other_protocols(request) {
         return refusal;
     }
@@ -31,7 +31,12 @@ pub(super) async fn respond(service: &Service, request: &Parts, body: &[u8]) -> 
     if let Some(Mishap::LoseReply) = mishap { wire::lost_reply() } else { answer(outcome) }
 }
 
-async fn perform(service: &Service, request: &Parts, action: Action, body: &[u8]) -> Result<Reply> {
+async fn perform(
+    service: &Service,
+    request: &Head<'_>,
+    action: Action,
+    body: &[u8],
+) -> Result<Reply> {
     macro_rules! route {
         ($($module:ident::$action:ident $(.$await:tt)?,)+) => {
             match action {$(
@@ -73,7 +78,7 @@ async fn perform(service: &Service, request: &Parts, action: Action, body: &[u8]
 /// Every call passes through here, with its action and its queue, before it has any effect.
 fn admit<'a>(
     service: &'a Service,
-    request: &'a Parts,
+    request: &'a Head<'a>,
     action: Action,
     queue_name: Option<&str>,
 ) -> Result<Call<'a>> {

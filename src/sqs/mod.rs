@@ -19,6 +19,7 @@ mod call;
 mod digest;
 mod dispatch;
 mod error;
+mod head;
 mod json;
 mod mover;
 mod policy;

@@ -73,22 +73,18 @@ impl MoveTask {
         };
         let interval = Duration::from_secs(1) / self.rate.unwrap_or(MAX_RATE);
         let deadline = self.started_at + MAX_DURATION;
-        while self.moved < self.most {
-            if self.paced_until + interval > now.min(deadline) {
-                let stats = source.stats();
-                if stats.visible + stats.in_flight == 0 {
-                    break;
-                }
-                return if now < deadline { MoveStatus::Running } else { failed("TaskTimedOut") };
-            }
+        while self.moved < self.most && self.paced_until + interval <= now.min(deadline) {
             match source.redrive_next(destination.as_ref()) {
                 Ok(true) => {
                     self.moved += 1;
                     self.paced_until += interval;
                 }
-                Ok(false) if !source.is_fifo() => break,
+                Ok(false) if !source.is_fifo() => return MoveStatus::Completed,
                 // Waiting for a locked group, or for room, earns no allowance.
-                Ok(false) | Err(Error::Full { .. }) => self.paced_until = now,
+                Ok(false) | Err(Error::Full { .. }) => {
+                    self.paced_until = pace_from(now, self.rate);
+                    break;
+                }
                 Err(Error::NoDestination { .. }) => {
                     return failed("CouldNotDetermineMessageSource");
                 }
@@ -96,6 +92,18 @@ impl MoveTask {
                 Err(error) => return failed(&error.to_string()),
             }
         }
-        MoveStatus::Completed
+        let stats = source.stats();
+        if self.moved == self.most || stats.visible + stats.in_flight == 0 {
+            MoveStatus::Completed
+        } else if now < deadline {
+            MoveStatus::Running
+        } else {
+            failed("TaskTimedOut")
+        }
     }
+}
+
+/// Where a task's allowance starts. With no rate to keep to, a second's worth moves at once.
+pub(super) fn pace_from(now: SystemTime, rate: Option<u32>) -> SystemTime {
+    now.checked_sub(Duration::from_secs(rate.is_none().into())).unwrap_or(now)
 }

@@ -1,7 +1,10 @@
 //! The AWS SDK for Rust, with this process in place of the network.
 
+use super::dispatch;
+use super::head::Head;
 use super::script::LostReply;
 use super::service::Sqs;
+use crate::limits::{Limits, WAIT};
 use aws_runtime::invocation_id::InvocationIdInterceptor;
 use aws_runtime::request_info::RequestInfoInterceptor;
 use aws_runtime::service_clock_skew::ServiceClockSkewInterceptor;
@@ -21,6 +24,7 @@ use aws_smithy_runtime_api::client::http::{
 };
 use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
 use aws_smithy_types::body::SdkBody;
+use std::time::Duration;
 
 impl Sqs {
     /// A client of the real SDK whose calls come here, with no socket, credentials or environment.
@@ -44,16 +48,21 @@ impl Sqs {
     /// The configuration of [`client`](Self::client), for libraries that build their own client,
     /// or to change with `to_builder`.
     ///
-    /// Retries are the SDK's defaults, with an allowance that no other configuration shares.
+    /// Retries and timeouts work as usual, with a retry allowance that no other configuration shares.
     /// What only a network needs is off: signing, endpoint rules, stalled-stream protection, clock
     /// skew and the headers that describe the client.
     pub fn config(&self) -> Config {
         let address = &self.service.address;
-        let transport = SharedHttpConnector::new(InProcess(self.clone()));
+        let sqs = self.clone();
+        let transport = http_client_fn(move |settings, _| {
+            // Only a long poll takes any time, so a longer timeout needs no timer.
+            let read_timeout = settings.read_timeout().filter(|&t| t <= WAIT.max(Limits::Sqs));
+            SharedHttpConnector::new(InProcess { sqs: sqs.clone(), read_timeout })
+        });
         let mut config = Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(address.region.clone()))
-            .http_client(http_client_fn(move |_, _| transport.clone()))
+            .http_client(transport)
             .endpoint_resolver(Fixed(Endpoint::builder().url(address.reserved_origin()).build()))
             .allow_no_auth()
             .identity_cache(IdentityCache::no_cache())
@@ -64,19 +73,27 @@ impl Sqs {
     }
 }
 
-#[derive(Debug)]
-struct InProcess(Sqs);
+#[derive(Clone, Debug)]
+struct InProcess {
+    sqs: Sqs,
+    read_timeout: Option<Duration>,
+}
 
 impl HttpConnector for InProcess {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let sqs = self.0.clone();
+        let Self { sqs, read_timeout } = self.clone();
         HttpConnectorFuture::new(async move {
             // A consumer that never had to wait would keep every other task off its thread.
-            tokio::task::yield_now().await;
-            let request = request.try_into_http1x().map_err(unusable)?;
-            let (head, body) = request.into_parts();
-            let body = body.bytes().ok_or_else(|| unusable("the request's body is a stream"))?;
-            let response = sqs.handle(http::Request::from_parts(head, body)).await;
+            tokio::task::coop::consume_budget().await;
+            let head = Head::in_process(request.method(), request.headers().iter());
+            let body = request.body().bytes().ok_or_else(|| unusable("the body is a stream"))?;
+            let respond = || dispatch::respond(&sqs.service, &head, body);
+            let response = match read_timeout {
+                None => respond().await,
+                Some(limit) => tokio::time::timeout(limit, respond())
+                    .await
+                    .map_err(|elapsed| ConnectorError::timeout(elapsed.into()))?,
+            };
             if let Some(&lost) = response.extensions().get::<LostReply>() {
                 return Err(ConnectorError::io(lost.into()));
             }

@@ -3,6 +3,7 @@
 use super::action::{Action, BatchAction};
 use super::address::Address;
 use super::call::Service;
+use super::head::Head;
 use super::script::{Mishap, Refusal};
 use super::usage::Usage;
 use super::{dispatch, wire};
@@ -83,7 +84,7 @@ impl Sqs {
     /// Only a receive waits. Dropping it takes no message, unless [`Faults`] say otherwise.
     pub async fn handle(&self, request: http::Request<impl AsRef<[u8]>>) -> http::Response<Bytes> {
         let (head, body) = request.into_parts();
-        dispatch::respond(&self.service, &head, body.as_ref()).await
+        dispatch::respond(&self.service, &Head::of(&head), body.as_ref()).await
     }
 
     /// The calls made so far.

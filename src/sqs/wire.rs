@@ -2,13 +2,13 @@
 
 use super::action::Action;
 use super::error::{self, ApiError, Result};
+use super::head::Head;
 use super::json::{Members, Object, to_text};
 use super::script::LostReply;
 use crate::text::excerpt;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -19,7 +19,6 @@ pub(super) const MAX_REQUEST_SIZE: usize = 8 << 20;
 const JSON: &str = "application/x-amz-json-1.0";
 const FORM: &str = "application/x-www-form-urlencoded";
 
-const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
 const CAUSE: HeaderName = HeaderName::from_static("x-inqueue-cause");
@@ -37,7 +36,10 @@ impl Reply {
     pub(super) const NOTHING: Reply = Reply(Bytes::new());
 
     pub(super) fn of(output: &impl Serialize) -> Self {
-        Self(to_text(output).into())
+        // Room for a small message, so that the usual reply never has to grow.
+        let mut json = Vec::with_capacity(512);
+        serde_json::to_writer(&mut json, output).expect("every key is a string");
+        Self(json.into())
     }
 
     /// An output of one member.
@@ -52,14 +54,14 @@ impl Reply {
 }
 
 /// The answer to a request that is not AWS JSON 1.0, if this is one.
-pub(super) fn refuse_other_protocols(request: &Parts) -> Option<Response<Bytes>> {
-    let content_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or("").trim();
-    if request.method == Method::POST && media_type.eq_ignore_ascii_case(JSON) {
+pub(super) fn refuse_other_protocols(request: &Head<'_>) -> Option<Response<Bytes>> {
+    let media_type =
+        request.content_type.and_then(|value| value.split(';').next()).unwrap_or("").trim();
+    if request.method == "POST" && media_type.eq_ignore_ascii_case(JSON) {
         return None;
     }
     let names_action = |query: &str| query.split('&').any(|pair| pair.starts_with("Action="));
-    if media_type.eq_ignore_ascii_case(FORM) || request.uri.query().is_some_and(names_action) {
+    if media_type.eq_ignore_ascii_case(FORM) || request.query.is_some_and(names_action) {
         return Some(response(400, "text/xml", NO_QUERY_PROTOCOL.into()));
     }
     // SQS's body says no more than this, so the cause goes in a header.
@@ -69,13 +71,12 @@ pub(super) fn refuse_other_protocols(request: &Parts) -> Option<Response<Bytes>>
     Some(refusal)
 }
 
-pub(super) fn action(request: &Parts) -> Result<Action> {
-    let target = request.headers.get(TARGET).map_or(&[][..], HeaderValue::as_bytes);
-    let target = String::from_utf8_lossy(target);
+pub(super) fn action(request: &Head<'_>) -> Result<Action> {
+    let target = request.target.unwrap_or_default();
     target.strip_prefix("AmazonSQS.").and_then(Action::from_name).ok_or_else(|| {
         error::UNKNOWN_OPERATION.with(format!(
             "The X-Amz-Target {:?} is not an action of SQS, such as \"AmazonSQS.SendMessage\".",
-            excerpt(&target)
+            excerpt(target)
         ))
     })
 }

@@ -82,6 +82,7 @@ async fn the_receive_after_the_last_moves_a_message_with_its_history() {
     for suffix in ["", ".fifo"] {
         let (jobs, failed) = with_dead_letters(suffix, 2).await;
         let message = jobs.message("a1").message_group_id("a");
+        let message = message.message_system_attributes("AWSTraceHeader".into(), trace(TRACE));
         message.message_attributes("k", typed("String", "v")).send().await.unwrap();
         jobs.send(&["a2"]).await;
         let original = jobs.take().await;
@@ -97,6 +98,7 @@ async fn the_receive_after_the_last_moves_a_message_with_its_history() {
         for kept in ["SentTimestamp", "ApproximateFirstReceiveTimestamp", "MessageGroupId"] {
             assert_eq!(system(&letter, kept).unwrap(), system(&original, kept).unwrap());
         }
+        assert_eq!(system(&letter, "AWSTraceHeader"), Some(TRACE));
         assert_eq!(system(&letter, "ApproximateReceiveCount"), Some("3"));
         assert_eq!(system(&letter, "DeadLetterQueueSourceArn"), Some(&*jobs.arn));
         if !suffix.is_empty() {

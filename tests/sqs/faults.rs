@@ -1,5 +1,6 @@
 use crate::support::*;
 use aws_sdk_sqs::config::retry::RetryConfig;
+use aws_sdk_sqs::config::timeout::TimeoutConfig;
 use aws_sdk_sqs::error::SdkError;
 use inqueue::Faults;
 use inqueue::sqs::{Action, BatchAction, Refusal};
@@ -81,6 +82,17 @@ async fn a_lost_reply_doubles_a_standard_send_but_not_a_fifo_one() {
         matches!(jobs.message("m").send().await, Err(SdkError::DispatchFailure(it)) if it.is_io())
     );
     assert_eq!(jobs.counts().await, [1, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_timeout_shorter_than_the_poll_fails_it() {
+    let mut jobs = standard().await;
+    let timeouts = TimeoutConfig::builder().read_timeout(Duration::from_secs(5)).build();
+    jobs.client =
+        Client::from_conf(jobs.sqs.config().to_builder().timeout_config(timeouts).build());
+    jobs.poll().wait_time_seconds(4).send().await.unwrap();
+    let outcome = jobs.poll().wait_time_seconds(20).send().await;
+    assert!(matches!(outcome, Err(SdkError::DispatchFailure(it)) if it.is_timeout()));
 }
 
 #[tokio::test(start_paused = true)]

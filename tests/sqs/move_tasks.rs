@@ -40,8 +40,13 @@ async fn messages_return_to_their_own_sources_as_new_ones() {
     let (jobs, failed) = dead_letters("", 1).await;
     let other =
         Queue::new(&jobs.sqs, "other", &[("RedrivePolicy", &redrive_policy(&failed, 1))]).await;
-    let sent =
-        other.message("b").message_attributes("k", typed("String", "v")).send().await.unwrap();
+    let sent = other
+        .message("b")
+        .message_group_id("tenant")
+        .message_attributes("k", typed("String", "v"))
+        .send()
+        .await
+        .unwrap();
     other.fail_all().await;
     let sent_at = failed.native().peek(2)[1].sent_at();
     pass(5).await;
@@ -53,6 +58,7 @@ async fn messages_return_to_their_own_sources_as_new_ones() {
     assert_ne!(moved.message_id, sent.message_id);
     assert_eq!(moved.md5_of_message_attributes, sent.md5_of_message_attributes);
     assert_eq!(system(&moved, "ApproximateReceiveCount"), Some("1"));
+    assert_eq!(system(&moved, "MessageGroupId"), Some("tenant"));
     assert_eq!(system(&moved, "DeadLetterQueueSourceArn"), None);
 
     let (_, mut listed) =
@@ -135,6 +141,18 @@ async fn a_fifo_task_waits_for_a_locked_group() {
     let moved = jobs.receive(10).await;
     assert_eq!(bodies(&moved), ["a0", "a1"]);
     assert_eq!(system(&moved[0], "MessageDeduplicationId"), held.message_id());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_ends_though_its_messages_keep_coming_back() {
+    let (jobs, failed) = dead_letters("", 2).await;
+    start_at(&failed, 1).await;
+    for _ in 0..5 {
+        pass(1).await;
+        jobs.fail_all().await;
+    }
+    assert_progress(&failed, "COMPLETED", 2).await;
+    assert_eq!(failed.counts().await, [2, 0, 0]);
 }
 
 #[tokio::test]

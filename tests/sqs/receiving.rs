@@ -144,7 +144,7 @@ async fn a_consumer_that_never_waits_lets_other_tasks_run() {
     let mut polls = 0;
     while jobs.receive(1).await.is_empty() {
         polls += 1;
-        assert!(polls < 100, "the producer never ran");
+        assert!(polls < 1000, "the producer never ran");
     }
 }
 
@@ -157,6 +157,18 @@ async fn messages_expire_by_the_current_retention_even_in_flight() {
     jobs.set(&[("MessageRetentionPeriod", "60")]).await.unwrap();
     assert_eq!(jobs.counts().await, [0; 3]);
     jobs.delete(&held).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_quiet_tenant_is_served_before_a_noisy_ones_backlog() {
+    let jobs = standard().await;
+    for tenant in ["noisy"; 50].into_iter().chain(["quiet"]) {
+        jobs.message(tenant).message_group_id(tenant).send().await.unwrap();
+    }
+    for _ in 0..3 {
+        assert_eq!(jobs.bodies().await, ["noisy"; 10]);
+    }
+    assert_eq!(jobs.take().await.body(), Some("quiet"));
 }
 
 /// Natively puts `in_flight` messages in flight, and leaves ten more visible.

@@ -1,5 +1,4 @@
 use crate::support::*;
-use aws_sdk_sqs::types::MessageSystemAttributeValue;
 
 #[tokio::test]
 async fn an_empty_body_is_a_missing_one() {
@@ -92,10 +91,6 @@ async fn attribute_names_types_and_values_are_checked() {
     );
     refused(send("k", "Number", "ten").await)
         .is(INVALID, "Can't cast the value of message (user) attribute 'k' to a number.");
-}
-
-fn trace(value: &str) -> MessageSystemAttributeValue {
-    MessageSystemAttributeValue::builder().data_type("String").string_value(value).build().unwrap()
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use aws_sdk_sqs::operation::{
 use aws_sdk_sqs::types::builders::SendMessageBatchRequestEntryBuilder as EntryBuilder;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, DeleteMessageBatchRequestEntry, MessageAttributeValue,
-    QueueAttributeName, SendMessageBatchRequestEntry,
+    MessageSystemAttributeValue, QueueAttributeName, SendMessageBatchRequestEntry,
 };
 pub use aws_sdk_sqs::{Client, types::Message};
 pub use inqueue::sqs::Sqs;
@@ -235,6 +235,10 @@ pub fn typed(data_type: &str, value: &str) -> MessageAttributeValue {
     }
     .build()
     .unwrap()
+}
+
+pub fn trace(value: &str) -> MessageSystemAttributeValue {
+    MessageSystemAttributeValue::builder().data_type("String").string_value(value).build().unwrap()
 }
 
 /// An error, as the SDK reports it and as it was on the wire.

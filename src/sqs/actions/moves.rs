@@ -13,7 +13,6 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 use uuid::Uuid;
 
 /// How many of a queue's tasks can be listed, and so are kept.
@@ -117,15 +116,13 @@ impl StartMessageMoveTask {
             })
         });
         let (rate, now, stats) = (rate.transpose()?, service.now(), source.stats());
-        // With no rate to keep to, the first second's worth moves at once.
-        let head_start = Duration::from_secs(rate.is_none().into());
         Ok(MoveTask {
             id: Uuid::new_v4().to_string(),
             status: MoveStatus::Running,
             destination,
             rate,
             started_at: now,
-            paced_until: now.checked_sub(head_start).unwrap_or(now),
+            paced_until: mover::pace_from(now, rate),
             moved: 0,
             to_move: stats.visible,
             most: stats.visible + stats.in_flight + stats.delayed,

@@ -172,7 +172,7 @@ fn trace_header(attributes: Option<SentAttributes>) -> Result<Option<(String, Di
 
 /// The request's own trace. Tracing libraries add it unasked, so a malformed one fails nothing.
 fn ambient_trace_header<'a>(call: &Call<'a>) -> Option<&'a str> {
-    let header = call.request.headers.get("x-amzn-trace-id")?.to_str().ok()?;
+    let header = call.request.trace_id?;
     check_name(NameKind::TraceHeader, header).is_ok().then_some(header)
 }
 
