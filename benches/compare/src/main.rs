@@ -40,7 +40,9 @@ fn run(options: &Options) -> Result<(), String> {
         return Ok(());
     }
     if cfg!(debug_assertions) {
-        eprintln!("warning: figures from a debug build mean nothing; pass --release");
+        eprintln!(
+            "warning: this is a debug build, and the targets are for one made with --release"
+        );
     }
 
     let mut sections = sections::all();

@@ -3,6 +3,8 @@
 pub mod channel;
 pub mod dog_queue;
 pub mod rustack;
+#[cfg(feature = "sdk")]
+pub mod sdk;
 
 use std::time::Instant;
 

@@ -6,6 +6,8 @@ mod one_thread;
 mod operations;
 mod other_queues;
 mod pauses;
+#[cfg(feature = "sdk")]
+mod sdk;
 mod threads;
 mod waking;
 
@@ -30,5 +32,7 @@ pub fn all() -> Vec<Section> {
         memory::section(),
         pauses::section(),
         operations::section(),
+        #[cfg(feature = "sdk")]
+        sdk::section(),
     ]
 }
