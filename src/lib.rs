@@ -29,6 +29,7 @@
 //! | set timeouts, delays, a capacity or a dead-letter queue | [`QueueBuilder`] |
 //! | find queues by name | [`Broker`] |
 //! | test timeouts without waiting for them | [`ManualClock`] |
+//! | test code that uses the AWS SDK | `sqs::Sqs`, with the feature `aws-sdk` |
 //! | test a consumer against SQS's duplicates and reordering | [`Faults`] |
 
 #![forbid(unsafe_code)]
@@ -80,4 +81,7 @@ mod manual {
     struct Semantics;
     #[doc = include_str!("../docs/architecture.md")]
     struct Architecture;
+    #[cfg(feature = "aws-sdk")]
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
 }
