@@ -47,12 +47,11 @@ impl Message {
     /// Makes the body's SHA-256 the deduplication id, unless the message has one.
     pub(crate) fn identify_by_content(&mut self) {
         if self.entry.extras.dedup_id().is_none() {
-            let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-            let mut id = String::with_capacity(64);
-            for byte in Sha256::digest(&self.entry.body) {
-                id.extend([digit(byte >> 4), digit(byte & 15)]);
-            }
-            self.entry.extras.edit().dedup_id = Some(id.into());
+            let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+            let digest: [u8; 32] = Sha256::digest(&self.entry.body).into();
+            let hex = digest.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+            self.entry.extras.edit().dedup_id =
+                str::from_utf8(hex.as_flattened()).ok().map(Box::from);
         }
     }
 }

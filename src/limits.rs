@@ -145,7 +145,8 @@ pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
         NameKind::Queue => is_word(text),
         NameKind::FifoQueue => text.strip_suffix(".fifo").is_some_and(is_word),
         NameKind::Group | NameKind::DedupId | NameKind::AttemptId => {
-            (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+            (1..=128).contains(&text.len())
+                && text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic())
         }
         NameKind::TraceHeader => is_trace_header(text),
         NameKind::Account => text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit()),

@@ -44,6 +44,17 @@ impl Extras {
         Arc::make_mut(self.0.get_or_insert_default())
     }
 
+    /// Like [`edit`](Self::edit), but spares fields that are new the check for sharing.
+    #[inline(always)]
+    pub(crate) fn set(&mut self, set: impl FnOnce(&mut Fields)) {
+        if let Some(fields) = &mut self.0 {
+            return set(Arc::make_mut(fields));
+        }
+        let mut fields = Fields::default();
+        set(&mut fields);
+        self.0 = Some(Arc::new(fields));
+    }
+
     #[inline]
     pub(crate) fn group(&self) -> Option<&str> {
         self.get()?.group.as_deref()

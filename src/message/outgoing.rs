@@ -63,8 +63,9 @@ impl Message {
 
     /// Sets the id by which a FIFO queue recognises a repeated send: 1 to 128 ASCII
     /// characters, without spaces. A standard queue refuses it.
+    #[inline]
     pub fn dedup_id(mut self, id: impl AsRef<str>) -> Self {
-        self.entry.extras.edit().dedup_id = Some(id.as_ref().into());
+        self.entry.extras.set(|fields| fields.dedup_id = Some(id.as_ref().into()));
         self
     }
 
@@ -76,8 +77,9 @@ impl Message {
     /// others. A tenant with at least 30 messages in flight, and over a tenth of all that are,
     /// becomes *noisy*: it is served only when nobody else's message waits. It is quiet again
     /// once its backlog is used up, or after 5 minutes with nothing in flight.
+    #[inline]
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
-        self.entry.extras.edit().group = Some(group.as_ref().into());
+        self.entry.extras.set(|fields| fields.group = Some(group.as_ref().into()));
         self
     }
 

@@ -98,7 +98,8 @@ impl AnyQueue {
 impl Queue {
     /// [`send`](Self::send), without blocking. Cancel-safe.
     pub async fn send_async(&self, message: impl Into<Message>) -> Result<Sent> {
-        self.send_message_async(message.into()).await
+        consume_budget().await;
+        self.send(message)
     }
 
     /// [`send_wait`](Self::send_wait), without blocking. Cancel-safe: a dropped future drops

@@ -83,7 +83,9 @@ impl FifoQueue {
     ///
     /// Those of [`Queue::send`], [`Error::MissingDedupId`] and [`Error::GroupMismatch`].
     pub fn send(&self, group: impl AsRef<str>, message: impl Into<Message>) -> Result<Sent> {
-        self.send_message(in_group(group.as_ref(), message.into())?)
+        let mut message = message.into();
+        set_group(&mut message, group.as_ref())?;
+        self.engine.send(&mut message)
     }
 
     /// Like [`send`](Self::send), but waits up to `wait` for room in a full queue.
@@ -110,12 +112,19 @@ impl FifoQueue {
 }
 
 #[inline]
-pub(super) fn in_group(group: &str, message: Message) -> Result<Message> {
+pub(super) fn in_group(group: &str, mut message: Message) -> Result<Message> {
+    set_group(&mut message, group).map(|()| message)
+}
+
+fn set_group(message: &mut Message, group: &str) -> Result<()> {
     match message.entry.extras.group() {
-        None => Ok(message.group(group)),
-        Some(own) if own == group => Ok(message),
-        Some(own) => Err(Error::GroupMismatch { argument: excerpt(group), message: excerpt(own) }),
+        None => message.entry.extras.set(|fields| fields.group = Some(group.into())),
+        Some(own) if own == group => {}
+        Some(own) => {
+            return Err(Error::GroupMismatch { argument: excerpt(group), message: excerpt(own) });
+        }
     }
+    Ok(())
 }
 
 macro_rules! wraps_any_queue {

@@ -66,15 +66,26 @@ impl Engine {
     /// A later attempt.
     pub(super) fn try_receive<B: Basket>(&self, request: Request) -> Result<Option<B>> {
         let mut basket = B::default();
-        if self.injector.is_active() {
-            self.take_with_all_locks(self.tour(), request, &mut basket)?;
-        } else {
-            self.take(request, &mut basket)?;
-        }
+        self.take_again(request, &mut basket)?;
         if basket.deliveries().is_empty() {
             return self.require_more_to_come().map(|()| None);
         }
         Ok(Some(basket))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn take_one_again(&self, basket: &mut Option<Delivery>) -> Result<()> {
+        self.take_again(Request::ONE, basket)
+    }
+
+    /// An attempt that is neither throttled nor a short poll.
+    #[inline(always)]
+    fn take_again(&self, request: Request, basket: &mut impl Basket) -> Result<()> {
+        if self.injector.is_active() {
+            self.take_with_all_locks(self.tour(), request, basket)
+        } else {
+            self.take(request, basket)
+        }
     }
 
     pub(super) fn require_more_to_come(&self) -> Result<()> {

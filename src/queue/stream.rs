@@ -51,24 +51,32 @@ impl AnyQueue {
 impl Stream for Deliveries {
     type Item = Result<Delivery>;
 
+    #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { queue: Some(queue), waiting } = &mut *self else { return Poll::Ready(None) };
-        let budget = ready!(coop::poll_proceed(cx));
-        let outcome = loop {
-            if let Some(receive) = waiting {
-                break ready!(receive.as_mut().poll(cx));
-            }
-            match queue.engine.try_receive(Request::ONE) {
-                Ok(None) => {}
-                outcome => break outcome.map(Option::flatten),
-            }
+        ready!(coop::poll_proceed(cx)).made_progress();
+        let mut delivery = None;
+        if let Self { queue: Some(queue), waiting: None } = &*self
+            && queue.engine.take_one_again(&mut delivery).is_ok()
+            && let Some(delivery) = delivery
+        {
+            return Poll::Ready(Some(Ok(delivery)));
+        }
+        self.poll_wait(cx)
+    }
+}
+
+impl Deliveries {
+    /// An error that the quick attempt met is lasting, and is met again here.
+    fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Delivery>>> {
+        let Some(queue) = &self.queue else { return Poll::Ready(None) };
+        let receive = self.waiting.get_or_insert_with(|| {
             let engine = queue.engine.clone();
-            *waiting = Some(Box::pin(async move {
+            Box::pin(async move {
                 let attempt = || engine.try_receive(Request::ONE);
                 engine.wait_for(Need::Glimpse, Duration::MAX, attempt).await.map(Option::flatten)
-            }));
-        };
-        budget.made_progress();
+            })
+        });
+        let outcome = ready!(receive.as_mut().poll(cx));
         self.waiting = None;
         Poll::Ready(next_item(outcome, &mut self.queue))
     }

@@ -27,6 +27,11 @@ impl Target {
         Self { scale: Scale::Multiple, must, aim: Some(aim) }
     }
 
+    /// At most `must` times the other figure, with no further aim.
+    pub const fn ratio(must: f64) -> Self {
+        Self { scale: Scale::Multiple, must, aim: None }
+    }
+
     /// At least `must` times as fast as the other figure.
     pub const fn faster(must: f64, aim: f64) -> Self {
         Self { scale: Scale::Speedup, must, aim: Some(aim) }

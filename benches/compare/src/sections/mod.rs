@@ -1,6 +1,8 @@
 //! The tables, in the order that they are printed.
 
+mod asynchronous;
 mod backlog;
+mod fairness;
 mod memory;
 mod one_thread;
 mod operations;
@@ -32,6 +34,8 @@ pub fn all() -> Vec<Section> {
         memory::section(),
         pauses::section(),
         operations::section(),
+        fairness::section(),
+        asynchronous::section(),
         #[cfg(feature = "sdk")]
         sdk::section(),
     ]

@@ -1,0 +1,73 @@
+//! The async calls, against their blocking twins.
+
+use std::hint::black_box;
+use std::iter::repeat_with;
+use std::time::{Duration, Instant};
+
+use inqueue::Queue;
+use tokio_stream::StreamExt;
+
+use super::Section;
+use crate::row::Row;
+use crate::target::Target;
+use crate::workloads::{BATCH, Workload, fresh_body, standard};
+
+const TARGET: Target = Target::ratio(1.3);
+const WAIT: Duration = Duration::from_secs(20);
+
+pub fn section() -> Section {
+    let blocking = "the blocking calls";
+    Section {
+        title: "Async",
+        note: "Time for a message's send + receive + delete in one task, on a single-threaded \
+               tokio runtime.",
+        rows: vec![
+            Row::race("Single messages", cycle, blocking, standard::cycle).target(TARGET),
+            Row::race("Batches of 10", batches, blocking, standard::batches).target(TARGET),
+            Row::race("Through a stream", stream, blocking, standard::cycle).target(TARGET),
+        ],
+    }
+}
+
+fn cycle() -> Workload {
+    in_task(1, async |queue: &Queue, steps| {
+        for _ in 0..steps {
+            black_box(queue.send_async(fresh_body()).await.unwrap());
+            let delivery = queue.receive_wait_async(WAIT).await.unwrap().unwrap();
+            queue.delete(black_box(&delivery)).unwrap();
+        }
+    })
+}
+
+fn batches() -> Workload {
+    in_task(BATCH, async |queue: &Queue, steps| {
+        for _ in 0..steps {
+            black_box(queue.send_batch_async(repeat_with(fresh_body).take(BATCH)).await.unwrap());
+            let batch = queue.receive_batch_async(BATCH).await.unwrap();
+            queue.delete_batch(black_box(&batch)).unwrap();
+        }
+    })
+}
+
+fn stream() -> Workload {
+    in_task(1, async |queue: &Queue, steps| {
+        let mut deliveries = queue.stream();
+        for _ in 0..steps {
+            black_box(queue.send_async(fresh_body()).await.unwrap());
+            let delivery = deliveries.next().await.unwrap().unwrap();
+            queue.delete(black_box(&delivery)).unwrap();
+        }
+    })
+}
+
+fn in_task(messages: usize, run: impl AsyncFn(&Queue, u64) + 'static) -> Workload {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let queue = standard::queue();
+    Workload::new(messages, move |steps| {
+        let (before, start) = (queue.stats().deleted, Instant::now());
+        runtime.block_on(run(&queue, steps));
+        let elapsed = start.elapsed();
+        assert_eq!(queue.stats().deleted - before, steps * messages as u64);
+        elapsed
+    })
+}
