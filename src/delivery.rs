@@ -268,6 +268,12 @@ impl From<&Delivery> for ReceiptHandle {
     }
 }
 
+impl From<&&Delivery> for ReceiptHandle {
+    fn from(delivery: &&Delivery) -> Self {
+        delivery.receipt_handle()
+    }
+}
+
 impl From<Delivery> for ReceiptHandle {
     #[inline]
     fn from(delivery: Delivery) -> Self {

@@ -9,7 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call was refused.
 ///
 /// A refused call changes nothing, except where [`Batch`](Error::Batch) and
-/// [`RedriveIncomplete`](Error::RedriveIncomplete) say that a part of it succeeded.
+/// [`RedriveIncomplete`](Error::RedriveIncomplete) say that a part of it succeeded, or a test
+/// has [injected](Error::Injected) the failure.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -46,6 +47,14 @@ pub enum Error {
         queue: String,
         /// The calls allowed in a second.
         limit: u32,
+    },
+
+    /// A [scripted fault](crate::AnyQueue#scripted-faults) struck. The call may have been performed.
+    #[error("a scripted fault struck this call on queue {queue:?}; try it again")]
+    #[non_exhaustive]
+    Injected {
+        /// The queue's name.
+        queue: String,
     },
 
     /// The queue was deleted from its broker.

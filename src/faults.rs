@@ -3,6 +3,21 @@
 use crate::error::{Quantity, Result};
 use crate::limits::out_of_range;
 
+/// A kind of call that a [scripted fault](crate::AnyQueue#scripted-faults) can strike. Each
+/// includes its batch, waiting and async forms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QueueCall {
+    /// `send`.
+    Send,
+    /// `receive`, though not through `iter` or `stream`.
+    Receive,
+    /// `delete`.
+    Delete,
+    /// `change_visibility`.
+    ChangeVisibility,
+}
+
 /// Which of SQS's imperfections a queue imitates, and how often.
 ///
 /// A consumer that passes only on a perfect queue fails in production. Each fault here is
@@ -81,7 +96,7 @@ impl Faults {
     }
 
     /// How likely an async long poll is to stay open when its future is dropped, as a request
-    /// does on SQS's side. Messages that arrive in the rest of its wait are then received by
+    /// does on SQS's side. Messages that are sent in the rest of its wait are then received by
     /// nobody, and stay hidden until their visibility timeout ends.
     pub fn swallowed_polls(mut self, probability: f64) -> Self {
         self.swallowed_polls = probability;
@@ -89,7 +104,8 @@ impl Faults {
     }
 
     /// Whether a FIFO queue refuses calls beyond 300 a second, for each of send, receive and
-    /// delete, with [`Error::Throttled`](crate::Error::Throttled). A batch is one call.
+    /// delete, with [`Error::Throttled`](crate::Error::Throttled). A batch is one call, and
+    /// `iter` and `stream` are not counted.
     pub fn fifo_throttling(mut self, on: bool) -> Self {
         self.fifo_throttling = on;
         self

@@ -62,7 +62,7 @@ pub use config::{Config, Dedup, DedupScope};
 pub use delivery::{Delivery, MessageState, Peeked, Sent};
 pub use error::{BatchFailure, Error, NameKind, Quantity, Result};
 pub use event::{Event, Missed};
-pub use faults::Faults;
+pub use faults::{Faults, QueueCall};
 pub use limits::Limits;
 pub use message::{Attribute, AttributeFault, Message, MessageId, ParseMessageIdError};
 pub use options::ReceiveOptions;

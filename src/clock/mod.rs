@@ -81,6 +81,10 @@ impl Clock {
         }
     }
 
+    pub(crate) fn follows_a_runtime(&self) -> bool {
+        !matches!(self.0, Source::System | Source::Manual(_))
+    }
+
     pub(crate) fn timeline(&self) -> Timeline {
         match self.0 {
             Source::System => Timeline::System,

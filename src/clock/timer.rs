@@ -32,12 +32,12 @@ impl Clock {
         .await;
     }
 
-    /// Sleeps until a clock that moves by itself shows `time`.
+    /// Sleeps for as long as a running clock needs to reach `time`.
     pub(crate) async fn reach(&self, time: Time) {
         sleep(time.since(self.time())).await;
         // A paused runtime skips ahead, and leaves a clock that does not follow it behind.
         // Asking the runtime again would spin.
-        while self.time() < time {
+        if self.time() < time {
             sleep_on_a_thread(time.since(self.time()).max(Duration::from_millis(1))).await;
         }
     }

@@ -5,6 +5,7 @@ use super::entry::Entry;
 use super::id::Number;
 use crate::clock::Time;
 use bytes::Bytes;
+use std::borrow::Cow;
 use std::time::Duration;
 use std::{fmt, mem};
 
@@ -76,7 +77,8 @@ impl Message {
     /// On a standard queue it names a tenant, so that one tenant's flood does not delay the
     /// others. A tenant with at least 30 messages in flight, and over a tenth of all that are,
     /// becomes *noisy*: it is served only when nobody else's message waits. It is quiet again
-    /// once its backlog is used up, or after 5 minutes with nothing in flight.
+    /// once its backlog is used up, or after 5 minutes with nothing in flight. So consumers
+    /// that never hold 30 messages between them see no difference.
     #[inline]
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
         self.entry.extras.set(|fields| fields.group = Some(group.as_ref().into()));
@@ -139,10 +141,21 @@ message_from! {
     &[u8] => Bytes::copy_from_slice;
     &str => str::as_bytes;
     &String => String::as_bytes;
+    &&str => |text: &&str| Message::from(*text);
+    Cow<'_, str> => Cow::<str>::into_owned;
+    &Vec<u8> => Vec::as_slice;
+    &Bytes => Bytes::clone;
+    &Message => Message::clone;
 }
 
 impl<const N: usize> From<&[u8; N]> for Message {
     fn from(body: &[u8; N]) -> Self {
+        body.as_slice().into()
+    }
+}
+
+impl<const N: usize> From<[u8; N]> for Message {
+    fn from(body: [u8; N]) -> Self {
         body.as_slice().into()
     }
 }

@@ -1,12 +1,16 @@
 //! The fault in which a long poll stays open after its caller has gone.
 
 use super::engine::Engine;
+use super::waiters::Role;
 use crate::clock::Time;
 use crate::delivery::Delivery;
 use crate::options::Request;
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
+
+/// On an idle queue nothing wakes the abandoned polls to end them, so their number is bounded.
+const MOST_OPEN: usize = 1024;
 
 /// Notices that a poll was dropped before it could [`finish`](Self::finish).
 pub(super) struct OpenPoll(Option<Abandoned>);
@@ -16,6 +20,7 @@ struct Abandoned {
     engine: Weak<Engine>,
     request: Request<'static>,
     deadline: Time,
+    counted: Arc<()>,
 }
 
 impl Engine {
@@ -24,6 +29,7 @@ impl Engine {
             engine: self.myself.clone(),
             request: Request { attempt_id: None, ..request },
             deadline: self.clock.time().plus(wait),
+            counted: self.injector.abandoned.clone(),
         }))
     }
 }
@@ -38,6 +44,7 @@ impl Drop for OpenPoll {
     fn drop(&mut self) {
         if let Some(poll) = self.0.take()
             && let Some(engine) = poll.engine.upgrade()
+            && Arc::strong_count(&poll.counted) <= MOST_OPEN
             && engine.injector.strikes(|faults| faults.swallowed_polls)
         {
             Arc::new(poll).wake();
@@ -52,7 +59,7 @@ impl Wake for Abandoned {
             && engine.clock.time() < self.deadline
             && let Ok(None) = engine.try_receive::<Vec<Delivery>>(self.request)
         {
-            engine.receivers.look_on(None, &self.into());
+            engine.receivers.enlist(None, Role::Onlooker, &self.into());
         }
     }
 }

@@ -1,12 +1,13 @@
 //! What both kinds of queue can do.
 
 use super::engine::{Engine, Phase};
+use super::wait::Need;
 use crate::clock::Clock;
 use crate::config::{Config, Kind};
 use crate::delivery::{Delivery, Peeked, Sent};
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::faults::Faults;
+use crate::faults::{Faults, QueueCall};
 use crate::message::Message;
 use crate::options::{ReceiveOptions, Request};
 use crate::receipt::ReceiptHandle;
@@ -124,8 +125,7 @@ impl AnyQueue {
         handle: impl Into<ReceiptHandle>,
         timeout: Duration,
     ) -> Result<()> {
-        let receipt = handle.into();
-        self.engine.settle(receipt, |store| store.change_visibility(receipt, timeout))
+        self.engine.change_visibility(handle.into(), timeout)
     }
 
     /// Changes the visibility of several messages. It tries them all, and [`Error::Batch`]
@@ -136,9 +136,11 @@ impl AnyQueue {
     ) -> Result<()> {
         let entries = entries.into_iter().map(|(handle, timeout)| (handle.into(), timeout));
         let entries = self.engine.collect_batch(entries)?;
-        self.engine.settle_batch(&entries, |store, receipt, timeout| {
-            store.change_visibility(receipt, timeout)
-        })
+        self.engine.settle_batch(
+            QueueCall::ChangeVisibility,
+            &entries,
+            |store, receipt, timeout| store.change_visibility(receipt, timeout),
+        )
     }
 
     /// Hands back a message that was not tried. It is visible at once, and this receive does
@@ -214,7 +216,7 @@ impl AnyQueue {
     /// the receiver to unsubscribe; the queue frees its end at the next event. The channel
     /// disconnects when the queue is deleted or dropped.
     ///
-    /// A queue has no thread of its own, so an expiry is reported by the next call on the
+    /// A queue has no thread of its own, so an expiry is reported by a later call on the
     /// queue, or by one that is waiting.
     ///
     /// ```
@@ -351,11 +353,12 @@ impl Iterator for Iter<'_> {
 
     fn next(&mut self) -> Option<Result<Delivery>> {
         let engine = &self.queue?.engine;
-        let outcome = match engine.try_receive(Request::ONE) {
-            Ok(None) => engine.receive_later(Request::ONE, Duration::MAX),
-            outcome => outcome.map(Option::flatten),
+        let attempt = || engine.try_receive(Request::ONE);
+        let outcome = match attempt() {
+            Ok(None) => engine.block_on(Need::Message, Duration::MAX, attempt),
+            outcome => outcome,
         };
-        next_item(outcome, &mut self.queue)
+        next_item(outcome.map(Option::flatten), &mut self.queue)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The async twins of the calls that can wait.
 
 use super::any::AnyQueue;
-use super::injector::Call;
 use super::kinds::{FifoQueue, Queue, in_group};
 use super::wait::Need;
 use crate::delivery::{Delivery, Sent};
 use crate::error::Result;
+use crate::faults::QueueCall;
 use crate::message::Message;
 use crate::options::{ReceiveOptions, Request};
 use std::time::Duration;
@@ -17,7 +17,9 @@ use tokio::task::coop::consume_budget;
 /// blocking calls. The calls that have no twin never wait, so async code uses them as they are.
 ///
 /// Each is *cancel-safe*: a future that is dropped before it is ready has taken no message and
-/// sent none, and passes on any wake-up that it was given.
+/// sent none, and passes on any wake-up that it was given. One that is kept must go on being
+/// polled, or the message that it was woken for waits with it; a [`stream`](Self::stream) has
+/// no such duty.
 ///
 /// A wait ends when the queue's clock says so, or after its length in the runtime's time.
 /// Under `start_paused`, use [`Clock::tokio`](crate::Clock::tokio) to skip delays and
@@ -82,13 +84,13 @@ impl AnyQueue {
 
     async fn send_when_room(&self, mut message: Message, wait: Duration) -> Result<Sent> {
         consume_budget().await;
-        self.engine.throttle(Call::Send)?;
+        self.engine.begin(QueueCall::Send)?;
         let mut attempt = || self.engine.try_send(&mut message);
         if let Some(sent) = attempt()? {
             return Ok(sent);
         }
         let sent = Box::pin(self.engine.wait_for(Need::Room, wait, attempt)).await?;
-        sent.map_or_else(|| self.engine.send_unthrottled(&mut message), Ok)
+        sent.map_or_else(|| self.engine.send_begun(&mut message), Ok)
     }
 }
 

@@ -87,12 +87,16 @@ fn agree<T: PartialEq + Debug>(
     existing: T,
     named: Option<T>,
 ) -> Result<()> {
+    let show = |value: T| {
+        let text = format!("{value:?}");
+        text.strip_prefix("Some(").and_then(|text| text.strip_suffix(')')).unwrap_or(&text).into()
+    };
     match named {
         Some(requested) if requested != existing => Err(Error::QueueExists {
             queue: queue.into(),
             setting,
-            existing: format!("{existing:?}").into(),
-            requested: format!("{requested:?}").into(),
+            existing: show(existing),
+            requested: show(requested),
         }),
         _ => Ok(()),
     }

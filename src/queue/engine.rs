@@ -12,6 +12,7 @@ use crate::limits::Limits;
 use crate::store::{Inbox, Store};
 use crate::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
 use crossbeam_utils::CachePadded;
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 pub(crate) struct Engine {
@@ -36,7 +37,7 @@ pub(crate) struct Engine {
     pub(super) subscribers: Subscribers,
     pub(super) injector: Injector,
     /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
-    pub(super) configuring: parking_lot::ReentrantMutex<()>,
+    pub(super) configuring: parking_lot::ReentrantMutex<RefCell<()>>,
     pub(super) counters: CachePadded<Counters>,
     #[cfg(feature = "sqs")]
     pub(super) created_at: std::time::SystemTime,
@@ -86,9 +87,10 @@ impl Engine {
         dead_letter: Option<Link>,
     ) -> Arc<Self> {
         let home = Home::new(kind, clock.timeline());
+        let now = clock.time();
         let shard = |index| Shard {
             store: Mutex::new(Store::new(home, index, config.clone())).into(),
-            inbox: Mutex::new(Inbox::new(index, config.clone())).into(),
+            inbox: Mutex::new(Inbox::new(index, config.clone(), now)).into(),
         };
         let engine = Arc::new_cyclic(|myself| Self {
             myself: myself.clone(),

@@ -1,11 +1,11 @@
 //! What each injected fault does to a call.
 
 use super::engine::Engine;
-use super::injector::{CALLS_PER_SECOND, Call};
+use super::injector::{CALLS_PER_SECOND, Cue};
 use crate::config::Kind;
 use crate::delivery::View;
 use crate::error::{Error, Result};
-use crate::faults::Faults;
+use crate::faults::{Faults, QueueCall};
 use crate::options::Request;
 use crate::receipt::ReceiptHandle;
 use crate::store::{Basket, Store};
@@ -21,17 +21,32 @@ impl Engine {
         Ok(())
     }
 
+    /// The faults that refuse a call before it does anything.
     #[inline(always)]
-    pub(super) fn throttle(&self, call: Call) -> Result<()> {
-        if self.injector.is_active() { self.count_call(call) } else { Ok(()) }
+    pub(super) fn begin(&self, call: QueueCall) -> Result<()> {
+        if self.injector.is_active() { self.begin_under_faults(call) } else { Ok(()) }
     }
 
     #[cold]
-    fn count_call(&self, call: Call) -> Result<()> {
+    fn begin_under_faults(&self, call: QueueCall) -> Result<()> {
         if self.home.kind() == Kind::Fifo && self.injector.throttles(call, self.clock.time()) {
             return Err(Error::Throttled { queue: self.name.to_string(), limit: CALLS_PER_SECOND });
         }
+        self.cue(call, Cue::Fail)
+    }
+
+    /// Fails if this fault is scripted.
+    #[inline(always)]
+    pub(super) fn cue(&self, call: QueueCall, cue: Cue) -> Result<()> {
+        if self.injector.is_active() && self.injector.takes_cue(call, cue) {
+            return Err(self.injected());
+        }
         Ok(())
+    }
+
+    #[cold]
+    fn injected(&self) -> Error {
+        Error::Injected { queue: self.name.to_string() }
     }
 
     /// How many of the `max` messages that it asked for a short poll finds.
@@ -54,7 +69,12 @@ impl Engine {
     ) {
         let inbox = || self.shards[shard].inbox.lock();
         let before = basket.deliveries().len();
-        if before < request.max && self.injector.strikes(|faults| faults.reordering) {
+        // An attempt that finds nothing rolls no dice: how many there are depends on timing.
+        let finds_any = self.injector.is_active() && before < request.max && {
+            store.refill(&mut inbox());
+            store.available() > 0
+        };
+        if finds_any && self.injector.strikes(|faults| faults.reordering) {
             let passed_over = store.set_aside(1 + self.injector.below(PASSED_OVER), &mut inbox());
             self.take_from(shard, store, request, basket, dead_letters.as_deref_mut());
             store.put_back(passed_over);

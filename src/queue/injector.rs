@@ -1,7 +1,7 @@
 //! Deciding when a fault strikes.
 
 use crate::clock::Time;
-use crate::faults::Faults;
+use crate::faults::{Faults, QueueCall};
 use crate::message::scramble;
 use crate::sync::{AtomicBool, Mutex, Ordering};
 use std::time::Duration;
@@ -9,12 +9,12 @@ use std::time::Duration;
 /// SQS's limit on each kind of call to a FIFO queue.
 pub(super) const CALLS_PER_SECOND: u32 = 300;
 
-/// The kinds of call that are throttled separately.
-#[derive(Clone, Copy)]
-pub(super) enum Call {
-    Send,
-    Receive,
-    Delete,
+/// A scripted fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cue {
+    Fail,
+    FailEntry(usize),
+    LoseReply,
 }
 
 #[derive(Default)]
@@ -22,14 +22,18 @@ pub(super) struct Injector {
     /// All that a queue without faults ever reads.
     active: AtomicBool,
     dice: Mutex<Dice>,
+    /// Each abandoned poll that is still open holds a clone.
+    #[cfg(feature = "tokio")]
+    pub(super) abandoned: std::sync::Arc<()>,
 }
 
 #[derive(Default)]
 struct Dice {
     faults: Faults,
     state: u64,
-    /// For each [`Call`], when its current second ends and how many there have been in it.
-    seconds: [(Time, u32); 3],
+    /// For each [`QueueCall`], when its current second ends and how many there have been in it.
+    seconds: [(Time, u32); 4],
+    script: Vec<(QueueCall, Cue)>,
 }
 
 impl Injector {
@@ -48,7 +52,27 @@ impl Injector {
             queue.bytes().fold(faults.seed, |state, byte| scramble(state ^ u64::from(byte)));
         let mut dice = self.dice.lock();
         self.active.store(faults.any(), Ordering::Relaxed);
-        *dice = Dice { faults, state, seconds: Default::default() };
+        *dice = Dice { faults, state, ..Dice::default() };
+    }
+
+    pub(super) fn script(&self, call: QueueCall, cue: Cue) {
+        let mut dice = self.dice.lock();
+        dice.script.push((call, cue));
+        self.active.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether this fault is scripted, in which case it is now used up.
+    pub(super) fn takes_cue(&self, call: QueueCall, cue: Cue) -> bool {
+        let mut dice = self.dice.lock();
+        let position = dice.script.iter().position(|&scripted| scripted == (call, cue));
+        let taken = position.map(|position| dice.script.remove(position)).is_some();
+        self.active.store(dice.faults.any() || !dice.script.is_empty(), Ordering::Relaxed);
+        taken
+    }
+
+    /// Whether any fault is left to chance.
+    pub(super) fn is_seeded(&self) -> bool {
+        self.is_active() && self.dice.lock().faults.any()
     }
 
     /// Whether the fault with these odds strikes this time.
@@ -66,14 +90,16 @@ impl Injector {
     }
 
     /// Counts a call to a FIFO queue, and says whether it is one too many.
-    pub(super) fn throttles(&self, call: Call, now: Time) -> bool {
+    pub(super) fn throttles(&self, call: QueueCall, now: Time) -> bool {
         let mut dice = self.dice.lock();
         let (end, calls) = &mut dice.seconds[call as usize];
         if now >= *end {
             (*end, *calls) = (now.plus(Duration::from_secs(1)), 0);
         }
         *calls = calls.saturating_add(1);
-        *calls > CALLS_PER_SECOND && dice.faults.fifo_throttling
+        *calls > CALLS_PER_SECOND
+            && dice.faults.fifo_throttling
+            && call != QueueCall::ChangeVisibility
     }
 }
 

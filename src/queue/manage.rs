@@ -82,7 +82,13 @@ impl Engine {
         target: Option<&Arc<Engine>>,
         check: fn(&Config, &str, Kind) -> Result<()>,
     ) -> Result<()> {
-        let _alone = self.configuring.lock();
+        let alone = self.configuring.lock();
+        let _outermost = alone.try_borrow_mut().map_err(|_| {
+            invalid_config(
+                &self.name,
+                "`configure` was called inside its own closure; make one call",
+            )
+        })?;
         self.require_before(Phase::Deleted)?;
         let mut config = self.config();
         edit(&mut config);

@@ -22,6 +22,7 @@ mod models;
 mod receive;
 mod redrive;
 mod registry;
+mod scripted;
 mod send;
 mod settle;
 mod shards;

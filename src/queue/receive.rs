@@ -1,12 +1,13 @@
 //! Receiving, with or without a wait.
 
 use super::engine::{Engine, Phase};
-use super::injector::Call;
+use super::injector::Cue;
 use super::locks::Stores;
 use super::wait::Need;
 use crate::config::Kind;
 use crate::delivery::{Delivery, View};
 use crate::error::{NameKind, Result};
+use crate::faults::QueueCall;
 use crate::limits::{Limits, WAIT, check_name};
 use crate::options::{ReceiveOptions, Request};
 use crate::store::{Basket, Store};
@@ -44,23 +45,35 @@ impl Engine {
         if !self.injector.is_active() {
             return self.take(request, basket);
         }
-        self.throttle(Call::Receive)?;
+        self.begin(QueueCall::Receive)?;
         let max = if wait().is_zero() { self.sample(request.max) } else { request.max };
-        self.take_with_all_locks(self.tour(), Request { max, ..request }, basket)
+        self.take_with_all_locks(self.tour(), Request { max, ..request }, basket)?;
+        self.reply(basket)
+    }
+
+    /// Fails a receive that took something, if its reply is to be lost.
+    fn reply(&self, basket: &impl Basket) -> Result<()> {
+        if basket.deliveries().is_empty() {
+            Ok(())
+        } else {
+            self.cue(QueueCall::Receive, Cue::LoseReply)
+        }
     }
 
     /// Carries on a receive whose first attempt found nothing.
     #[inline(never)]
     pub(super) fn receive_later<B: Basket>(&self, request: Request, wait: Duration) -> Result<B> {
         self.require_more_to_come()?;
-        Ok(self.or_empty(self.block_on(Need::Message, wait, || self.try_receive(request))?))
+        self.conclude(self.block_on(Need::Message, wait, || self.try_receive(request))?)
     }
 
-    pub(super) fn or_empty<B: Basket>(&self, basket: Option<B>) -> B {
-        basket.unwrap_or_else(|| {
+    /// The result of a receive whose wait is over.
+    pub(super) fn conclude<B: Basket>(&self, basket: Option<B>) -> Result<B> {
+        let Some(basket) = basket else {
             self.counters.empty_receives.fetch_add(1, Ordering::Relaxed);
-            B::default()
-        })
+            return Ok(B::default());
+        };
+        self.reply(&basket).map(|()| basket)
     }
 
     /// A later attempt.
@@ -184,7 +197,7 @@ impl Engine {
     ) {
         let before = store.delivered();
         store.take(request, || self.shards[shard].inbox.lock(), basket, dead_letters);
-        self.rotate(before, store.delivered());
+        self.rotate(shard, before, store.delivered());
     }
 }
 

@@ -4,11 +4,12 @@
 //! message is still the caller's, and is dropped outside the locks.
 
 use super::engine::{Engine, Phase};
-use super::injector::Call;
+use super::injector::Cue;
 use super::wait::Need;
 use crate::config::{Config, Dedup, Kind};
 use crate::delivery::Sent;
 use crate::error::{Error, Result};
+use crate::faults::QueueCall;
 use crate::limits::BATCH_LENGTH;
 use crate::message::Message;
 use crate::store::{Occasion, Store};
@@ -20,29 +21,29 @@ use std::time::Duration;
 impl Engine {
     #[inline]
     pub(super) fn send(&self, message: &mut Message) -> Result<Sent> {
-        self.throttle(Call::Send)?;
-        self.send_unthrottled(message)
+        self.begin(QueueCall::Send)?;
+        self.send_begun(message)
     }
 
-    pub(super) fn send_unthrottled(&self, message: &mut Message) -> Result<Sent> {
+    pub(super) fn send_begun(&self, message: &mut Message) -> Result<Sent> {
         let mut answer = None;
         self.send_all(slice::from_mut(message), |sent| answer = Some(sent))?;
+        self.cue(QueueCall::Send, Cue::LoseReply)?;
         Ok(answer.expect("each accepted message is answered"))
     }
 
     pub(super) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
-        self.throttle(Call::Send)?;
+        self.begin(QueueCall::Send)?;
         let mut attempt = || self.try_send(&mut message);
         if let Some(sent) = attempt()? {
             return Ok(sent);
         }
-        self.block_on(Need::Room, wait, attempt)?
-            .map_or_else(|| self.send_unthrottled(&mut message), Ok)
+        self.block_on(Need::Room, wait, attempt)?.map_or_else(|| self.send_begun(&mut message), Ok)
     }
 
     /// `None` if the queue is full.
     pub(super) fn try_send(&self, message: &mut Message) -> Result<Option<Sent>> {
-        match self.send_unthrottled(message) {
+        match self.send_begun(message) {
             Err(Error::Full { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
@@ -50,9 +51,14 @@ impl Engine {
 
     pub(super) fn send_batch(&self, mut messages: Vec<Message>) -> Result<Vec<Sent>> {
         BATCH_LENGTH.check(self.limits(), messages.len())?;
-        self.throttle(Call::Send)?;
+        self.begin(QueueCall::Send)?;
+        if self.injector.is_active() {
+            (0..messages.len())
+                .try_for_each(|index| self.cue(QueueCall::Send, Cue::FailEntry(index)))?;
+        }
         let mut answers = Vec::with_capacity(messages.len());
         self.send_all(&mut messages, |sent| answers.push(sent))?;
+        self.cue(QueueCall::Send, Cue::LoseReply)?;
         Ok(answers)
     }
 
@@ -78,7 +84,8 @@ impl Engine {
             self.require_before(Phase::Closed)?;
             inbox.config.admit(messages)?;
             let count = messages.len();
-            let simple = messages.iter().all(|message| inbox.takes(message));
+            // A store that only gets sends must still expire its messages.
+            let simple = !inbox.is_due(now) && messages.iter().all(|message| inbox.takes(message));
             if simple && self.reserve(&inbox.config, 0, || count) {
                 for message in messages {
                     answer(self.home.sent(inbox.push(message, now)));

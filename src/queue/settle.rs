@@ -1,11 +1,13 @@
 //! Bringing a receipt to the shard that issued it.
 
 use super::engine::{Engine, Phase};
-use super::injector::Call;
+use super::injector::Cue;
 use crate::error::{BatchFailure, Error, Result};
+use crate::faults::QueueCall;
 use crate::message::Entry;
 use crate::receipt::ReceiptHandle;
 use crate::store::{Lapsed, Store};
+use std::time::Duration;
 
 impl Engine {
     #[inline(always)]
@@ -20,7 +22,7 @@ impl Engine {
 
     pub(super) fn delete(&self, &receipt: &ReceiptHandle) -> Result<()> {
         self.require_before(Phase::Deleted)?;
-        self.throttle(Call::Delete)?;
+        self.begin(QueueCall::Delete)?;
         let mut remains = None;
         let outcome = self.with_stale_store(
             self.shard_of(receipt)?,
@@ -32,15 +34,23 @@ impl Engine {
                 self.delete_in(store, receipt, &mut remains)
             },
         );
-        outcome.map_err(|Lapsed| receipt.expired())
+        outcome.map_err(|Lapsed| receipt.expired())?;
+        self.cue(QueueCall::Delete, Cue::LoseReply)
+    }
+
+    pub(super) fn change_visibility(
+        &self,
+        receipt: ReceiptHandle,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.begin(QueueCall::ChangeVisibility)?;
+        self.settle(receipt, |store| store.change_visibility(receipt, timeout))?;
+        self.cue(QueueCall::ChangeVisibility, Cue::LoseReply)
     }
 
     pub(super) fn delete_batch(&self, entries: &[(ReceiptHandle, ())]) -> Result<()> {
-        if !entries.is_empty() {
-            self.throttle(Call::Delete)?;
-        }
         let mut dropped_later = Vec::new();
-        self.settle_batch(entries, |store, receipt, ()| {
+        self.settle_batch(QueueCall::Delete, entries, |store, receipt, ()| {
             let mut remains = None;
             self.delete_in(store, receipt, &mut remains).map_err(|Lapsed| receipt.expired())?;
             if let Some(remains) = remains {
@@ -65,28 +75,41 @@ impl Engine {
     #[inline]
     pub(super) fn settle_batch<A: Copy>(
         &self,
+        call: QueueCall,
         entries: &[(ReceiptHandle, A)],
         mut action: impl FnMut(&mut Store, ReceiptHandle, A) -> Result<()>,
     ) -> Result<()> {
         self.require_before(Phase::Deleted)?;
+        if entries.is_empty() {
+            return Ok(());
+        }
+        self.begin(call)?;
         let mut failures = Vec::new();
-        let mut index = 0;
-        let mut record = |outcome: Result<()>| {
-            if let Err(error) = outcome {
-                failures.push(BatchFailure { index, error });
-            }
-            index += 1;
-        };
+        let mut start = 0;
         let source = |receipt: ReceiptHandle| (receipt.queue, receipt.number.shard());
         for run in entries.chunk_by(|a, b| source(a.0) == source(b.0)) {
+            let numbered = (start..).zip(run);
             match self.shard_of(run[0].0) {
                 Ok(shard) => self.with_store(shard, |store| {
-                    run.iter().for_each(|&(receipt, extra)| record(action(store, receipt, extra)));
+                    for (index, &(receipt, extra)) in numbered {
+                        let cue = self.cue(call, Cue::FailEntry(index));
+                        if let Err(error) = cue.and_then(|()| action(store, receipt, extra)) {
+                            failures.push(BatchFailure { index, error });
+                        }
+                    }
                 }),
-                Err(_) => run.iter().for_each(|&(receipt, _)| record(Err(self.not_ours(receipt)))),
+                Err(_) => failures.extend(numbered.map(|(index, &(receipt, _))| BatchFailure {
+                    index,
+                    error: self.not_ours(receipt),
+                })),
             }
+            start += run.len();
         }
-        if failures.is_empty() { Ok(()) } else { Err(Error::Batch { failures }) }
+        if failures.is_empty() {
+            self.cue(call, Cue::LoseReply)
+        } else {
+            Err(Error::Batch { failures })
+        }
     }
 
     #[inline(always)]

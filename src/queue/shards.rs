@@ -18,7 +18,7 @@ impl Engine {
     pub(super) fn shard_for(&self, extras: &Extras) -> usize {
         match (self.shards.len(), self.home.kind()) {
             (1, _) => 0,
-            (count, Kind::Standard) => thread_number() % count,
+            (_, Kind::Standard) => self.seat(),
             (count, Kind::Fifo) => {
                 BuildHasherDefault::<DefaultHasher>::new().hash_one(extras.group()) as usize % count
             }
@@ -31,24 +31,26 @@ impl Engine {
         let count = self.shards.len();
         let first = match count {
             1 => 0,
-            _ => {
-                thread_number().wrapping_add(self.counters.rotation.load(Ordering::Relaxed)) % count
-            }
+            _ => (self.seat() + self.counters.rotation.load(Ordering::Relaxed)) % count,
         };
         (first..first + count).map(move |shard| if shard < count { shard } else { shard - count })
     }
 
     /// Notes that a shard's total of deliveries has gone from `before` to `after`.
     #[inline]
-    pub(super) fn rotate(&self, before: u64, after: u64) {
-        if self.shards.len() > 1 && before / STAY != after / STAY {
-            self.counters.rotation.fetch_add(1, Ordering::Relaxed);
+    pub(super) fn rotate(&self, shard: usize, before: u64, after: u64) {
+        let count = self.shards.len();
+        if count > 1 && before / STAY != after / STAY {
+            // This thread's next tour starts just past the shard, however far this one came.
+            self.counters.rotation.store(shard + 1 + count - self.seat(), Ordering::Relaxed);
         }
     }
-}
 
-fn thread_number() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
-    NUMBER.with(|number| *number)
+    /// A shard of the calling thread's own. Which one depends on the order that threads start
+    /// in, so a queue with seeded faults gives them all the same.
+    fn seat(&self) -> usize {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+        if self.injector.is_seeded() { 0 } else { NUMBER.with(|number| number % self.shards.len()) }
+    }
 }

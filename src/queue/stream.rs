@@ -2,6 +2,7 @@
 
 use super::any::{AnyQueue, next_item};
 use super::wait::Need;
+use super::waiters::Role;
 use crate::delivery::Delivery;
 use crate::error::Result;
 use crate::options::Request;
@@ -73,7 +74,10 @@ impl Deliveries {
             let engine = queue.engine.clone();
             Box::pin(async move {
                 let attempt = || engine.try_receive(Request::ONE);
-                engine.wait_for(Need::Glimpse, Duration::MAX, attempt).await.map(Option::flatten)
+                engine
+                    .wait_as(Role::Onlooker, Need::Message, Duration::MAX, attempt)
+                    .await
+                    .map(Option::flatten)
             })
         });
         let outcome = ready!(receive.as_mut().poll(cx));

@@ -1,7 +1,7 @@
 //! The one loop through which every call waits: enlist, look, sleep.
 
 use super::engine::{Engine, Shard};
-use super::waiters::{Ticket, Waiters};
+use super::waiters::{Role, Ticket, Waiters};
 use crate::clock::{Alarm, Time};
 use crate::error::Result;
 use crate::sync::{self, Condvar, Mutex, Ordering};
@@ -14,9 +14,6 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy)]
 pub(super) enum Need {
     Message,
-    /// A message, for a waiter that only looks on.
-    #[cfg(feature = "tokio")]
-    Glimpse,
     Room,
     Drain,
 }
@@ -25,6 +22,7 @@ pub(super) enum Need {
 pub(super) struct Wait<'q> {
     engine: &'q Engine,
     need: Need,
+    role: Role,
     /// When the wait ends by the queue's clock.
     deadline: Time,
     ticket: Option<Ticket>,
@@ -40,9 +38,9 @@ pub(super) enum Step<T> {
 }
 
 impl<'q> Wait<'q> {
-    pub(super) fn new(engine: &'q Engine, need: Need, length: Duration) -> Self {
+    pub(super) fn new(engine: &'q Engine, need: Need, role: Role, length: Duration) -> Self {
         let deadline = engine.clock.time().plus(length);
-        Self { engine, need, deadline, ticket: None, alarm: None }
+        Self { engine, need, role, deadline, ticket: None, alarm: None }
     }
 
     /// Makes `attempt`, having arranged that `waker` hears of anything that it just missed.
@@ -58,21 +56,16 @@ impl<'q> Wait<'q> {
     ) -> Result<Step<T>> {
         self.alarm = None;
         loop {
-            let ticket = match self.need {
-                #[cfg(feature = "tokio")]
-                Need::Glimpse => self.waiters().look_on(self.ticket, waker),
-                _ => self.waiters().enlist(self.ticket, waker),
-            };
+            let ticket = self.waiters().enlist(self.ticket, self.role, waker);
             self.ticket = Some(ticket);
             let now = self.engine.clock.time();
             let result = attempt()?;
             if result.is_some() || overdue || now >= self.deadline {
                 return Ok(Step::Done(result));
             }
-            let next_look = match self.need {
-                #[cfg(feature = "tokio")]
-                Need::Glimpse => self.engine.due(),
-                _ => self.waiters().next_look(ticket, self.engine.due()),
+            let next_look = match self.role {
+                Role::InLine => self.waiters().next_look(ticket, self.engine.due()),
+                Role::Onlooker => self.engine.due(),
             };
             if next_look <= now {
                 continue;
@@ -91,7 +84,7 @@ impl<'q> Wait<'q> {
         match self.need {
             Need::Room => &self.engine.senders,
             Need::Drain => &self.engine.drainers,
-            _ => &self.engine.receivers,
+            Need::Message => &self.engine.receivers,
         }
     }
 }
@@ -101,7 +94,7 @@ impl Drop for Wait<'_> {
         self.alarm = None;
         let (Some(ticket), waiters) = (self.ticket, self.waiters()) else { return };
         waiters.leave(ticket);
-        if waiters.any() {
+        if waiters.any() && self.role == Role::InLine {
             waiters.wake(self.engine.on_offer(self.need));
             waiters.watch(self.engine.due());
         }
@@ -120,7 +113,9 @@ impl Engine {
         if length.is_zero() {
             return Ok(None);
         }
-        let mut wait = Wait::new(self, need, length);
+        // A sleeping thread does not notice a paused runtime skipping ahead.
+        let role = if self.clock.follows_a_runtime() { Role::Onlooker } else { Role::InLine };
+        let mut wait = Wait::new(self, need, role, length);
         let end = Instant::now().checked_add(length);
         // On a busy queue the next message comes sooner than a thread can sleep and wake.
         let backoff = Backoff::new();
@@ -162,8 +157,8 @@ impl Engine {
                 let capacity = self.config().capacity.unwrap_or(usize::MAX);
                 capacity.saturating_sub(self.counters.held.load(Ordering::Relaxed))
             }
-            // Drainers are only ever woken all together, and an onlooker takes nobody's turn.
-            _ => 0,
+            // They are only ever woken all together.
+            Need::Drain => 0,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::engine::Engine;
 use super::wait::{Need, Step, Wait};
+use super::waiters::Role;
 use crate::clock;
 use crate::error::Result;
 use crate::options::Request;
@@ -19,13 +20,23 @@ impl Engine {
         &self,
         need: Need,
         length: Duration,
+        attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        self.wait_as(Role::InLine, need, length, attempt).await
+    }
+
+    pub(super) async fn wait_as<T>(
+        &self,
+        role: Role,
+        need: Need,
+        length: Duration,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         if length.is_zero() {
             return Ok(None);
         }
-        let mut wait = Wait::new(self, need, length);
-        let start = Instant::now();
+        let mut wait = Wait::new(self, need, role, length);
+        let (start, real_start) = (Instant::now(), std::time::Instant::now());
         let sleep = |next_look| async move {
             match next_look {
                 Some(time) => self.clock.reach(time).await,
@@ -41,14 +52,30 @@ impl Engine {
                     Step::Done(result) => return Poll::Ready(Ok(result)),
                     Step::Sleep(next_look) => next_look,
                 };
-                if set_for.replace(next_look) != Some(next_look) {
+                if set_for != Some(next_look) {
+                    // A paused runtime may sleep in real time, so not for a deadline that has gone.
+                    if next_look.is_some() && self.sharpen() {
+                        continue;
+                    }
+                    set_for = Some(next_look);
                     timer.set(sleep(next_look));
                 }
                 ready!(timer.as_mut().poll(cx));
-                (set_for, overdue) = (None, next_look.is_none());
+                (set_for, overdue) = (None, next_look.is_none() || real_start.elapsed() >= length);
             }
         })
         .await
+    }
+
+    /// Works out each shard's next deadline afresh, and returns whether any had been put off.
+    fn sharpen(&self) -> bool {
+        let moved = self.shards.iter().filter(|shard| {
+            let mut store = shard.store.lock();
+            let before = store.due();
+            store.sharpen();
+            store.due() != before
+        });
+        moved.count() > 0
     }
 
     /// Carries on a receive whose first attempt found nothing.
@@ -61,6 +88,6 @@ impl Engine {
         let poll = self.watch_for_cancellation(request, wait);
         let outcome = self.wait_for(Need::Message, wait, || self.try_receive(request)).await;
         poll.finish();
-        Ok(self.or_empty(outcome?))
+        self.conclude(outcome?)
     }
 }

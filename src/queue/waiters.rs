@@ -13,6 +13,16 @@ use std::task::Waker;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(u64);
 
+/// Whether other waiters can rely on this one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It acts on a wake-up or passes it on, and can be the keeper.
+    InLine,
+    /// It may do neither, like a stream that is no longer polled. So it gets every wake-up,
+    /// besides whoever that was for, and minds the deadlines for itself alone.
+    Onlooker,
+}
+
 #[derive(Default)]
 pub(super) struct Waiters {
     /// The length of `line`, readable without its lock.
@@ -28,8 +38,6 @@ pub(super) struct Waiters {
 struct Line {
     /// Those who have not been woken since they enlisted.
     wakers: BTreeMap<Ticket, Waker>,
-    /// Waiters that may never act on a wake-up, such as a stream that is no longer polled. All
-    /// of them get every one, besides whoever it was for, and each minds the deadlines itself.
     onlookers: BTreeMap<Ticket, Waker>,
     issued: u64,
     /// Who will look at the queue again, and by when.
@@ -43,23 +51,14 @@ impl Waiters {
     }
 
     /// Joins the line, or rejoins it at the place that `ticket` held.
-    pub(super) fn enlist(&self, ticket: Option<Ticket>, waker: &Waker) -> Ticket {
+    pub(super) fn enlist(&self, ticket: Option<Ticket>, role: Role, waker: &Waker) -> Ticket {
         let waker = waker.clone();
         let (ticket, _replaced) = self.edit(|line| {
-            let ticket = ticket.unwrap_or_else(|| line.issue());
+            line.issued += 1;
+            let ticket = ticket.unwrap_or(Ticket(line.issued));
             line.relieve(ticket);
-            (ticket, line.wakers.insert(ticket, waker))
-        });
-        ticket
-    }
-
-    /// Like [`enlist`](Self::enlist), but as an onlooker.
-    #[cfg(feature = "tokio")]
-    pub(super) fn look_on(&self, ticket: Option<Ticket>, waker: &Waker) -> Ticket {
-        let waker = waker.clone();
-        let (ticket, _replaced) = self.edit(|line| {
-            let ticket = ticket.unwrap_or_else(|| line.issue());
-            (ticket, line.onlookers.insert(ticket, waker))
+            let wakers = if role == Role::InLine { &mut line.wakers } else { &mut line.onlookers };
+            (ticket, wakers.insert(ticket, waker))
         });
         ticket
     }
@@ -140,11 +139,6 @@ impl Waiters {
 }
 
 impl Line {
-    fn issue(&mut self) -> Ticket {
-        self.issued += 1;
-        Ticket(self.issued)
-    }
-
     fn is_kept(&self, due: Time) -> bool {
         self.keeper.map_or(Time::NEVER, |(_, until)| until) <= due
     }

@@ -28,6 +28,8 @@ impl Store {
         message: &mut Message,
         now: Time,
     ) -> Sent {
+        self.refill(inbox);
+        inbox.due = self.due.min(self.expiry(now));
         if inbox.takes(message) {
             let number = inbox.push(message, now);
             self.refill(inbox);

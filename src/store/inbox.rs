@@ -11,6 +11,8 @@ use std::time::Duration;
 pub(crate) struct Inbox {
     pub(super) ring: Ring<Entry>,
     last_number: Number,
+    /// When a message of the shard may next expire, as of the last send that saw the store.
+    pub(super) due: Time,
     /// Messages ever sent through here.
     pub(super) sent: u64,
     pub(super) sent_bytes: u64,
@@ -21,14 +23,28 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub(crate) fn new(shard: usize, config: Config) -> Self {
+    pub(crate) fn new(shard: usize, config: Config, now: Time) -> Self {
         let (ring, reading) = Default::default();
-        Self { ring, last_number: Number::start(shard), sent: 0, sent_bytes: 0, reading, config }
+        Self {
+            ring,
+            last_number: Number::start(shard),
+            due: now.plus(config.retention),
+            sent: 0,
+            sent_bytes: 0,
+            reading,
+            config,
+        }
     }
 
     #[inline]
     pub(super) fn delay_of(&self, message: &Message) -> Duration {
         message.delay.unwrap_or(self.config.delay)
+    }
+
+    /// Whether a send must visit the store, to let it expire messages.
+    #[inline(always)]
+    pub(crate) fn is_due(&self, now: Time) -> bool {
+        self.due <= now
     }
 
     /// Whether a message needs no slot until it is received: it has no delay and no tenant.

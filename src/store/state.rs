@@ -159,9 +159,8 @@ impl Store {
         if let Some(fifo) = &mut self.fifo {
             fifo.accepted.forget(|at| at.plus(self.spans.dedup_window) <= now);
             fifo.attempts.forget(|at| at.plus(self.spans.attempt_window) <= now);
-        } else if let Some(tenants) = &mut self.table.tenants {
-            tenants.advance(&self.table.slots, now);
         }
+        self.table.pass(now);
     }
 
     /// Whether a delete needs [`advance`](Self::advance) first. A plain standard queue deletes
@@ -204,6 +203,7 @@ impl Store {
         while let Some(rank) = self.table.longest_kept()
             && self.expiry(rank.time) <= self.now
         {
+            self.table.pass(self.expiry(rank.time));
             self.table.lift(rank.key);
             let entry = self.evict(rank.key);
             self.changes.expired.push(entry);
@@ -212,7 +212,11 @@ impl Store {
         let ready = self.table.ready();
         self.table.surface(self.now);
         self.changes.readied += self.table.ready() - ready;
+        self.sharpen();
+    }
 
+    /// Makes [`due`](Self::due) the next deadline itself, which deletes may have put off.
+    pub(crate) fn sharpen(&mut self) {
         let kept_since = self.table.longest_kept().map(|rank| rank.time);
         let kept_since = kept_since.into_iter().chain(self.ring.front().map(|e| e.sent_at)).min();
         let expiry = kept_since.map_or(Time::NEVER, |since| self.expiry(since));

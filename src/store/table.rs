@@ -225,11 +225,20 @@ impl Table {
         }
     }
 
+    /// Tells the tenants the time of the changes that follow.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, now: Time) {
+        if let Some(tenants) = &mut self.tenants {
+            tenants.advance(&self.slots, now);
+        }
+    }
+
     /// Makes visible every message whose delay or visibility timeout has ended.
     pub(super) fn surface(&mut self, now: Time) {
         while let Some(Rank { key, time, .. }) = self.next_lapse()
             && time <= now
         {
+            self.pass(time);
             self.lift(key);
             self.show(key, time);
         }

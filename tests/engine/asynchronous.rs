@@ -270,3 +270,35 @@ async fn tasks_that_keep_cancelling_lose_and_repeat_nothing() {
     seen.sort();
     assert_eq!(seen, Vec::from_iter(0..5000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_messages_timeout_is_not_slept_for() {
+    let builder = Queue::builder("jobs").limits(Limits::Relaxed).visibility_timeout(HOUR);
+    let q = builder.build().unwrap();
+    q.send("a").unwrap();
+    q.delete(q.receive().unwrap().unwrap()).unwrap();
+    assert!(q.receive_wait_async(DAY).await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blocked_thread_does_not_keep_a_task_from_its_deadline() {
+    let (q, start) = (on_tokio_time(), RuntimeInstant::now());
+    q.send(Message::new("a").delay(secs(3))).unwrap();
+    let other = q.clone();
+    let thread = Task::start(move || other.receive_wait(LONG));
+    std::thread::yield_now();
+    assert!(q.receive_wait_async(LONG).await.unwrap().is_some() || q.stats().in_flight == 1);
+    assert!(start.elapsed() == secs(3) || thread.finish().unwrap().is_some());
+    q.shutdown();
+}
+
+#[test]
+fn a_wait_ends_though_its_clocks_runtime_has_gone() {
+    let runtime = |paused| {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(paused).build().unwrap()
+    };
+    let q = runtime(true).block_on(async { on_tokio_time() });
+    q.send(Message::new("a").delay(millis(5))).unwrap();
+    assert!(runtime(false).block_on(q.receive_wait_async(millis(20))).unwrap().is_none());
+}

@@ -197,3 +197,14 @@ fn time_counts_from_when_a_call_takes_effect_and_not_from_when_it_began() {
         q.delivers_after(secs(5), "a");
     });
 }
+
+#[test]
+fn configure_inside_configure_is_refused_rather_than_undone() {
+    each_queue(|q| {
+        q.set(|outer| {
+            outer.delay = secs(1);
+            refused!(q.configure(|inner| inner.retention = HOUR), Error::InvalidConfig { .. });
+        });
+        assert_eq!((q.config().delay, q.config().retention), (secs(1), 4 * DAY));
+    });
+}

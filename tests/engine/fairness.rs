@@ -178,3 +178,16 @@ fn random_histories_with_tenants_lose_nothing_and_keep_their_counts() {
         });
     }
 }
+
+#[test]
+fn the_five_minutes_count_from_when_the_last_timeout_ended() {
+    on_standard(|q| {
+        flood(&q, "N", 40);
+        hold(&q, 30);
+        q.put("plain");
+        q.pass(HOUR + secs(299));
+        assert_eq!(q.take().text().unwrap(), "plain");
+        q.pass(secs(1));
+        assert_eq!(q.stats().noisy_groups, 0);
+    });
+}

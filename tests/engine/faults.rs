@@ -172,3 +172,64 @@ fn a_probability_outside_zero_to_one_is_refused() {
     }
     assert_eq!(q.faults(), Faults::none());
 }
+
+#[test]
+fn a_scripted_failure_strikes_once_and_changes_nothing() {
+    each_queue(|q| {
+        let held = q.hold("a");
+        q.put("H:b");
+        let calls: [(_, Call<Rig>); 4] = [
+            (QueueCall::Send, &|q| q.send_wait("c", LONG).map(drop)),
+            (QueueCall::Receive, &|q| q.receive_batch(1).map(drop)),
+            (QueueCall::ChangeVisibility, &|q| q.change_visibility(&held, HOUR)),
+            (QueueCall::Delete, &|q| q.delete_batch([&held])),
+        ];
+        calls.iter().for_each(|(kind, _)| q.fail_next(*kind));
+        for (_, call) in calls {
+            refused!(q.unchanged(|| call(&q)), Error::Injected { .. });
+            call(&q).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_lost_reply_reports_failure_for_a_call_that_was_performed() {
+    each_queue(|q| {
+        for call in [QueueCall::Send, QueueCall::Receive, QueueCall::Delete] {
+            q.lose_next_reply(call);
+        }
+        assert!(q.receive().unwrap().is_none());
+        refused!(q.send("a"), Error::Injected { .. });
+        refused!(q.receive(), Error::Injected { .. });
+        assert_eq!(q.counts(), [0, 1, 0]);
+        q.pass(TIMEOUT);
+        refused!(q.delete(q.take()), Error::Injected { .. });
+        assert_eq!(q.counts(), [0, 0, 0]);
+    });
+}
+
+#[test]
+fn a_scripted_entry_fails_alone_except_in_a_send() {
+    each_queue(|q| {
+        q.fail_next_entry(QueueCall::Send, 2);
+        q.fail_next_entry(QueueCall::Delete, 1);
+        q.send_batch(["a", "b"]).unwrap();
+        refused!(q.unchanged(|| q.send_batch(["c", "d", "e"])), Error::Injected { .. });
+        let failed = failures(q.delete_batch(q.take_n::<2>()));
+        assert!(matches!(failed[..], [(1, Error::Injected { .. })]));
+        assert_eq!(q.peek(10).iter().map(Peeked::body).collect::<Vec<_>>(), ["b"]);
+    });
+}
+
+#[test]
+fn a_seed_gives_the_same_faults_on_any_thread_and_after_any_empty_polls() {
+    let run = |empty_polls| {
+        Task::start(move || {
+            let q = Queue::builder("jobs").shards(4).faults(Faults::usual(1)).build().unwrap();
+            (0..empty_polls).for_each(|_| assert!(q.receive_wait(millis(1)).unwrap().is_none()));
+            (0..100).for_each(|n| _ = q.send(n.to_string()).unwrap());
+            words(&drain(&q))
+        })
+    };
+    assert_eq!(run(0).finish(), run(3).finish());
+}

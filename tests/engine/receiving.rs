@@ -117,3 +117,25 @@ fn there_is_no_quota_of_messages_in_flight() {
     }
     assert_eq!(q.stats().in_flight, 121_000);
 }
+
+#[test]
+fn busy_shards_get_equal_turns_however_many_are_empty() {
+    let q = Queue::builder("jobs").shards(64).build().unwrap();
+    for body in ["a", "b"] {
+        let q = q.clone();
+        Task::start(move || (0..200).for_each(|_| _ = q.send(body).unwrap())).finish();
+    }
+    let firsts = (0..128).filter(|_| q.receive().unwrap().unwrap().body() == "a").count();
+    // The two threads may share a shard, if many others started between them.
+    assert!(firsts == 64 || firsts == 128, "{firsts} of 128 came from the first sender");
+}
+
+#[test]
+fn a_delivery_can_be_forwarded_and_settled_through_references() {
+    let q = Queue::new("jobs").unwrap();
+    q.send_batch(&vec!["a"]).unwrap();
+    let delivery = q.receive().unwrap().unwrap();
+    q.send(delivery.body()).unwrap();
+    q.delete_batch(&vec![&delivery]).unwrap();
+    assert_eq!(words(&q.receive_batch(10).unwrap()), "a");
+}

@@ -95,3 +95,16 @@ fn a_purge_removes_messages_in_every_state_and_has_no_cooldown() {
         assert_eq!(q.words(), "new");
     });
 }
+
+#[test]
+fn a_queue_that_only_gets_sends_still_expires_its_messages() {
+    each_queue(|q| {
+        q.set(|c| c.retention = secs(60));
+        let events = q.events(1000);
+        for _ in 0..200 {
+            q.put("a");
+            q.pass(secs(1));
+        }
+        assert_eq!(events.len(), 140);
+    });
+}
