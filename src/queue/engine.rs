@@ -48,6 +48,8 @@ pub(crate) struct Engine {
 pub(super) struct Shard {
     pub(super) store: CachePadded<Mutex<Store>>,
     pub(super) inbox: CachePadded<Mutex<Inbox>>,
+    /// Where receives start, for the threads that have this shard as their own.
+    pub(super) cursor: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -56,8 +58,6 @@ pub(super) struct Counters {
     /// only under a shard's lock.
     pub(super) held: AtomicUsize,
     pub(super) empty_receives: AtomicU64,
-    /// Turns the shard that receives start from.
-    pub(super) rotation: AtomicUsize,
 }
 
 /// A queue's dead-letter queue.
@@ -91,6 +91,7 @@ impl Engine {
         let shard = |index| Shard {
             store: Mutex::new(Store::new(home, index, config.clone())).into(),
             inbox: Mutex::new(Inbox::new(index, config.clone(), now)).into(),
+            cursor: AtomicUsize::new(index),
         };
         let engine = Arc::new_cyclic(|myself| Self {
             myself: myself.clone(),

@@ -3,7 +3,7 @@
 use super::engine::Engine;
 use crate::config::Kind;
 use crate::message::Extras;
-use crate::sync::Ordering;
+use crate::sync::{self, Ordering};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::AtomicUsize;
 
@@ -29,21 +29,22 @@ impl Engine {
     #[inline]
     pub(super) fn tour(&self) -> impl Iterator<Item = usize> + Clone + use<> {
         let count = self.shards.len();
-        let first = match count {
-            1 => 0,
-            _ => (self.seat() + self.counters.rotation.load(Ordering::Relaxed)) % count,
-        };
+        let first = if count == 1 { 0 } else { self.cursor().load(Ordering::Relaxed) };
         (first..first + count).map(move |shard| if shard < count { shard } else { shard - count })
     }
 
-    /// Notes that a shard's total of deliveries has gone from `before` to `after`.
+    /// Notes that a shard's total of deliveries has gone from `before` to `after`. The thread's
+    /// next tour starts at the shard that served it or, now and then, just past it.
     #[inline]
     pub(super) fn rotate(&self, shard: usize, before: u64, after: u64) {
-        let count = self.shards.len();
-        if count > 1 && before / STAY != after / STAY {
-            // This thread's next tour starts just past the shard, however far this one came.
-            self.counters.rotation.store(shard + 1 + count - self.seat(), Ordering::Relaxed);
+        if self.shards.len() > 1 && before != after {
+            let next = shard + usize::from(before / STAY != after / STAY);
+            self.cursor().store(if next < self.shards.len() { next } else { 0 }, Ordering::Relaxed);
         }
+    }
+
+    fn cursor(&self) -> &sync::AtomicUsize {
+        &self.shards[self.seat()].cursor
     }
 
     /// A shard of the calling thread's own. Which one depends on the order that threads start

@@ -27,7 +27,9 @@ impl AnyQueue {
     /// feature `tokio`.
     ///
     /// It is cancel-safe: it takes a message only in the poll that yields it, and never keeps
-    /// another receiver from being woken, even if it is left unpolled.
+    /// another receiver from being woken, even if it is left unpolled. The price is that a
+    /// message wakes every idle stream, so hundreds of consumers should loop on
+    /// [`receive_wait_async`](Self::receive_wait_async) instead.
     ///
     /// ```
     /// use tokio_stream::StreamExt;

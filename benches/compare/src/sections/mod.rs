@@ -2,12 +2,14 @@
 
 mod asynchronous;
 mod backlog;
+mod calls;
 mod fairness;
 mod memory;
 mod one_thread;
 mod operations;
 mod other_queues;
 mod pauses;
+mod scale;
 #[cfg(feature = "sdk")]
 mod sdk;
 mod threads;
@@ -34,6 +36,8 @@ pub fn all() -> Vec<Section> {
         memory::section(),
         pauses::section(),
         operations::section(),
+        calls::section(),
+        scale::section(),
         fairness::section(),
         asynchronous::section(),
         #[cfg(feature = "sdk")]

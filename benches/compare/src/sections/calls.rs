@@ -1,0 +1,174 @@
+//! The rest of the blocking interface, each call in the shortest loop that uses it.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use inqueue::{
+    AnyQueue, Dedup, Delivery, Faults, ManualClock, Message, Queue, ReceiptHandle, ReceiveOptions,
+};
+
+use super::Section;
+use crate::row::Row;
+use crate::workloads::{BATCH, Workload, consume, fifo, fresh_body, standard};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+pub fn section() -> Section {
+    let row = |case, workload: fn() -> Workload| {
+        Row::race(case, workload, "the plain cycle", standard::cycle)
+    };
+    Section {
+        title: "Every call",
+        note: "Time for a message's whole life, or for the call alone where the case is a call.",
+        rows: vec![
+            row("With a capacity, by `send_wait`", bounded),
+            row("With 16 shards", || standard::cycle_on(built(|b| b.shards(16)))),
+            row("With a delay, on a manual clock", delayed),
+            row("With ten attributes", attributes),
+            row("With a JSON body", json),
+            row("With the id and the receipt as text", as_text),
+            row("With the usual faults", faulty),
+            row("FIFO, with a capacity", fifo_bounded),
+            row("FIFO, with an attempt id", fifo_attempts),
+            row("`receive` from an empty queue", empty),
+            row("`change_visibility`", extension),
+            row("`change_visibility_batch`, an entry", extensions),
+            row("`release` and `receive`", release),
+            row("`delete`, FIFO, of a deleted message", fifo_repeated_delete),
+            row("`configure`", configure),
+        ],
+    }
+}
+
+fn built(set: impl FnOnce(inqueue::QueueBuilder) -> inqueue::QueueBuilder) -> Queue {
+    set(Queue::builder("bench")).build().unwrap()
+}
+
+fn take(queue: &AnyQueue) -> Delivery {
+    queue.receive().unwrap().expect("a message is visible")
+}
+
+fn bounded() -> Workload {
+    let queue = built(|builder| builder.capacity(100));
+    Workload::repeating(1, move || {
+        black_box(queue.send_wait(fresh_body(), MINUTE).unwrap());
+        consume(&queue);
+    })
+}
+
+fn delayed() -> Workload {
+    let clock = ManualClock::new();
+    let queue = built(|builder| builder.clock(&clock).delay(Duration::from_millis(1)));
+    Workload::repeating(1, move || {
+        black_box(queue.send(fresh_body()).unwrap());
+        clock.advance(Duration::from_millis(1));
+        consume(&queue);
+    })
+}
+
+fn attributes() -> Workload {
+    let queue = standard::queue();
+    let names = ["kind", "tenant", "trace", "region", "format", "a", "b", "c", "d", "e"];
+    Workload::repeating(1, move || {
+        let add = |message: Message, name| message.attribute(name, "a short value");
+        black_box(queue.send(names.iter().fold(Message::new(fresh_body()), add)).unwrap());
+        consume(&queue);
+    })
+}
+
+fn json() -> Workload {
+    let queue = standard::queue();
+    Workload::repeating(1, move || {
+        queue.send(Message::json(black_box(&("cat.png", 640, 480))).unwrap()).unwrap();
+        let delivery = take(&queue);
+        assert_eq!(delivery.json::<(&str, u32, u32)>().unwrap().1, 640);
+        queue.delete(&delivery).unwrap();
+    })
+}
+
+fn as_text() -> Workload {
+    let queue = standard::queue();
+    Workload::repeating(1, move || {
+        black_box(queue.send(fresh_body()).unwrap().id().to_string());
+        let receipt = black_box(take(&queue).receipt_handle().to_string());
+        queue.delete(receipt.parse::<ReceiptHandle>().unwrap()).unwrap();
+    })
+}
+
+fn faulty() -> Workload {
+    let queue = built(|builder| builder.faults(Faults::usual(1)));
+    Workload::repeating(1, move || {
+        black_box(queue.send(fresh_body()).unwrap());
+        while let Some(delivery) = queue.receive().unwrap() {
+            queue.delete(&delivery).unwrap();
+        }
+    })
+}
+
+fn fifo_bounded() -> Workload {
+    let (queue, mut traffic) = (fifo::queue(Dedup::ById), fifo::Traffic::new(Dedup::ById));
+    queue.configure(|config| config.capacity = Some(100)).unwrap();
+    Workload::repeating(1, move || {
+        traffic.send(&queue, 1);
+        consume(&queue);
+    })
+}
+
+fn fifo_attempts() -> Workload {
+    let (queue, mut traffic) = (fifo::queue(Dedup::Off), fifo::Traffic::new(Dedup::Off));
+    Workload::repeating(1, move || {
+        traffic.send(&queue, 1);
+        let options = ReceiveOptions::max(1).attempt_id(traffic.next_address().1.to_string());
+        queue.delete(&queue.receive_batch(options).unwrap()[0]).unwrap();
+    })
+}
+
+fn empty() -> Workload {
+    let queue = standard::queue();
+    Workload::repeating(1, move || assert!(queue.receive().unwrap().is_none()))
+}
+
+fn holding(count: usize) -> (Queue, Vec<Delivery>) {
+    let queue = standard::queue();
+    queue.send_batch((0..count).map(|_| fresh_body())).unwrap();
+    let batch = queue.receive_batch(count).unwrap();
+    (queue, batch)
+}
+
+fn extension() -> Workload {
+    let (queue, held) = holding(1);
+    Workload::repeating(1, move || queue.change_visibility(&held[0], MINUTE).unwrap())
+}
+
+fn extensions() -> Workload {
+    let (queue, held) = holding(BATCH);
+    Workload::repeating(BATCH, move || {
+        queue.change_visibility_batch(held.iter().map(|delivery| (delivery, MINUTE))).unwrap();
+    })
+}
+
+fn release() -> Workload {
+    let (queue, mut held) = holding(1);
+    Workload::repeating(1, move || {
+        queue.release(&held[0]).unwrap();
+        held[0] = take(&queue);
+    })
+}
+
+/// After enough purged messages to fill the record of departures, which this delete searches.
+fn fifo_repeated_delete() -> Workload {
+    let (queue, mut traffic) = (fifo::queue(Dedup::Off), fifo::Traffic::new(Dedup::Off));
+    for _ in 0..2_000 {
+        traffic.send(&queue, 1);
+        take(&queue);
+        queue.purge().unwrap();
+    }
+    traffic.send(&queue, 1);
+    let delivery = take(&queue);
+    Workload::repeating(1, move || queue.delete(&delivery).unwrap())
+}
+
+fn configure() -> Workload {
+    let queue = standard::queue();
+    Workload::repeating(1, move || queue.configure(|config| config.retention = MINUTE).unwrap())
+}
