@@ -68,6 +68,12 @@ impl ReceiveOptions {
         self
     }
 
+    /// The options of a further look on behalf of the same call, which does not wait.
+    #[cfg(feature = "sqs")]
+    pub(crate) fn follow_up(&self) -> Self {
+        Self { wait: Some(Duration::ZERO), attempt_id: None, ..*self }
+    }
+
     #[inline(always)]
     pub(crate) fn request(&self) -> Request<'_> {
         let Self { max, visibility_timeout, .. } = *self;

@@ -34,7 +34,7 @@ async fn services_share_what_they_store_only_if_they_share_a_broker() {
 
 #[tokio::test]
 async fn a_body_that_is_not_text_is_reported_and_holds_up_nothing() {
-    for (body, max, timeout) in [(&b"\xff"[..], 1, 30), (b"\x01", 10, 30), (b"\xff", 1, 0)] {
+    for (body, max, timeout) in [(&b"\xff"[..], 1, 30), (b"\x01", 10, 30), (b"\xff", 10, 0)] {
         let jobs = standard().await;
         let id = jobs.native().send_message(body.into()).unwrap().id();
         jobs.send(&["text"]).await;
@@ -49,6 +49,37 @@ async fn a_body_that_is_not_text_is_reported_and_holds_up_nothing() {
         );
         assert_eq!(jobs.native().peek(1)[0].body(), body);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_is_not_text_does_not_starve_a_consumer_that_backs_off() {
+    for max in [1, 10] {
+        let jobs = standard().await;
+        jobs.native().send_message(b"\xff"[..].into()).unwrap();
+        jobs.send(&["text"]).await;
+        let poll = || jobs.poll().max_number_of_messages(max);
+        refused(poll().send().await).has("InvalidMessageContents");
+
+        pass(60).await;
+        let received = messages(poll()).await;
+        assert_eq!(bodies(&received), ["text"]);
+        jobs.delete(&received[0]).await.unwrap();
+
+        pass(60).await;
+        refused(poll().send().await).has("InvalidMessageContents");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_its_own_group_waits_behind_a_body_that_is_not_text() {
+    let jobs = fifo().await;
+    jobs.send(&["a1"]).await;
+    jobs.native().send_message(inqueue::Message::new(&b"\xff"[..]).group("a")).unwrap();
+    jobs.send(&["a3", "b1"]).await;
+    refused(jobs.poll().max_number_of_messages(10).send().await).has("InvalidMessageContents");
+
+    pass(60).await;
+    assert_eq!(jobs.bodies().await, ["a1", "b1"]);
 }
 
 #[tokio::test]

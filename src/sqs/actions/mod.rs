@@ -2,6 +2,7 @@
 
 pub(super) mod attributes;
 mod batch;
+mod binary;
 pub(super) mod listing;
 mod message_attributes;
 pub(super) mod moves;

@@ -1,5 +1,6 @@
 //! Receiving messages.
 
+use super::binary::only_text;
 use super::message_attributes::{ReceivedAttribute, TRACE_HEADER};
 use crate::delivery::Delivery;
 use crate::limits::{self, IN_FLIGHT_QUOTA};
@@ -9,11 +10,10 @@ use crate::queue::AnyQueue;
 use crate::receipt::ReceiptHandle;
 use crate::sqs::call::{Call, Service, queue_inputs};
 use crate::sqs::digest::Digest;
-use crate::sqs::error::{self, ApiError, Result, invalid};
+use crate::sqs::error::{self, Result, invalid};
 use crate::sqs::json::{Int, Members};
 use crate::sqs::record::{elapsed, since_epoch};
 use crate::sqs::wire::Reply;
-use crate::text::forbidden_character;
 use serde::Serialize;
 use std::time::{Duration, SystemTime};
 
@@ -22,9 +22,6 @@ const SENDER_ID: &str = "AIDAINQUEUEADMINUSER0";
 
 /// How often a long poll looks whether its queue has come under the in-flight quota.
 const QUOTA_RECHECK: Duration = Duration::from_millis(250);
-
-/// The least time that a message which cannot be delivered stays out of the others' way.
-const SET_ASIDE: Duration = Duration::from_secs(30);
 
 queue_inputs! {
     ReceiveMessage {
@@ -60,16 +57,15 @@ impl ReceiveMessage {
         let mut options = self.options()?;
         let wait = *options.wait.get_or_insert_with(|| queue.config().default_wait);
         let deliveries = if !service.quotas || fit_quota(service, queue, &mut options).await? {
-            queue.receive_batch_async(options).await?
+            let again = options.follow_up();
+            only_text(queue, queue.receive_batch_async(options).await?, again)?
         } else {
             Vec::new()
         };
         service.usage.lock().count_receive(wait.is_zero(), deliveries.is_empty());
 
         let messages = deliveries.iter().map(|delivery| self.present(service, delivery));
-        let Some(messages) = messages.collect::<Option<Vec<_>>>() else {
-            return Err(set_aside_binary(queue, &deliveries));
-        };
+        let messages = messages.collect::<Result<Vec<_>>>()?;
         service.usage.lock().count_payload(messages.iter().map(Received::size).sum());
         Ok(Reply::collection("Messages", &messages, messages.is_empty()))
     }
@@ -94,13 +90,12 @@ impl ReceiveMessage {
         Ok(options)
     }
 
-    /// `None` if the body is not text that SQS can carry.
-    fn present<'a>(&self, service: &Service, delivery: &'a Delivery) -> Option<Received<'a>> {
+    fn present<'a>(&self, service: &Service, delivery: &'a Delivery) -> Result<Received<'a>> {
         let attributes = delivery.attributes().filter(|(name, _)| self.wants_attribute(name));
         let attributes: Members<_, _> =
             attributes.map(|(name, value)| (name, ReceivedAttribute(value))).collect();
-        Some(Received {
-            body: sqs_text(delivery)?,
+        Ok(Received {
+            body: delivery.text()?,
             message_id: delivery.id(),
             receipt_handle: delivery.receipt_handle(),
             body_digest: Digest::of_body(delivery.body()),
@@ -182,29 +177,4 @@ async fn fit_quota(
     }
     (options.max, options.wait) = (options.max.min(free), Some(wait));
     Ok(free > 0)
-}
-
-fn sqs_text(delivery: &Delivery) -> Option<&str> {
-    delivery.text().ok().filter(|text| forbidden_character(text).is_none())
-}
-
-/// Fails a receive that met a natively sent body which is not text. Such messages stay hidden,
-/// with the receive counted, and the others go back uncounted for the next call.
-fn set_aside_binary(queue: &AnyQueue, deliveries: &[Delivery]) -> ApiError {
-    let mut ids = Vec::new();
-    for delivery in deliveries {
-        if sqs_text(delivery).is_some() {
-            // It fails only if the message is already back, or gone.
-            _ = queue.release(delivery);
-        } else {
-            queue.keep_hidden(delivery.receipt_handle(), SET_ASIDE);
-            ids.push(delivery.id().to_string());
-        }
-    }
-    error::INVALID_CONTENTS.with(format!(
-        "The body of message {} was sent natively and is not text that SQS can carry. It is \
-         hidden for now, so receive again for the other messages. Receive it natively, or send \
-         such bodies in base64.",
-        ids.join(", ")
-    ))
 }
