@@ -115,8 +115,18 @@ impl<'a> Settings<'a> {
         })
     }
 
-    /// Applies a request's attributes, and returns which they were.
-    pub(super) fn apply(&mut self, request: &BTreeMap<String, String>) -> Result<Vec<Setting>> {
+    /// The first of a request's attributes that has another value here.
+    pub(super) fn first_difference(
+        &self,
+        request: &BTreeMap<String, String>,
+    ) -> Result<Option<Setting>> {
+        let mut requested = self.clone();
+        let named = requested.set_each(request)?;
+        Ok(named.into_iter().find(|&setting| requested.get(setting) != self.get(setting)))
+    }
+
+    /// Returns which attributes the request named.
+    fn set_each(&mut self, request: &BTreeMap<String, String>) -> Result<Vec<Setting>> {
         // In the order of their names, so a KMS key turns SQS's encryption off before the
         // request can turn it on again, and be refused.
         let set = |(name, value): (&String, &String)| {
@@ -124,7 +134,12 @@ impl<'a> Settings<'a> {
             self.require_applicable(setting)?;
             self.set(setting, value).map(|()| setting)
         };
-        let named: Vec<_> = request.iter().map(set).collect::<Result<_>>()?;
+        request.iter().map(set).collect()
+    }
+
+    /// Applies a request's attributes, and checks that they fit the others.
+    pub(super) fn apply(&mut self, request: &BTreeMap<String, String>) -> Result<()> {
+        self.set_each(request)?;
         if self.attributes.kms_key.is_some() && self.attributes.managed_sse {
             return Err(INVALID_ATTRIBUTE_NAME.with(
                 "You can use one type of server-side encryption (SSE) at one time. You can either \
@@ -137,7 +152,7 @@ impl<'a> Settings<'a> {
                 "perMessageGroupId needs the DeduplicationScope messageGroup.",
             ));
         }
-        Ok(named)
+        Ok(())
     }
 
     fn require_applicable(&self, setting: Setting) -> Result<()> {

@@ -85,6 +85,21 @@ async fn creating_again_compares_the_named_attributes_with_their_current_values(
 }
 
 #[tokio::test]
+async fn creating_again_is_not_checked_against_attributes_that_it_does_not_name() {
+    let sqs = Sqs::new();
+    let current = [
+        ("KmsMasterKeyId", "key"),
+        ("DeduplicationScope", "messageGroup"),
+        ("FifoThroughputLimit", "perMessageGroupId"),
+    ];
+    Queue::new(&sqs, "jobs.fifo", &current).await;
+    for differing in [("SqsManagedSseEnabled", "true"), ("DeduplicationScope", "queue")] {
+        let outcome = create(&sqs, "jobs.fifo", &[("FifoQueue", "true"), differing]).send().await;
+        assert!(refused(outcome).has("QueueAlreadyExists").message.ends_with(differing.0));
+    }
+}
+
+#[tokio::test]
 async fn a_refused_creation_leaves_no_queue() {
     let sqs = Sqs::new();
     refused(create(&sqs, "jobs", &[("DelaySeconds", "901")]).send().await);

@@ -72,10 +72,7 @@ fn require_agreement(
     queue: &AnyQueue,
     attributes: &BTreeMap<String, String>,
 ) -> Result<()> {
-    let current = Settings::of(service, queue);
-    let mut requested = current.clone();
-    let named = requested.apply(attributes)?;
-    match named.into_iter().find(|&setting| requested.get(setting) != current.get(setting)) {
+    match Settings::of(service, queue).first_difference(attributes)? {
         None => Ok(()),
         Some(setting) => Err(error::QUEUE_EXISTS.with(format!(
             "A queue already exists with the same name and a different value for attribute {}",
