@@ -126,6 +126,7 @@ impl From<Error> for ApiError {
             Error::QueueDeleted { .. } | Error::QueueNotFound { .. } => no_such_queue(),
             Error::Throttled { .. } => throttled(),
             Error::InvalidName { kind, value } => invalid_name(kind, &value),
+            Error::Injected { .. } => INTERNAL.with(error.to_string()),
             Error::Full { .. } => OVER_LIMIT.with(error.to_string()),
             Error::Closed { .. } => UNSUPPORTED.with(error.to_string()),
             _ => INVALID_PARAMETER.with(error.to_string()),

@@ -91,3 +91,15 @@ async fn a_full_or_closed_queue_says_so() {
     jobs.native().close();
     assert!(refused(jobs.message("m").send().await).message.contains("closed"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_natively_scripted_fault_is_a_server_error_that_the_sdk_retries() {
+    let jobs = standard().await;
+    jobs.native().fail_next(inqueue::QueueCall::Send);
+    jobs.send(&["m"]).await;
+    assert_eq!(jobs.sqs.usage().calls(inqueue::sqs::Action::SendMessage), 2);
+
+    jobs.native().fail_next_entry(inqueue::QueueCall::Delete, 0);
+    let failed = jobs.delete_batch(&[handle(&jobs.take().await)]).await;
+    assert_eq!((failed[0].code(), failed[0].sender_fault), ("InternalError", false));
+}
