@@ -123,8 +123,16 @@ impl Config {
         Ok(())
     }
 
+    /// Like [`check`](Self::check), but a delay that already outlasts the retention may stay.
+    pub(crate) fn check_change(&self, old: &Config, queue: &str, kind: Kind) -> Result<()> {
+        if (self.delay, self.retention) == (old.delay, old.retention) {
+            self.check_as_sqs(queue, kind)
+        } else {
+            self.check(queue, kind)
+        }
+    }
+
     /// Like [`check`](Self::check), but the delay may outlast the retention, as SQS allows.
-    #[cfg(feature = "sqs")]
     pub(crate) fn check_as_sqs(&self, queue: &str, kind: Kind) -> Result<()> {
         limits::DELAY.check(self.limits, self.delay)?;
         Self { delay: Duration::ZERO, ..self.clone() }.check(queue, kind)

@@ -45,7 +45,8 @@ impl AnyQueue {
         dead_letter: Option<&AnyQueue>,
     ) -> Result<()> {
         let target = dead_letter.map(|queue| &queue.engine);
-        self.engine.configure_checking(edit, target, Config::check_as_sqs)
+        self.engine
+            .configure_checking(edit, target, |new, _, queue, kind| new.check_as_sqs(queue, kind))
     }
 
     /// Checks a message as a send would, so that a batch can leave out what would fail it.

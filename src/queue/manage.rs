@@ -73,14 +73,14 @@ impl Engine {
         edit: impl FnOnce(&mut Config),
         target: Option<&Arc<Engine>>,
     ) -> Result<()> {
-        self.configure_checking(edit, target, Config::check)
+        self.configure_checking(edit, target, Config::check_change)
     }
 
     pub(super) fn configure_checking(
         &self,
         edit: impl FnOnce(&mut Config),
         target: Option<&Arc<Engine>>,
-        check: fn(&Config, &str, Kind) -> Result<()>,
+        check: fn(&Config, &Config, &str, Kind) -> Result<()>,
     ) -> Result<()> {
         let alone = self.configuring.lock();
         let _outermost = alone.try_borrow_mut().map_err(|_| {
@@ -90,9 +90,10 @@ impl Engine {
             )
         })?;
         self.require_before(Phase::Deleted)?;
-        let mut config = self.config();
+        let old = self.config();
+        let mut config = old.clone();
         edit(&mut config);
-        check(&config, &self.name, self.home.kind())?;
+        check(&config, &old, &self.name, self.home.kind())?;
         if config.shards != self.shards.len() {
             let problem = format!(
                 "its {} shards cannot become {}; build a new queue",

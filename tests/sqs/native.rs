@@ -103,3 +103,14 @@ async fn a_natively_scripted_fault_is_a_server_error_that_the_sdk_retries() {
     let failed = jobs.delete_batch(&[handle(&jobs.take().await)]).await;
     assert_eq!((failed[0].code(), failed[0].sender_fault), ("InternalError", false));
 }
+
+#[tokio::test]
+async fn a_delay_that_the_protocol_set_beyond_the_retention_blocks_no_other_change() {
+    let jobs = standard().await;
+    jobs.set(&[("DelaySeconds", "120"), ("MessageRetentionPeriod", "60")]).await.unwrap();
+    jobs.native().configure(|config| config.visibility_timeout = Duration::from_secs(5)).unwrap();
+    assert_eq!(jobs.get("VisibilityTimeout").await.unwrap(), "5");
+
+    let longer = jobs.native().configure(|config| config.delay = Duration::from_secs(180));
+    assert!(longer.unwrap_err().to_string().contains("retention"));
+}
