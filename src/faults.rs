@@ -106,6 +106,9 @@ impl Faults {
     /// Whether a FIFO queue refuses calls beyond 300 a second, for each of send, receive and
     /// delete, with [`Error::Throttled`](crate::Error::Throttled). A batch is one call, and
     /// `iter` and `stream` are not counted.
+    ///
+    /// A queue that the SQS protocol has put in high-throughput mode takes 70,000 calls of each
+    /// kind, and 300 sends to each group.
     pub fn fifo_throttling(mut self, on: bool) -> Self {
         self.fifo_throttling = on;
         self

@@ -5,9 +5,9 @@ use super::kinds::{FifoQueue, Queue, in_group};
 use super::wait::Need;
 use crate::delivery::{Delivery, Sent};
 use crate::error::Result;
-use crate::faults::QueueCall;
 use crate::message::Message;
 use crate::options::{ReceiveOptions, Request};
+use std::slice;
 use std::time::Duration;
 use tokio::task::coop::consume_budget;
 
@@ -84,7 +84,7 @@ impl AnyQueue {
 
     async fn send_when_room(&self, mut message: Message, wait: Duration) -> Result<Sent> {
         consume_budget().await;
-        self.engine.begin(QueueCall::Send)?;
+        self.engine.begin_send(slice::from_ref(&message))?;
         let mut attempt = || self.engine.try_send(&mut message);
         if let Some(sent) = attempt()? {
             return Ok(sent);

@@ -1,11 +1,12 @@
 //! What each injected fault does to a call.
 
 use super::engine::Engine;
-use super::injector::{CALLS_PER_SECOND, Cue};
+use super::injector::Cue;
 use crate::config::Kind;
 use crate::delivery::View;
 use crate::error::{Error, Result};
 use crate::faults::{Faults, QueueCall};
+use crate::message::Message;
 use crate::options::Request;
 use crate::receipt::ReceiptHandle;
 use crate::store::{Basket, Store};
@@ -24,13 +25,28 @@ impl Engine {
     /// The faults that refuse a call before it does anything.
     #[inline(always)]
     pub(super) fn begin(&self, call: QueueCall) -> Result<()> {
-        if self.injector.is_active() { self.begin_under_faults(call) } else { Ok(()) }
+        if self.injector.is_active() { self.begin_under_faults(call, &[]) } else { Ok(()) }
+    }
+
+    /// [`begin`](Self::begin), for a call that sends these messages.
+    #[inline(always)]
+    pub(super) fn begin_send(&self, messages: &[Message]) -> Result<()> {
+        if self.injector.is_active() {
+            self.begin_under_faults(QueueCall::Send, messages)
+        } else {
+            Ok(())
+        }
     }
 
     #[cold]
-    fn begin_under_faults(&self, call: QueueCall) -> Result<()> {
-        if self.home.kind() == Kind::Fifo && self.injector.throttles(call, self.clock.time()) {
-            return Err(Error::Throttled { queue: self.name.to_string(), limit: CALLS_PER_SECOND });
+    fn begin_under_faults(&self, call: QueueCall, sent: &[Message]) -> Result<()> {
+        if self.home.kind() == Kind::Fifo {
+            let mut groups: Vec<_> = sent.iter().filter_map(|it| it.entry.extras.group()).collect();
+            groups.sort_unstable();
+            groups.dedup();
+            if let Some(limit) = self.injector.throttles(call, &groups, self.clock.time()) {
+                return Err(Error::Throttled { queue: self.name.to_string(), limit });
+            }
         }
         self.cue(call, Cue::Fail)
     }

@@ -49,6 +49,11 @@ impl AnyQueue {
             .configure_checking(edit, target, |new, _, queue, kind| new.check_as_sqs(queue, kind))
     }
 
+    /// Whether injected throttling limits each group, and not the whole queue.
+    pub(crate) fn set_high_throughput(&self, on: bool) {
+        self.engine.injector.set_high_throughput(on);
+    }
+
     /// Checks a message as a send would, so that a batch can leave out what would fail it.
     pub(crate) fn would_admit(&self, message: &Message) -> Result<()> {
         message.check_form(self.kind())?;

@@ -4,10 +4,14 @@ use crate::clock::Time;
 use crate::faults::{Faults, QueueCall};
 use crate::message::scramble;
 use crate::sync::{AtomicBool, Mutex, Ordering};
+use std::collections::HashMap;
 use std::time::Duration;
 
-/// SQS's limit on each kind of call to a FIFO queue.
-pub(super) const CALLS_PER_SECOND: u32 = 300;
+/// SQS's limit on each kind of call to a FIFO queue or, in high-throughput mode, to one group.
+const CALLS_PER_SECOND: u32 = 300;
+
+/// The limit on a whole queue in high-throughput mode, in SQS's largest regions.
+const HIGH_THROUGHPUT: u32 = 70_000;
 
 /// A scripted fault.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +37,9 @@ struct Dice {
     state: u64,
     /// For each [`QueueCall`], when its current second ends and how many there have been in it.
     seconds: [(Time, u32); 4],
+    high_throughput: bool,
+    /// In high-throughput mode, each group's sends in the current second.
+    group_sends: HashMap<String, u32>,
     script: Vec<(QueueCall, Cue)>,
 }
 
@@ -52,7 +59,12 @@ impl Injector {
             queue.bytes().fold(faults.seed, |state, byte| scramble(state ^ u64::from(byte)));
         let mut dice = self.dice.lock();
         self.active.store(faults.any(), Ordering::Relaxed);
-        *dice = Dice { faults, state, ..Dice::default() };
+        *dice = Dice { faults, state, high_throughput: dice.high_throughput, ..Dice::default() };
+    }
+
+    #[cfg(feature = "sqs")]
+    pub(super) fn set_high_throughput(&self, on: bool) {
+        self.dice.lock().high_throughput = on;
     }
 
     pub(super) fn script(&self, call: QueueCall, cue: Cue) {
@@ -89,17 +101,31 @@ impl Injector {
         (self.dice.lock().roll() % bound as u64) as usize
     }
 
-    /// Counts a call to a FIFO queue, and says whether it is one too many.
-    pub(super) fn throttles(&self, call: QueueCall, now: Time) -> bool {
-        let mut dice = self.dice.lock();
+    /// Counts a call to a FIFO queue that sends to these distinct `groups`. Returns the limit
+    /// that it exceeds, if any.
+    pub(super) fn throttles(&self, call: QueueCall, groups: &[&str], now: Time) -> Option<u32> {
+        let dice = &mut *self.dice.lock();
+        if !dice.faults.fifo_throttling || call == QueueCall::ChangeVisibility {
+            return None;
+        }
         let (end, calls) = &mut dice.seconds[call as usize];
         if now >= *end {
             (*end, *calls) = (now.plus(Duration::from_secs(1)), 0);
+            if call == QueueCall::Send {
+                dice.group_sends.clear();
+            }
         }
-        *calls = calls.saturating_add(1);
-        *calls > CALLS_PER_SECOND
-            && dice.faults.fifo_throttling
-            && call != QueueCall::ChangeVisibility
+        let exceeds = |calls: &mut u32, limit| {
+            *calls = calls.saturating_add(1);
+            (*calls > limit).then_some(limit)
+        };
+        if !dice.high_throughput {
+            return exceeds(calls, CALLS_PER_SECOND);
+        }
+        let mut count = |group: &str| {
+            exceeds(dice.group_sends.entry(group.into()).or_default(), CALLS_PER_SECOND)
+        };
+        groups.iter().find_map(|group| count(group)).or_else(|| exceeds(calls, HIGH_THROUGHPUT))
     }
 }
 

@@ -21,7 +21,7 @@ use std::time::Duration;
 impl Engine {
     #[inline]
     pub(super) fn send(&self, message: &mut Message) -> Result<Sent> {
-        self.begin(QueueCall::Send)?;
+        self.begin_send(slice::from_ref(message))?;
         self.send_begun(message)
     }
 
@@ -33,7 +33,7 @@ impl Engine {
     }
 
     pub(super) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
-        self.begin(QueueCall::Send)?;
+        self.begin_send(slice::from_ref(&message))?;
         let mut attempt = || self.try_send(&mut message);
         if let Some(sent) = attempt()? {
             return Ok(sent);
@@ -51,7 +51,7 @@ impl Engine {
 
     pub(super) fn send_batch(&self, mut messages: Vec<Message>) -> Result<Vec<Sent>> {
         BATCH_LENGTH.check(self.limits(), messages.len())?;
-        self.begin(QueueCall::Send)?;
+        self.begin_send(&messages)?;
         if self.injector.is_active() {
             (0..messages.len())
                 .try_for_each(|index| self.cue(QueueCall::Send, Cue::FailEntry(index)))?;

@@ -248,6 +248,7 @@ impl<'a> Settings<'a> {
             *config = Config { capacity, limits, dedup_window, ..self.config };
         };
         queue.configure_as_sqs(edit, self.new_dead_letter.as_ref())?;
+        queue.set_high_throughput(self.attributes.throughput_per_group);
         Record::of(queue).attributes = self.attributes;
         Ok(())
     }

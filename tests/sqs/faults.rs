@@ -122,6 +122,24 @@ async fn fifo_throttling_counts_a_batch_as_one_call() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_high_throughput_queue_is_throttled_by_group() {
+    let mode =
+        [("DeduplicationScope", "messageGroup"), ("FifoThroughputLimit", "perMessageGroupId")];
+    let jobs = without_retries(Queue::new(&Sqs::new(), "jobs.fifo", &mode).await);
+    jobs.sqs.set_faults(Faults::none().fifo_throttling(true)).unwrap();
+    for _ in 0..300 {
+        jobs.batch(["x", "y"].map(|id| entry(id, id).message_group_id("a"))).send().await.unwrap();
+        jobs.send(&["b"]).await;
+        jobs.bodies().await;
+    }
+    jobs.send(&["c"]).await;
+    assert_eq!(jobs.bodies().await, ["c"]);
+    refused(jobs.message("a").send().await).has("RequestThrottled");
+    pass(1).await;
+    jobs.send(&["a"]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cancelled_poll_can_swallow_a_message() {
     let sqs = Sqs::builder().faults(Faults::seeded(1).swallowed_polls(1.0)).build().unwrap();
     let jobs = Queue::new(&sqs, "jobs", &[]).await;
