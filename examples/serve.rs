@@ -67,10 +67,14 @@ async fn serve(listener: TcpListener) -> ! {
 async fn answer(sqs: Sqs, request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
     let (head, mut incoming) = request.into_parts();
     let mut body = Vec::new();
-    // An oversized body is read but not kept: a client that is still writing would miss the refusal.
     while let Some(frame) = incoming.frame().await {
-        if let Some(data) = frame?.data_ref().filter(|_| body.len() <= Sqs::MAX_REQUEST_SIZE) {
+        if let Some(data) = frame?.data_ref() {
             body.extend_from_slice(data);
+        }
+        if body.len() > Sqs::MAX_REQUEST_SIZE {
+            // Refuse now, but read on: a client that writes it all first would miss the refusal.
+            tokio::spawn(async move { while let Some(Ok(_)) = incoming.frame().await {} });
+            break;
         }
     }
     Ok(sqs.handle(Request::from_parts(head, body)).await.map(Full::new))

@@ -83,6 +83,15 @@ class Serve(unittest.TestCase):
         with self.assertRaisesRegex(ClientError, "too large"):
             self.sqs.send_message(QueueUrl=self.create("large"), MessageBody="x" * (20 << 20))
 
+    def test_an_oversized_request_is_refused_before_its_end(self):
+        with socket.create_connection(("127.0.0.1", urlsplit(self.endpoint).port), 10) as client:
+            client.sendall(
+                b"POST / HTTP/1.1\r\nHost: 127.0.0.1\r\nX-Amz-Target: AmazonSQS.SendMessage\r\n"
+                b"Content-Type: application/x-amz-json-1.0\r\n"
+                b"Content-Length: 10000000000\r\n\r\n" + b" " * (9 << 20)
+            )
+            self.assertEqual(client.recv(12), b"HTTP/1.1 413")
+
     def test_a_dead_letter_is_redriven(self):
         failed = self.create("failed")
         arn = self.sqs.get_queue_attributes(QueueUrl=failed, AttributeNames=["All"])["Attributes"]["QueueArn"]
