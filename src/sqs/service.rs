@@ -100,8 +100,9 @@ impl Sqs {
 
 /// # Faults
 ///
-/// Each scripted fault happens once, and those of one action happen in the order given. The SDK
-/// makes up to three attempts at a call, so it takes three to get a retryable error past it.
+/// Each scripted fault happens once. An action's refusals and lost replies happen in the order
+/// given, and a failed entry waits for a batch that is not refused. The SDK makes up to three
+/// attempts at a call, so it takes three to get a retryable error past it.
 impl Sqs {
     /// Has every queue, present and future, misbehave as [`Broker::set_faults`] describes.
     pub fn set_faults(&self, faults: Faults) -> Result<()> {

@@ -33,7 +33,8 @@ impl Usage {
         self.empty_receives
     }
 
-    /// The receives that were not long polls, by their own `WaitTimeSeconds` or the queue's.
+    /// The successful receives that were not long polls, by their own `WaitTimeSeconds` or the
+    /// queue's.
     pub fn short_polls(&self) -> u64 {
         self.short_polls
     }

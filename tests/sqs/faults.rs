@@ -43,6 +43,15 @@ async fn a_scripted_refusal_meets_one_call_of_its_action() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_scripted_entry_waits_for_a_batch_that_is_not_refused() {
+    let jobs = standard().await;
+    jobs.sqs.fail_next_entry(BatchAction::Send, 0);
+    jobs.sqs.fail_next(Action::SendMessageBatch, Refusal::AccessDenied);
+    refused(jobs.batch([entry("a", "a")]).send().await).has("AccessDenied");
+    assert_eq!(jobs.batch([entry("a", "a")]).send().await.unwrap().failed.len(), 1);
+}
+
 #[tokio::test]
 async fn a_scripted_entry_fails_alone_and_has_no_effect() {
     let jobs = standard().await;
