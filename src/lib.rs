@@ -33,6 +33,7 @@
 //! | test a consumer against SQS's duplicates and reordering | [`Faults`] |
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod admission;
 mod broker;
