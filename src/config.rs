@@ -141,7 +141,7 @@ impl Config {
     pub(crate) fn check_delay(&self, delay: Duration) -> Result<()> {
         limits::DELAY.check(self.limits, delay)?;
         if delay >= self.retention && self.retention != Duration::MAX {
-            let allowed = format_args!(
+            let allowed = format!(
                 "shorter than the retention of {:?}, or messages would expire unseen",
                 self.retention
             );

@@ -60,7 +60,7 @@ impl Store {
         let cap = VISIBILITY_TIMEOUT.max(self.config.limits);
         let latest = self.table.slots[key].received_at.plus(cap);
         if until > latest && !timeout.is_zero() {
-            let allowed = format_args!(
+            let allowed = format!(
                 "within the {:?} left of the 12 hours that one receive can hide a message, as in \
                  SQS; `Limits::Relaxed` lifts this limit",
                 latest.since(self.now)
