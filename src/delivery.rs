@@ -125,7 +125,15 @@ pub(crate) struct View {
 }
 
 impl View {
-    fn debug<'a, 'b>(&self, name: &str, f: &'a mut fmt::Formatter<'b>) -> fmt::DebugStruct<'a, 'b> {
+    pub(crate) fn sequence(&self) -> Option<u128> {
+        (self.home.kind() == Kind::Fifo).then(|| self.entry.number.sequence())
+    }
+
+    pub(crate) fn debug<'a, 'b>(
+        &self,
+        name: &str,
+        f: &'a mut fmt::Formatter<'b>,
+    ) -> fmt::DebugStruct<'a, 'b> {
         let mut fields = f.debug_struct(name);
         fields
             .field("id", &self.entry.id(self.home.key))
@@ -192,7 +200,7 @@ macro_rules! message_readers {
 
         /// On a FIFO queue, a number that rises within the group.
         pub fn sequence(&self) -> Option<u128> {
-            (self.view.home.kind() == Kind::Fifo).then(|| self.view.entry.number.sequence())
+            self.view.sequence()
         }
 
         /// The attribute of this name. Names are case-sensitive.
@@ -222,6 +230,7 @@ macro_rules! message_readers {
         }
     };
 }
+pub(crate) use message_readers;
 
 /// A received message, hidden from other receivers until its visibility timeout ends.
 ///

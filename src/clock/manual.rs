@@ -4,7 +4,7 @@ use super::time::Time;
 use crate::sync::{AtomicU64, Condvar, Mutex, Ordering};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, mem};
 
@@ -105,6 +105,25 @@ impl ManualClock {
 
     pub(super) fn is(&self, other: &ManualClock) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether the clock shows `end`. If not, `alarm` has the next `advance` wake `waker`.
+    pub(crate) fn poll_reach<'c>(
+        &'c self,
+        end: Time,
+        waker: &Waker,
+        alarm: &mut Option<Alarm<'c>>,
+    ) -> Poll<()> {
+        loop {
+            let now = self.time();
+            if now >= end {
+                return Poll::Ready(());
+            }
+            *alarm = self.set_alarm(now, waker);
+            if alarm.is_some() {
+                return Poll::Pending;
+            }
+        }
     }
 
     /// Has the next `advance` wake `waker`, unless the clock has already moved on from `seen`.

@@ -16,18 +16,10 @@ impl Clock {
         let end = self.time().plus(length);
         let Source::Manual(clock) = &self.0 else { return self.reach(end).await };
         let mut timer = pin!(sleep(length));
-        let mut _alarm = None;
-        poll_fn(|cx| {
-            loop {
-                let now = clock.time();
-                if now >= end {
-                    return Poll::Ready(());
-                }
-                _alarm = clock.set_alarm(now, cx.waker());
-                if _alarm.is_some() {
-                    return timer.as_mut().poll(cx);
-                }
-            }
+        let mut alarm = None;
+        poll_fn(|cx| match clock.poll_reach(end, cx.waker(), &mut alarm) {
+            Poll::Pending => timer.as_mut().poll(cx),
+            reached => reached,
         })
         .await;
     }

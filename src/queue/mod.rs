@@ -8,6 +8,7 @@ mod asynchronous;
 #[cfg(feature = "sqs")]
 mod attachment;
 mod builder;
+mod consumers;
 mod dead_letters;
 mod engine;
 mod faults;
@@ -35,6 +36,7 @@ mod waiters;
 
 pub use any::{AnyQueue, Iter};
 pub use builder::{FifoQueueBuilder, QueueBuilder};
+pub(crate) use consumers::GiveUp;
 pub(crate) use engine::{Engine, Phase};
 pub use kinds::{FifoQueue, Queue};
 pub(crate) use registry::Registry;

@@ -139,7 +139,7 @@ impl Engine {
     }
 
     /// A time before which nothing happens in any shard by itself.
-    fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.shards.iter().map(|shard| shard.store.lock().due()).min().unwrap_or(Time::NEVER)
     }
 
