@@ -265,6 +265,14 @@ pub enum Error {
         failures: Vec<BatchFailure>,
     },
 
+    /// Background work could not be given a thread.
+    #[error("a thread could not be started ({0}); use fewer, or raise the system's limit")]
+    Spawn(std::io::Error),
+
+    /// A call that starts tasks was made outside a tokio runtime.
+    #[error("there is no tokio runtime here; call this inside one, or use the blocking form")]
+    NoRuntime,
+
     /// A body was read as text, but is not UTF-8.
     #[error("the body is not text ({0}); read its bytes with `body`")]
     NotText(std::str::Utf8Error),
@@ -331,6 +339,10 @@ subjects! {
         BatchSize: "batch size in bytes",
         AttributeCount: "attribute count",
         Probability: "fault probability",
+        Concurrency: "concurrency",
+        BacklogPerWorker: "backlog per worker",
+        TimeLimit: "time limit",
+        Interval: "interval",
     }
 }
 

@@ -27,6 +27,8 @@
 //! | keep related messages in order, and drop repeated sends | [`FifoQueue`] |
 //! | receive, delete, look into or manage a queue of either kind | [`AnyQueue`] |
 //! | set timeouts, delays, a capacity or a dead-letter queue | [`QueueBuilder`] |
+//! | run a handler on each message, with retries and heartbeats | [`Worker`] |
+//! | hear of a backlog, an old message or a dead letter | [`Alarm`] |
 //! | find queues by name | [`Broker`] |
 //! | test timeouts without waiting for them | [`ManualClock`] |
 //! | test code that uses the AWS SDK | `sqs::Sqs`, with the feature `aws-sdk` |
@@ -41,11 +43,13 @@ mod clock;
 mod collections;
 mod config;
 mod delivery;
+mod drive;
 mod error;
 mod event;
 mod faults;
 mod limits;
 mod message;
+mod monitor;
 mod options;
 mod queue;
 mod receipt;
@@ -55,6 +59,7 @@ mod stats;
 mod store;
 mod sync;
 mod text;
+mod worker;
 
 pub use broker::{Broker, BrokerBuilder};
 pub use bytes::Bytes;
@@ -66,12 +71,19 @@ pub use event::{Event, Missed};
 pub use faults::{Faults, QueueCall};
 pub use limits::Limits;
 pub use message::{Attribute, AttributeFault, Message, MessageId, ParseMessageIdError};
+#[cfg(feature = "metrics")]
+pub use monitor::MetricsPublisher;
+pub use monitor::{Alarm, AlarmChange, AlarmState, Watch};
 pub use options::ReceiveOptions;
 #[cfg(feature = "tokio")]
 pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
 pub use receipt::ReceiptHandle;
 pub use stats::{Counts, Stats};
+pub use worker::{
+    Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source, Worker,
+    WorkerBuilder,
+};
 
 /// Runs the examples in the README and the manual as doctests.
 #[cfg(doctest)]

@@ -1,0 +1,54 @@
+//! Doing something at intervals, in the background.
+
+use crate::clock::Clock;
+use crate::drive::{Bell, Driver};
+use crate::error::{Quantity, Result};
+use crate::limits::out_of_range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+
+/// Stops when it is dropped.
+pub(super) struct Ticker(Arc<Stop>);
+
+#[derive(Default)]
+struct Stop {
+    asked: AtomicBool,
+    bell: Bell,
+}
+
+impl Ticker {
+    /// Ticks once before it returns, and then each time that `clock` has moved on by `interval`.
+    pub(super) fn start(
+        driver: Driver,
+        clock: Clock,
+        interval: Duration,
+        mut tick: impl FnMut() + Send + 'static,
+    ) -> Result<Self> {
+        if interval < SHORTEST_INTERVAL {
+            let allowed = format_args!("at least {SHORTEST_INTERVAL:?}");
+            return Err(out_of_range(Quantity::Interval, interval, allowed));
+        }
+        let stop = Arc::new(Stop::default());
+        let ticker = Self(stop.clone());
+        let mut last = clock.time();
+        tick();
+        driver.clone().spawn("inqueue-monitor", async move {
+            let stopped = || stop.bell.until(|| stop.asked.load(Relaxed));
+            while driver.before(&clock, last.plus(interval), stopped()).await.is_none() {
+                last = clock.time();
+                tick();
+            }
+        })?;
+        Ok(ticker)
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        self.0.asked.store(true, Relaxed);
+        self.0.bell.ring();
+    }
+}

@@ -1,0 +1,172 @@
+//! A worker's settings, and the ways to start it on single jobs.
+
+use super::backoff::Backoff;
+use super::failure::Failure;
+use super::feed::Source;
+use super::handle::Worker;
+use super::job::Job;
+use super::launch::Plan;
+use super::report::Report;
+use crate::drive::{Driver, block_on};
+use crate::error::Result;
+use std::future::ready;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The settings of a [`Worker`] that is yet to be started.
+///
+/// A setting outside its range is [`Error::OutOfRange`](crate::Error::OutOfRange) at the start.
+#[derive(Clone, Debug)]
+#[must_use = "a builder runs nothing until it is given a handler"]
+pub struct WorkerBuilder(pub(crate) Plan);
+
+impl Worker {
+    /// Starts describing a worker for a queue of any kind.
+    pub fn builder(queue: impl Into<Source>) -> WorkerBuilder {
+        WorkerBuilder(Plan::new(queue.into()))
+    }
+}
+
+impl WorkerBuilder {
+    /// How many jobs run at once: 1 by default, and at most 10,000.
+    pub fn concurrency(self, jobs: usize) -> Self {
+        self.autoscale(jobs..=jobs, 1)
+    }
+
+    /// Lets the concurrency follow the load, in place of a fixed one: within `range`, one job
+    /// runs for every `backlog_per_worker` messages that wait or run.
+    ///
+    /// It grows at once, and shrinks after [`scale_down_after`](Self::scale_down_after).
+    pub fn autoscale(mut self, range: RangeInclusive<usize>, backlog_per_worker: usize) -> Self {
+        let scaler = &mut self.0.scaler;
+        (scaler.least, scaler.most) = range.into_inner();
+        scaler.backlog_per_seat = backlog_per_worker;
+        self
+    }
+
+    /// How long the load must stay low before an autoscaling worker shrinks: 30 seconds by
+    /// default.
+    pub fn scale_down_after(mut self, lull: Duration) -> Self {
+        self.0.scaler.cooldown = lull;
+        self
+    }
+
+    /// How long a failed message waits for its next try.
+    pub fn backoff(mut self, backoff: impl Into<Backoff>) -> Self {
+        self.0.policy.backoff = Some(backoff.into());
+        self
+    }
+
+    /// How long each receive and each heartbeat hides a message. The default is the queue's
+    /// timeout when the worker starts or, if that is zero, 30 seconds.
+    pub fn visibility_timeout(mut self, timeout: Duration) -> Self {
+        self.0.visibility_timeout = Some(timeout);
+        self
+    }
+
+    /// Whether a running job's message is kept hidden: yes by default. Without a heartbeat, a
+    /// job that outlasts the visibility timeout loses its message.
+    pub fn heartbeat(mut self, heartbeat: bool) -> Self {
+        self.0.policy.heartbeat = heartbeat;
+        self
+    }
+
+    /// How long one call of the handler may take. There is no limit by default.
+    ///
+    /// At the limit an async handler is dropped, and has failed. A blocking one is told through
+    /// [`Job::check`], and on a standard queue its heartbeat stops, so that the message comes
+    /// back even if the handler never does.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.0.policy.time_limit = Some(limit);
+        self
+    }
+
+    /// Starts the worker on threads of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Spawn`](crate::Error::Spawn) if the system has no more threads to give.
+    pub fn spawn(
+        self,
+        handler: impl Fn(&Job) -> Result<(), Failure> + Send + Sync + 'static,
+    ) -> Result<Worker> {
+        let handler = Arc::new(handler);
+        Worker::start(self.0, Driver::Threads, move |jobs: &[Job]| ready(handler(&jobs[0])))
+    }
+
+    /// Starts the worker as tasks of the current tokio runtime, whose timer must be enabled.
+    /// A handler that blocks the runtime holds up the heartbeats too.
+    ///
+    /// ```
+    /// use inqueue::{Job, Queue, Worker};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> inqueue::Result<()> {
+    /// let jobs = Queue::new("jobs")?;
+    /// let worker = Worker::builder(&jobs).concurrency(100).spawn_async(|job: Job| async move {
+    ///     println!("{}", job.text()?);
+    ///     Ok(())
+    /// })?;
+    ///
+    /// jobs.send("fetch example.com")?;
+    /// jobs.close();
+    /// assert_eq!(worker.join_async().await?.succeeded, 1);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoRuntime`](crate::Error::NoRuntime) outside a runtime.
+    #[cfg(feature = "tokio")]
+    pub fn spawn_async<F>(
+        self,
+        handler: impl Fn(Job) -> F + Send + Sync + 'static,
+    ) -> Result<Worker>
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let handler = Arc::new(handler);
+        Worker::start(self.0, Driver::tokio()?, move |jobs: &[Job]| handler(jobs[0].clone()))
+    }
+
+    /// For tests: runs every job on this thread, one at a time, and moves the queue's
+    /// [`ManualClock`](crate::ManualClock) through each delay and backoff.
+    ///
+    /// It returns when nothing is left that could succeed. Where no dead-letter queue takes it,
+    /// a message that has failed permanently, or 100 times, is left in the queue and counted in
+    /// [`Report::kept`]. No heartbeat runs.
+    ///
+    /// ```
+    /// use inqueue::{Job, ManualClock, Queue, Worker};
+    ///
+    /// let jobs = Queue::builder("jobs").clock(ManualClock::new()).build()?;
+    /// jobs.send("resize cat.png")?;
+    ///
+    /// let report = Worker::builder(&jobs).run_until_idle(|job: &Job| match job.receive_count() {
+    ///     ..10 => Err("the disk is full".into()),
+    ///     _ => Ok(()),
+    /// })?;
+    /// assert_eq!((report.retried, report.succeeded), (9, 1));
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidConfig`](crate::Error::InvalidConfig) if the queue is on another clock.
+    pub fn run_until_idle(
+        self,
+        mut handler: impl FnMut(&Job) -> Result<(), Failure>,
+    ) -> Result<Report> {
+        block_on(self.0.run_until_idle(|jobs: &[Job]| ready(handler(&jobs[0]))))
+    }
+
+    /// [`run_until_idle`](Self::run_until_idle), for an async handler.
+    #[cfg(feature = "tokio")]
+    pub async fn run_until_idle_async<F>(self, mut handler: impl FnMut(Job) -> F) -> Result<Report>
+    where
+        F: Future<Output = Result<(), Failure>>,
+    {
+        self.0.run_until_idle(|jobs: &[Job]| handler(jobs[0].clone())).await
+    }
+}

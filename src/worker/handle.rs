@@ -1,0 +1,132 @@
+//! A running worker, as its owner sees it.
+
+use super::consumer::Handler;
+use super::crew::Crew;
+use super::launch::Plan;
+use super::report::Report;
+use super::seat::Stage;
+use crate::clock::Clock;
+use crate::drive::{Driver, block_on};
+use crate::error::Result;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// After the grace, how long a shutdown waits for releases and deletes to go through.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(2);
+
+/// Runs a handler on each of a queue's messages, on threads or on tokio.
+///
+/// A job that succeeds is deleted. One that fails or panics is tried again after a
+/// [`Backoff`](crate::Backoff), until the queue's dead-letter queue takes it. While a job runs,
+/// a heartbeat keeps its message hidden. On a FIFO queue, each group's jobs run one at a time
+/// and in order.
+///
+/// ```
+/// use inqueue::{Job, Queue, Worker};
+///
+/// let jobs = Queue::new("jobs")?;
+/// let worker = Worker::builder(&jobs).concurrency(4).spawn(|job: &Job| {
+///     println!("{}", job.text()?);
+///     Ok(())
+/// })?;
+///
+/// jobs.send("resize cat.png")?;
+/// jobs.close();
+/// assert_eq!(worker.join()?.succeeded, 1);
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+///
+/// Dropping a worker stops it without waiting: running jobs finish and are settled in the
+/// background, and everything else stays in the queue.
+#[must_use = "a worker stops when it is dropped"]
+pub struct Worker {
+    crew: Arc<Crew>,
+}
+
+impl Worker {
+    pub(crate) fn start<H>(plan: Plan, driver: Driver, handler: H) -> Result<Self>
+    where
+        H: Handler<Call: Send> + Clone + Send + Sync + 'static,
+    {
+        plan.launch(driver, handler).map(|crew| Self { crew })
+    }
+
+    /// What the worker has done so far, and is doing.
+    pub fn report(&self) -> Report {
+        self.crew.report()
+    }
+
+    /// Whether the worker has ended by itself, so that [`join`](Self::join) would not wait.
+    pub fn is_finished(&self) -> bool {
+        self.crew.context.has_reached(Stage::Finished)
+    }
+
+    /// Waits until the queue is closed and drained, or shut down, and every job has ended.
+    ///
+    /// # Errors
+    ///
+    /// The error that stopped the worker, such as [`QueueDeleted`](crate::Error::QueueDeleted).
+    pub fn join(self) -> Result<Report> {
+        block_on(self.finish())
+    }
+
+    /// Stops the worker, and gives running jobs up to `grace` of real time to finish.
+    ///
+    /// It ends the long polls at once, releases the messages whose jobs have not started, and
+    /// tells running jobs through [`Job::check`](crate::Job::check). When the grace ends, an
+    /// async job is dropped and its message released. A thread cannot be stopped: its job is
+    /// counted in [`Report::running`], and is settled if it ever returns.
+    pub fn shutdown(self, grace: Duration) -> Report {
+        block_on(self.stop(&Driver::Threads, &Clock::system(), grace))
+    }
+
+    /// [`join`](Self::join), without blocking. Dropping the future drops the worker.
+    #[cfg(feature = "tokio")]
+    pub async fn join_async(self) -> Result<Report> {
+        self.finish().await
+    }
+
+    /// [`shutdown`](Self::shutdown), without blocking, and with the grace in the runtime's
+    /// time. Dropping the future drops the worker.
+    #[cfg(feature = "tokio")]
+    pub async fn shutdown_async(self, grace: Duration) -> Report {
+        self.stop(&Driver::tokio().unwrap_or(Driver::Threads), &Clock::tokio(), grace).await
+    }
+
+    async fn finish(&self) -> Result<Report> {
+        self.crew.context.ledger.bell.until(|| self.is_finished()).await;
+        self.crew.fatal.lock().take().map_or_else(|| Ok(self.report()), Err)
+    }
+
+    async fn stop(&self, driver: &Driver, clock: &Clock, grace: Duration) -> Report {
+        let bell = &self.crew.context.ledger.bell;
+        self.crew.reach(Stage::Stopping);
+        driver.before(clock, clock.time().plus(grace), bell.until(|| self.is_finished())).await;
+        self.crew.reach(Stage::Overdue);
+        let settled = bell.until(|| self.is_finished() || self.has_only_stuck_threads());
+        driver.before(clock, clock.time().plus(TIME_TO_SETTLE), settled).await;
+        self.report()
+    }
+
+    fn has_only_stuck_threads(&self) -> bool {
+        let (context, seats) = (&self.crew.context, self.crew.seats());
+        matches!(context.driver, Driver::Threads)
+            && !seats.is_empty()
+            && seats.iter().all(|seat| seat.in_handler.load(Relaxed))
+            && context.feed.is_settled()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.crew.reach(Stage::Stopping);
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Worker").field(&self.report()).finish()
+    }
+}

@@ -1,0 +1,118 @@
+//! The part of a worker that watches the clock: heartbeats, time limits and autoscaling.
+//!
+//! It sleeps with no deadline while the worker is idle.
+
+use super::crew::{Crew, Member};
+use super::scaler::{SAMPLE_INTERVAL, Scaler};
+use super::seat::{Seat, Stage};
+use crate::clock::{Span, Time};
+use crate::error::Result;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Starts the consumer of a new seat.
+pub(super) type Starter = Box<dyn Fn(Member) -> Result<()> + Send + Sync>;
+
+pub(super) struct Keeper {
+    /// Holds the handler, so it is dropped before `finish`.
+    start: Starter,
+    scaler: Scaler,
+    size: usize,
+    crew: Arc<Crew>,
+    _finish: Finish,
+}
+
+/// Marks the worker finished, even if a runtime drops the keeper's task.
+struct Finish(Arc<Crew>);
+
+impl Drop for Finish {
+    fn drop(&mut self) {
+        self.0.reach(Stage::Finished);
+    }
+}
+
+impl Keeper {
+    /// Starts the fewest seats that the worker may have.
+    pub(super) fn new(crew: Arc<Crew>, scaler: Scaler, start: Starter) -> Result<Self> {
+        let size = scaler.least;
+        let keeper = Self { start, scaler, size, _finish: Finish(crew.clone()), crew };
+        keeper.staff()?;
+        Ok(keeper)
+    }
+
+    pub(super) async fn run(mut self) {
+        let (crew, context) = (self.crew.clone(), self.crew.context.clone());
+        let is_over = || crew.is_empty() && context.feed.is_settled();
+        while !is_over() {
+            let now = context.clock.time();
+            if context.next_look.load(Relaxed) <= now.0 {
+                // A job that starts from here on is either seen below, or makes an appointment.
+                context.next_look.store(Time::NEVER.0, Relaxed);
+                context.next_look.fetch_min(self.look(now).0, Relaxed);
+            }
+            let next = context.next_look.load(Relaxed);
+            let news =
+                context.ledger.bell.until(|| context.next_look.load(Relaxed) < next || is_over());
+            context.driver.before(&context.clock, Time(next), news).await;
+        }
+    }
+
+    /// Does what is due, and says when to look again.
+    fn look(&mut self, now: Time) -> Time {
+        let due: Vec<_> = self.crew.seats().iter().filter_map(|seat| tend(seat, now)).collect();
+        let sample = self.scale(now, due.len());
+        due.into_iter().fold(sample, Time::min)
+    }
+
+    fn scale(&mut self, now: Time, busy: usize) -> Time {
+        let context = &self.crew.context;
+        if context.has_reached(Stage::Stopping) {
+            context.next_sample.store(Time::NEVER.0, Relaxed);
+        } else if context.next_sample.load(Relaxed) <= now.0 {
+            context.next_sample.store(now.plus(SAMPLE_INTERVAL).0, Relaxed);
+            self.size = self.scaler.resize(now, self.size, context.feed.backlog(), busy);
+            // The seats that it has go on, and the next sample tries again.
+            self.staff().unwrap_or_else(|error| context.ledger.record_error(&error));
+        }
+        let is_resting = busy == 0 && self.size == self.scaler.least;
+        if is_resting { Time::NEVER } else { Time(context.next_sample.load(Relaxed)) }
+    }
+
+    fn staff(&self) -> Result<()> {
+        self.crew.resize(self.size).into_iter().try_for_each(&self.start)
+    }
+}
+
+/// Sees to a seat's heartbeat and time limit, and says when it next needs that if it is busy.
+fn tend(seat: &Seat, now: Time) -> Option<Time> {
+    let context = &seat.context;
+    let mut desk = seat.desk.lock();
+    if desk.receipts.is_empty() {
+        return None;
+    }
+    let interval = context.beat_interval();
+    let late = desk.deadline.is_some_and(|deadline| deadline <= now);
+    // Those that are nearly due go now too, so that heartbeats fall into batches.
+    let beat = desk.tended.plus(Span(interval.0 / 2)) <= now;
+    if beat {
+        desk.tended = now;
+        // A thread cannot be stopped. Its message may go to someone else, but not its group.
+        let abandoned = (late || context.has_reached(Stage::Overdue)) && !context.feed.is_fifo();
+        let timeout = context.feed.visibility_timeout();
+        let hidden = timeout.saturating_sub(now.since(desk.hidden));
+        if let Some(extension) = seat.hold(&desk, now).extension(timeout, hidden)
+            && context.policy.heartbeat
+            && !abandoned
+        {
+            desk.receipts.iter().for_each(|&receipt| context.feed.extend(receipt, extension));
+            desk.hidden = now;
+        }
+    }
+    let deadline = desk.deadline.filter(|_| !late).unwrap_or(Time::NEVER);
+    let next = desk.tended.plus(interval).min(deadline);
+    drop(desk);
+    if beat || late {
+        seat.bell.ring();
+    }
+    Some(next)
+}

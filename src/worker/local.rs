@@ -1,0 +1,148 @@
+//! The feed from a queue in this process.
+
+use super::feed::{Feed, Open, Order, Polling, Setup, Source};
+use super::report::Fate;
+use crate::clock::Clock;
+use crate::delivery::Delivery;
+use crate::drive::Driver;
+use crate::error::{Error, Result};
+use crate::limits::VISIBILITY_TIMEOUT;
+use crate::options::Request;
+use crate::queue::{AnyQueue, FifoQueue, GiveUp, Queue};
+use crate::receipt::ReceiptHandle;
+use std::sync::Arc;
+use std::time::Duration;
+
+struct Local {
+    queue: AnyQueue,
+    clock: Clock,
+    driver: Driver,
+    visibility_timeout: Duration,
+}
+
+impl Open for AnyQueue {
+    fn name(&self) -> &str {
+        self.name()
+    }
+
+    fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>> {
+        let config = self.config();
+        let visibility_timeout = setup.visibility(config.visibility_timeout);
+        VISIBILITY_TIMEOUT.check(config.limits, visibility_timeout)?;
+        let (queue, clock) = (self.clone(), self.clock().clone());
+        Ok(Arc::new(Local { queue, clock, driver: setup.driver, visibility_timeout }))
+    }
+}
+
+impl Local {
+    #[inline]
+    fn request(&self, max: usize) -> Request<'static> {
+        Request { max, visibility_timeout: Some(self.visibility_timeout), attempt_id: None }
+    }
+}
+
+impl Feed for Local {
+    fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    fn is_fifo(&self) -> bool {
+        self.queue.is_fifo()
+    }
+
+    fn visibility_timeout(&self) -> Duration {
+        self.visibility_timeout
+    }
+
+    fn longest_hold(&self) -> Duration {
+        VISIBILITY_TIMEOUT.max(self.queue.config().limits)
+    }
+
+    fn max_receives(&self) -> Option<u32> {
+        self.queue.config().max_receives
+    }
+
+    fn take(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()> {
+        self.queue.take_into(self.request(max), taken)
+    }
+
+    fn poll<'a>(&'a self, max: usize, wait: Duration, give_up: GiveUp<'a>) -> Polling<'a> {
+        let request = self.request(max);
+        match self.driver {
+            Driver::Threads => {
+                Box::pin(async move { self.queue.poll_unless(request, wait, give_up) })
+            }
+            #[cfg(feature = "tokio")]
+            Driver::Tokio(_) => Box::pin(self.queue.poll_unless_async(request, wait, give_up)),
+        }
+    }
+
+    fn interrupt(&self) {
+        self.queue.interrupt_polls();
+    }
+
+    fn holds(&self, receipt: ReceiptHandle) -> bool {
+        self.queue.holds(receipt)
+    }
+
+    fn extend(&self, receipt: ReceiptHandle, timeout: Duration) {
+        let _shows_in_holds = self.queue.change_visibility(receipt, timeout);
+    }
+
+    fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Result<Option<Fate>> {
+        let outcome = match *order {
+            Order::Delete => self.queue.delete(receipt),
+            Order::Release => self.queue.release(receipt),
+            Order::Hide(delay, _) => self.queue.change_visibility(receipt, delay),
+            Order::Leave => Ok(()),
+            Order::DeadLetter { ref reason, spent, otherwise } => {
+                match self.queue.dead_letter(receipt, reason) {
+                    Err(Error::NoDeadLetterQueue { .. }) => {
+                        return self
+                            .settle(receipt, &Order::instead_of_dead_letter(spent, otherwise));
+                    }
+                    outcome => outcome,
+                }
+            }
+        };
+        match outcome {
+            Ok(()) => Ok(Some(order.fate())),
+            Err(
+                Error::ReceiptExpired { .. }
+                | Error::MessageGone { .. }
+                | Error::QueueDeleted { .. },
+            ) => Ok(Some(Fate::Lost)),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        true
+    }
+
+    fn backlog(&self) -> usize {
+        self.queue.stats().visible
+    }
+
+    fn local(&self) -> Option<&AnyQueue> {
+        Some(&self.queue)
+    }
+}
+
+macro_rules! source_from {
+    ($($queue:ty),+) => {$(
+        impl From<$queue> for Source {
+            fn from(queue: $queue) -> Self {
+                Self(Arc::new(AnyQueue::from(queue)))
+            }
+        }
+
+        impl From<&$queue> for Source {
+            fn from(queue: &$queue) -> Self {
+                queue.clone().into()
+            }
+        }
+    )+};
+}
+
+source_from!(AnyQueue, Queue, FifoQueue);

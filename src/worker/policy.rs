@@ -1,0 +1,123 @@
+//! A worker's rules for one message. Nothing here waits, locks or reads a clock.
+
+use super::backoff::Backoff;
+use super::failure::{Failure, Retry};
+use super::feed::Order;
+use super::outcome::Outcome;
+use super::report::Fate;
+use crate::delivery::View;
+use crate::message::scramble;
+use std::collections::HashSet;
+use std::time::Duration;
+use uuid::Uuid;
+
+/// How long a message that failed permanently, and has nowhere to go, is hidden for.
+const KEPT_FOR: Duration = Duration::from_secs(15 * 60);
+
+/// Kept clear of the longest hold, which the queue counts from earlier than the worker does.
+const MARGIN: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    /// `None` leaves a failed message to its visibility timeout, as Lambda does.
+    pub(crate) backoff: Option<Backoff>,
+    pub(crate) heartbeat: bool,
+    pub(super) time_limit: Option<Duration>,
+    /// After this many tries beyond the queue's own limit, a message is kept as it is.
+    pub(super) patience: Option<u32>,
+    /// Whether a failure holds back the rest of its FIFO group in a batch.
+    pub(crate) keeps_order: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            backoff: Some(Backoff::default()),
+            heartbeat: true,
+            time_limit: None,
+            patience: None,
+            keeps_order: true,
+        }
+    }
+}
+
+/// How long a delivery has been held, and can be.
+#[derive(Clone, Copy)]
+pub(super) struct Hold {
+    pub(super) so_far: Duration,
+    pub(super) longest: Duration,
+}
+
+impl Hold {
+    fn left(self) -> Duration {
+        self.longest.saturating_sub(self.so_far).saturating_sub(MARGIN)
+    }
+
+    /// What a heartbeat should ask for, unless the message, which is hidden for at least
+    /// `hidden` more, would gain nothing.
+    pub(super) fn extension(self, timeout: Duration, hidden: Duration) -> Option<Duration> {
+        Some(timeout.min(self.left())).filter(|&extension| extension > hidden)
+    }
+}
+
+impl Policy {
+    /// What becomes of a message whose job has failed.
+    pub(super) fn after_failure(
+        &self,
+        message: &View,
+        failure: &Failure,
+        max_receives: Option<u32>,
+        hold: Hold,
+    ) -> Order {
+        let tries = message.receive_count;
+        let kept_for = KEPT_FOR.min(hold.left());
+        let patience = self.patience.map(|more| more.saturating_add(max_receives.unwrap_or(0)));
+        if patience.is_some_and(|patience| tries >= patience) {
+            return Order::Hide(kept_for, Fate::Kept);
+        }
+        let Some(backoff) = &self.backoff else { return Order::Leave };
+        let dead_letter = |spent, otherwise| Order::DeadLetter {
+            reason: failure.reason().into(),
+            spent,
+            otherwise,
+        };
+        let delay = match failure.retry() {
+            Retry::Never => return dead_letter(false, kept_for),
+            Retry::After(delay) => delay,
+            Retry::WithBackoff => {
+                let (id, _) = Uuid::from(message.entry.id(message.home.key)).as_u64_pair();
+                backoff.delay(tries, scramble(id ^ u64::from(tries)))
+            }
+        };
+        let delay = delay.min(hold.left());
+        // A dead letter's count includes its tries in other queues, so only the queue can tell.
+        if message.entry.extras.origin().is_none() && is_last_try(message, max_receives) {
+            dead_letter(true, delay)
+        } else {
+            Order::Hide(delay, Fate::Retried)
+        }
+    }
+}
+
+pub(super) fn is_last_try(message: &View, max_receives: Option<u32>) -> bool {
+    max_receives.is_some_and(|max| message.receive_count >= max)
+}
+
+/// The FIFO groups of a batch in which a job has not succeeded.
+#[derive(Default)]
+pub(super) struct Stalled<'m>(HashSet<Option<&'m str>>);
+
+impl<'m> Stalled<'m> {
+    pub(super) fn contains(&self, message: &'m View) -> bool {
+        self.0.contains(&message.entry.extras.group())
+    }
+
+    /// Whatever the handler said, a job behind a stalled one must run again after it.
+    pub(super) fn apply(&mut self, message: &'m View, outcome: &mut Outcome) {
+        if self.contains(message) {
+            *outcome = Outcome::Untried;
+        } else if !matches!(outcome, Outcome::Done) {
+            self.0.insert(message.entry.extras.group());
+        }
+    }
+}

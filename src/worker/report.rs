@@ -1,0 +1,87 @@
+//! The account that a worker keeps of its jobs.
+
+use super::telemetry::Telemetry;
+use crate::drive::Bell;
+use crate::error::Error;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// What a worker has done since it started, and what it is doing.
+///
+/// Each delivery ends in one of the first six totals, unless the queue refused to settle it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Jobs that succeeded, and were deleted.
+    pub succeeded: u64,
+    /// Jobs that failed, and were left for another try.
+    pub retried: u64,
+    /// Jobs that failed permanently or on their last try, and went to the dead-letter queue.
+    pub dead_lettered: u64,
+    /// Jobs that failed permanently, and stay in the queue for want of a dead-letter queue.
+    pub kept: u64,
+    /// Messages handed back untried, or because a shutdown cut their job short.
+    pub released: u64,
+    /// Messages that were no longer the worker's when it came to settle them.
+    pub lost: u64,
+    /// Calls of the handler that panicked.
+    pub panicked: u64,
+    /// Calls of the handler that passed the time limit.
+    pub timed_out: u64,
+    /// Calls on the queue that failed, those that were then retried included.
+    pub queue_errors: u64,
+    /// Messages in hand now. After a shutdown, those whose handlers outlasted the grace.
+    pub running: usize,
+    /// How many calls of the handler can run at once now.
+    pub concurrency: usize,
+    /// The reason of the latest job that failed.
+    pub last_failure: Option<String>,
+    /// The text of the latest of the `queue_errors`.
+    pub last_queue_error: Option<String>,
+}
+
+/// How a delivery ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Succeeded,
+    Retried,
+    DeadLettered,
+    Kept,
+    Released,
+    Lost,
+}
+
+/// Where a worker's parts write down what happened.
+pub(crate) struct Ledger {
+    pub(super) report: Mutex<Report>,
+    pub(super) telemetry: Telemetry,
+    /// Rung for whatever the keeper, or a caller that waits for the worker, should look at.
+    pub(crate) bell: Bell,
+}
+
+impl Ledger {
+    pub(super) fn new(queue: &str) -> Self {
+        Self { report: Mutex::default(), telemetry: Telemetry::new(queue), bell: Bell::default() }
+    }
+
+    pub(crate) fn record(&self, fate: Fate) {
+        self.telemetry.settled(fate as usize);
+        let mut report = self.report.lock();
+        *match fate {
+            Fate::Succeeded => &mut report.succeeded,
+            Fate::Retried => &mut report.retried,
+            Fate::DeadLettered => &mut report.dead_lettered,
+            Fate::Kept => &mut report.kept,
+            Fate::Released => &mut report.released,
+            Fate::Lost => &mut report.lost,
+        } += 1;
+    }
+
+    #[cold]
+    pub(crate) fn record_error(&self, error: &Error) {
+        self.telemetry.queue_failed(error);
+        let mut report = self.report.lock();
+        report.queue_errors += 1;
+        report.last_queue_error = Some(error.to_string());
+    }
+}

@@ -1,0 +1,136 @@
+//! What a worker's parts share: its own state, and that of each place where a job can run.
+
+use super::feed::Feed;
+use super::groups::Groups;
+use super::policy::{Hold, Policy};
+use super::report::Ledger;
+use crate::clock::{Clock, Span, Time};
+use crate::drive::{Bell, Driver};
+use crate::receipt::ReceiptHandle;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+
+/// Why a job should stop early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Interruption {
+    /// The message is no longer this job's: its visibility timeout ended, or it left the queue.
+    #[error("the job lost its message, which another consumer may now have")]
+    Lost,
+    /// The job has passed the worker's time limit.
+    #[error("the job passed its time limit")]
+    TimedOut,
+    /// The worker is shutting down.
+    #[error("the worker is shutting down")]
+    ShuttingDown,
+}
+
+/// A worker's life runs through these in order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Working,
+    /// No more jobs start.
+    Stopping,
+    /// The grace has ended.
+    Overdue,
+    Finished,
+}
+
+/// Each atomic here is read after taking a lock that its writer takes afterwards, such as a
+/// bell's, so relaxed ordering is enough.
+pub(super) struct Context {
+    pub(super) feed: Arc<dyn Feed>,
+    pub(super) clock: Clock,
+    pub(super) driver: Driver,
+    pub(super) policy: Policy,
+    pub(super) ledger: Arc<Ledger>,
+    /// For a FIFO queue, if more than one job can run.
+    pub(super) groups: Option<Groups>,
+    pub(super) stage: AtomicU8,
+    /// When the keeper looks next. Only the keeper moves it later.
+    pub(super) next_look: AtomicU64,
+    /// When the keeper may next look at the backlog.
+    pub(super) next_sample: AtomicU64,
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn has_reached(&self, stage: Stage) -> bool {
+        self.stage.load(Relaxed) >= stage as u8
+    }
+
+    /// A third of the visibility timeout, so that one heartbeat can be missed.
+    #[inline]
+    pub(super) fn beat_interval(&self) -> Span {
+        Span((Span::from(self.feed.visibility_timeout()).0 / 3).max(1_000_000))
+    }
+
+    /// Makes sure that the keeper looks by `time`. The keeper keeps an appointment even if its
+    /// job has ended, so a run of short jobs wakes it once, not once each.
+    #[inline]
+    pub(super) fn look_by(&self, time: Time) {
+        if time.0 < self.next_look.load(Relaxed) {
+            self.next_look.fetch_min(time.0, Relaxed);
+            self.ledger.bell.ring();
+        }
+    }
+}
+
+/// A place for one job, or one batch, at a time.
+pub(super) struct Seat {
+    pub(super) context: Arc<Context>,
+    pub(super) desk: Mutex<Desk>,
+    /// Whether the handler has been called, and has not returned.
+    pub(super) in_handler: AtomicBool,
+    /// Rung when the seat's job may have been interrupted.
+    pub(super) bell: Bell,
+}
+
+/// What a seat has in hand. Heartbeats and settling both happen under its lock, so that a late
+/// heartbeat cannot undo a backoff.
+#[derive(Default)]
+pub(super) struct Desk {
+    pub(super) receipts: Vec<ReceiptHandle>,
+    /// When the first of them was received.
+    pub(super) received: Time,
+    /// When they were last hidden.
+    pub(super) hidden: Time,
+    /// When the keeper last saw to them, whether or not it hid them.
+    pub(super) tended: Time,
+    /// When the handler's time is up.
+    pub(super) deadline: Option<Time>,
+    /// Whether the handler has seen [`Interruption::ShuttingDown`].
+    pub(super) told_to_stop: bool,
+    /// Kept out of the ledger, so that busy seats do not contend for it.
+    pub(super) succeeded: u64,
+}
+
+impl Seat {
+    pub(super) fn new(context: Arc<Context>) -> Arc<Self> {
+        let (desk, in_handler, bell) = Default::default();
+        Arc::new(Self { context, desk, in_handler, bell })
+    }
+
+    pub(super) fn hold(&self, desk: &Desk, now: Time) -> Hold {
+        Hold { so_far: now.since(desk.received), longest: self.context.feed.longest_hold() }
+    }
+
+    pub(super) fn is_late(&self, desk: &Desk) -> bool {
+        desk.deadline.is_some_and(|deadline| deadline <= self.context.clock.time())
+    }
+
+    pub(super) fn interruption(&self, receipt: ReceiptHandle) -> Option<Interruption> {
+        let mut desk = self.desk.lock();
+        if self.is_late(&desk) {
+            Some(Interruption::TimedOut)
+        } else if !self.context.feed.holds(receipt) {
+            Some(Interruption::Lost)
+        } else if self.context.has_reached(Stage::Stopping) {
+            desk.told_to_stop = true;
+            Some(Interruption::ShuttingDown)
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What a worker tells `metrics` and `tracing`. Without those features, nothing.
+
+#![cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(unused_variables))]
+
+use crate::delivery::View;
+use crate::error::Error;
+
+pub(super) struct Telemetry {
+    #[cfg(feature = "tracing")]
+    queue: Box<str>,
+    #[cfg(feature = "metrics")]
+    meters: Meters,
+}
+
+#[cfg(feature = "metrics")]
+struct Meters {
+    /// One for each `Fate`, in its order.
+    jobs: [metrics::Counter; 6],
+    queue_errors: metrics::Counter,
+    duration: metrics::Histogram,
+    concurrency: metrics::Gauge,
+}
+
+/// Covers one call of a handler, and records how long it took when dropped.
+pub(super) struct Call<'t> {
+    #[cfg(feature = "tracing")]
+    span: tracing::Span,
+    #[cfg(feature = "metrics")]
+    started: std::time::Instant,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    telemetry: &'t Telemetry,
+}
+
+impl Telemetry {
+    pub(super) fn new(queue: &str) -> Self {
+        Self {
+            #[cfg(feature = "tracing")]
+            queue: queue.into(),
+            #[cfg(feature = "metrics")]
+            meters: Meters::new(queue),
+        }
+    }
+
+    /// Starts a call on `count` jobs, of which `first` is the first.
+    #[inline]
+    pub(super) fn call(&self, first: &View, count: usize) -> Call<'_> {
+        Call {
+            #[cfg(feature = "tracing")]
+            span: tracing::info_span!(
+                target: "inqueue",
+                "job",
+                queue = &*self.queue,
+                id = %first.entry.id(first.home.key),
+                receive_count = first.receive_count,
+                group = first.entry.extras.group(),
+                batch = (count > 1).then_some(count),
+            ),
+            #[cfg(feature = "metrics")]
+            started: std::time::Instant::now(),
+            telemetry: self,
+        }
+    }
+
+    #[inline]
+    pub(super) fn settled(&self, fate: usize) {
+        #[cfg(feature = "metrics")]
+        self.meters.jobs[fate].increment(1);
+    }
+
+    pub(super) fn job_failed(&self, job: &View, reason: &str) {
+        #[cfg(feature = "tracing")]
+        tracing::warn!(
+            target: "inqueue",
+            queue = &*self.queue,
+            id = %job.entry.id(job.home.key),
+            receive_count = job.receive_count,
+            reason,
+            "job failed"
+        );
+    }
+
+    pub(super) fn queue_failed(&self, error: &Error) {
+        #[cfg(feature = "tracing")]
+        tracing::warn!(target: "inqueue", queue = &*self.queue, %error, "queue call failed");
+        #[cfg(feature = "metrics")]
+        self.meters.queue_errors.increment(1);
+    }
+
+    /// A change, not a level, so that the workers of one queue add up.
+    pub(super) fn seats_changed(&self, change: f64) {
+        #[cfg(feature = "metrics")]
+        self.meters.concurrency.increment(change);
+    }
+}
+
+impl Call<'_> {
+    /// Runs a part of the call inside its span.
+    #[inline]
+    pub(super) fn within<T>(&self, part: impl FnOnce() -> T) -> T {
+        #[cfg(feature = "tracing")]
+        let _inside = self.span.enter();
+        part()
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.telemetry.meters.duration.record(self.started.elapsed());
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Meters {
+    fn new(queue: &str) -> Self {
+        let labels = [("queue", queue.to_owned())];
+        let jobs = |outcome| metrics::counter!("inqueue_jobs_total", "queue" => queue.to_owned(), "outcome" => outcome);
+        Self {
+            jobs: ["succeeded", "retried", "dead_lettered", "kept", "released", "lost"].map(jobs),
+            queue_errors: metrics::counter!("inqueue_worker_queue_errors_total", &labels),
+            duration: metrics::histogram!("inqueue_job_duration_seconds", &labels),
+            concurrency: metrics::gauge!("inqueue_worker_concurrency", &labels),
+        }
+    }
+}
