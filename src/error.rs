@@ -265,6 +265,28 @@ pub enum Error {
         failures: Vec<BatchFailure>,
     },
 
+    /// A remote queue's server refused a call, or could not be reached.
+    #[error(
+        "a call on remote queue {queue:?} failed{}: {message}; {}",
+        code.as_ref().map(|code| format!(" with {code}")).unwrap_or_default(),
+        if *transient { "try again later" } else { "check the request and the client's rights" }
+    )]
+    #[non_exhaustive]
+    Remote {
+        /// The queue's name.
+        queue: Box<str>,
+        /// The server's error code, if it answered with one.
+        code: Option<Box<str>>,
+        /// The action, and what the server or the client said.
+        message: Box<str>,
+        /// Whether the same call may succeed later: after throttling, a timeout or an outage.
+        transient: bool,
+    },
+
+    /// A body that is not UTF-8, or holds a control character, was to travel through SQS.
+    #[error("the body is not text that SQS can carry; encode it first, in base64 for instance")]
+    BodyNotSqsText,
+
     /// Background work could not be given a thread.
     #[error("a thread could not be started ({0}); use fewer, or raise the system's limit")]
     Spawn(std::io::Error),
@@ -341,6 +363,7 @@ subjects! {
         Probability: "fault probability",
         Concurrency: "concurrency",
         BacklogPerWorker: "backlog per worker",
+        BatchWindow: "batch window",
         TimeLimit: "time limit",
         Interval: "interval",
     }

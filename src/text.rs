@@ -12,3 +12,9 @@ pub(crate) fn excerpt(text: &str) -> String {
 pub(crate) fn forbidden_character(text: &str) -> Option<char> {
     text.chars().find(|c| !matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..))
 }
+
+/// `body` as text, if SQS can carry it.
+#[cfg(feature = "sqs")]
+pub(crate) fn sqs_text(body: &[u8]) -> Option<&str> {
+    str::from_utf8(body).ok().filter(|text| forbidden_character(text).is_none())
+}

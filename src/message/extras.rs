@@ -22,6 +22,9 @@ pub(crate) struct Fields {
     /// Whether the delay has passed SQS's check, which lets it outlast the retention.
     #[cfg(feature = "sqs")]
     pub(crate) delayed_by_sqs: bool,
+    /// The sequence number that a remote queue gave it.
+    #[cfg(feature = "aws-sdk")]
+    pub(crate) sequence: Option<Box<u128>>,
 }
 
 /// Where a dead letter came from.

@@ -10,6 +10,12 @@ pub(super) struct Address {
     pub(super) region: String,
 }
 
+impl Default for Address {
+    fn default() -> Self {
+        Self { account: "123456789012".into(), region: "us-east-1".into() }
+    }
+}
+
 impl Address {
     /// The origin of calls made in process. No resolver knows a name under `.invalid`.
     pub(super) fn reserved_origin(&self) -> String {
@@ -58,6 +64,11 @@ impl<'a> QueueArn<'a> {
         let (account, queue) = rest.split_once(':')?;
         let is_whole = ![region, account, queue].contains(&"") && !queue.contains(':');
         is_whole.then_some(Self { region, account, queue })
+    }
+
+    #[cfg(feature = "lambda")]
+    pub(super) fn address(self) -> Address {
+        Address { account: self.account.into(), region: self.region.into() }
     }
 }
 

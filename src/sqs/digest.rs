@@ -31,12 +31,15 @@ impl Digest {
         }
         Some(Self(md5?.finalize().into()))
     }
+
+    /// A UUID's simple form is the hex of its 16 bytes.
+    pub(super) fn hex(self) -> uuid::fmt::Simple {
+        Uuid::from_bytes(self.0).simple()
+    }
 }
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // A UUID's simple form is the hex of its 16 bytes.
-        let hex = Uuid::from_bytes(self.0).simple();
-        serializer.serialize_str(hex.encode_lower(&mut Uuid::encode_buffer()))
+        serializer.serialize_str(self.hex().encode_lower(&mut Uuid::encode_buffer()))
     }
 }

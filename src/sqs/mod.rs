@@ -11,6 +11,7 @@
 //! | have queues duplicate and reorder as SQS does | [`Sqs::set_faults`] |
 //! | fail one call or one batch entry, or lose a reply | [`Sqs::fail_next`] and its neighbours |
 //! | count calls | [`Sqs::usage`] |
+//! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the feature `aws-sdk` |
 
 mod action;
 mod actions;
@@ -21,10 +22,14 @@ mod dispatch;
 mod error;
 mod head;
 mod json;
+#[cfg(feature = "lambda")]
+mod lambda;
 mod mover;
 mod policy;
 mod record;
 mod redrive_policy;
+#[cfg(feature = "aws-sdk")]
+mod remote;
 mod script;
 #[cfg(feature = "aws-sdk")]
 mod sdk;
@@ -34,6 +39,10 @@ mod usage;
 mod wire;
 
 pub use action::{Action, BatchAction};
+#[cfg(feature = "lambda")]
+pub use lambda::LambdaWorkerBuilder;
+#[cfg(feature = "aws-sdk")]
+pub use remote::{RemoteQueue, RemoteSent};
 pub use script::{LostReply, Refusal};
 pub use service::{Sqs, SqsBuilder};
 pub use usage::Usage;

@@ -164,7 +164,7 @@ pub struct SqsBuilder {
 
 impl Default for SqsBuilder {
     fn default() -> Self {
-        let address = Address { account: "123456789012".into(), region: "us-east-1".into() };
+        let address = Address::default();
         Self { broker: None, address, quotas: true, faults: None }
     }
 }

@@ -285,9 +285,12 @@ async fn call_in_parts(
         let length = part.iter().position(|job| stalled.contains(&job.view)).unwrap_or(part.len());
         let start = outcomes.len();
         call(seat, handler, &part[..length], outcomes).await;
-        if context.feed.is_fifo() && context.policy.keeps_order {
+        if context.feed.is_fifo() {
             for (job, outcome) in part.iter().zip(&mut outcomes[start..]) {
-                stalled.apply(&job.view, outcome);
+                if context.policy.keeps_order && stalled.contains(&job.view) {
+                    *outcome = Outcome::Untried;
+                }
+                stalled.note(&job.view, outcome);
             }
         }
     }

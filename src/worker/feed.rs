@@ -30,7 +30,7 @@ pub(crate) struct Setup {
     pub(crate) driver: Driver,
     /// The worker's own, if it does not use the queue's.
     pub(crate) visibility_timeout: Option<Duration>,
-    #[expect(dead_code)]
+    #[cfg_attr(not(feature = "aws-sdk"), expect(dead_code))]
     pub(crate) ledger: Arc<Ledger>,
 }
 
@@ -71,11 +71,6 @@ impl Order {
             Self::Leave => Fate::Retried,
             Self::DeadLetter { .. } => Fate::DeadLettered,
         }
-    }
-
-    /// What to do when a `DeadLetter` cannot be done.
-    pub(crate) fn instead_of_dead_letter(spent: bool, otherwise: Duration) -> Self {
-        Self::Hide(otherwise, if spent { Fate::Retried } else { Fate::Kept })
     }
 }
 

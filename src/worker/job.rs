@@ -28,6 +28,15 @@ impl Job {
         Self { receipt: delivery.receipt_handle(), view: delivery.view, seat: seat.clone() }
     }
 
+    #[cfg(feature = "lambda")]
+    pub(crate) fn delivery(&self) -> Delivery {
+        Delivery {
+            view: self.view.clone(),
+            slot: self.receipt.slot,
+            delivery: self.receipt.delivery,
+        }
+    }
+
     message_readers!();
 
     /// When the message was first received.

@@ -98,8 +98,8 @@ impl Feed for Local {
             Order::DeadLetter { ref reason, spent, otherwise } => {
                 match self.queue.dead_letter(receipt, reason) {
                     Err(Error::NoDeadLetterQueue { .. }) => {
-                        return self
-                            .settle(receipt, &Order::instead_of_dead_letter(spent, otherwise));
+                        let fate = if spent { Fate::Retried } else { Fate::Kept };
+                        return self.settle(receipt, &Order::Hide(otherwise, fate));
                     }
                     outcome => outcome,
                 }

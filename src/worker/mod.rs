@@ -35,3 +35,14 @@ pub use handle::Worker;
 pub use job::Job;
 pub use report::Report;
 pub use seat::Interruption;
+
+#[cfg(feature = "aws-sdk")]
+pub(crate) use {
+    feed::{Feed, Open, Order, Polling, Setup},
+    report::{Fate, Ledger},
+};
+#[cfg(feature = "lambda")]
+pub(crate) use {
+    launch::Plan,
+    outcome::{Outcome, Reply},
+};

@@ -25,7 +25,7 @@ pub(crate) struct Policy {
     pub(super) time_limit: Option<Duration>,
     /// After this many tries beyond the queue's own limit, a message is kept as it is.
     pub(super) patience: Option<u32>,
-    /// Whether a failure holds back the rest of its FIFO group in a batch.
+    /// Whether a failure overrules the results behind it in its FIFO group.
     pub(crate) keeps_order: bool,
 }
 
@@ -112,11 +112,8 @@ impl<'m> Stalled<'m> {
         self.0.contains(&message.entry.extras.group())
     }
 
-    /// Whatever the handler said, a job behind a stalled one must run again after it.
-    pub(super) fn apply(&mut self, message: &'m View, outcome: &mut Outcome) {
-        if self.contains(message) {
-            *outcome = Outcome::Untried;
-        } else if !matches!(outcome, Outcome::Done) {
+    pub(super) fn note(&mut self, message: &'m View, outcome: &Outcome) {
+        if !matches!(outcome, Outcome::Done) {
             self.0.insert(message.entry.extras.group());
         }
     }

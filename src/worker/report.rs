@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// What a worker has done since it started, and what it is doing.
 ///
-/// Each delivery ends in one of the first six totals, unless the queue refused to settle it.
+/// Each delivery ends in one of the first six totals.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -22,7 +22,8 @@ pub struct Report {
     pub kept: u64,
     /// Messages handed back untried, or because a shutdown cut their job short.
     pub released: u64,
-    /// Messages that were no longer the worker's when it came to settle them.
+    /// Messages that were no longer the worker's when it came to settle them, or that a remote
+    /// queue would not settle.
     pub lost: u64,
     /// Calls of the handler that panicked.
     pub panicked: u64,

@@ -8,6 +8,7 @@ use crate::message::MessageId;
 use crate::options::ReceiveOptions;
 use crate::queue::AnyQueue;
 use crate::receipt::ReceiptHandle;
+use crate::sqs::address::Address;
 use crate::sqs::call::{Call, Service, queue_inputs};
 use crate::sqs::digest::Digest;
 use crate::sqs::error::{self, Result, invalid};
@@ -99,7 +100,9 @@ impl ReceiveMessage {
             message_id: delivery.id(),
             receipt_handle: delivery.receipt_handle(),
             body_digest: Digest::of_body(delivery.body()),
-            attributes: self.system_attributes(service, delivery),
+            attributes: system_attributes(&service.address, delivery, |name| {
+                self.wants_system_attribute(name)
+            }),
             attributes_digest: Digest::of_attributes(
                 attributes.0.iter().map(|(name, value)| (*name, value.0)),
             ),
@@ -115,30 +118,33 @@ impl ReceiveMessage {
         })
     }
 
-    fn system_attributes(
-        &self,
-        service: &Service,
-        delivery: &Delivery,
-    ) -> Members<&'static str, String> {
-        let millis = |time: SystemTime| Some(since_epoch(time).as_millis().to_string());
-        let readers: [(_, &dyn Fn() -> Option<String>); _] = [
-            ("SenderId", &|| Some(SENDER_ID.into())),
-            ("SentTimestamp", &|| millis(delivery.sent_at())),
-            ("ApproximateReceiveCount", &|| Some(delivery.receive_count().to_string())),
-            ("ApproximateFirstReceiveTimestamp", &|| millis(delivery.first_received_at())),
-            ("MessageGroupId", &|| delivery.group().map(Into::into)),
-            ("MessageDeduplicationId", &|| delivery.dedup_id().map(Into::into)),
-            ("SequenceNumber", &|| delivery.sequence().map(|number| number.to_string())),
-            (TRACE_HEADER, &|| delivery.trace_header().map(Into::into)),
-            ("DeadLetterQueueSourceArn", &|| {
-                delivery.dead_letter_source().map(|name| service.address.arn(name))
-            }),
-        ];
+    fn wants_system_attribute(&self, name: &str) -> bool {
         let wanted = self.message_system_attribute_names.iter().chain(&self.attribute_names);
-        let is_wanted = |name| wanted.clone().flatten().any(|it| it == name || it == "All");
-        let selected = readers.into_iter().filter(|&(name, _)| is_wanted(name));
-        selected.filter_map(|(name, read)| Some((name, read()?))).collect()
+        wanted.flatten().any(|it| it == name || it == "All")
     }
+}
+
+pub(in crate::sqs) fn system_attributes(
+    address: &Address,
+    delivery: &Delivery,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Members<&'static str, String> {
+    let millis = |time: SystemTime| Some(since_epoch(time).as_millis().to_string());
+    let readers: [(_, &dyn Fn() -> Option<String>); _] = [
+        ("SenderId", &|| Some(SENDER_ID.into())),
+        ("SentTimestamp", &|| millis(delivery.sent_at())),
+        ("ApproximateReceiveCount", &|| Some(delivery.receive_count().to_string())),
+        ("ApproximateFirstReceiveTimestamp", &|| millis(delivery.first_received_at())),
+        ("MessageGroupId", &|| delivery.group().map(Into::into)),
+        ("MessageDeduplicationId", &|| delivery.dedup_id().map(Into::into)),
+        ("SequenceNumber", &|| delivery.sequence().map(|number| number.to_string())),
+        (TRACE_HEADER, &|| delivery.trace_header().map(Into::into)),
+        ("DeadLetterQueueSourceArn", &|| {
+            delivery.dead_letter_source().map(|name| address.arn(name))
+        }),
+    ];
+    let selected = readers.into_iter().filter(|&(name, _)| is_wanted(name));
+    selected.filter_map(|(name, read)| Some((name, read()?))).collect()
 }
 
 impl Received<'_> {

@@ -1,0 +1,260 @@
+//! Driving a handler that was written for AWS Lambda, as an SQS event source would.
+
+use super::actions::receive::system_attributes;
+use super::address::{Address, QueueArn};
+use super::digest::Digest;
+use crate::config::invalid_config;
+use crate::drive::Driver;
+use crate::error::{Error, Quantity, Result};
+use crate::limits::out_of_range;
+use crate::message::Attribute;
+use crate::text::{excerpt, sqs_text};
+use crate::worker::{Failure, Job, Outcome, Plan, Reply, Report, Worker, WorkerBuilder};
+use aws_lambda_events::encodings::Base64Data;
+use aws_lambda_events::sqs::{SqsEvent, SqsMessage, SqsMessageAttribute};
+use serde::Serialize;
+use serde_json::Value;
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The largest event, in bytes of JSON.
+const MAX_EVENT_SIZE: usize = 6 << 20;
+const LONGEST_WINDOW: Duration = Duration::from_secs(300);
+
+/// The settings of a [`Worker`] that feeds a Lambda handler. It needs the feature `lambda`.
+///
+/// The handler takes an `SqsEvent`, and returns an `SqsBatchResponse`, `()` or anything else
+/// that can be written as JSON. As in Lambda, a failed message waits out its visibility timeout,
+/// no heartbeat extends that, and keeping a FIFO group in order is up to the handler.
+///
+/// ```
+/// use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
+/// use inqueue::{ManualClock, Queue, Worker};
+///
+/// async fn handler(event: SqsEvent) -> Result<SqsBatchResponse, std::io::Error> {
+///     let mut response = SqsBatchResponse::default();
+///     for record in event.records {
+///         if record.body.as_deref() == Some("poison") {
+///             response.add_failure(record.message_id.unwrap());
+///         }
+///     }
+///     Ok(response)
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> inqueue::Result<()> {
+/// let clock = ManualClock::new();
+/// let failed = Queue::builder("failed").clock(&clock).build()?;
+/// let jobs = Queue::builder("jobs").clock(&clock).dead_letter_queue(&failed, 3).build()?;
+/// jobs.send_batch(["fine", "poison"])?;
+///
+/// Worker::builder(&jobs).lambda().run_until_idle_async(handler).await?;
+/// assert_eq!(failed.peek(10)[0].text()?, "poison");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a builder runs nothing until it is given a handler"]
+pub struct LambdaWorkerBuilder {
+    plan: Plan,
+    reads_reply: bool,
+    source_arn: Option<String>,
+}
+
+/// What it takes to make an event, and to read its reply.
+struct Mapping {
+    address: Address,
+    arn: String,
+    reads_reply: bool,
+}
+
+/// An outcome for each job.
+struct Outcomes(Vec<Outcome>);
+
+impl WorkerBuilder {
+    /// Gives the handler Lambda's events. Make the other settings first; the backoff and the
+    /// heartbeat are switched off.
+    pub fn lambda(self) -> LambdaWorkerBuilder {
+        let mut plan = self.0;
+        (plan.policy.backoff, plan.policy.heartbeat, plan.policy.keeps_order) =
+            (None, false, false);
+        (plan.batching.size, plan.batching.cut) = (10, fit_in_an_event);
+        LambdaWorkerBuilder { plan, reads_reply: true, source_arn: None }
+    }
+}
+
+impl LambdaWorkerBuilder {
+    /// The most records in an event: 10 by default. A standard queue with a
+    /// [window](Self::window) allows up to 10,000. An event is also held to 6 MiB.
+    pub fn batch_size(mut self, size: usize) -> Self {
+        self.plan.batching.size = size;
+        self
+    }
+
+    /// How long a batch waits to fill: up to 5 minutes, and not at all on a FIFO queue.
+    pub fn window(mut self, window: Duration) -> Self {
+        self.plan.batching.window = window;
+        self
+    }
+
+    /// Whether the reply's `batchItemFailures` are kept in the queue: yes by default.
+    ///
+    /// Lambda's own default is no, and then deletes them. Pass what your mapping is set to.
+    pub fn report_batch_item_failures(mut self, report: bool) -> Self {
+        self.reads_reply = report;
+        self
+    }
+
+    /// The `eventSourceARN`, which also gives the `awsRegion`. By default the queue is in
+    /// account 123456789012 and us-east-1.
+    pub fn source_arn(mut self, arn: impl AsRef<str>) -> Self {
+        self.source_arn = Some(arn.as_ref().trim().into());
+        self
+    }
+
+    /// Like [`WorkerBuilder::spawn_async`].
+    pub fn spawn_async<F, R: Serialize, E: Display>(
+        self,
+        handler: impl Fn(SqsEvent) -> F + Send + Sync + 'static,
+    ) -> Result<Worker>
+    where
+        F: Future<Output = Result<R, E>> + Send + 'static,
+    {
+        let (mapping, handler) = (self.mapping()?, Arc::new(handler));
+        let invoke = move |jobs: &[Job]| {
+            let invocation = mapping.event(jobs).map(&*handler);
+            mapping.finish(jobs, invocation)
+        };
+        Worker::start(self.plan, Driver::tokio()?, invoke)
+    }
+
+    /// Like [`WorkerBuilder::run_until_idle_async`].
+    pub async fn run_until_idle_async<F, R: Serialize, E: Display>(
+        self,
+        mut handler: impl FnMut(SqsEvent) -> F,
+    ) -> Result<Report>
+    where
+        F: Future<Output = Result<R, E>>,
+    {
+        let mapping = self.mapping()?;
+        let invoke = |jobs: &[Job]| mapping.finish(jobs, mapping.event(jobs).map(&mut handler));
+        self.plan.run_until_idle(invoke).await
+    }
+
+    fn mapping(&self) -> Result<Arc<Mapping>> {
+        let (name, batching) = (self.plan.source.0.name(), self.plan.batching);
+        if batching.window > LONGEST_WINDOW {
+            let allowed = format_args!("at most {LONGEST_WINDOW:?}, as in Lambda");
+            return Err(out_of_range(Quantity::BatchWindow, batching.window, allowed));
+        }
+        if name.ends_with(".fifo") && !batching.window.is_zero() {
+            let allowed = "zero on a FIFO queue, as in Lambda";
+            return Err(out_of_range(Quantity::BatchWindow, batching.window, allowed));
+        }
+        if batching.size > 10 && batching.window.is_zero() {
+            let allowed = "at most 10 without a window, as in Lambda";
+            return Err(out_of_range(Quantity::BatchLength, batching.size, allowed));
+        }
+        let arn = self.source_arn.clone().unwrap_or_else(|| Address::default().arn(name));
+        let address = QueueArn::parse(&arn).map(QueueArn::address).ok_or_else(|| {
+            let form = "arn:aws:sqs:<region>:<account>:<name>";
+            invalid_config(name, format!("the source ARN {:?} is not {form}", excerpt(&arn)))
+        })?;
+        Ok(Arc::new(Mapping { address, arn, reads_reply: self.reads_reply }))
+    }
+}
+
+/// A message that no event can carry is set apart, so that it fails alone.
+fn fit_in_an_event(jobs: &[Job], _max_receives: Option<u32>) -> usize {
+    let (address, mut room) = (Address::default(), MAX_EVENT_SIZE);
+    let fits = |job: &&Job| {
+        let json = record(job, &address, "").and_then(|record| serde_json::to_vec(&record).ok());
+        // The ARN and the punctuation around the record take less than 256 bytes.
+        let left = json.and_then(|json| room.checked_sub(json.len() + 256));
+        left.inspect(|&left| room = left).is_some()
+    };
+    jobs.iter().take_while(fits).count().max(1)
+}
+
+/// `None` if the body is not text that SQS can carry.
+fn record(job: &Job, address: &Address, arn: &str) -> Option<SqsMessage> {
+    let mut record = SqsMessage::default();
+    record.body = Some(sqs_text(job.body())?.into());
+    record.message_id = Some(job.id().to_string());
+    record.receipt_handle = Some(job.receipt.to_string());
+    record.md5_of_body = Some(Digest::of_body(job.body()).hex().to_string());
+    record.md5_of_message_attributes =
+        Digest::of_attributes(job.attributes()).map(|digest| digest.hex().to_string());
+    let system = system_attributes(address, &job.delivery(), |_| true).0.into_iter();
+    record.attributes = system.map(|(name, value)| (name.into(), value)).collect();
+    record.message_attributes = job.attributes().map(|(n, v)| (n.into(), attribute(v))).collect();
+    record.event_source = Some("aws:sqs".into());
+    record.event_source_arn = Some(arn.into());
+    record.aws_region = Some(address.region.clone());
+    Some(record)
+}
+
+fn attribute(value: &Attribute) -> SqsMessageAttribute {
+    let mut attribute = SqsMessageAttribute::default();
+    attribute.data_type = Some(value.data_type().into());
+    match value.as_str() {
+        Some(text) => attribute.string_value = Some(text.into()),
+        None => attribute.binary_value.insert(Base64Data::default()).extend(value.as_bytes()),
+    }
+    attribute
+}
+
+impl Mapping {
+    fn event(&self, jobs: &[Job]) -> Option<SqsEvent> {
+        let mut event = SqsEvent::default();
+        let records = jobs.iter().map(|job| record(job, &self.address, &self.arn));
+        event.records = records.collect::<Option<_>>()?;
+        Some(event)
+    }
+
+    /// Waits for the handler's reply, and applies it.
+    fn finish<F: Future<Output = Result<R, E>>, R: Serialize, E: Display>(
+        &self,
+        jobs: &[Job],
+        invocation: Option<F>,
+    ) -> impl Future<Output = Result<Outcomes, Failure>> + use<F, R, E> {
+        let ids: Vec<_> = jobs.iter().map(|job| job.id().to_string()).collect();
+        let reads_reply = self.reads_reply;
+        async move {
+            let reply = serde_json::to_value(invocation.ok_or(Error::BodyNotSqsText)?.await?)?;
+            let failed = if reads_reply { failed_ids(&reply, &ids)? } else { HashSet::new() };
+            let outcome = |id: &String| match failed.contains(&**id) {
+                true => Outcome::Failed(Failure::new("the reply listed it in batchItemFailures")),
+                false => Outcome::Done,
+            };
+            Ok(Outcomes(ids.iter().map(outcome).collect()))
+        }
+    }
+}
+
+/// The ids that a reply lists. A reply that Lambda cannot follow fails the whole batch.
+fn failed_ids<'r>(reply: &'r Value, ids: &[String]) -> Result<HashSet<&'r str>, Failure> {
+    let items = match (reply, &reply["batchItemFailures"]) {
+        (Value::Null | Value::Object(_), Value::Null) => &[][..],
+        (_, Value::Array(items)) => items,
+        _ => return Err("the reply is not an object with a list of batchItemFailures".into()),
+    };
+    let ids: HashSet<_> = ids.iter().map(String::as_str).collect();
+    let listed = |item: &'r Value| {
+        item["itemIdentifier"].as_str().filter(|id| ids.contains(id)).ok_or_else(|| {
+            let item = excerpt(&item.to_string());
+            Failure::new(format_args!("{item} has no itemIdentifier that is in the event"))
+        })
+    };
+    items.iter().map(listed).collect()
+}
+
+impl Reply for Result<Outcomes, Failure> {
+    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
+        match self {
+            Ok(Outcomes(each)) => outcomes.extend(each),
+            Err(failure) => Outcome::Failed(failure).unpack(count, outcomes),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! A queue on Amazon SQS, or on any server that speaks its protocol, behind the SDK's client.
+
+mod connection;
+mod convert;
+mod feed;
+mod leases;
+mod line;
+mod outbox;
+mod queue;
+mod terms;
+
+pub use queue::{RemoteQueue, RemoteSent};

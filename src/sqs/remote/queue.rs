@@ -1,0 +1,214 @@
+//! The handle to a remote queue, and sending through it.
+
+use super::connection::Connection;
+use super::convert;
+use crate::config::Kind;
+use crate::drive::block_on;
+use crate::error::{BatchFailure, Error, Result};
+use crate::limits::{self, Limits};
+use crate::message::{Message, MessageId};
+use crate::sqs::action::Action;
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::types::SendMessageBatchResultEntry;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, panic};
+
+/// A queue on Amazon SQS, or on any server that speaks its protocol.
+///
+/// It sends the same [`Message`]s as a local queue, and a [`Worker`](crate::Worker) consumes it
+/// with the same handlers. It needs the feature `aws-sdk`. Clones share one client.
+///
+/// ```
+/// use inqueue::sqs::{RemoteQueue, Sqs};
+/// use inqueue::{Job, Worker};
+/// use std::time::Duration;
+///
+/// # let sqs = Sqs::new();
+/// # let local = sqs.broker().queue("jobs").build()?;
+/// # let (client, url) = (sqs.client(), sqs.queue_url("jobs"));
+/// let jobs = RemoteQueue::new(client, url);
+/// jobs.send("resize cat.png")?;
+///
+/// let worker = Worker::builder(&jobs).spawn(|job: &Job| {
+///     println!("{}", job.text()?);
+///     Ok(())
+/// })?;
+/// # assert!(local.wait_drained(Duration::from_secs(10)));
+/// worker.shutdown(Duration::from_secs(30));
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+///
+/// The blocking calls, and a worker on threads, run the SDK on a thread that the queue starts
+/// for them. The async ones run it on the caller's runtime.
+#[derive(Clone)]
+pub struct RemoteQueue {
+    pub(super) connection: Arc<Connection>,
+    pub(super) poll_wait: Duration,
+}
+
+/// A server's answer to a send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RemoteSent {
+    id: MessageId,
+    sequence: Option<u128>,
+}
+
+impl RemoteSent {
+    fn new(id: &str, sequence: Option<&str>) -> Self {
+        Self { id: convert::message_id(id), sequence: sequence.and_then(|text| text.parse().ok()) }
+    }
+
+    /// The message's id. For a duplicate, the original's.
+    pub fn id(&self) -> MessageId {
+        self.id
+    }
+
+    /// On a FIFO queue, a number that rises within the group.
+    pub fn sequence(&self) -> Option<u128> {
+        self.sequence
+    }
+}
+
+impl RemoteQueue {
+    /// The queue at `url`. It makes no call, so a wrong URL shows at the first use.
+    pub fn new(client: Client, url: impl AsRef<str>) -> Self {
+        let connection = Arc::new(Connection::new(client, url.as_ref().trim()));
+        Self { connection, poll_wait: limits::WAIT.max(Limits::Sqs) }
+    }
+
+    /// How long each of a worker's polls waits: 20 seconds by default, and at most. Shorten it
+    /// if the client or a proxy times out sooner.
+    #[must_use]
+    pub fn poll_wait(mut self, wait: Duration) -> Self {
+        self.poll_wait = wait;
+        self
+    }
+
+    /// The queue's URL.
+    pub fn url(&self) -> &str {
+        &self.connection.url
+    }
+
+    /// The last segment of the URL.
+    pub fn name(&self) -> &str {
+        &self.connection.name
+    }
+
+    /// Whether the name ends in `.fifo`.
+    pub fn is_fifo(&self) -> bool {
+        self.connection.is_fifo()
+    }
+
+    /// Sends a message. For a FIFO queue, it must have a [group](Message::group). A delay is
+    /// rounded up to whole seconds.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BodyNotSqsText`], or another of SQS's rules that the message breaks, before any
+    /// call is made. Then [`Error::QueueNotFound`] or [`Error::Remote`], once the client's own
+    /// retries are used up.
+    pub fn send(&self, message: impl Into<Message>) -> Result<RemoteSent> {
+        let (queue, message) = (self.clone(), message.into());
+        self.wait_for(async move { queue.send_async(message).await })
+    }
+
+    /// Sends 1 to 10 messages, of 1 MiB in all, in one call.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`send`](Self::send). Unlike a local queue, a server may take only some of
+    /// the messages: [`Error::Batch`] lists the others.
+    pub fn send_batch(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<RemoteSent>> {
+        let (queue, messages) = (self.clone(), collect(messages)?);
+        self.wait_for(async move { queue.send_batch_async(messages).await })
+    }
+
+    /// [`send`](Self::send), without blocking. If the future is dropped, the message may or may
+    /// not have been sent.
+    pub async fn send_async(&self, message: impl Into<Message>) -> Result<RemoteSent> {
+        let message = message.into();
+        self.connection.send_one(&self.connection.url, message).await
+    }
+
+    /// [`send_batch`](Self::send_batch), without blocking. If the future is dropped, the
+    /// messages may or may not have been sent.
+    pub async fn send_batch_async(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<RemoteSent>> {
+        let messages = collect(messages)?;
+        let (mut sent, mut failures) = (Vec::new(), Vec::new());
+        for (index, result) in self.connection.send_batch(&messages).await?.into_iter().enumerate()
+        {
+            match result {
+                Ok(answer) => sent.push(answer),
+                Err(error) => failures.push(BatchFailure { index, error }),
+            }
+        }
+        if failures.is_empty() { Ok(sent) } else { Err(Error::Batch { failures }) }
+    }
+
+    fn wait_for<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        // Unconstrained, or a caller in a task that had used up its budget would never be woken.
+        let call = tokio::task::coop::unconstrained(self.connection.own_runtime()?.spawn(call));
+        block_on(call).unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(payload) => panic::resume_unwind(payload),
+            Err(_) => Err(Error::NoRuntime),
+        })
+    }
+}
+
+/// Reads no further than it must to see that a batch is too long.
+fn collect(messages: impl IntoIterator<Item: Into<Message>>) -> Result<Vec<Message>> {
+    let most = limits::BATCH_LENGTH.max(Limits::Sqs);
+    let messages: Vec<_> = messages.into_iter().take(most + 1).map(Into::into).collect();
+    limits::BATCH_LENGTH.check(Limits::Sqs, messages.len())?;
+    Ok(messages)
+}
+
+impl Connection {
+    pub(super) fn kind(&self) -> Kind {
+        if self.is_fifo() { Kind::Fifo } else { Kind::Standard }
+    }
+
+    pub(super) async fn send_one(&self, url: &str, message: Message) -> Result<RemoteSent> {
+        let entry = convert::entry(0, &message, self.kind())?;
+        let request = (self.client.send_message().queue_url(url))
+            .message_body(entry.message_body)
+            .set_delay_seconds(entry.delay_seconds)
+            .set_message_group_id(entry.message_group_id)
+            .set_message_deduplication_id(entry.message_deduplication_id)
+            .set_message_attributes(entry.message_attributes)
+            .set_message_system_attributes(entry.message_system_attributes);
+        let answer = self.call(Action::SendMessage, Duration::ZERO, request.send()).await?;
+        Ok(RemoteSent::new(answer.message_id().unwrap_or_default(), answer.sequence_number()))
+    }
+
+    /// Returns a result for each message.
+    async fn send_batch(&self, messages: &[Message]) -> Result<Vec<Result<RemoteSent>>> {
+        let entry = |(index, message)| convert::entry(index, message, self.kind());
+        let entries = messages.iter().enumerate().map(entry).collect::<Result<_>>()?;
+        limits::BATCH_SIZE.check(Limits::Sqs, messages.iter().map(Message::size).sum())?;
+        let request =
+            self.client.send_message_batch().queue_url(&self.url).set_entries(Some(entries));
+        let answer = self.call(Action::SendMessageBatch, Duration::ZERO, request.send()).await?;
+        let sent = |entry: &SendMessageBatchResultEntry| {
+            RemoteSent::new(entry.message_id(), entry.sequence_number())
+        };
+        let successful = answer.successful().iter().map(|entry| (entry.id(), sent(entry)));
+        Ok(self.entries(Action::SendMessageBatch, messages.len(), successful, answer.failed()))
+    }
+}
+
+impl fmt::Debug for RemoteQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RemoteQueue").field(&self.url()).finish()
+    }
+}
