@@ -1,0 +1,21 @@
+//! Workers and alarms, seen through the public API.
+
+mod alarms;
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod batches;
+mod failures;
+mod heartbeats;
+#[cfg(feature = "lambda")]
+mod lambda;
+#[cfg(feature = "aws-sdk")]
+mod moto;
+#[cfg(feature = "aws-sdk")]
+mod remote;
+mod rig;
+mod scaling;
+mod stopping;
+mod suite;
+mod support;
+#[cfg(all(feature = "metrics", feature = "tracing"))]
+mod telemetry;
