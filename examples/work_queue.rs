@@ -1,4 +1,4 @@
-//! Checksums every file under a directory, on several threads that share a queue.
+//! Checksums every file under a directory, with a worker that grows with the backlog.
 //!
 //! ```text
 //! cargo run --release --example work_queue -- [DIR]
@@ -7,23 +7,31 @@
 //! Each file gets a line as `sha256sum` writes it. The dead letters and the statistics follow as
 //! comments, so `sha256sum --check` can read the whole output. A link to a file is followed, and
 //! one to a directory is not. The exit status is 1 if DIR could not be searched in full.
+//!
+//! A terminal shows a progress bar. Ctrl-C stops cleanly, with the statistics so far and status
+//! 130, and a second one stops at once.
 
-use inqueue::{Delivery, Error, Message, Queue};
+use indicatif::{ProgressBar, ProgressStyle};
+use inqueue::{Backoff, Error, Failure, Job, Message, Queue, Worker};
 use sha2::{Digest, Sha256};
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 const USAGE: &str = "usage: work_queue [DIR]    (default: the crate's src)";
-const WORKERS: usize = 4;
 const MAX_RECEIVES: u32 = 3;
-const LONG_POLL: Duration = Duration::from_secs(20);
-const BACKOFF: Duration = Duration::from_millis(20);
+const BACKOFF: Backoff = Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1));
+const INTERRUPTED: u8 = 130;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+static CTRL_C: AtomicBool = AtomicBool::new(false);
+static OUTPUT_ERROR: OnceLock<io::Error> = OnceLock::new();
+
+type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 fn main() -> ExitCode {
     let outcome = match &env::args_os().skip(1).collect::<Vec<_>>()[..] {
@@ -34,7 +42,9 @@ fn main() -> ExitCode {
         [root] => run(root.as_ref()),
         _ => Err(USAGE.into()),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = outcome else {
+        return if CTRL_C.load(Relaxed) { INTERRUPTED.into() } else { ExitCode::SUCCESS };
+    };
     // A reader that has seen enough, such as `head`, is not a failure.
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -48,37 +58,50 @@ fn run(root: &Path) -> Result {
         fs::metadata(root).map_err(|error| format!("cannot read {root:?}: {error}"))?.is_dir();
 
     let failed = Queue::new("files-failed")?;
-    let files = Queue::builder("files")
-        // The longest that SQS allows, so that a huge file is not handed to a second worker.
-        .visibility_timeout(Duration::from_secs(12 * 3600))
-        .dead_letter_queue(&failed, MAX_RECEIVES)
-        .capacity(1000)
-        .build()?;
+    let files =
+        Queue::builder("files").dead_letter_queue(&failed, MAX_RECEIVES).capacity(1000).build()?;
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files, {elapsed}")?;
+    let progress = ProgressBar::new(0).with_style(style);
 
-    let unsearched = thread::scope(|scope| {
-        // A worker that cannot go on stops the others, and the search.
-        let worker = || work(&files).inspect_err(|_| files.shutdown());
-        let workers: Vec<_> = (0..WORKERS).map(|_| scope.spawn(worker)).collect();
-        let unsearched = search(root, is_dir, &files);
-        files.close();
-        for worker in workers {
-            worker.join().map_err(|_| "a worker panicked")??;
-        }
-        unsearched
+    // Shutting the queue down ends the search, stops the worker and tells the running jobs.
+    let queue = files.clone();
+    ctrlc::set_handler(move || match CTRL_C.swap(true, Relaxed) {
+        false => queue.shutdown(),
+        true => process::exit(INTERRUPTED.into()),
     })?;
 
+    let (queue, bar) = (files.clone(), progress.clone());
+    let worker = Worker::builder(&files)
+        .autoscale(2..=8, 50)
+        .backoff(BACKOFF)
+        .spawn(move |job| work(job, &queue, &bar))?;
+
+    let unsearched = search(root, is_dir, &files, &progress);
+    files.close();
+    worker.join()?;
+    progress.finish_and_clear();
+    if let Some(error) = OUTPUT_ERROR.get() {
+        return Err(io::Error::new(error.kind(), error.to_string()).into());
+    }
+
+    let unsearched = unsearched?;
     report(&files, &failed)?;
     if unsearched.is_empty() { Ok(()) } else { Err(unsearched.join("\n").into()) }
 }
 
 /// Queues all but the directories under `root`. Returns what it could not search, and why.
-fn search(root: &Path, is_dir: bool, files: &Queue) -> Result<Vec<String>> {
+fn search(root: &Path, is_dir: bool, files: &Queue, progress: &ProgressBar) -> Result<Vec<String>> {
     let mut unsearched = Vec::new();
     let mut pending = vec![(root.to_owned(), is_dir)];
     while let Some((path, is_dir)) = pending.pop() {
         if !is_dir {
             // As an `OsStr`, a name that is not UTF-8 survives the trip through JSON.
-            files.send_wait(Message::json(path.as_os_str())?, Duration::MAX)?;
+            let message = Message::json(path.as_os_str())?;
+            progress.inc_length(1);
+            match files.send_wait(message, Duration::MAX) {
+                Err(Error::Closed { .. }) => break,
+                sent => sent?,
+            };
         } else if let Err(error) = list(&path, &mut pending) {
             unsearched.push(format!("cannot search {path:?}: {error}"));
         }
@@ -94,46 +117,36 @@ fn list(dir: &Path, pending: &mut Vec<(PathBuf, bool)>) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes files until the queue is closed and drained.
-fn work(files: &Queue) -> Result {
-    loop {
-        let job = match files.receive_wait(LONG_POLL) {
-            Ok(Some(job)) => job,
-            Ok(None) => continue,
-            Err(Error::Closed { .. }) => return Ok(()),
-            Err(error) => return Err(error.into()),
-        };
-        let path = path_of(&job)?;
-        match checksum(&path) {
-            Ok(sum) => {
-                io::stdout().write_all(&checksum_line(&sum, &path))?;
-                files.delete(&job)?;
-            }
-            Err(_) if job.receive_count() < MAX_RECEIVES => {
-                files.change_visibility(&job, BACKOFF * job.receive_count())?;
-            }
-            // The next receive would move it anyway, but without the reason.
-            Err(error) => files.dead_letter(&job, error)?,
-        }
+/// The worker deletes the message if this succeeds, and otherwise retries it or dead-letters it.
+fn work(job: &Job, files: &Queue, progress: &ProgressBar) -> Result<(), Failure> {
+    let path = PathBuf::from(job.json::<OsString>().map_err(Failure::permanent)?);
+    let sum = checksum(&path, job);
+    if sum.as_ref().err().is_none_or(|e| e.is_permanent() || job.receive_count() == MAX_RECEIVES) {
+        progress.inc(1);
     }
-}
-
-fn path_of(job: &Delivery) -> inqueue::Result<PathBuf> {
-    job.json::<OsString>().map(PathBuf::from)
+    let line = checksum_line(&sum?, &path);
+    let print = || io::stdout().write_all(&line);
+    // With nowhere to write, there is no point in going on.
+    if let Err(error) = if io::stdout().is_terminal() { progress.suspend(print) } else { print() } {
+        OUTPUT_ERROR.get_or_init(|| error);
+        files.shutdown();
+    }
+    Ok(())
 }
 
 /// The file's SHA-256, in hex.
-fn checksum(path: &Path) -> io::Result<String> {
+fn checksum(path: &Path, job: &Job) -> Result<String, Failure> {
     // Opening a named pipe would block, and a device may never end.
     match fs::metadata(path)? {
         target if target.is_file() => {}
-        target if target.is_dir() => return Err(io::Error::other("a link to a directory")),
-        _ => return Err(io::Error::other("not a regular file")),
+        target if target.is_dir() => return Err(Failure::permanent("a link to a directory")),
+        _ => return Err(Failure::permanent("not a regular file")),
     }
     let mut file = fs::File::open(path)?;
     let mut hasher = Sha256::new();
     let mut buffer = [0; 64 * 1024];
     loop {
+        job.check()?;
         match file.read(&mut buffer)? {
             0 => return Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),
             length => hasher.update(&buffer[..length]),
@@ -160,7 +173,7 @@ fn report(files: &Queue, failed: &Queue) -> Result {
     writeln!(out, "# dead letters: {}", failed.stats().visible)?;
     while let Some(letter) = failed.receive()? {
         let reason = letter.dead_letter_reason().unwrap_or("timed out");
-        writeln!(out, "#   {:?}: {reason}", path_of(&letter)?)?;
+        writeln!(out, "#   {:?}: {reason}", letter.json::<OsString>()?)?;
         failed.delete(&letter)?;
     }
     let inqueue::Stats { sent, received, deleted, dead_lettered, visible, in_flight, .. } =
