@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::workloads::Workload;
 
 /// A runtime on the calling thread, so that an async peer pays for no hand-over between threads.
-fn runtime() -> Runtime {
+pub fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().build().unwrap()
 }
 

@@ -14,6 +14,7 @@ mod scale;
 mod sdk;
 mod threads;
 mod waking;
+mod workers;
 
 use crate::row::Row;
 
@@ -40,6 +41,7 @@ pub fn all() -> Vec<Section> {
         scale::section(),
         fairness::section(),
         asynchronous::section(),
+        workers::section(),
         #[cfg(feature = "sdk")]
         sdk::section(),
     ]

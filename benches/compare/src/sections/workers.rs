@@ -1,0 +1,176 @@
+//! What a worker adds to the receive and the delete that it makes.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+use std::{fs, future, thread};
+
+use inqueue::{AnyQueue, Dedup, FifoQueue, Worker};
+
+use super::Section;
+use crate::peers::{dog_queue, runtime};
+use crate::row::Row;
+use crate::target::Target;
+use crate::timing::{in_turns, median, nanos};
+use crate::unit::Unit;
+use crate::workloads::{BATCH, fresh_body, standard};
+
+const ROUNDS: usize = 11;
+const MESSAGES: usize = 200_000;
+const GROUPS: usize = 1000;
+const IDLE_THREADS: usize = 8;
+const BY_HAND: &str = "a loop by hand";
+const LONG_POLL: Duration = Duration::from_secs(20);
+
+pub fn section() -> Section {
+    let threads = |case: &str, queue: fn() -> AnyQueue, count| {
+        row(case, queue, move |q| worker(q, count), move |q| by_hand(q, count))
+    };
+    let peer = |case, ours: fn(&AnyQueue)| {
+        Row::new(case, dog_queue::NAME, Unit::Nanoseconds, move || {
+            in_turns(ROUNDS, median, || drain(backlog, ours), dog_queue::worker)
+        })
+        .target(Target::faster(10.0, 20.0))
+    };
+    let idle = Row::new("8 idle threads, CPU time a second", BY_HAND, Unit::Nanoseconds, || {
+        in_turns(3, median, idle_worker, idle_by_hand)
+    });
+    let mut rows = vec![
+        threads("1 thread", backlog, 1),
+        threads("2 threads", backlog, 2),
+        threads("4 threads", backlog, 4),
+        threads("FIFO, 2 threads", fifo_backlog, 2),
+        row("Batches of 10", backlog, batch_worker, batches_by_hand),
+        row("1 task", backlog, async_worker, async_by_hand),
+        peer("1 thread", |queue| worker(queue, 1)),
+        peer("1 task", async_worker),
+    ];
+    if cfg!(target_os = "linux") {
+        rows.push(idle.target(Target::at_most(10_000.0, Some(0.0))));
+    }
+    Section {
+        title: "Workers",
+        note: "Elapsed time for a message while a worker with an empty handler drains 200,000, \
+               starting and stopping included. The loop by hand receives and deletes on as many \
+               threads or tasks. dog-queue has one worker, and drains 2,000.",
+        rows,
+    }
+}
+
+fn row(
+    case: &str,
+    queue: fn() -> AnyQueue,
+    ours: impl Fn(&AnyQueue) + 'static,
+    theirs: impl Fn(&AnyQueue) + 'static,
+) -> Row {
+    Row::new(case, BY_HAND, Unit::Nanoseconds, move || {
+        in_turns(ROUNDS, median, || drain(queue, &ours), || drain(queue, &theirs))
+    })
+    .target(Target::ratio(2.0))
+}
+
+/// The nanoseconds for a message.
+fn drain(queue: fn() -> AnyQueue, consume: impl Fn(&AnyQueue)) -> f64 {
+    let queue = queue();
+    queue.close();
+    let start = Instant::now();
+    consume(&queue);
+    let elapsed = start.elapsed();
+    assert_eq!(queue.stats().deleted, MESSAGES as u64);
+    nanos(elapsed) / MESSAGES as f64
+}
+
+fn backlog() -> AnyQueue {
+    let queue = standard::queue();
+    (0..MESSAGES).for_each(|_| _ = queue.send(fresh_body()).unwrap());
+    queue.into()
+}
+
+fn fifo_backlog() -> AnyQueue {
+    let queue = FifoQueue::builder("bench.fifo").dedup(Dedup::Off).build().unwrap();
+    (0..MESSAGES).for_each(|n| _ = queue.send((n % GROUPS).to_string(), fresh_body()).unwrap());
+    queue.into()
+}
+
+fn empty<T, R>(job: T, result: R) -> R {
+    black_box(&job);
+    result
+}
+
+fn worker(queue: &AnyQueue, threads: usize) {
+    let worker = Worker::builder(queue).concurrency(threads).spawn(|job| empty(job, Ok(())));
+    worker.unwrap().join().unwrap();
+}
+
+fn by_hand(queue: &AnyQueue, threads: usize) {
+    on_threads(threads, || {
+        while let Ok(delivery) = queue.receive_wait(LONG_POLL) {
+            delivery.iter().for_each(|delivery| queue.delete(black_box(delivery)).unwrap());
+        }
+    });
+}
+
+fn batch_worker(queue: &AnyQueue) {
+    let worker = Worker::builder(queue).batches(BATCH).spawn(|jobs| Ok(vec![Ok(()); jobs.len()]));
+    worker.unwrap().join().unwrap();
+}
+
+fn batches_by_hand(queue: &AnyQueue) {
+    on_threads(1, || {
+        while let Ok(batch) = queue.receive_batch(BATCH) {
+            queue.delete_batch(black_box(&batch)).unwrap();
+        }
+    });
+}
+
+fn on_threads(count: usize, work: impl Fn() + Sync) {
+    thread::scope(|scope| (0..count).for_each(|_| drop(scope.spawn(&work))));
+}
+
+fn async_worker(queue: &AnyQueue) {
+    runtime().block_on(async {
+        let worker = Worker::builder(queue).spawn_async(|job| future::ready(empty(job, Ok(()))));
+        worker.unwrap().join_async().await.unwrap();
+    });
+}
+
+fn async_by_hand(queue: &AnyQueue) {
+    runtime().block_on(async {
+        while let Ok(delivery) = queue.receive_wait_async(LONG_POLL).await {
+            delivery.iter().for_each(|delivery| queue.delete(black_box(delivery)).unwrap());
+        }
+    });
+}
+
+fn idle_worker() -> f64 {
+    let worker = Worker::builder(standard::queue()).autoscale(IDLE_THREADS..=64, 10);
+    let _worker = worker.spawn(|_| Ok(())).unwrap();
+    background_time()
+}
+
+fn idle_by_hand() -> f64 {
+    let queue = standard::queue();
+    thread::scope(|scope| {
+        scope.spawn(|| by_hand(&queue, IDLE_THREADS));
+        let time = background_time();
+        queue.close();
+        time
+    })
+}
+
+/// The nanoseconds that Linux gives this process's other threads in a second, once they settle.
+fn background_time() -> f64 {
+    let me = fs::canonicalize("/proc/thread-self").unwrap();
+    let total = || -> f64 {
+        let threads =
+            fs::read_dir(me.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
+        let times = threads.filter(|path| *path != me).map(|path| {
+            let statistics = fs::read_to_string(path.join("schedstat")).unwrap();
+            statistics.split(' ').next().unwrap().parse::<f64>().unwrap()
+        });
+        times.sum()
+    };
+    thread::sleep(Duration::from_millis(100));
+    let before = total();
+    thread::sleep(Duration::from_secs(1));
+    total() - before
+}
