@@ -257,6 +257,12 @@ impl Delivery {
         Self { view, slot: Key(NonZeroU32::MAX), delivery: 0 }
     }
 
+    /// When this receive was made, if it was the first and so is on record.
+    #[inline]
+    pub(crate) fn received_at(&self) -> Option<Time> {
+        (self.delivery == 1 && self.view.receive_count == 1).then_some(self.view.first_received_at)
+    }
+
     /// The handle that settles this delivery.
     #[inline]
     pub fn receipt_handle(&self) -> ReceiptHandle {

@@ -97,4 +97,7 @@ mod manual {
     #[cfg(feature = "aws-sdk")]
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
+    #[cfg(feature = "aws-sdk")]
+    #[doc = include_str!("../docs/workers.md")]
+    struct Workers;
 }

@@ -64,10 +64,7 @@ impl Driver {
 }
 
 /// Waits for `work`, or gives it up if `end` comes first.
-pub(crate) async fn first_of<T>(
-    work: impl Future<Output = T>,
-    end: impl Future<Output = ()>,
-) -> Option<T> {
+async fn first_of<T>(work: impl Future<Output = T>, end: impl Future<Output = ()>) -> Option<T> {
     let (mut work, mut end) = (pin!(work), pin!(end));
     poll_fn(|cx| match work.as_mut().poll(cx) {
         Poll::Ready(result) => Poll::Ready(Some(result)),

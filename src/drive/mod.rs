@@ -7,4 +7,4 @@ mod bell;
 mod driver;
 
 pub(crate) use bell::Bell;
-pub(crate) use driver::{Driver, block_on, first_of};
+pub(crate) use driver::{Driver, block_on};

@@ -13,16 +13,12 @@ use std::time::Duration;
 pub(crate) type GiveUp<'a> = &'a (dyn Fn() -> bool + Sync);
 
 impl AnyQueue {
-    /// Receives without waiting, and without counting an empty receive. It allocates nothing
-    /// for a single message.
+    /// Receives into an empty list, whose memory is reused. It never waits, and does not count
+    /// an empty receive.
     #[inline]
     pub(crate) fn take_into(&self, request: Request, taken: &mut Vec<Delivery>) -> Result<()> {
-        if request.max == 1 {
-            taken.extend(self.engine.try_receive::<Option<Delivery>>(request)?.flatten());
-        } else if let Some(mut batch) = self.engine.try_receive::<Vec<Delivery>>(request)? {
-            taken.append(&mut batch);
-        }
-        Ok(())
+        self.engine.take_again(request, taken)?;
+        if taken.is_empty() { self.engine.require_more_to_come() } else { Ok(()) }
     }
 
     /// A long poll of any length, which can be interrupted.

@@ -93,7 +93,7 @@ impl Engine {
 
     /// An attempt that is neither throttled nor a short poll.
     #[inline(always)]
-    fn take_again(&self, request: Request, basket: &mut impl Basket) -> Result<()> {
+    pub(super) fn take_again(&self, request: Request, basket: &mut impl Basket) -> Result<()> {
         if self.injector.is_active() {
             self.take_with_all_locks(self.tour(), request, basket)
         } else {

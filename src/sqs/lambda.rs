@@ -122,7 +122,7 @@ impl LambdaWorkerBuilder {
         F: Future<Output = Result<R, E>> + Send + 'static,
     {
         let (mapping, handler) = (self.mapping()?, Arc::new(handler));
-        let invoke = move |jobs: &[Job]| {
+        let invoke = move |jobs: &mut [Job]| {
             let invocation = mapping.event(jobs).map(&*handler);
             mapping.finish(jobs, invocation)
         };
@@ -138,7 +138,7 @@ impl LambdaWorkerBuilder {
         F: Future<Output = Result<R, E>>,
     {
         let mapping = self.mapping()?;
-        let invoke = |jobs: &[Job]| mapping.finish(jobs, mapping.event(jobs).map(&mut handler));
+        let invoke = |jobs: &mut [Job]| mapping.finish(jobs, mapping.event(jobs).map(&mut handler));
         self.plan.run_until_idle(invoke).await
     }
 

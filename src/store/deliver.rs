@@ -33,7 +33,7 @@ impl Basket for Vec<Delivery> {
     #[inline(always)]
     fn add(&mut self, home: Home, max: usize) -> &mut Delivery {
         let index = self.len();
-        if index == 0 {
+        if self.capacity() == 0 {
             *self = Vec::with_capacity(max.min(16));
         }
         self.resize_with(index + 1, || Delivery::blank(home));

@@ -67,7 +67,7 @@ impl BatchWorkerBuilder {
         handler: impl Fn(&[Job]) -> BatchResult + Send + Sync + 'static,
     ) -> Result<Worker> {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::Threads, move |jobs: &[Job]| ready(handler(jobs)))
+        Worker::start(self.0, Driver::Threads, move |jobs: &mut [Job]| ready(handler(jobs)))
     }
 
     /// Like [`WorkerBuilder::spawn_async`].
@@ -80,12 +80,14 @@ impl BatchWorkerBuilder {
         F: Future<Output = BatchResult> + Send + 'static,
     {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::tokio()?, move |jobs: &[Job]| handler(jobs.to_vec()))
+        Worker::start(self.0, Driver::tokio()?, move |jobs: &mut [Job]| {
+            handler(jobs.iter_mut().map(Job::hand_over).collect())
+        })
     }
 
     /// Like [`WorkerBuilder::run_until_idle`]. A batch does not wait for its window.
     pub fn run_until_idle(self, mut handler: impl FnMut(&[Job]) -> BatchResult) -> Result<Report> {
-        block_on(self.0.run_until_idle(|jobs: &[Job]| ready(handler(jobs))))
+        block_on(self.0.run_until_idle(|jobs: &mut [Job]| ready(handler(jobs))))
     }
 
     /// [`run_until_idle`](Self::run_until_idle), for an async handler.
@@ -94,6 +96,10 @@ impl BatchWorkerBuilder {
         self,
         mut handler: impl FnMut(Vec<Job>) -> F,
     ) -> Result<Report> {
-        self.0.run_until_idle(|jobs: &[Job]| handler(jobs.to_vec())).await
+        self.0
+            .run_until_idle(|jobs: &mut [Job]| {
+                handler(jobs.iter_mut().map(Job::hand_over).collect())
+            })
+            .await
     }
 }

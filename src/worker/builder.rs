@@ -92,7 +92,7 @@ impl WorkerBuilder {
         handler: impl Fn(&Job) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<Worker> {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::Threads, move |jobs: &[Job]| ready(handler(&jobs[0])))
+        Worker::start(self.0, Driver::Threads, move |jobs: &mut [Job]| ready(handler(&jobs[0])))
     }
 
     /// Starts the worker as tasks of the current tokio runtime, whose timer must be enabled.
@@ -127,7 +127,9 @@ impl WorkerBuilder {
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::tokio()?, move |jobs: &[Job]| handler(jobs[0].clone()))
+        Worker::start(self.0, Driver::tokio()?, move |jobs: &mut [Job]| {
+            handler(jobs[0].hand_over())
+        })
     }
 
     /// For tests: runs every job on this thread, one at a time, and moves the queue's
@@ -158,7 +160,7 @@ impl WorkerBuilder {
         self,
         mut handler: impl FnMut(&Job) -> Result<(), Failure>,
     ) -> Result<Report> {
-        block_on(self.0.run_until_idle(|jobs: &[Job]| ready(handler(&jobs[0]))))
+        block_on(self.0.run_until_idle(|jobs: &mut [Job]| ready(handler(&jobs[0]))))
     }
 
     /// [`run_until_idle`](Self::run_until_idle), for an async handler.
@@ -167,6 +169,6 @@ impl WorkerBuilder {
     where
         F: Future<Output = Result<(), Failure>>,
     {
-        self.0.run_until_idle(|jobs: &[Job]| handler(jobs[0].clone())).await
+        self.0.run_until_idle(|jobs: &mut [Job]| handler(jobs[0].hand_over())).await
     }
 }

@@ -91,7 +91,7 @@ pub(crate) trait Feed: Send + Sync {
     /// How many tries a message gets, if the queue has a dead-letter queue.
     fn max_receives(&self) -> Option<u32>;
 
-    /// Adds up to `max` messages that can be had without waiting.
+    /// Fills an empty list with up to `max` messages that can be had without waiting.
     fn take(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()>;
 
     /// Waits for up to `max` messages. It may come back early with none.
@@ -108,6 +108,12 @@ pub(crate) trait Feed: Send + Sync {
 
     /// `None` if the order will be carried out later, and entered in the ledger then.
     fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Result<Option<Fate>>;
+
+    /// Deletes some of the first of `receipts` in one go, and returns how many. It is only a
+    /// short cut: the others go through [`settle`](Self::settle).
+    fn delete_first(&self, _receipts: &[ReceiptHandle]) -> usize {
+        0
+    }
 
     /// Whether every order has been carried out. The ledger's bell rings when that comes about.
     fn is_settled(&self) -> bool;

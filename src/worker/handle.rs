@@ -1,6 +1,6 @@
 //! A running worker, as its owner sees it.
 
-use super::consumer::Handler;
+use super::call::Handler;
 use super::crew::Crew;
 use super::launch::Plan;
 use super::report::Report;

@@ -1,6 +1,7 @@
 //! Running a worker's policy on the caller's thread, and moving a manual clock for it.
 
-use super::consumer::{Batching, Consumer, Handler};
+use super::call::{Batching, Handler};
+use super::consumer::Consumer;
 use super::crew::Crew;
 use super::report::Report;
 use crate::clock::Time;
@@ -26,17 +27,13 @@ pub(super) async fn run(
     };
     for member in crew.resize(1) {
         let mut consumer = Consumer::new(member, batching);
-        consumer.kept = Some(HashSet::new());
         loop {
-            match consumer.run_once(&mut handler).await {
-                Ok(true) => continue,
-                Ok(false) => {}
+            let kept = match consumer.run_available(&mut handler).await {
                 Err(Error::Closed { .. }) => break,
-                Err(error) => return Err(error),
-            }
+                kept => kept?,
+            };
             let next = queue.next_deadline();
-            if next == Time::NEVER || consumer.kept.iter().any(|kept| only_these_wait(queue, kept))
-            {
+            if next == Time::NEVER || only_these_wait(queue, kept) {
                 break;
             }
             clock.advance(next.since(context.clock.time()));

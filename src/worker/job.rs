@@ -28,6 +28,23 @@ impl Job {
         Self { receipt: delivery.receipt_handle(), view: delivery.view, seat: seat.clone() }
     }
 
+    /// Becomes the seat's next job, which spares counting a new reference to the seat.
+    #[inline]
+    pub(super) fn reuse(&mut self, delivery: Delivery) {
+        self.receipt = delivery.receipt_handle();
+        self.view = delivery.view;
+    }
+
+    /// A job for a handler to own. The body goes with it, as settling has no need of that.
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub(super) fn hand_over(&mut self) -> Job {
+        let body = std::mem::take(&mut self.view.entry.body);
+        let mut job = self.clone();
+        job.view.entry.body = body;
+        job
+    }
+
     #[cfg(feature = "lambda")]
     pub(crate) fn delivery(&self) -> Delivery {
         Delivery {

@@ -1,6 +1,7 @@
 //! Checking a worker's settings, and putting its parts together.
 
-use super::consumer::{Batching, Consumer, Handler};
+use super::call::{Batching, Handler};
+use super::consumer::Consumer;
 use super::crew::Crew;
 use super::feed::{Setup, Source};
 use super::groups::Groups;
@@ -14,7 +15,7 @@ use crate::clock::Time;
 use crate::drive::Driver;
 use crate::error::{Quantity, Result};
 use crate::limits::out_of_range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// The most seats in a worker, and the most messages in a batch.
@@ -70,11 +71,12 @@ impl Plan {
         let next_sample = if self.scaler.is_fixed() { Time::NEVER } else { Time::ZERO };
         Ok(Crew::new(Context {
             clock: feed.clock().clone(),
-            groups: (feed.is_fifo() && self.scaler.most > 1).then(Groups::default),
+            groups: (feed.is_fifo() && self.scaler.most > 1).then(Groups::new),
             feed,
             driver,
             policy: self.policy.clone(),
             ledger,
+            beat_interval: OnceLock::new(),
             stage: (Stage::Working as u8).into(),
             next_look: Time::NEVER.0.into(),
             next_sample: next_sample.0.into(),

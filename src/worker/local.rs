@@ -6,7 +6,7 @@ use crate::clock::Clock;
 use crate::delivery::Delivery;
 use crate::drive::Driver;
 use crate::error::{Error, Result};
-use crate::limits::VISIBILITY_TIMEOUT;
+use crate::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
 use crate::options::Request;
 use crate::queue::{AnyQueue, FifoQueue, GiveUp, Queue};
 use crate::receipt::ReceiptHandle;
@@ -113,6 +113,15 @@ impl Feed for Local {
                 | Error::QueueDeleted { .. },
             ) => Ok(Some(Fate::Lost)),
             Err(error) => Err(error),
+        }
+    }
+
+    fn delete_first(&self, receipts: &[ReceiptHandle]) -> usize {
+        let batch = &receipts[..receipts.len().min(BATCH_LENGTH.max(Limits::Sqs))];
+        match self.queue.delete_batch(batch) {
+            Ok(()) => batch.len(),
+            Err(Error::Batch { failures }) => failures.first().map_or(0, |first| first.index),
+            Err(_) => 0,
         }
     }
 

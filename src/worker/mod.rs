@@ -8,6 +8,7 @@
 mod backoff;
 mod batches;
 mod builder;
+mod call;
 mod consumer;
 mod crew;
 mod failure;

@@ -105,16 +105,17 @@ pub(super) fn is_last_try(message: &View, max_receives: Option<u32>) -> bool {
 
 /// The FIFO groups of a batch in which a job has not succeeded.
 #[derive(Default)]
-pub(super) struct Stalled<'m>(HashSet<Option<&'m str>>);
+pub(super) struct Stalled(HashSet<Box<str>>);
 
-impl<'m> Stalled<'m> {
-    pub(super) fn contains(&self, message: &'m View) -> bool {
-        self.0.contains(&message.entry.extras.group())
+impl Stalled {
+    #[inline]
+    pub(super) fn contains(&self, message: &View) -> bool {
+        message.entry.extras.group().is_some_and(|group| self.0.contains(group))
     }
 
-    pub(super) fn note(&mut self, message: &'m View, outcome: &Outcome) {
+    pub(super) fn note(&mut self, message: &View, outcome: &Outcome) {
         if !matches!(outcome, Outcome::Done) {
-            self.0.insert(message.entry.extras.group());
+            self.0.extend(message.entry.extras.group().map(Into::into));
         }
     }
 }

@@ -22,7 +22,7 @@ pub struct Report {
     pub kept: u64,
     /// Messages handed back untried, or because a shutdown cut their job short.
     pub released: u64,
-    /// Messages that were no longer the worker's when it came to settle them, or that a remote
+    /// Messages that were no longer the worker's when it came to settle them, or that the
     /// queue would not settle.
     pub lost: u64,
     /// Calls of the handler that panicked.
@@ -66,7 +66,7 @@ impl Ledger {
     }
 
     pub(crate) fn record(&self, fate: Fate) {
-        self.telemetry.settled(fate as usize);
+        self.telemetry.settled(fate as usize, 1);
         let mut report = self.report.lock();
         *match fate {
             Fate::Succeeded => &mut report.succeeded,

@@ -8,8 +8,9 @@ use crate::clock::{Clock, Span, Time};
 use crate::drive::{Bell, Driver};
 use crate::receipt::ReceiptHandle;
 use parking_lot::Mutex;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 /// Why a job should stop early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,6 +48,8 @@ pub(super) struct Context {
     pub(super) ledger: Arc<Ledger>,
     /// For a FIFO queue, if more than one job can run.
     pub(super) groups: Option<Groups>,
+    /// Worked out at the first job, as a remote queue's timeout is not known before.
+    pub(super) beat_interval: OnceLock<Span>,
     pub(super) stage: AtomicU8,
     /// When the keeper looks next. Only the keeper moves it later.
     pub(super) next_look: AtomicU64,
@@ -63,7 +66,8 @@ impl Context {
     /// A third of the visibility timeout, so that one heartbeat can be missed.
     #[inline]
     pub(super) fn beat_interval(&self) -> Span {
-        Span((Span::from(self.feed.visibility_timeout()).0 / 3).max(1_000_000))
+        let third = || (self.feed.visibility_timeout() / 3).max(Duration::from_millis(1)).into();
+        *self.beat_interval.get_or_init(third)
     }
 
     /// Makes sure that the keeper looks by `time`. The keeper keeps an appointment even if its
@@ -118,6 +122,12 @@ impl Seat {
 
     pub(super) fn is_late(&self, desk: &Desk) -> bool {
         desk.deadline.is_some_and(|deadline| deadline <= self.context.clock.time())
+    }
+
+    /// Waits until an async handler is to be dropped.
+    pub(super) async fn cut_off(&self) {
+        let is_due = || self.context.has_reached(Stage::Overdue) || self.is_late(&self.desk.lock());
+        self.bell.until(is_due).await;
     }
 
     pub(super) fn interruption(&self, receipt: ReceiptHandle) -> Option<Interruption> {

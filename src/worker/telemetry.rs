@@ -62,9 +62,9 @@ impl Telemetry {
     }
 
     #[inline]
-    pub(super) fn settled(&self, fate: usize) {
+    pub(super) fn settled(&self, fate: usize, count: u64) {
         #[cfg(feature = "metrics")]
-        self.meters.jobs[fate].increment(1);
+        self.meters.jobs[fate].increment(count);
     }
 
     pub(super) fn job_failed(&self, job: &View, reason: &str) {

@@ -135,10 +135,22 @@ fn running_until_idle_waits_out_throttled_deletes() {
     (0..700).for_each(|number| _ = jobs.send("g", number.to_string()).unwrap());
     jobs.set_faults(Faults::seeded(1).fifo_throttling(true)).unwrap();
     let report =
-        Worker::builder(&jobs).batches(7).run_until_idle(|jobs| Ok(vec![Ok(()); jobs.len()]));
+        Worker::builder(&jobs).batches(2).run_until_idle(|jobs| Ok(vec![Ok(()); jobs.len()]));
     let report = report.unwrap();
     assert_eq!((report.succeeded, jobs.stats().received), (700, 700));
     assert!(report.last_queue_error.unwrap().contains("300 calls"));
+}
+
+#[test]
+fn an_order_that_meets_a_scripted_fault_is_given_again() {
+    let jobs = standard(ManualClock::new());
+    jobs.send("job").unwrap();
+    jobs.fail_next(QueueCall::ChangeVisibility);
+    jobs.fail_next(QueueCall::Delete);
+    let flaky = |job: &Job| if job.receive_count() == 1 { Err("no".into()) } else { Ok(()) };
+    let report = Worker::builder(&jobs).run_until_idle(flaky).unwrap();
+    assert_eq!((report.retried, report.succeeded, report.queue_errors), (1, 1, 2));
+    assert_eq!(jobs.stats().received, 2);
 }
 
 #[test]

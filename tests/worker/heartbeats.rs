@@ -105,8 +105,9 @@ fn a_group_waits_for_a_job_that_has_lost_its_message() {
     assert!(gate.is_empty());
 
     first.end(Ok(()));
-    assert_eq!(gate.next().job.receive_count(), 2);
-    assert_eq!(worker.shutdown(PATIENCE).lost, 1);
+    let second = gate.next();
+    assert_eq!(second.job.receive_count(), 2);
+    eventually(|| worker.report().lost == 1);
 }
 
 #[test]

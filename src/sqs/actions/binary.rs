@@ -4,7 +4,7 @@ use crate::delivery::Delivery;
 use crate::options::ReceiveOptions;
 use crate::queue::AnyQueue;
 use crate::sqs::error::{ApiError, INVALID_CONTENTS, Result};
-use crate::text::forbidden_character;
+use crate::text::sqs_text;
 use std::time::Duration;
 
 /// The least time that a message which cannot be delivered stays out of the others' way.
@@ -36,7 +36,7 @@ pub(super) fn only_text(
 }
 
 fn is_text(delivery: &Delivery) -> bool {
-    delivery.text().is_ok_and(|text| forbidden_character(text).is_none())
+    sqs_text(delivery.body()).is_some()
 }
 
 /// Hides what is not text, and puts back what follows it in a FIFO group. Returns the text that
