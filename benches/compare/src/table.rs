@@ -63,7 +63,9 @@ impl Table {
 
 /// Our figure as a multiple of theirs, turned over where that would be a small fraction of a time.
 fn ratio(Figures { ours, theirs }: Figures, unit: Unit) -> String {
-    if unit == Unit::Nanoseconds && ours * 2.0 < theirs {
+    if ours == 0.0 || theirs == 0.0 {
+        String::new()
+    } else if unit == Unit::Nanoseconds && ours * 2.0 < theirs {
         Scale::Speedup.show(theirs / ours, unit)
     } else {
         Scale::Multiple.show(ours / theirs, unit)
