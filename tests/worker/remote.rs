@@ -4,6 +4,8 @@ use crate::support::*;
 use aws_sdk_sqs::config::retry::RetryConfig;
 use inqueue::sqs::{Action, BatchAction, Refusal, RemoteQueue, Sqs};
 use std::future::ready;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use tokio::time::{Instant, sleep};
 
 struct Server {
@@ -261,4 +263,12 @@ async fn blocking_calls_work_inside_a_runtime_that_they_block() {
     let worker = Worker::builder(&server.jobs).concurrency(10).spawn(|_| Ok(())).unwrap();
     assert!(server.local.wait_drained(PATIENCE));
     assert_eq!(worker.shutdown(PATIENCE).succeeded, 150);
+}
+
+#[test]
+fn an_async_send_outside_a_runtime_is_an_error() {
+    let jobs = Server::with(0).jobs;
+    let mut context = Context::from_waker(Waker::noop());
+    let outcome = pin!(jobs.send_async("job")).poll(&mut context);
+    assert!(matches!(outcome, Poll::Ready(Err(Error::NoRuntime))));
 }

@@ -60,6 +60,7 @@ impl Connection {
         wait: Duration,
         request: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> Result<T> {
+        Handle::try_current().map_err(|_| Error::NoRuntime)?;
         // Boxed, as the SDK's futures are large.
         match tokio::time::timeout(CALL_TIMEOUT + wait, Box::pin(request)).await {
             Ok(outcome) => outcome.map_err(|error| self.explain(action, &error)),
