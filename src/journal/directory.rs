@@ -1,0 +1,111 @@
+//! The real file system.
+
+use super::Result;
+use super::disk::{Disk, DiskFile, failed};
+use crate::store_error::StoreError;
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Seek, SeekFrom, Write};
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{self, Path, PathBuf};
+
+/// Stands in for the directory where that cannot be locked itself.
+pub(super) const LOCK_FILE: &str = "inqueue.lock";
+
+pub(super) struct Directory {
+    /// Absolute, in case the program changes its working directory.
+    path: PathBuf,
+    /// The system releases it when the process ends, however that happens.
+    lock: File,
+}
+
+impl Directory {
+    pub(super) fn lock(given: &Path) -> Result<Self> {
+        let path = path::absolute(given).map_err(failed("open", given))?;
+        create(&path).map_err(failed("create the directory", given))?;
+        let lock = if cfg!(unix) { File::open(&path) } else { File::create(path.join(LOCK_FILE)) };
+        let lock = lock.map_err(failed("open", given))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(StoreError::Locked { dir: given.into() }),
+            Err(TryLockError::Error(error)) => Err(failed("lock", given)(error)),
+        }
+    }
+}
+
+/// Creates a directory and its missing parents, privately, so that they survive a power cut.
+fn create(path: &Path) -> io::Result<()> {
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    builder.mode(0o700);
+    builder.recursive(true).create(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(sync_directory)
+}
+
+/// Only Unix has a call for this.
+fn sync_directory(path: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
+}
+
+impl Disk for Directory {
+    fn list(&self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(&self.path)?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        fs::read(self.path.join(name))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        options.mode(0o600);
+        Ok(Box::new(options.write(true).create(true).truncate(true).open(self.path.join(name))?))
+    }
+
+    fn open(&self, name: &str, offset: u64) -> io::Result<Box<dyn DiskFile>> {
+        let mut file = OpenOptions::new().write(true).open(self.path.join(name))?;
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(Box::new(file))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        sync_directory(&self.path)
+    }
+
+    fn unlock(&self) {
+        // Closing the file releases it too, in the end.
+        _ = self.lock.unlock();
+    }
+}
+
+impl Drop for Directory {
+    /// Closing alone would leave the lock with a child process that is just being started.
+    fn drop(&mut self) {
+        self.unlock();
+    }
+}
+
+impl DiskFile for File {
+    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        { self }.write_all(bytes)
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.set_len(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

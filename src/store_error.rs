@@ -1,0 +1,142 @@
+//! What can go wrong with a store on disk.
+
+use std::error::Error;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Why a store could not be opened or written, as carried by [`Error::Store`](crate::Error::Store).
+///
+/// An `open` that is refused for anything but [`Io`](Self::Io) has changed no file.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The system refused a read, a write or a sync, for instance because the disk is full.
+    ///
+    /// An open store then stops: every call that would change it fails with this error. Those
+    /// that succeeded before are kept, and one that failed may or may not have taken effect.
+    #[error(
+        "cannot {action} {}: {cause}; mend that, then close the broker and open the store again",
+        path.display()
+    )]
+    #[non_exhaustive]
+    Io {
+        /// What was being done, such as `write` or `sync`.
+        action: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's error.
+        cause: Arc<io::Error>,
+    },
+
+    /// Another broker has the store open.
+    #[error(
+        "the store in {} is already open, in this process or another; share that broker, or \
+         close it first",
+        dir.display()
+    )]
+    #[non_exhaustive]
+    Locked {
+        /// The store's directory.
+        dir: PathBuf,
+    },
+
+    /// The broker has been closed, so nothing more can be recorded.
+    #[error("the store in {} has been closed; open it again", dir.display())]
+    #[non_exhaustive]
+    Closed {
+        /// The store's directory.
+        dir: PathBuf,
+    },
+
+    /// The directory holds something else.
+    #[error("{} is not a store: it holds {found:?}; name a new or empty directory", dir.display())]
+    #[non_exhaustive]
+    NotAStore {
+        /// The directory.
+        dir: PathBuf,
+        /// The name of one thing in it.
+        found: String,
+    },
+
+    /// A later release wrote the store.
+    #[error(
+        "{} is in format version {version}, which this release cannot read; upgrade inqueue",
+        file.display()
+    )]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The file that says so.
+        file: PathBuf,
+        /// Its version.
+        version: u16,
+    },
+
+    /// Something that had reached the disk is now missing or different.
+    #[error(
+        "{} is damaged at offset {offset}: {problem}; restore a backup, or recover what is \
+         readable with `salvage`",
+        file.display()
+    )]
+    #[non_exhaustive]
+    Damaged {
+        /// The file.
+        file: PathBuf,
+        /// Where the damage starts, in bytes.
+        offset: u64,
+        /// What is wrong there.
+        problem: &'static str,
+    },
+
+    /// Data in an encrypted store has a good checksum, but was not written with the store's key.
+    #[error(
+        "{} has been tampered with at offset {offset}: the data there fails authentication; \
+         restore a backup, or recover what is authentic with `salvage`",
+        file.display()
+    )]
+    #[non_exhaustive]
+    Tampered {
+        /// The file.
+        file: PathBuf,
+        /// Where the data starts, in bytes.
+        offset: u64,
+    },
+
+    /// The store is encrypted, and no key was given.
+    #[error(
+        "the store in {} is encrypted; give its key to `BrokerBuilder::encryption`, which needs \
+         the feature `encryption`",
+        dir.display()
+    )]
+    #[non_exhaustive]
+    KeyMissing {
+        /// The store's directory.
+        dir: PathBuf,
+    },
+
+    /// The key is not the store's, or its provider failed.
+    #[error(
+        "the key does not work for the store in {}: {cause}; check that it is the right one, \
+         and that its provider can be reached",
+        dir.display()
+    )]
+    #[non_exhaustive]
+    KeyRefused {
+        /// The store's directory.
+        dir: PathBuf,
+        /// The provider's error.
+        cause: Arc<dyn Error + Send + Sync>,
+    },
+
+    /// A key was given for a store that was created without one.
+    #[error(
+        "the store in {} is not encrypted; open it without a key, or send its messages to a new \
+         store that has one",
+        dir.display()
+    )]
+    #[non_exhaustive]
+    NotEncrypted {
+        /// The store's directory.
+        dir: PathBuf,
+    },
+}
