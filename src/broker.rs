@@ -25,15 +25,17 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Broker {
-    registry: Arc<Registry<Engine>>,
+    pub(crate) registry: Arc<Registry<Engine>>,
 }
 
 /// The settings of a [`Broker`] that is yet to be built.
 #[derive(Clone, Debug, Default)]
 #[must_use = "a builder makes no broker until `build` is called"]
 pub struct BrokerBuilder {
-    clock: Clock,
-    faults: Faults,
+    pub(crate) clock: Clock,
+    pub(crate) faults: Faults,
+    #[cfg(feature = "durable")]
+    pub(crate) store: crate::queue::StoreOptions,
 }
 
 impl BrokerBuilder {
@@ -120,19 +122,28 @@ impl Broker {
     /// [`Error::QueueNotFound`] if there is no such queue.
     pub fn delete_queue(&self, name: impl AsRef<str>) -> Result<()> {
         let name = name.as_ref();
-        let queue = self.registry.names.lock().queues.remove(name);
-        queue.ok_or_else(|| Error::QueueNotFound { queue: excerpt(name) })?.end(Phase::Deleted);
-        Ok(())
+        let mut names = self.registry.names.lock();
+        let queue = names.queues.remove(name);
+        let queue = queue.ok_or_else(|| Error::QueueNotFound { queue: excerpt(name) })?;
+        queue.strike();
+        drop(names);
+        queue.end(Phase::Deleted);
+        queue.commit()
     }
 
     /// [Shuts down](AnyQueue::shutdown) every queue, and refuses further declarations with
     /// [`Error::Closed`]. For a broker in memory it cannot fail.
+    ///
+    /// A broker on disk then syncs its store and releases the directory, so messages that are
+    /// still in flight can no longer be settled. It fails if the disk has.
     pub fn close(&self) -> Result<()> {
         let mut names = self.registry.names.lock();
         names.closed = true;
         let queues: Vec<_> = names.queues.values().cloned().collect();
         drop(names);
         queues.iter().for_each(|queue| queue.end(Phase::ShutDown));
+        #[cfg(feature = "durable")]
+        self.registry.vault.iter().try_for_each(|vault| vault.close())?;
         Ok(())
     }
 }

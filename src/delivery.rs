@@ -12,33 +12,33 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::time::SystemTime;
 
-/// The facts about a queue that give its messages' numbers and times their meaning. Every
-/// delivery carries them, so the kind and the timeline are two bits of the key.
+/// The facts about a queue that give its messages' numbers and times their meaning.
 #[derive(Clone, Copy)]
 pub(crate) struct Home {
     pub(crate) key: QueueKey,
 }
 
 impl Home {
-    const FIFO: u64 = 1;
-    const SIMULATED: u64 = 2;
-
     /// The home of a new queue.
     pub(crate) fn new(kind: Kind, timeline: Timeline) -> Self {
-        let random = QueueKey::random().0 & !(Self::FIFO | Self::SIMULATED);
-        let fifo = if kind == Kind::Fifo { Self::FIFO } else { 0 };
-        let simulated = if timeline == Timeline::Simulated { Self::SIMULATED } else { 0 };
-        Self { key: QueueKey(random | fifo | simulated) }
+        let fifo = if kind == Kind::Fifo { QueueKey::FIFO } else { 0 };
+        Self::of(QueueKey(QueueKey::random().0 & !QueueKey::FIFO | fifo), timeline)
+    }
+
+    /// The home of a queue that has a key.
+    pub(crate) fn of(key: QueueKey, timeline: Timeline) -> Self {
+        let simulated = if timeline == Timeline::Simulated { QueueKey::SIMULATED } else { 0 };
+        Self { key: QueueKey(key.identity().0 | simulated) }
     }
 
     #[inline]
     pub(crate) fn kind(self) -> Kind {
-        if self.key.0 & Self::FIFO == 0 { Kind::Standard } else { Kind::Fifo }
+        if self.key.0 & QueueKey::FIFO == 0 { Kind::Standard } else { Kind::Fifo }
     }
 
     #[inline]
     pub(crate) fn timeline(self) -> Timeline {
-        if self.key.0 & Self::SIMULATED == 0 { Timeline::System } else { Timeline::Simulated }
+        if self.key.0 & QueueKey::SIMULATED == 0 { Timeline::System } else { Timeline::Simulated }
     }
 
     #[inline]

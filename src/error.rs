@@ -9,8 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call was refused.
 ///
 /// A refused call changes nothing, except where [`Batch`](Error::Batch) and
-/// [`RedriveIncomplete`](Error::RedriveIncomplete) say that a part of it succeeded, or a test
-/// has [injected](Error::Injected) the failure.
+/// [`RedriveIncomplete`](Error::RedriveIncomplete) say that a part of it succeeded, a test has
+/// [injected](Error::Injected) the failure, or a disk failed during it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -306,6 +306,11 @@ pub enum Error {
     /// Text could not be parsed as a message id.
     #[error(transparent)]
     InvalidMessageId(#[from] ParseMessageIdError),
+
+    /// A store on disk could not be opened or written. It needs the feature `durable`.
+    #[cfg(feature = "durable")]
+    #[error(transparent)]
+    Store(#[from] crate::store_error::StoreError),
 }
 
 /// One failed entry of a batch.
@@ -360,6 +365,7 @@ subjects! {
         BatchLength: "batch length",
         BatchSize: "batch size in bytes",
         AttributeCount: "attribute count",
+        SegmentSize: "segment size",
         Probability: "fault probability",
         Concurrency: "concurrency",
         BacklogPerWorker: "backlog per worker",

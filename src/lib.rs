@@ -30,6 +30,7 @@
 //! | run a handler on each message, with retries and heartbeats | [`Worker`] |
 //! | hear of a backlog, an old message or a dead letter | [`Alarm`] |
 //! | find queues by name | [`Broker`] |
+//! | keep queues on disk, across crashes | `Broker::open`, with the feature `durable` |
 //! | test timeouts without waiting for them | [`ManualClock`] |
 //! | test code that uses the AWS SDK | `sqs::Sqs`, with the feature `aws-sdk` |
 //! | test a consumer against SQS's duplicates and reordering | [`Faults`] |
@@ -44,9 +45,13 @@ mod collections;
 mod config;
 mod delivery;
 mod drive;
+#[cfg(feature = "durable")]
+mod durable;
 mod error;
 mod event;
 mod faults;
+#[cfg(feature = "durable")]
+mod journal;
 mod limits;
 mod message;
 mod monitor;
@@ -57,6 +62,8 @@ mod receipt;
 pub mod sqs;
 mod stats;
 mod store;
+#[cfg(feature = "durable")]
+mod store_error;
 mod sync;
 mod text;
 mod worker;
@@ -66,9 +73,15 @@ pub use bytes::Bytes;
 pub use clock::{Clock, ManualClock};
 pub use config::{Config, Dedup, DedupScope};
 pub use delivery::{Delivery, MessageState, Peeked, Sent};
+#[cfg(feature = "durable")]
+pub use durable::{Salvage, simulation};
 pub use error::{BatchFailure, Error, NameKind, Quantity, Result};
 pub use event::{Event, Missed};
 pub use faults::{Faults, QueueCall};
+#[cfg(feature = "durable")]
+pub use journal::Loss;
+#[cfg(feature = "encryption")]
+pub use journal::{EncryptionKey, KeyError, KeyProvider};
 pub use limits::Limits;
 pub use message::{Attribute, AttributeFault, Message, MessageId, ParseMessageIdError};
 #[cfg(feature = "metrics")]
@@ -80,6 +93,8 @@ pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
 pub use receipt::ReceiptHandle;
 pub use stats::{Counts, Stats};
+#[cfg(feature = "durable")]
+pub use store_error::StoreError;
 pub use worker::{
     Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source, Worker,
     WorkerBuilder,

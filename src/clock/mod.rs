@@ -141,9 +141,23 @@ impl Timeline {
     }
 
     pub(crate) fn timestamp(self, time: Time) -> SystemTime {
+        self.wall(time).into()
+    }
+
+    /// What the wall clock showed at `time`.
+    pub(crate) fn wall(self, time: Time) -> Time {
         match self {
-            Timeline::System => system::wall(time).into(),
-            Timeline::Simulated => time.into(),
+            Timeline::System => system::wall(time),
+            Timeline::Simulated => time,
+        }
+    }
+
+    /// The time whose timestamp is `wall`.
+    #[cfg(feature = "durable")]
+    pub(crate) fn time_at(self, wall: Time) -> Time {
+        match self {
+            Timeline::System => system::time_at(wall),
+            Timeline::Simulated => wall,
         }
     }
 }

@@ -38,6 +38,15 @@ pub(super) fn wall(time: Time) -> Time {
     Time(time.0.saturating_add_signed(step.map_or(0, |step| step.1)))
 }
 
+/// The latest time at which the wall clock showed `wall`.
+#[cfg(feature = "durable")]
+pub(super) fn time_at(wall: Time) -> Time {
+    let under = |&(since, ahead): &(Time, i64)| {
+        Some(Time(wall.0.saturating_add_signed(-ahead))).filter(|&time| time >= since)
+    };
+    STEPS.read().iter().rev().find_map(under).unwrap_or(wall)
+}
+
 fn follow_wall_clock(before: Time) {
     let actual = Time::from(SystemTime::now());
     let stepped = || Duration::from_nanos(actual.0.abs_diff(wall(before).0)) > STEP;

@@ -42,6 +42,13 @@ impl<T> Ring<T> {
         self.head.iter().chain(self.rest.iter().flatten())
     }
 
+    /// The values after those that are `early`, all of which must come first.
+    pub(crate) fn skip_sorted(&self, early: impl Fn(&T) -> bool) -> impl Iterator<Item = &T> {
+        let chunk = self.rest.partition_point(|chunk| chunk.last().is_some_and(&early));
+        let head = self.head.range(self.head.partition_point(&early)..);
+        head.chain(self.rest.range(chunk..).flatten().skip_while(move |value| early(value)))
+    }
+
     #[inline(always)]
     pub(crate) fn push_back(&mut self, value: T) {
         match self.rest.back_mut() {

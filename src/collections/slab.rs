@@ -59,6 +59,11 @@ impl<T: Default> Slab<T> {
         self.len
     }
 
+    /// Every key is below this.
+    pub(crate) fn end(&self) -> u32 {
+        (self.chunks.len() * CHUNK) as u32
+    }
+
     /// The value at any key, whether or not it is in use.
     #[inline(always)]
     pub(crate) fn get(&self, key: Key) -> Option<&T> {

@@ -6,13 +6,24 @@ use std::str::FromStr;
 use uuid::Uuid;
 
 /// One incarnation of a queue. A new queue of the same name has another key.
+///
+/// Every delivery carries it, so two of its bits also give the queue's kind and its timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct QueueKey(pub(crate) u64);
 
 impl QueueKey {
+    pub(crate) const FIFO: u64 = 1;
+    pub(crate) const SIMULATED: u64 = 2;
+
     pub(crate) fn random() -> Self {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Self(high ^ low)
+    }
+
+    /// The part that stays the same when a store is reopened on another kind of clock.
+    #[inline]
+    pub(crate) fn identity(self) -> Self {
+        Self(self.0 & !Self::SIMULATED)
     }
 }
 
@@ -55,9 +66,11 @@ pub struct MessageId(Uuid);
 
 impl MessageId {
     /// Derives a version 4 UUID. All 64 bits of the scrambled number avoid the version and
-    /// variant fields, so no two messages of a queue share an id.
+    /// variant fields, so no two messages of a queue share an id. Stored messages depend on this
+    /// mapping, so it can never change.
     #[inline]
     pub(crate) fn derive(queue: QueueKey, number: Number) -> Self {
+        let queue = queue.identity();
         let unique = scramble(number.0 ^ queue.0);
         let filler = scramble(unique.wrapping_add(queue.0));
         let high = (unique & !0xffff) | (filler >> 48);

@@ -246,14 +246,16 @@ impl AnyQueue {
     /// [group](Message::group). It fails as [`Queue::send`](crate::Queue::send) does.
     #[inline]
     pub fn send_message(&self, mut message: Message) -> Result<Sent> {
-        self.engine.send(&mut message)
+        let sent = self.engine.send(&mut message)?;
+        self.engine.commit_send()?;
+        Ok(sent)
     }
 
     /// Removes every message, in flight and delayed too, and forgets all deduplication ids.
     pub fn purge(&self) -> Result<()> {
         self.engine.require_before(Phase::Deleted)?;
         self.engine.purge();
-        Ok(())
+        self.engine.commit()
     }
 
     /// Moves this dead-letter queue's available messages back to the queues that they came

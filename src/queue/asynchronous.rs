@@ -21,6 +21,9 @@ use tokio::task::coop::consume_budget;
 /// polled, or the message that it was woken for waits with it; a [`stream`](Self::stream) has
 /// no such duty.
 ///
+/// The exception is a send to a durable queue that is dropped while it waits for the disk: its
+/// message has been sent.
+///
 /// A wait ends when the queue's clock says so, or after its length in the runtime's time.
 /// Under `start_paused`, use [`Clock::tokio`](crate::Clock::tokio) to skip delays and
 /// visibility timeouts as well. The runtime must have its timer enabled.
@@ -69,9 +72,10 @@ impl AnyQueue {
     }
 
     /// [`send_message`](Self::send_message), without blocking. Cancel-safe.
-    pub async fn send_message_async(&self, message: Message) -> Result<Sent> {
+    pub async fn send_message_async(&self, mut message: Message) -> Result<Sent> {
         consume_budget().await;
-        self.send_message(message)
+        let sent = self.engine.send(&mut message)?;
+        self.engine.commit_send_async().await.map(|()| sent)
     }
 
     /// [`wait_drained`](Self::wait_drained), without blocking. Cancel-safe.
@@ -86,11 +90,12 @@ impl AnyQueue {
         consume_budget().await;
         self.engine.begin_send(slice::from_ref(&message))?;
         let mut attempt = || self.engine.try_send(&mut message);
-        if let Some(sent) = attempt()? {
-            return Ok(sent);
+        let mut sent = attempt()?;
+        if sent.is_none() {
+            sent = Box::pin(self.engine.wait_for(Need::Room, wait, attempt)).await?;
         }
-        let sent = Box::pin(self.engine.wait_for(Need::Room, wait, attempt)).await?;
-        sent.map_or_else(|| self.engine.send_begun(&mut message), Ok)
+        let sent = sent.map_or_else(|| self.engine.send_begun(&mut message), Ok)?;
+        self.engine.commit_send_async().await.map(|()| sent)
     }
 }
 
@@ -120,7 +125,8 @@ impl Queue {
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
         consume_budget().await;
-        self.send_batch(messages)
+        let sent = self.enqueue_batch(messages)?;
+        self.engine.commit_send_async().await.map(|()| sent)
     }
 }
 
@@ -156,6 +162,7 @@ impl FifoQueue {
         messages: impl IntoIterator<Item = (G, M)>,
     ) -> Result<Vec<Sent>> {
         consume_budget().await;
-        self.send_batch(messages)
+        let sent = self.enqueue_batch(messages)?;
+        self.engine.commit_send_async().await.map(|()| sent)
     }
 }

@@ -6,6 +6,7 @@ use super::kinds::{FifoQueue, Queue};
 use super::registry::Registry;
 use crate::clock::Clock;
 use crate::config::{Config, Dedup, DedupScope, Kind, invalid_config};
+use crate::delivery::Home;
 use crate::error::{Error, NameKind, Result};
 use crate::faults::Faults;
 use crate::limits::{Limits, check_name};
@@ -205,40 +206,54 @@ impl<Q> QueueBuilder<Q> {
         if names.closed {
             return Err(Error::Closed { queue: self.name.clone() });
         }
-        let engine = match names.queues.get(&*self.name) {
-            Some(existing) => {
-                self.require_agreement(existing)?;
-                agree(&self.name, "faults", existing.injector.faults(), self.faults.clone())?;
-                existing.clone()
-            }
-            None => {
-                let engine = self.create(kind, registry.clock.clone())?;
-                engine.set_faults(self.faults.clone().unwrap_or_else(|| names.faults.clone()))?;
-                engine
-            }
-        };
-        names.queues.entry(engine.name.clone()).or_insert_with(|| engine.clone());
-        Ok(AnyQueue { engine })
+        if let Some(engine) = names.queues.get(&*self.name).cloned() {
+            drop(names);
+            self.declare_again(&engine)?;
+            return Ok(AnyQueue { engine });
+        }
+        let engine = self.create(kind, registry.clock.clone())?;
+        engine.set_faults(self.faults.clone().unwrap_or_else(|| names.faults.clone()))?;
+        registry.enrol(&engine, || None);
+        names.queues.insert(engine.name.clone(), engine.clone());
+        drop(names);
+        engine.commit().map(|()| AnyQueue { engine })
     }
 
     pub(super) fn create(&self, kind: Kind, clock: Clock) -> Result<Arc<Engine>> {
-        let mut config = Config::defaults(kind, self.settings.limits.unwrap_or_default());
-        self.settings.apply(&mut config);
+        let config = self.config(kind);
         config.check(&self.name, kind)?;
         let link = self.link(kind, &clock)?;
-        Ok(Engine::new(
-            &self.name,
-            kind,
-            &config,
-            clock,
-            self.registry.as_ref().map(Arc::downgrade),
-            link,
-        ))
+        let (home, registry) = (Home::new(kind, clock.timeline()), self.registry.as_ref());
+        Ok(Engine::new(&self.name, home, &config, clock, registry.map(Arc::downgrade), link))
+    }
+
+    fn config(&self, kind: Kind) -> Config {
+        let mut config = Config::defaults(kind, self.settings.limits.unwrap_or_default());
+        self.settings.apply(&mut config);
+        config
+    }
+
+    /// The first declaration of a queue from disk replaces its settings, so that a new release
+    /// of a program can change them. Any other must agree with them.
+    fn declare_again(&self, existing: &Engine) -> Result<()> {
+        let _alone = existing.configuring.lock();
+        if !existing.awaits_declaration() {
+            self.require_agreement(existing)?;
+            agree(&self.name, "faults", existing.injector.faults(), self.faults.clone())?;
+            return existing.commit();
+        }
+        self.faults.iter().try_for_each(Faults::check)?;
+        let shards = self.settings.shards.unwrap_or(existing.shards.len());
+        let config = Config { shards, ..self.config(existing.home.kind()) };
+        let target = self.dead_letter.as_ref().map(|queue| &queue.engine);
+        existing.configure(|old| *old = config, target)?;
+        existing.note_declaration();
+        self.faults.clone().map_or(Ok(()), |faults| existing.set_faults(faults))
     }
 
     fn require_agreement(&self, existing: &Engine) -> Result<()> {
         if let Some(named) = self.link(existing.home.kind(), &existing.clock)? {
-            let link = existing.dead_letter.lock().as_ref().map(|link| link.name.clone());
+            let link = existing.dead_letter_name();
             agree(&self.name, "dead_letter_queue", link, Some(Some(named.name)))?;
         }
         self.settings.require_agreement(&self.name, &existing.config())

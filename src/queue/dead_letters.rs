@@ -16,6 +16,11 @@ impl Engine {
         self.sibling(link.owned, &link.name)
     }
 
+    /// The name that the queue dead-letters to, even if no queue has it now.
+    pub(super) fn dead_letter_name(&self) -> Option<Arc<str>> {
+        self.dead_letter.lock().as_ref().map(|link| link.name.clone())
+    }
+
     /// The `known` queue or, if that has gone, the broker's queue that has its name now.
     pub(super) fn sibling(&self, known: Option<Arc<Engine>>, name: &str) -> Option<Arc<Engine>> {
         known
@@ -33,7 +38,8 @@ impl Engine {
             };
             dead_letters.push(stores[shard].dead_letter(key));
             Ok(())
-        })
+        })?;
+        self.commit()
     }
 
     /// Runs `action` on this queue's stores. If there is an open dead-letter queue, `action`

@@ -2,6 +2,7 @@
 
 use super::injector::Injector;
 use super::registry::Registry;
+use super::shard::Shard;
 use super::waiters::Waiters;
 use crate::clock::Clock;
 use crate::config::{Config, Dedup, Kind};
@@ -22,7 +23,10 @@ pub(crate) struct Engine {
     pub(super) clock: Clock,
     /// The broker's, if the queue has one.
     pub(super) registry: Option<Weak<Registry<Engine>>>,
-    pub(super) shards: Box<[Shard]>,
+    pub(super) shards: Arc<[Shard]>,
+    /// Set once a durable broker has given the queue its name.
+    #[cfg(feature = "durable")]
+    pub(super) ledger: std::sync::OnceLock<super::vault::Ledger>,
 
     // Each of these four is written under all of the shards' locks.
     phase: AtomicU8,
@@ -43,13 +47,6 @@ pub(crate) struct Engine {
     pub(super) created_at: std::time::SystemTime,
     #[cfg(feature = "sqs")]
     pub(super) attachment: super::attachment::Attachment,
-}
-
-pub(super) struct Shard {
-    pub(super) store: CachePadded<Mutex<Store>>,
-    pub(super) inbox: CachePadded<Mutex<Inbox>>,
-    /// Where receives start, for the threads that have this shard as their own.
-    pub(super) cursor: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -80,13 +77,12 @@ pub(crate) enum Phase {
 impl Engine {
     pub(super) fn new(
         name: &str,
-        kind: Kind,
+        home: Home,
         config: &Config,
         clock: Clock,
         registry: Option<Weak<Registry<Engine>>>,
         dead_letter: Option<Link>,
     ) -> Arc<Self> {
-        let home = Home::new(kind, clock.timeline());
         let now = clock.time();
         let shard = |index| Shard {
             store: Mutex::new(Store::new(home, index, config.clone())).into(),
@@ -104,6 +100,8 @@ impl Engine {
             clock,
             registry,
             shards: (0..config.shards).map(shard).collect(),
+            #[cfg(feature = "durable")]
+            ledger: std::sync::OnceLock::new(),
             phase: AtomicU8::new(Phase::Open as u8),
             relaxed: AtomicBool::default(),
             by_content: AtomicBool::default(),
@@ -160,7 +158,7 @@ impl Engine {
         if self.has_reached(Phase::Deleted) {
             Error::QueueDeleted { queue }
         } else {
-            Error::Closed { queue }
+            self.failure().unwrap_or(Error::Closed { queue })
         }
     }
 

@@ -14,10 +14,23 @@ use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+/// The name that the protocol's attachment is stored under.
+const OWNER: &str = "sqs";
+
 impl AnyQueue {
     /// The value that a higher floor keeps with this queue.
     pub(crate) fn attachment<T: Any + Default + Send + Sync>(&self) -> &T {
         self.engine.attachment.get()
+    }
+
+    /// What a durable queue has stored of its attachment.
+    pub(crate) fn stored_attachment(&self) -> Option<Box<[u8]>> {
+        self.engine.stored_attachment(OWNER)
+    }
+
+    /// Has a durable queue store its attachment as these bytes. It does no I/O.
+    pub(crate) fn store_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
+        self.engine.store_attachment(OWNER, bytes);
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -25,12 +38,12 @@ impl AnyQueue {
     }
 
     pub(crate) fn created_at(&self) -> SystemTime {
-        self.engine.created_at
+        self.engine.stored_creation().unwrap_or(self.engine.created_at)
     }
 
     /// The name that the queue dead-letters to, even if no queue has it now.
     pub(crate) fn dead_letter_name(&self) -> Option<String> {
-        self.engine.dead_letter.lock().as_ref().map(|link| link.name.to_string())
+        self.engine.dead_letter_name().as_deref().map(Into::into)
     }
 
     pub(crate) fn in_flight(&self) -> usize {
@@ -61,8 +74,9 @@ impl AnyQueue {
     }
 
     /// Sends a batch to a queue of either kind.
-    pub(crate) fn send_messages(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
-        self.engine.send_batch(messages)
+    pub(crate) async fn send_messages(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
+        let sent = self.engine.send_batch(messages)?;
+        self.engine.commit_send_async().await.map(|()| sent)
     }
 
     /// Like `change_visibility`, but a standard queue honours an old receipt.
@@ -76,9 +90,10 @@ impl AnyQueue {
 
     /// Keeps a message that was just received hidden for at least `span`, if it is still here.
     pub(crate) fn keep_hidden(&self, receipt: ReceiptHandle, span: Duration) {
-        if let Ok(shard) = self.engine.shard_of(receipt) {
-            self.engine.with_store(shard, |store| store.keep_hidden(receipt, span));
-        }
+        let _gone_or_stopped = self.engine.settle(receipt, |store| {
+            store.keep_hidden(receipt, span);
+            Ok(())
+        });
     }
 
     pub(crate) fn can_redrive_to(&self, destination: &AnyQueue) -> Result<()> {
@@ -100,14 +115,23 @@ impl Registry<Engine> {
     }
 
     /// Gives a draft its name. Returns the queue that has it, which may be an earlier one.
-    pub(crate) fn publish(&self, draft: &AnyQueue) -> Result<AnyQueue> {
+    /// A durable broker stores the draft with its `attachment`.
+    pub(crate) fn publish(
+        &self,
+        draft: &AnyQueue,
+        attachment: impl FnOnce() -> Vec<u8>,
+    ) -> Result<AnyQueue> {
         let mut names = self.names.lock();
         if names.closed {
             return Err(Error::Closed { queue: draft.name().into() });
         }
         draft.set_faults(names.faults.clone())?;
         let entry = names.queues.entry(draft.engine.name.clone());
-        Ok(AnyQueue { engine: entry.or_insert_with(|| draft.engine.clone()).clone() })
+        let engine = entry.or_insert_with(|| {
+            self.enrol(&draft.engine, || Some((OWNER, attachment())));
+            draft.engine.clone()
+        });
+        Ok(AnyQueue { engine: engine.clone() })
     }
 
     /// The names of the queues that dead-letter to `target`, sorted.

@@ -71,6 +71,14 @@ impl Queue {
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
+        let sent = self.enqueue_batch(messages)?;
+        self.engine.commit_send().map(|()| sent)
+    }
+
+    pub(super) fn enqueue_batch(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<Sent>> {
         self.engine.send_batch(self.engine.collect_batch(messages.into_iter().map(Into::into))?)
     }
 }
@@ -102,6 +110,14 @@ impl FifoQueue {
     ///
     /// Under [`Limits::Sqs`](crate::Limits::Sqs) a batch has 1 to 10 messages, and 1 MiB in all.
     pub fn send_batch<G: AsRef<str>, M: Into<Message>>(
+        &self,
+        messages: impl IntoIterator<Item = (G, M)>,
+    ) -> Result<Vec<Sent>> {
+        let sent = self.enqueue_batch(messages)?;
+        self.engine.commit_send().map(|()| sent)
+    }
+
+    pub(super) fn enqueue_batch<G: AsRef<str>, M: Into<Message>>(
         &self,
         messages: impl IntoIterator<Item = (G, M)>,
     ) -> Result<Vec<Sent>> {

@@ -1,7 +1,7 @@
 //! Taking the shards' locks, and acting on what changed once they are released.
 //!
 //! The order of locks is: a broker's names; stores, by queue and then by shard; inboxes. Every
-//! other lock is held alone. No waker, body destructor or user's iterator runs under any.
+//! other lock is held alone, but for a journal's, which come last. No waker, body destructor or user's iterator runs under any.
 
 use super::engine::{Engine, Phase};
 use crate::clock::Time;
@@ -9,7 +9,7 @@ use crate::event::Event;
 use crate::message::Entry;
 use crate::store::{Inbox, Store};
 use crate::sync::{MutexGuard, Ordering};
-use std::{mem, ptr};
+use std::{iter, mem, ptr};
 
 /// The stores of all of a queue's shards, locked and up to date.
 pub(super) type Stores<'q> = [MutexGuard<'q, Store>];
@@ -58,6 +58,7 @@ impl Engine {
         let mut stores = self.lock_stores();
         self.catch_up_all(&mut stores);
         let result = action(&mut stores);
+        self.record(stores.iter_mut().map(|store| &mut **store));
         self.announce(self.unlock(stores));
         result
     }
@@ -95,6 +96,7 @@ impl Engine {
         self.catch_up_all(&mut ours);
         other.catch_up_all(&mut theirs);
         let result = action(&mut ours, Some(&mut theirs[..]).filter(|stores| !stores.is_empty()));
+        self.record(ours.iter_mut().chain(&mut theirs).map(|store| &mut **store));
         let (our_news, their_news) = (self.unlock(ours), other.unlock(theirs));
         self.announce(our_news);
         other.announce(their_news);
@@ -119,7 +121,7 @@ impl Engine {
 
     /// Also expires what has waited in the inboxes.
     fn catch_up_all(&self, stores: &mut Stores<'_>) {
-        for (store, shard) in stores.iter_mut().zip(&self.shards) {
+        for (store, shard) in stores.iter_mut().zip(&*self.shards) {
             self.catch_up(store);
             store.refill(&mut shard.inbox.lock());
         }
@@ -128,10 +130,10 @@ impl Engine {
     /// Whether the store's changes matter to anyone. If not, they are discarded.
     #[inline(always)]
     fn is_watched(&self, store: &mut Store) -> bool {
-        let bounded = store.config().capacity.is_some();
+        let always = store.is_always_watched();
         let changes = store.changes();
         let watched =
-            bounded | self.receivers.any() | self.drainers.any() | !changes.expired.is_empty();
+            always | self.receivers.any() | self.drainers.any() | !changes.expired.is_empty();
         if !watched {
             (changes.freed, changes.readied, changes.hastened) = (0, 0, false);
         }
@@ -139,7 +141,8 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn unlock_and_announce(&self, store: MutexGuard<'_, Store>) {
+    fn unlock_and_announce(&self, mut store: MutexGuard<'_, Store>) {
+        self.record(iter::once(&mut *store));
         self.announce(self.unlock([store]));
     }
 

@@ -113,24 +113,26 @@ impl Engine {
             })?),
         };
         let _old_link = self.with_everything(|shards| {
-            let mut held = 0;
+            let (mut held, mut first) = (0, None);
             for (store, inbox) in shards {
                 store.reconfigure(inbox, &config);
                 held += store.len() + inbox.len();
                 // The fresh count already leaves these out.
                 store.changes().freed = 0;
+                first.get_or_insert(store);
             }
             self.counters.held.store(held, Ordering::Relaxed);
             self.copy_settings(&config);
             let old_link = mem::replace(&mut *self.dead_letter.lock(), link);
             drop(linking);
+            first.into_iter().for_each(|store| self.redefine(store));
             old_link
         });
         self.wake_all();
-        Ok(())
+        self.commit()
     }
 
-    fn link_to(&self, target: &Arc<Engine>) -> Result<Link> {
+    pub(super) fn link_to(&self, target: &Arc<Engine>) -> Result<Link> {
         let mut link =
             target.link_from(&self.name, self.home.kind(), &self.clock, self.registry.as_ref())?;
         let owned = |queue: &Arc<Engine>| queue.dead_letter.lock().as_ref()?.owned.clone();

@@ -10,6 +10,8 @@ mod attachment;
 mod builder;
 mod consumers;
 mod dead_letters;
+#[cfg_attr(not(feature = "durable"), path = "no_durability.rs")]
+mod durability;
 mod engine;
 mod faults;
 #[cfg(feature = "sqs")]
@@ -23,12 +25,17 @@ mod models;
 mod receive;
 mod redrive;
 mod registry;
+#[cfg(feature = "durable")]
+mod restore;
 mod scripted;
 mod send;
 mod settle;
+mod shard;
 mod shards;
 #[cfg(feature = "tokio")]
 mod stream;
+#[cfg(feature = "durable")]
+mod vault;
 mod wait;
 #[cfg(feature = "tokio")]
 mod wait_async;
@@ -40,5 +47,7 @@ pub(crate) use consumers::GiveUp;
 pub(crate) use engine::{Engine, Phase};
 pub use kinds::{FifoQueue, Queue};
 pub(crate) use registry::Registry;
+#[cfg(feature = "durable")]
+pub(crate) use restore::{Restored, StoreOptions, restore};
 #[cfg(feature = "tokio")]
 pub use stream::Deliveries;

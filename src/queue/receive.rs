@@ -114,7 +114,7 @@ impl Engine {
     fn take(&self, request: Request, basket: &mut impl Basket) -> Result<()> {
         let repeatable = request.attempt_id.is_some() && self.home.kind() == Kind::Fifo;
         if self.shards.len() == 1 && !repeatable && self.take_simply(0, request, basket) {
-            return Ok(());
+            return self.commit_receive();
         }
         self.take_on_tour(request, repeatable, basket)
     }
@@ -133,7 +133,7 @@ impl Engine {
             }
             tour.next();
         }
-        Ok(())
+        self.commit_receive()
     }
 
     /// Takes what it can under one shard's lock, or returns `false` if that is not enough.
@@ -183,7 +183,8 @@ impl Engine {
                 stores[0].note_attempt(id, basket.deliveries());
             }
             Ok(())
-        })
+        })?;
+        self.commit_receive()
     }
 
     #[inline(always)]

@@ -36,8 +36,6 @@ impl Engine {
         candidates.sort_by_key(|candidate| (candidate.kept_since, candidate.number));
 
         let mut progress = Progress::default();
-        let source =
-            |candidate: &Candidate| candidate.extras.origin().map(|o| o.queue.as_ptr().addr());
         let runs = candidates.chunk_by(|a, b| chosen.is_some() || source(a) == source(b));
         for run in runs.flat_map(|run| run.chunks(STRIDE)) {
             match self.destination(chosen, &run[0]) {
@@ -45,6 +43,7 @@ impl Engine {
                 Err(cause) => progress.leave(run.len(), cause),
             }
         }
+        self.commit()?;
         match progress {
             Progress { moved, cause: None, .. } => Ok(moved),
             Progress { moved, left, cause: Some(cause) } => {
@@ -68,11 +67,12 @@ impl Engine {
             self.move_run(&[next], &destination, &mut progress);
             progress.cause.take().map_or(Ok(()), Err)?;
         }
-        Ok(true)
+        self.commit().map(|()| true)
     }
 
     pub(super) fn check_destination(&self, chosen: &Engine) -> Result<()> {
         chosen.require_kind(self.home.kind())?;
+        self.require_same_store(chosen)?;
         if std::ptr::eq(self, chosen) { Err(self.no_destination()) } else { Ok(()) }
     }
 
@@ -132,4 +132,10 @@ impl Engine {
     fn take_back(&self, stores: &mut Stores<'_>, message: Message) -> Result<()> {
         self.enqueue(stores, 0, &mut [message], Occasion::Redrive, |_| {})
     }
+}
+
+/// Tells apart the queues that dead letters came from. One that was deleted before a restart
+/// has only its name.
+fn source(candidate: &Candidate) -> Option<(usize, &str)> {
+    candidate.extras.origin().map(|origin| (origin.queue.as_ptr().addr(), &*origin.name))
 }

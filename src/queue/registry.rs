@@ -12,6 +12,8 @@ pub(crate) struct Registry<Q> {
     pub(crate) names: Mutex<Names<Q>>,
     #[cfg(feature = "sqs")]
     pub(crate) attachment: super::attachment::Attachment,
+    #[cfg(feature = "durable")]
+    pub(crate) vault: Option<Arc<super::vault::Vault>>,
 }
 
 pub(crate) struct Names<Q> {
@@ -28,6 +30,8 @@ impl<Q> Registry<Q> {
             attachment: Default::default(),
             clock,
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
+            #[cfg(feature = "durable")]
+            vault: None,
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Messages are passed by reference, and emptied as they are stored. So a refused or duplicate
 //! message is still the caller's, and is dropped outside the locks.
+//!
+//! The caller commits the send, since it may or may not block to wait for the disk.
 
 use super::engine::{Engine, Phase};
 use super::injector::Cue;
@@ -35,10 +37,12 @@ impl Engine {
     pub(super) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
         self.begin_send(slice::from_ref(&message))?;
         let mut attempt = || self.try_send(&mut message);
-        if let Some(sent) = attempt()? {
-            return Ok(sent);
-        }
-        self.block_on(Need::Room, wait, attempt)?.map_or_else(|| self.send_begun(&mut message), Ok)
+        let sent = match attempt()? {
+            None => self.block_on(Need::Room, wait, attempt)?,
+            sent => sent,
+        };
+        let sent = sent.map_or_else(|| self.send_begun(&mut message), Ok)?;
+        self.commit_send().map(|()| sent)
     }
 
     /// `None` if the queue is full.
@@ -74,11 +78,11 @@ impl Engine {
         Ok(batch)
     }
 
-    /// The usual send to a standard queue takes the inbox's lock and no other.
+    /// The usual send to a standard queue in memory takes the inbox's lock and no other.
     #[inline(always)]
     fn send_all(&self, messages: &mut [Message], mut answer: impl FnMut(Sent)) -> Result<()> {
         messages.iter().try_for_each(|message| message.check_form(self.home.kind()))?;
-        if self.home.kind() == Kind::Standard {
+        if self.home.kind() == Kind::Standard && !self.is_durable() {
             let mut inbox = self.shards[self.shard_for(&messages[0].entry.extras)].inbox.lock();
             let now = self.clock.read(&mut inbox.reading);
             self.require_before(Phase::Closed)?;

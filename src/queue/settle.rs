@@ -17,7 +17,8 @@ impl Engine {
         action: impl FnOnce(&mut Store) -> Result<T>,
     ) -> Result<T> {
         self.require_before(Phase::Deleted)?;
-        self.with_store(self.shard_of(receipt)?, action)
+        let settled = self.with_store(self.shard_of(receipt)?, action)?;
+        self.commit().map(|()| settled)
     }
 
     pub(super) fn delete(&self, &receipt: &ReceiptHandle) -> Result<()> {
@@ -35,6 +36,7 @@ impl Engine {
             },
         );
         outcome.map_err(|Lapsed| receipt.expired())?;
+        self.commit()?;
         self.cue(QueueCall::Delete, Cue::LoseReply)
     }
 
@@ -105,6 +107,7 @@ impl Engine {
             }
             start += run.len();
         }
+        self.commit()?;
         if failures.is_empty() {
             self.cue(call, Cue::LoseReply)
         } else {

@@ -2,9 +2,8 @@
 
 use super::engine::Engine;
 use crate::config::Kind;
-use crate::message::Extras;
+use crate::message::{Extras, scramble};
 use crate::sync::{self, Ordering};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::AtomicUsize;
 
 /// How many messages a shard delivers before receivers move on to the next. Staying a while
@@ -20,7 +19,7 @@ impl Engine {
             (1, _) => 0,
             (_, Kind::Standard) => self.seat(),
             (count, Kind::Fifo) => {
-                BuildHasherDefault::<DefaultHasher>::new().hash_one(extras.group()) as usize % count
+                (hash(extras.group().unwrap_or_default()) % count as u64) as usize
             }
         }
     }
@@ -54,4 +53,11 @@ impl Engine {
         thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
         if self.injector.is_seeded() { 0 } else { NUMBER.with(|number| number % self.shards.len()) }
     }
+}
+
+/// A stored group must find its shard in every later release, which the standard library's hash
+/// does not promise.
+fn hash(group: &str) -> u64 {
+    let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+    group.as_bytes().chunks(8).fold(0, |hash, chunk| scramble(hash ^ word(chunk)))
 }

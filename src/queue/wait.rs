@@ -1,6 +1,7 @@
 //! The one loop through which every call waits: enlist, look, sleep.
 
-use super::engine::{Engine, Shard};
+use super::engine::Engine;
+use super::shard::Shard;
 use super::waiters::{Role, Ticket, Waiters};
 use crate::clock::{Alarm, Time};
 use crate::error::Result;

@@ -48,7 +48,7 @@ async fn perform(
             )+}
         };
     }
-    route! {
+    let reply = route! {
         attributes::GetQueueAttributes,
         attributes::SetQueueAttributes,
         listing::ListDeadLetterSourceQueues,
@@ -63,8 +63,8 @@ async fn perform(
         queues::GetQueueUrl,
         queues::PurgeQueue,
         receive::ReceiveMessage.await,
-        send::SendMessage,
-        send::SendMessageBatch,
+        send::SendMessage.await,
+        send::SendMessageBatch.await,
         settle::ChangeMessageVisibility,
         settle::ChangeMessageVisibilityBatch,
         settle::DeleteMessage,
@@ -72,7 +72,12 @@ async fn perform(
         tags::ListQueueTags,
         tags::TagQueue,
         tags::UntagQueue,
+    }?;
+    // The engine has committed the calls that carry messages. Others may have edited a record.
+    if !matches!(action, Action::SendMessage | Action::SendMessageBatch | Action::ReceiveMessage) {
+        service.broker.registry().commit()?;
     }
+    Ok(reply)
 }
 
 /// Every call passes through here, with its action and its queue, before it has any effect.

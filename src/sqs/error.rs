@@ -129,6 +129,8 @@ impl From<Error> for ApiError {
             Error::Injected { .. } => INTERNAL.with(error.to_string()),
             Error::Full { .. } => OVER_LIMIT.with(error.to_string()),
             Error::Closed { .. } => UNSUPPORTED.with(error.to_string()),
+            #[cfg(feature = "durable")]
+            Error::Store(_) => INTERNAL.with(error.to_string()),
             _ => INVALID_PARAMETER.with(error.to_string()),
         }
     }

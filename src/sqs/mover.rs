@@ -39,6 +39,24 @@ pub(super) fn catch_up(broker: &Broker) {
     account.any_moving.store(!moving.is_empty(), Ordering::Relaxed);
 }
 
+/// Takes up the tasks that were active when a durable broker's store was last open.
+pub(super) fn resume(broker: &Broker) {
+    let account = Account::of(broker);
+    let mut moving = account.moving.lock();
+    for source in broker.list("").into_iter().filter_map(|name| broker.get(name)) {
+        let is_active = |task: &MoveTask| task.status.is_active();
+        if !moving.contains(&source)
+            && Record::of(&source).move_tasks.front().is_some_and(is_active)
+        {
+            let task = &mut Record::of(&source).move_tasks[0];
+            task.paced_until = broker.clock().now();
+            drive(broker.clone(), source.clone(), task.id.clone());
+            moving.push(source.clone());
+        }
+    }
+    account.any_moving.store(!moving.is_empty(), Ordering::Relaxed);
+}
+
 /// Keeps the task of this id going until it ends, if there is a runtime to do it on.
 pub(super) fn drive(broker: Broker, source: AnyQueue, id: String) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };

@@ -9,11 +9,17 @@ use crate::queue::AnyQueue;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// Everything kept about one queue. Its lock is held alone, and briefly.
+/// Everything kept about one queue. Its lock is held briefly, and before any of the queue's own.
+///
+/// A durable queue stores it as JSON. So that every release reads that, the names in this file
+/// never change, and a new field needs a default.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Record {
     /// Written under [`Account::administer`].
     pub(super) attributes: Attributes,
@@ -26,13 +32,52 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn of(queue: &AnyQueue) -> MutexGuard<'_, Record> {
-        queue.attachment::<Mutex<Record>>().lock()
+    pub(super) fn of(queue: &AnyQueue) -> RecordGuard<'_> {
+        let stored =
+            || queue.stored_attachment().and_then(|json| serde_json::from_slice(&json).ok());
+        let record = queue.attachment::<OnceLock<Mutex<Record>>>();
+        let record = record.get_or_init(|| Mutex::new(stored().unwrap_or_default())).lock();
+        RecordGuard { queue, record, is_edited: false }
+    }
+
+    pub(super) fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a record has only string keys, and no time before 1970")
+    }
+}
+
+/// A locked record. If it is edited, it is stored as it is unlocked.
+pub(super) struct RecordGuard<'q> {
+    queue: &'q AnyQueue,
+    record: MutexGuard<'q, Record>,
+    is_edited: bool,
+}
+
+impl Deref for RecordGuard<'_> {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.record
+    }
+}
+
+impl DerefMut for RecordGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Record {
+        self.is_edited = true;
+        &mut self.record
+    }
+}
+
+impl Drop for RecordGuard<'_> {
+    fn drop(&mut self) {
+        if self.is_edited {
+            self.queue.store_attachment(|| self.record.to_json());
+        }
     }
 }
 
 /// The queue attributes that are not settings of the engine's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Attributes {
     pub(super) policy: Option<String>,
     pub(super) redrive_allow_policy: Option<RedriveAllowPolicy>,

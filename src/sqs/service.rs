@@ -219,6 +219,7 @@ impl SqsBuilder {
 
     fn assemble(self) -> Sqs {
         let broker = self.broker.unwrap_or_else(|| Broker::builder().clock(Clock::tokio()).build());
+        super::mover::resume(&broker);
         Sqs { service: Arc::new(Service::new(broker, self.address, self.quotas)) }
     }
 }

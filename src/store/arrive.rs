@@ -32,6 +32,7 @@ impl Store {
         inbox.due = self.due.min(self.expiry(now));
         if inbox.takes(message) {
             let number = inbox.push(message, now);
+            self.record_push(inbox);
             self.refill(inbox);
             self.changes.readied += 1;
             return self.home.sent(number);
@@ -139,6 +140,7 @@ impl Store {
         let number = fifo.last_number.advance(self.now.0 / 1000);
         if let Some(lookup) = lookup {
             fifo.accepted.accept(lookup, self.now, extras, number);
+            self.record_acceptance();
         }
         number
     }
@@ -149,6 +151,7 @@ impl Store {
         let key = self.table.insert(fill);
         let expiry = self.expiry(self.table.slots[key].time(Order::Retention));
         self.table.open_at(key, opening, self.now);
+        self.record_insert(key);
         self.changes.readied += self.table.ready() - ready;
         self.expect(if opening > self.now { opening.min(expiry) } else { expiry });
     }

@@ -1,5 +1,6 @@
 //! The deduplication ids that a FIFO queue has accepted lately.
 
+use super::record::Note;
 use super::window::{Lookup, Window};
 use crate::clock::Time;
 use crate::config::{Config, Dedup, DedupScope};
@@ -41,8 +42,22 @@ impl Accepted {
         &self.text[..self.id_len.into()]
     }
 
+    #[inline]
+    fn new(number: Number, id: &str, group: &str, dead_letter: bool) -> Self {
+        Self { number, dead_letter, text: [id, group].concat().into(), id_len: id.len() as u8 }
+    }
+
+    fn group(&self) -> &str {
+        &self.text[self.id_len.into()..]
+    }
+
     fn identity(&self, scope: DedupScope) -> Identity<'_> {
-        Identity::new(self.id(), &self.text[self.id_len.into()..], scope)
+        Identity::new(self.id(), self.group(), scope)
+    }
+
+    fn as_note((at, accepted): (Time, &Self)) -> Note<&str> {
+        let Self { number, dead_letter, .. } = *accepted;
+        Note { number, at, id: accepted.id(), group: accepted.group(), dead_letter }
     }
 }
 
@@ -55,9 +70,22 @@ impl Window<Accepted> {
     #[inline]
     pub(super) fn accept(&mut self, lookup: Lookup, now: Time, extras: &Extras, number: Number) {
         let (id, group) = (extras.dedup_id().unwrap_or(""), extras.group().unwrap_or(""));
-        let dead_letter = extras.origin().is_some();
-        let text = [id, group].concat().into();
-        self.note(lookup, now, Accepted { number, dead_letter, text, id_len: id.len() as u8 });
+        self.note(lookup, now, Accepted::new(number, id, group, extras.origin().is_some()));
+    }
+
+    pub(super) fn newest(&self) -> Option<Note<&str>> {
+        self.last().map(Accepted::as_note)
+    }
+
+    /// The sends with higher numbers, in order.
+    pub(super) fn after(&self, number: Number) -> impl Iterator<Item = Note<&str>> {
+        self.skip(move |accepted| accepted.number <= number).map(Accepted::as_note)
+    }
+
+    #[cfg(feature = "durable")]
+    pub(super) fn restore(&mut self, note: Note<Box<str>>, scope: DedupScope) {
+        let accepted = Accepted::new(note.number, &note.id, &note.group, note.dead_letter);
+        self.note(self.search(accepted.identity(scope), scope), note.at, accepted);
     }
 
     pub(super) fn change_scope(&mut self, scope: DedupScope) {

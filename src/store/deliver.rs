@@ -85,8 +85,7 @@ impl Store {
     ) {
         let span = self.visibility(request);
         let until = self.now.plus(span);
-        // A longer timeout than usual would shut later messages out of the launched lane.
-        let launching = span <= self.spans.visibility && self.table.can_launch(until);
+        let launching = span < self.spans.launch_limit && self.table.can_launch(until);
         while basket.deliveries().len() < request.max {
             if self.fifo.is_none() && self.ring.is_empty() {
                 self.refill(&mut inbox());
@@ -133,6 +132,7 @@ impl Store {
     #[inline(always)]
     fn deliver(&mut self, key: Key, until: Time, delivery: &mut Delivery) {
         self.table.hide(key, until);
+        self.record_progress(key);
         self.table.slots[key].deliver(key, delivery);
         self.totals.received += 1;
     }

@@ -34,9 +34,11 @@ impl Store {
         let until = self.deadline(self.now, span);
         let is_due_sooner =
             |slot: &Slot| slot.deliveries == receipt.delivery && slot.time(Order::Turn) < until;
-        if self.slot_of(receipt).is_some_and(is_due_sooner) {
-            self.table.lift(receipt.slot);
-            self.table.hide(receipt.slot, until);
+        if let Some(key) = self.key_of(receipt).filter(|&key| is_due_sooner(&self.table.slots[key]))
+        {
+            self.table.lift(key);
+            self.table.hide(key, until);
+            self.record_progress(key);
             self.expect(until);
         }
     }

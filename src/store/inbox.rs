@@ -10,7 +10,7 @@ use std::time::Duration;
 /// When the store's own ring runs out, it swaps it for this one.
 pub(crate) struct Inbox {
     pub(super) ring: Ring<Entry>,
-    last_number: Number,
+    pub(super) last_number: Number,
     /// When a message of the shard may next expire, as of the last send that saw the store.
     pub(super) due: Time,
     /// Messages ever sent through here.

@@ -34,7 +34,7 @@ impl Store {
     /// retention would bring expired messages back.
     pub(crate) fn reconfigure(&mut self, inbox: &mut Inbox, config: &Config) {
         let old = mem::replace(&mut self.config, config.clone());
-        self.spans = Spans::new(self.home, config);
+        self.spans = Spans::new(self.home, config, self.is_recorded());
         (inbox.config, inbox.due) = (config.clone(), Time::ZERO);
         self.table.set_max_receives(config.max_receives);
         if let Some(fifo) = self.fifo.as_mut().filter(|_| old.dedup_scope != config.dedup_scope) {
@@ -45,6 +45,7 @@ impl Store {
         }
         self.apply_deadlines();
         self.refill(inbox);
+        self.record_numbers(inbox);
     }
 
     /// A FIFO queue's delay is retroactive, for messages that were sent to it and have never
@@ -57,6 +58,7 @@ impl Store {
                 let opening = slot.time(Order::Retention).plus(self.spans.delay);
                 self.table.lift(key);
                 self.table.open_at(key, opening, self.now);
+                self.record_progress(key);
             }
         }
     }
@@ -64,6 +66,7 @@ impl Store {
     /// Removes every message and forgets every id. Returns them, to be dropped outside the lock.
     pub(crate) fn purge(&mut self, inbox: &mut Inbox) -> impl Sized + use<> {
         self.changes.freed += self.len() + inbox.len();
+        self.record_purge(inbox);
         let empty = Table::new(self.home.kind(), self.config.max_receives);
         let table = mem::replace(&mut self.table, empty);
         let windows = self.fifo.as_mut().map(|fifo| {

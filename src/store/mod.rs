@@ -17,6 +17,10 @@ mod hooks;
 mod inbox;
 mod inspect;
 mod manage;
+#[cfg_attr(not(feature = "durable"), allow(dead_code))]
+mod record;
+#[cfg(feature = "durable")]
+mod restore;
 mod schedule;
 mod settle;
 mod slot;
@@ -29,5 +33,7 @@ pub(crate) use arrive::Occasion;
 pub(crate) use deliver::Basket;
 pub(crate) use inbox::Inbox;
 pub(crate) use manage::{Candidate, Standing};
+#[cfg(feature = "durable")]
+pub(crate) use record::{Change, Note, Progress};
 pub(crate) use settle::Lapsed;
 pub(crate) use state::Store;

@@ -42,9 +42,9 @@ impl Store {
             return Err(Lapsed);
         }
         self.totals.deleted += 1;
-        if self.slot_of(receipt).is_some() {
-            self.table.lift(receipt.slot);
-            self.remove(receipt.slot, remains);
+        if let Some(key) = self.key_of(receipt) {
+            self.table.lift(key);
+            self.remove(key, remains);
         }
         Ok(())
     }
@@ -75,6 +75,7 @@ impl Store {
             self.table.hide(key, until);
             self.expect(until);
         }
+        self.record_progress(key);
         Ok(())
     }
 
@@ -84,6 +85,7 @@ impl Store {
         let slot = &mut self.table.slots[key];
         slot.receive_count = (slot.receive_count - 1).max(slot.inherited_receives);
         self.reveal(key);
+        self.record_progress(key);
         Ok(())
     }
 
@@ -95,8 +97,8 @@ impl Store {
 
     /// The slot of the delivery that `receipt` names, if that is still in flight.
     pub(crate) fn held(&self, receipt: ReceiptHandle) -> Result<Key> {
-        match self.slot_of(receipt) {
-            Some(slot) if is_held(slot, receipt) => Ok(receipt.slot),
+        match self.key_of(receipt) {
+            Some(key) if is_held(&self.table.slots[key], receipt) => Ok(key),
             Some(_) => Err(receipt.expired()),
             None => Err(receipt.gone()),
         }
@@ -109,7 +111,16 @@ impl Store {
 
     #[inline(always)]
     pub(super) fn slot_of(&self, receipt: ReceiptHandle) -> Option<&Slot> {
-        self.table.slots.get(receipt.slot).filter(|slot| slot.entry.number == receipt.number)
+        self.key_of(receipt).map(|key| &self.table.slots[key])
+    }
+
+    /// Where the receipt's message is, which is where the receipt says unless it predates a restart.
+    #[inline(always)]
+    pub(super) fn key_of(&self, receipt: ReceiptHandle) -> Option<Key> {
+        match self.table.slots.get(receipt.slot) {
+            Some(slot) if slot.entry.number == receipt.number => Some(receipt.slot),
+            _ => self.recording.as_ref()?.moved.get(&receipt.number).copied(),
+        }
     }
 
     #[inline]

@@ -132,6 +132,11 @@ impl Slot {
         }
     }
 
+    /// The body, whether or not it is lent.
+    pub(super) fn bytes(&self) -> &[u8] {
+        if self.entry.body.is_empty() { &self.spare } else { &self.entry.body }
+    }
+
     fn body(&self) -> Bytes {
         if self.entry.body.is_empty() {
             Bytes::copy_from_slice(&self.spare)

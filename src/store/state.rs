@@ -2,6 +2,7 @@
 
 use super::dedup::Accepted;
 use super::inbox::Inbox;
+use super::record::Recording;
 use super::slot::{Order, Slot};
 use super::table::Table;
 use super::window::Window;
@@ -38,28 +39,37 @@ pub(crate) struct Store {
     /// Only the totals are kept up.
     pub(super) totals: Stats,
     pub(super) changes: Changes,
+    /// On a durable queue.
+    pub(super) recording: Option<Box<Recording>>,
     /// Kept here for whoever holds the lock, and reads the clock.
     pub(crate) reading: Reading,
 }
 
-/// The settings that every message's deadlines are computed from, ready to add.
+/// What every call needs of the settings, worked out in advance.
 #[derive(Clone, Copy)]
 pub(super) struct Spans {
     pub(super) visibility: Span,
+    /// Only a receive with a shorter timeout may launch. A longer one than usual would shut later
+    /// messages out of the launched lane, and a launch is too hurried to be recorded.
+    pub(super) launch_limit: Span,
     pub(super) delay: Span,
     retention: Span,
     dedup_window: Span,
     attempt_window: Span,
+    always_watched: bool,
 }
 
 impl Spans {
-    pub(super) fn new(home: Home, config: &Config) -> Self {
+    pub(super) fn new(home: Home, config: &Config, is_recorded: bool) -> Self {
+        let visibility = home.timeline().span(config.visibility_timeout);
         Self {
-            visibility: home.timeline().span(config.visibility_timeout),
+            visibility,
+            launch_limit: Span(if is_recorded { 0 } else { visibility.0.saturating_add(1) }),
             delay: home.timeline().span(config.delay),
             retention: home.timeline().span(config.retention),
             dedup_window: home.timeline().span(config.dedup_window),
             attempt_window: home.timeline().span(ATTEMPT_WINDOW),
+            always_watched: is_recorded || config.capacity.is_some(),
         }
     }
 }
@@ -108,7 +118,7 @@ impl Store {
         };
         Self {
             home,
-            spans: Spans::new(home, &config),
+            spans: Spans::new(home, &config, false),
             now: Time::ZERO,
             due: Time::NEVER,
             ring: Ring::default(),
@@ -116,6 +126,7 @@ impl Store {
             fifo: (home.kind() == Kind::Fifo).then(|| Box::new(fifo())),
             totals: Stats::default(),
             changes: Changes::default(),
+            recording: None,
             reading: Reading::default(),
             config,
         }
@@ -124,6 +135,12 @@ impl Store {
     #[inline]
     pub(crate) fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// Whether every change matters outside the store, to a capacity or to a journal.
+    #[inline(always)]
+    pub(crate) fn is_always_watched(&self) -> bool {
+        self.spans.always_watched
     }
 
     /// A time before which nothing happens by itself.
@@ -191,6 +208,7 @@ impl Store {
     #[inline(never)]
     fn expire_ring(&mut self) {
         while self.ring.front().is_some_and(|entry| self.expiry(entry.sent_at) <= self.now) {
+            self.record(|recording, store| recording.left(&store.ring[0], &store.ring[0].body));
             self.changes.expired.extend(self.ring.pop_front());
             self.changes.freed += 1;
             self.totals.expired += 1;
@@ -245,6 +263,7 @@ impl Store {
     /// Removes a lifted slot, and [vacates](Slot::vacate) it into `remains`.
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, remains: &mut Option<Entry>) {
+        self.record_removal(key);
         let ready = self.table.ready();
         self.table.remove(key, remains);
         self.changes.readied += self.table.ready() - ready;

@@ -74,6 +74,20 @@ impl<T> Window<T> {
         std::iter::from_fn(move || self.log.pop_front()).map(|note| (note.at, note.value))
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.log.len()
+    }
+
+    pub(super) fn last(&self) -> Option<(Time, &T)> {
+        let note = &self.log[self.log.len().checked_sub(1)?];
+        Some((note.at, &note.value))
+    }
+
+    /// The notes after those that are `early`, all of which must come first.
+    pub(super) fn skip(&self, early: impl Fn(&T) -> bool) -> impl Iterator<Item = (Time, &T)> {
+        self.log.skip_sorted(move |note| early(&note.value)).map(|note| (note.at, &note.value))
+    }
+
     fn value(&self, position: u32) -> &T {
         &self.log[position.wrapping_sub(self.start) as usize].value
     }

@@ -57,7 +57,9 @@ impl CreateQueue {
                 settings.store(&draft)?;
                 Record::of(&draft).tags = tags;
                 // A native declaration may have got there first.
-                Some(service.broker.registry().publish(&draft)?).filter(|queue| *queue != draft)
+                let attachment = || Record::of(&draft).to_json();
+                Some(service.broker.registry().publish(&draft, attachment)?)
+                    .filter(|queue| *queue != draft)
             }
         };
         if let Some(existing) = existing {

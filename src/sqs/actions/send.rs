@@ -80,11 +80,11 @@ impl From<ApiError> for Rejection {
 }
 
 impl SendMessage {
-    pub(in crate::sqs) fn run(self, call: &Call<'_>) -> Result<Reply> {
+    pub(in crate::sqs) async fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         let (message, digests) = self.check(call, queue).map_err(|rejection| rejection.error)?;
         let size = message.size();
-        let sent = queue.send_message(message)?;
+        let sent = queue.send_message_async(message).await?;
         call.service.usage.lock().count_payload(size);
         Ok(Reply::of(&Output::new(sent, digests)))
     }
@@ -215,7 +215,7 @@ queue_inputs! {
 }
 
 impl SendMessageBatch {
-    pub(in crate::sqs) fn run(self, call: &Call<'_>) -> Result<Reply> {
+    pub(in crate::sqs) async fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
         let size = entries.iter().map(SendMessage::size).sum();
@@ -230,7 +230,8 @@ impl SendMessageBatch {
         };
         let checked = entries.into_iter().map(check).collect::<Result<Vec<_>>>()?;
         let (messages, digests): (Vec<_>, Vec<_>) = batch.screen(call, checked).into_iter().unzip();
-        let sent = if messages.is_empty() { Vec::new() } else { queue.send_messages(messages)? };
+        let sent =
+            if messages.is_empty() { Vec::new() } else { queue.send_messages(messages).await? };
         call.service.usage.lock().count_payload(size);
         let outputs = sent.into_iter().zip(digests).map(|(sent, sums)| Ok(Output::new(sent, sums)));
         Ok(batch.reply(outputs))

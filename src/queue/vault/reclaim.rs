@@ -1,0 +1,125 @@
+//! Giving back the space of messages that have gone.
+//!
+//! When the journal is half as large again as what is live, plus half a segment, everything live
+//! is restated from memory into a new segment, and the older ones are dropped. Both copies exist
+//! for a while, so the peak is two and a half times what is live.
+
+use super::keeper::{Shared, Vault};
+use crate::queue::shard::Shard;
+use crate::store::{Inbox, Store};
+use crate::store_error::StoreError;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{io, iter, thread};
+
+type Result<T> = std::result::Result<T, StoreError>;
+
+/// How often a journal that is not growing is looked at, since messages also expire.
+const PATROL: Duration = Duration::from_millis(250);
+
+/// What the last restatement was estimated at, and what it took. Stores only estimate their
+/// weight, and one that was too low would otherwise have them restated without end.
+#[derive(Default)]
+pub(super) struct Yardstick {
+    estimated: u64,
+    taken: u64,
+}
+
+impl Yardstick {
+    fn correct(&self, estimate: u64) -> u64 {
+        let share = (estimate as f64 / self.estimated.max(1) as f64).min(1.0);
+        estimate.max((self.taken as f64 * share) as u64)
+    }
+}
+
+impl Vault {
+    /// Starts the threads that sync and reclaim. They end when the journal stops.
+    pub(crate) fn start_threads(&self) -> io::Result<()> {
+        let shared = self.shared.clone();
+        thread::Builder::new()
+            .name("inqueue-sync".into())
+            .spawn(move || shared.journal.keep_synced())?;
+        let shared = self.shared.clone();
+        let reclaim = move || {
+            while shared.journal.wait_for_growth(PATROL).and_then(|()| shared.tend()).is_ok() {}
+        };
+        thread::Builder::new().name("inqueue-reclaim".into()).spawn(reclaim).map(drop)
+    }
+
+    /// Does whatever reclaiming is due.
+    pub(crate) fn tend(&self) -> Result<()> {
+        self.shared.tend()
+    }
+
+    /// Restates everything, and drops all that came before.
+    pub(crate) fn rewrite(&self) -> Result<()> {
+        self.shared.restate().map(drop)
+    }
+}
+
+impl Shared {
+    fn tend(&self) -> Result<()> {
+        let mut yardstick = self.yardstick.lock();
+        let surplus = self.journal.size().saturating_sub(self.journal.segment_size() / 2);
+        if surplus > 0 {
+            let estimated = self.weigh();
+            if surplus > yardstick.correct(estimated) / 2 * 3 {
+                *yardstick = Yardstick { estimated, taken: self.restate()? };
+            }
+        }
+        self.journal.roll_if_full()
+    }
+
+    /// About how many bytes are live, once what has expired is gone.
+    fn weigh(&self) -> u64 {
+        let weigh_shard = |shard| {
+            self.with_shard(shard, |store, inbox| {
+                // The queue's next call announces what this changes.
+                let now = self.clock.read(&mut store.reading);
+                store.advance(now);
+                store.refill(inbox);
+                store.weight()
+            })
+        };
+        let books = self.books();
+        let definitions = books.iter().map(|book| book.weight.load(Relaxed));
+        definitions.chain(books.iter().flat_map(|book| book.shards.iter()).map(weigh_shard)).sum()
+    }
+
+    /// Returns how many bytes it took. No lock is held for more than one short step.
+    fn restate(&self) -> Result<u64> {
+        let boundary = self.journal.roll()?;
+        self.anchor();
+        let mut taken = 0;
+        let mut count =
+            |store: &mut Store| taken += store.recorded().map_or(0, |new| new.len() as u64);
+        for book in self.books() {
+            for (index, shard) in book.shards.iter().enumerate() {
+                let mut sweep = self.with_shard(shard, |store, inbox| {
+                    if index == 0 {
+                        book.define(store);
+                    }
+                    store.record_numbers(inbox);
+                    count(store);
+                    store.start_sweep(inbox)
+                });
+                while self.with_shard(shard, |store, inbox| {
+                    let is_more = store.sweep(inbox, &mut sweep);
+                    count(store);
+                    is_more
+                }) {
+                    self.journal.write()?;
+                    self.journal.roll_if_full()?;
+                }
+            }
+        }
+        self.journal.reclaim(boundary).map(|()| taken)
+    }
+
+    fn with_shard<R>(&self, shard: &Shard, action: impl FnOnce(&mut Store, &mut Inbox) -> R) -> R {
+        let mut store = shard.store.lock();
+        let result = action(&mut store, &mut shard.inbox.lock());
+        self.record(iter::once(&mut *store));
+        result
+    }
+}

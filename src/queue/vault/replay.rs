@@ -1,0 +1,300 @@
+//! From records to an image of each queue.
+//!
+//! The journal may start in the middle of a queue's life, so a record about something unknown is
+//! no error: whatever was still there has been restated further on.
+
+use super::book::Particulars;
+use super::format::{self, Field, Record, Setting, State};
+use super::timebase::{Anchor, Timebase};
+use crate::clock::{Clock, Time};
+use crate::config::{Config, Dedup, DedupScope, Kind};
+use crate::delivery::{Home, MessageState};
+use crate::error::NameKind;
+use crate::journal::Unreadable;
+use crate::limits::{Limits, check_name};
+use crate::message::{Attribute, Entry, Extras, Number, Origin, QueueKey};
+use crate::store::{Note, Progress};
+use bytes::Bytes;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Weak;
+use uuid::Uuid;
+
+/// The times in here are still those of the records.
+#[derive(Default)]
+pub(in crate::queue) struct Replay {
+    queues: BTreeMap<u64, Records>,
+    latest: Option<Anchor>,
+    definitions: u64,
+}
+
+#[derive(Default)]
+struct Records {
+    /// With how many definitions came before it.
+    definition: Option<(u64, Definition)>,
+    shards: Vec<ShardImage>,
+}
+
+struct Definition {
+    name: String,
+    config: Config,
+    particulars: Particulars,
+}
+
+/// A queue as the journal left it.
+pub(in crate::queue) struct QueueImage {
+    pub(in crate::queue) key: QueueKey,
+    pub(in crate::queue) name: String,
+    /// Whether its definition was lost, so that its name and settings are made up.
+    pub(in crate::queue) is_foundling: bool,
+    pub(in crate::queue) config: Config,
+    pub(in crate::queue) particulars: Particulars,
+    pub(in crate::queue) shards: Vec<ShardImage>,
+}
+
+#[derive(Default)]
+pub(in crate::queue) struct ShardImage {
+    /// The highest number seen.
+    pub(in crate::queue) last: Number,
+    messages: BTreeMap<Number, Saved>,
+    notes: BTreeMap<Number, Note<Box<str>>>,
+}
+
+struct Saved {
+    entry: Entry,
+    kept_since: Time,
+    progress: Option<Box<format::Progress>>,
+}
+
+impl Replay {
+    /// Applies the records of one frame.
+    pub(in crate::queue) fn apply(&mut self, mut frame: &[u8]) -> Result<(), Unreadable> {
+        let mut subject = None;
+        while !frame.is_empty() {
+            let record;
+            (record, frame) = postcard::take_from_bytes(frame).map_err(|_| Unreadable)?;
+            match record {
+                Record::Clock { time, wall } => {
+                    self.latest = self.latest.max(Some(Anchor { time, wall }));
+                }
+                Record::Queue(key) => subject = Some(QueueKey(key).identity()),
+                record => subject.and_then(|key| self.change(key, record)).ok_or(Unreadable)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` for a record that no release can have written.
+    fn change(&mut self, key: QueueKey, record: Record<'_>) -> Option<()> {
+        let queue = self.queues.entry(key.0).or_default();
+        match record {
+            Record::Clock { .. } | Record::Queue(_) => {}
+            Record::Defined { name, settings } => {
+                self.definitions += 1;
+                queue.definition = Some((self.definitions, define(kind(key), name, settings)?));
+            }
+            Record::Deleted => _ = self.queues.remove(&key.0),
+            Record::Numbered { last, first_noted } => {
+                let shard = queue.shard_of(last)?;
+                shard.notes = shard.notes.split_off(&Number(first_noted));
+            }
+            Record::Purged { shard } => {
+                let shard = queue.shard_of(shard.into())?;
+                (shard.messages, shard.notes) = Default::default();
+            }
+            Record::Present { number, sent_at, kept_since, body, fields, progress } => {
+                require(!body.is_empty() && number >= Number::SHARDS as u64)?;
+                require(progress.as_ref().is_none_or(is_possible))?;
+                let (body, extras) = (Bytes::copy_from_slice(body), extras(kind(key), fields)?);
+                let saved = Saved {
+                    entry: Entry { body, extras, sent_at: Time(sent_at), number: Number(number) },
+                    kept_since: offset(sent_at, kept_since),
+                    progress: progress.map(Box::new),
+                };
+                queue.shard_of(number)?.messages.insert(Number(number), saved);
+            }
+            Record::Progressed { number, progress } => {
+                require(is_possible(&progress))?;
+                if let Some(saved) = queue.shard_of(number)?.messages.get_mut(&Number(number)) {
+                    saved.progress = Some(Box::new(progress));
+                }
+            }
+            Record::Left { number } => _ = queue.shard_of(number)?.messages.remove(&Number(number)),
+            Record::Accepted { number, at, id, group, dead_letter } => {
+                check_name(NameKind::DedupId, id).ok()?;
+                let (id, group, at) = (id.into(), group.into(), Time(at));
+                let note = Note { number: Number(number), at, id, group, dead_letter };
+                queue.shard_of(number)?.notes.insert(note.number, note);
+            }
+        }
+        Some(())
+    }
+
+    /// The queues, and what their times mean on `clock`.
+    pub(in crate::queue) fn finish(self, clock: &Clock) -> (Vec<QueueImage>, Timebase) {
+        let mut queues = Vec::from_iter(self.queues);
+        // Only a lost deletion leaves two queues with one name. The later one keeps it.
+        queues.sort_by_key(|(_, queue)| queue.definition.as_ref().map(|(order, _)| *order));
+        let mut names = HashSet::new();
+        let images =
+            queues.into_iter().rev().filter_map(|(key, Records { definition, mut shards })| {
+                let key = QueueKey(key);
+                let definition =
+                    definition.map(|(_, it)| it).filter(|it| names.insert(it.name.clone()));
+                let is_foundling = definition.is_none();
+                require(!is_foundling || shards.iter().any(|shard| !shard.messages.is_empty()))?;
+                let Definition { name, mut config, particulars } =
+                    definition.unwrap_or_else(|| foundling(key, clock));
+                config.shards = config.shards.max(shards.len());
+                shards.resize_with(config.shards, ShardImage::default);
+                Some(QueueImage { key, name, is_foundling, config, particulars, shards })
+            });
+        (images.collect(), Timebase::resume(clock, self.latest))
+    }
+}
+
+impl Records {
+    fn shard_of(&mut self, number: u64) -> Option<&mut ShardImage> {
+        // No queue counts this far, and numbering on from here could overflow.
+        let number = Number(i64::try_from(number).ok()? as u64);
+        if self.shards.len() <= number.shard() {
+            self.shards.resize_with(number.shard() + 1, ShardImage::default);
+        }
+        let shard = &mut self.shards[number.shard()];
+        shard.last = shard.last.max(number);
+        Some(shard)
+    }
+}
+
+impl ShardImage {
+    /// The messages and the deduplication window, in the broker's time.
+    pub(in crate::queue) fn contents(
+        self,
+        timebase: Timebase,
+    ) -> (impl Iterator<Item = (Entry, Progress)>, impl Iterator<Item = Note<Box<str>>>) {
+        let message = move |Saved { mut entry, kept_since, progress }| {
+            entry.sent_at = timebase.of_wall(entry.sent_at);
+            let kept_since = timebase.of_store_time(kept_since);
+            let restored = progress.map(|progress| restore(&progress, kept_since, timebase));
+            (entry, restored.unwrap_or_else(|| Progress::fresh(kept_since)))
+        };
+        let note = move |note: Note<_>| Note { at: timebase.of_store_time(note.at), ..note };
+        (self.messages.into_values().map(message), self.notes.into_values().map(note))
+    }
+}
+
+fn restore(progress: &format::Progress, kept_since: Time, timebase: Timebase) -> Progress {
+    let time = |difference| timebase.of_store_time(offset(progress.received_at, difference));
+    Progress {
+        state: match progress.state {
+            State::Visible => MessageState::Visible,
+            State::InFlight => MessageState::InFlight,
+            State::Delayed => MessageState::Delayed,
+        },
+        turn: time(progress.turn),
+        kept_since,
+        opening: time(progress.opening),
+        received_at: time(0),
+        first_received_at: timebase
+            .of_wall(offset(progress.received_at, progress.first_received_at)),
+        receive_count: progress.receive_count,
+        inherited_receives: progress.inherited_receives,
+        deliveries: progress.deliveries,
+    }
+}
+
+fn is_possible(progress: &format::Progress) -> bool {
+    progress.inherited_receives <= progress.receive_count
+        && (progress.receive_count > 0 || !matches!(progress.state, State::InFlight))
+}
+
+fn extras(kind: Kind, fields: Vec<Field<'_>>) -> Option<Extras> {
+    let mut extras = Extras::default();
+    for field in fields {
+        match field {
+            Field::Id(id) => extras.edit().id = Some(Uuid::from_bytes(id).into()),
+            Field::Group(group) => extras.edit().group = Some(group.into()),
+            Field::DedupId(id) => extras.edit().dedup_id = Some(id.into()),
+            Field::TraceHeader(header) => extras.edit().trace_header = Some(header.into()),
+            Field::Origin { queue, reason } => {
+                let (name, reason) = (queue_name(kind, queue)?.into(), reason.map(Into::into));
+                extras.edit().origin =
+                    Some(Box::new(Origin { name, queue: Weak::<()>::new(), reason }));
+            }
+            Field::Attribute { name, data_type, value } => {
+                extras.set_attribute(name, attribute(data_type, value)?);
+            }
+        }
+    }
+    Some(extras)
+}
+
+fn attribute(data_type: &str, value: &[u8]) -> Option<Attribute> {
+    let (base, label) = data_type.split_once('.').map_or((data_type, None), |(b, l)| (b, Some(l)));
+    let attribute = match base {
+        "String" => Attribute::string(str::from_utf8(value).ok()?),
+        "Number" => Attribute::number(str::from_utf8(value).ok()?),
+        "Binary" => value.into(),
+        _ => return None,
+    };
+    Some(label.into_iter().fold(attribute, Attribute::label))
+}
+
+fn define(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> Option<Definition> {
+    let (mut config, mut particulars) =
+        (Config::defaults(kind, Limits::Sqs), Particulars::default());
+    let size = |size: u64| usize::try_from(size).unwrap_or(usize::MAX);
+    for setting in settings {
+        match setting {
+            Setting::VisibilityTimeout(span) => config.visibility_timeout = span,
+            Setting::Delay(span) => config.delay = span,
+            Setting::Retention(span) => config.retention = span,
+            Setting::DefaultWait(span) => config.default_wait = span,
+            Setting::MaxMessageSize(bytes) => config.max_message_size = size(bytes),
+            Setting::MaxReceives(count) => config.max_receives = Some(count),
+            Setting::DeadLetterQueue(name) => {
+                particulars.dead_letter_queue = Some(queue_name(kind, name)?.into());
+            }
+            Setting::Capacity(messages) => config.capacity = Some(size(messages)),
+            Setting::RelaxedLimits => config.limits = Limits::Relaxed,
+            Setting::Shards(count) => config.shards = count.into(),
+            Setting::DedupById => config.dedup = Dedup::ById,
+            Setting::DedupByContent => config.dedup = Dedup::ByContent,
+            Setting::DedupOff => config.dedup = Dedup::Off,
+            Setting::DedupByGroup => config.dedup_scope = DedupScope::Group,
+            Setting::DedupWindow(span) => config.dedup_window = span,
+            Setting::CreatedAt(wall) => particulars.created_at = Time(wall),
+            Setting::Attachment(owner, bytes) => {
+                particulars.attachments.insert(owner.into(), bytes.into());
+            }
+        }
+    }
+    require((1..=Number::SHARDS).contains(&config.shards))?;
+    Some(Definition { name: queue_name(kind, name)?.into(), config, particulars })
+}
+
+/// Settings under which none of a nameless queue's messages expires.
+fn foundling(key: QueueKey, clock: &Clock) -> Definition {
+    let suffix = if kind(key) == Kind::Fifo { ".fifo" } else { "" };
+    Definition {
+        name: format!("salvaged-{:016x}{suffix}", key.0),
+        config: Config { dedup: Dedup::Off, ..Config::defaults(kind(key), Limits::Relaxed) },
+        particulars: Particulars { created_at: clock.now().into(), ..Particulars::default() },
+    }
+}
+
+fn kind(key: QueueKey) -> Kind {
+    Home { key }.kind()
+}
+
+fn queue_name(kind: Kind, name: &str) -> Option<&str> {
+    let form = if kind == Kind::Fifo { NameKind::FifoQueue } else { NameKind::Queue };
+    check_name(form, name).ok().map(|()| name)
+}
+
+fn offset(base: u64, difference: i64) -> Time {
+    Time(base.wrapping_add_signed(difference))
+}
+
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
+}
