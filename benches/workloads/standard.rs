@@ -25,7 +25,11 @@ pub fn cycle_on(queue: Queue) -> Workload {
 
 /// The cycle in batches of ten.
 pub fn batches() -> Workload {
-    let queue = queue();
+    batches_on(queue())
+}
+
+/// The same on `queue`.
+pub fn batches_on(queue: Queue) -> Workload {
     Workload::deleting(queue.clone().into(), BATCH, move || {
         black_box(queue.send_batch(repeat_with(fresh_body).take(BATCH)).unwrap());
         consume_batch(&queue);

@@ -2,9 +2,13 @@
 
 pub mod channel;
 pub mod dog_queue;
+#[cfg(feature = "durable")]
+pub mod qoxide;
 pub mod rustack;
 #[cfg(feature = "sdk")]
 pub mod sdk;
+#[cfg(feature = "durable")]
+pub mod yaque;
 
 use std::time::Instant;
 
@@ -32,4 +36,11 @@ fn repeating_async(
             start.elapsed()
         })
     })
+}
+
+/// A directory for a queue's files, removed when dropped. It is under the working directory,
+/// since the system's temporary one is often in memory, where a sync costs nothing.
+#[cfg(feature = "durable")]
+pub fn scratch() -> tempfile::TempDir {
+    tempfile::tempdir_in(".").unwrap()
 }

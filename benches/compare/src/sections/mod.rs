@@ -3,6 +3,8 @@
 mod asynchronous;
 mod backlog;
 mod calls;
+#[cfg(feature = "durable")]
+mod durable;
 mod fairness;
 mod memory;
 mod one_thread;
@@ -42,6 +44,8 @@ pub fn all() -> Vec<Section> {
         fairness::section(),
         asynchronous::section(),
         workers::section(),
+        #[cfg(feature = "durable")]
+        durable::section(),
         #[cfg(feature = "sdk")]
         sdk::section(),
     ]

@@ -1,0 +1,138 @@
+//! Queues on disk, against other embedded queues that keep files.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{fs, iter, thread};
+
+use inqueue::{Broker, BrokerBuilder, EncryptionKey, Limits, Queue};
+
+use super::{MILLION, Section};
+use crate::peers::{qoxide, scratch, yaque};
+use crate::row::Row;
+use crate::target::{Scale, Target};
+use crate::timing::{in_turns, median, nanos};
+use crate::unit::Unit;
+use crate::workloads::standard::{batches_on, cycle_on};
+use crate::workloads::{Workload, consume, fresh_body};
+
+const SENDERS: usize = 16;
+const PLAIN: &str = "not encrypted";
+
+pub fn section() -> Section {
+    let faster = |must| Target { scale: Scale::Speedup, must, aim: None };
+    let within = |must| Target { scale: Scale::Multiple, must, aim: None };
+    let encrypted = |case, builder: fn() -> BrokerBuilder, work: fn(Queue) -> Workload| {
+        let ours = move || on_disk(builder().encryption(EncryptionKey::new([7; 32])), work);
+        Row::race(case, ours, PLAIN, move || on_disk(builder(), work)).target(within(1.25))
+    };
+    let ours = |builder: fn() -> BrokerBuilder, work| move || on_disk(builder(), work);
+    Section {
+        title: "On disk",
+        note: "Time for a message's send + receive + delete, in a directory under the working one. \
+               A synced send waits for the disk, as each of qoxide's calls does. A relaxed one is \
+               synced in the background; yaque never syncs. Reopening is timed for each message \
+               held, against reading the store's files from the page cache.",
+        rows: vec![
+            Row::race("Synced", ours(synced, cycle_on), qoxide::NAME, qoxide::cycle)
+                .target(faster(2.0)),
+            Row::race("Synced, 16 senders", ours(synced, our_crowd), qoxide::NAME, their_crowd)
+                .target(faster(10.0)),
+            Row::race(
+                "Synced, batches of 10",
+                ours(synced, batches_on),
+                qoxide::NAME,
+                qoxide::batches,
+            )
+            .target(faster(20.0)),
+            Row::race("Relaxed", ours(relaxed, cycle_on), yaque::NAME, yaque::cycle)
+                .target(faster(1.0)),
+            Row::race(
+                "Relaxed, batches of 10",
+                ours(relaxed, batches_on),
+                yaque::NAME,
+                yaque::batches,
+            )
+            .target(faster(1.0)),
+            encrypted("Encrypted, synced", synced, cycle_on),
+            encrypted("Encrypted, synced, batches of 10", synced, batches_on),
+            encrypted("Encrypted, relaxed", relaxed, cycle_on),
+            encrypted("Encrypted, relaxed, batches of 10", relaxed, batches_on),
+            reopening("Reopening 100,000 messages", MILLION / 10),
+            reopening("Reopening 1,000,000 messages", MILLION),
+        ],
+    }
+}
+
+fn synced() -> BrokerBuilder {
+    Broker::builder()
+}
+
+fn relaxed() -> BrokerBuilder {
+    Broker::builder().sync_sends(false)
+}
+
+fn on_disk(builder: BrokerBuilder, work: fn(Queue) -> Workload) -> Workload {
+    let dir = scratch();
+    let work = work(builder.open(&dir).unwrap().queue("bench").build().unwrap());
+    // In this order, the store is closed before its directory is removed.
+    let mut both = (work, dir);
+    Workload::new(both.0.items_per_step as usize, move |steps| {
+        let (work, _) = &mut both;
+        work.run(steps)
+    })
+}
+
+fn our_crowd(queue: Queue) -> Workload {
+    crowd(move || {
+        queue.send(fresh_body()).unwrap();
+        consume(&queue);
+    })
+}
+
+/// SQLite has one writer at a time, and a mutex is quicker than its own waiting.
+fn their_crowd() -> Workload {
+    let database = Mutex::new(qoxide::Database::new());
+    crowd(move || {
+        database.lock().unwrap().put();
+        database.lock().unwrap().consume();
+    })
+}
+
+/// Has each of the senders repeat `cycle`.
+fn crowd(cycle: impl Fn() + Sync + 'static) -> Workload {
+    Workload::new(SENDERS, move |steps| {
+        let start = Instant::now();
+        thread::scope(|scope| {
+            (0..SENDERS).for_each(|_| _ = scope.spawn(|| (0..steps).for_each(|_| cycle())));
+        });
+        start.elapsed()
+    })
+}
+
+fn reopening(case: &str, count: usize) -> Row {
+    Row::new(case, "reading its files", Unit::Nanoseconds, move || {
+        let dir = scratch();
+        let broker = relaxed().open(&dir).unwrap();
+        let queue = broker.queue("bench").limits(Limits::Relaxed).build().unwrap();
+        iter::repeat_with(fresh_body).take(count).for_each(|body| _ = queue.send(body).unwrap());
+        broker.close().unwrap();
+        drop((queue, broker));
+
+        let each = |elapsed: Duration| nanos(elapsed) / count as f64;
+        let reopen = || {
+            let start = Instant::now();
+            let broker = Broker::open(&dir).unwrap();
+            let elapsed = start.elapsed();
+            assert_eq!(broker.get("bench").unwrap().stats().visible, count);
+            each(elapsed)
+        };
+        let read = || {
+            let start = Instant::now();
+            fs::read_dir(&dir)
+                .unwrap()
+                .for_each(|file| _ = fs::read(file.unwrap().path()).unwrap());
+            each(start.elapsed())
+        };
+        in_turns(5, median, reopen, read)
+    })
+}
