@@ -4,17 +4,14 @@
 //! segment a key of its own, under which a frame's number is its nonce. No segment is written
 //! again after a crash, so no nonce is used twice.
 
-use aes_gcm::aead::{Aead, AeadInOut, Generate, KeyInit};
-use aes_gcm::{Aes256Gcm, Nonce};
-use hmac::{Hmac, Mac};
-use sha2::Sha256;
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, Tag, UnboundKey};
+use ring::hmac;
+use ring::rand::{SecureRandom, SystemRandom};
 use std::fmt;
 use std::sync::Arc;
 use zeroize::Zeroizing;
 
 const KEY: usize = 32;
-const NONCE: usize = 12;
-const TAG: usize = 16;
 
 /// Why a [`KeyProvider`] failed.
 pub type KeyError = Box<dyn std::error::Error + Send + Sync>;
@@ -30,7 +27,7 @@ pub trait KeyProvider: Send + Sync + 'static {
     fn unwrap(&self, wrapped: &[u8]) -> Result<Vec<u8>, KeyError>;
 }
 
-/// A 256-bit key that the application holds itself. It is wiped from memory when dropped.
+/// A 256-bit key that the application holds itself.
 #[derive(Clone)]
 pub struct EncryptionKey(Zeroizing<[u8; KEY]>);
 
@@ -38,10 +35,6 @@ impl EncryptionKey {
     /// A key of these bytes, which must be random: a password will not do.
     pub fn new(bytes: [u8; KEY]) -> Self {
         Self(Zeroizing::new(bytes))
-    }
-
-    fn cipher(&self) -> Aes256Gcm {
-        Aes256Gcm::new((&*self.0).into())
     }
 }
 
@@ -53,14 +46,16 @@ impl fmt::Debug for EncryptionKey {
 
 impl KeyProvider for EncryptionKey {
     fn wrap(&self, data_key: &[u8]) -> Result<Vec<u8>, KeyError> {
-        let nonce = <[u8; NONCE]>::try_generate()?;
-        Ok([&nonce, &self.cipher().encrypt(&nonce.into(), data_key)?[..]].concat())
+        let (nonce, mut sealed) = (random()?, Zeroizing::new(data_key.to_vec()));
+        let tag = Cipher::new(&*self.0).encrypt(nonce, &[], &mut sealed);
+        Ok([&nonce, &sealed[..], tag.ok_or("the data key is too long")?.as_ref()].concat())
     }
 
     fn unwrap(&self, wrapped: &[u8]) -> Result<Vec<u8>, KeyError> {
-        let parts = wrapped.split_first_chunk::<NONCE>();
-        let key = parts.and_then(|(nonce, key)| self.cipher().decrypt(nonce.into(), key).ok());
-        Ok(key.ok_or("the store was encrypted with another key")?)
+        let mut wrapped = Zeroizing::new(wrapped.to_vec());
+        let parts = wrapped.split_first_chunk_mut();
+        let key = parts.and_then(|(nonce, key)| Cipher::new(&*self.0).decrypt(*nonce, &[], key));
+        Ok(key.ok_or("the store was encrypted with another key")?.to_vec())
     }
 }
 
@@ -78,7 +73,7 @@ pub(super) struct DataKey(EncryptionKey);
 
 impl DataKey {
     pub(super) fn generate(_: &Provider) -> Result<Self, KeyError> {
-        Ok(Self(EncryptionKey::new(Generate::try_generate()?)))
+        Ok(Self(EncryptionKey::new(random()?)))
     }
 
     /// Also tries the way back, since a store whose key cannot be unwrapped is lost.
@@ -101,32 +96,35 @@ impl DataKey {
     }
 
     pub(super) fn sign(&self, manifest: &[u8]) -> Vec<u8> {
-        self.mac(b"manifest", manifest).finalize().into_bytes().to_vec()
+        hmac::sign(&self.mac(), &[b"manifest", manifest].concat()).as_ref().to_vec()
     }
 
     pub(super) fn has_signed(&self, manifest: &[u8], signature: &[u8]) -> bool {
-        self.mac(b"manifest", manifest).verify_slice(signature).is_ok()
+        hmac::verify(&self.mac(), &[b"manifest", manifest].concat(), signature).is_ok()
     }
 
     pub(super) fn cipher(&self, salt: &[u8]) -> Cipher {
-        Cipher(Aes256Gcm::new(self.mac(b"segment", salt).finalize().as_bytes()))
+        Cipher::new(hmac::sign(&self.mac(), &[b"segment", salt].concat()).as_ref())
     }
 
-    fn mac(&self, purpose: &[u8], bytes: &[u8]) -> Hmac<Sha256> {
-        let mac = Hmac::new_from_slice(&*self.0.0).expect("HMAC takes a key of any length");
-        Mac::chain_update(mac, purpose).chain_update(bytes)
+    fn mac(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, &*self.0.0)
     }
 }
 
-/// The cipher of one segment.
-pub(super) struct Cipher(Aes256Gcm);
+/// AES-256-GCM under one key.
+pub(super) struct Cipher(LessSafeKey);
 
 impl Cipher {
-    pub(super) const OVERHEAD: usize = TAG;
+    pub(super) const OVERHEAD: usize = 16;
+
+    fn new(key: &[u8]) -> Self {
+        Self(LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("every key has 32 bytes")))
+    }
 
     /// Encrypts `records` where they lie, and returns the tag. `None` past 64 GiB.
-    pub(super) fn seal(&self, frame: u64, header: &[u8], records: &mut [u8]) -> Option<[u8; TAG]> {
-        self.0.encrypt_inout_detached(&nonce(frame), header, records.into()).ok().map(Into::into)
+    pub(super) fn seal(&self, frame: u64, header: &[u8], records: &mut [u8]) -> Option<Tag> {
+        self.encrypt(nonce(frame), header, records)
     }
 
     /// Decrypts a payload where it lies, and returns its records if they are authentic.
@@ -136,15 +134,33 @@ impl Cipher {
         header: &[u8],
         payload: &'a mut [u8],
     ) -> Option<&'a [u8]> {
-        let (records, tag) = payload.split_last_chunk_mut::<TAG>()?;
-        let tag = (*tag).into();
-        self.0.decrypt_inout_detached(&nonce(frame), header, records.into(), &tag).ok()?;
-        Some(records)
+        self.decrypt(nonce(frame), header, payload)
+    }
+
+    fn encrypt(&self, nonce: [u8; NONCE_LEN], clear: &[u8], secret: &mut [u8]) -> Option<Tag> {
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        self.0.seal_in_place_separate_tag(nonce, Aad::from(clear), secret).ok()
+    }
+
+    fn decrypt<'a>(
+        &self,
+        nonce: [u8; NONCE_LEN],
+        clear: &[u8],
+        sealed: &'a mut [u8],
+    ) -> Option<&'a [u8]> {
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        Some(self.0.open_in_place(nonce, Aad::from(clear), sealed).ok()?)
     }
 }
 
-fn nonce(frame: u64) -> Nonce<aes_gcm::aead::consts::U12> {
-    let mut nonce = [0; NONCE];
+fn nonce(frame: u64) -> [u8; NONCE_LEN] {
+    let mut nonce = [0; NONCE_LEN];
     nonce[..8].copy_from_slice(&frame.to_le_bytes());
-    nonce.into()
+    nonce
+}
+
+fn random<const N: usize>() -> Result<[u8; N], KeyError> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| "the system gave no random bytes")?;
+    Ok(bytes)
 }

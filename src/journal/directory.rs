@@ -4,9 +4,9 @@ use super::Result;
 use super::disk::{Disk, DiskFile, failed};
 use crate::store_error::StoreError;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 #[cfg(unix)]
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 /// Stands in for the directory where that cannot be locked itself.
@@ -65,10 +65,8 @@ impl Disk for Directory {
         Ok(Box::new(options.write(true).create(true).truncate(true).open(self.path.join(name))?))
     }
 
-    fn open(&self, name: &str, offset: u64) -> io::Result<Box<dyn DiskFile>> {
-        let mut file = OpenOptions::new().write(true).open(self.path.join(name))?;
-        file.seek(SeekFrom::Start(offset))?;
-        Ok(Box::new(file))
+    fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(OpenOptions::new().write(true).open(self.path.join(name))?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -97,11 +95,19 @@ impl Drop for Directory {
 }
 
 impl DiskFile for File {
-    fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        { self }.write_all(bytes)
+    #[cfg(unix)]
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
     }
 
-    fn truncate(&self, length: u64) -> io::Result<()> {
+    #[cfg(not(unix))]
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self;
+        io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+        io::Write::write_all(&mut file, bytes)
+    }
+
+    fn resize(&self, length: u64) -> io::Result<()> {
         self.set_len(length)
     }
 

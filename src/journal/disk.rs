@@ -15,8 +15,8 @@ pub trait Disk: Send + Sync {
     fn read(&self, name: &str) -> io::Result<Vec<u8>>;
     /// Makes an empty file, in place of any that has the name.
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
-    /// Opens a file, to write from `offset` on.
-    fn open(&self, name: &str, offset: u64) -> io::Result<Box<dyn DiskFile>>;
+    /// Opens a file that exists.
+    fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
     /// Renames a file in one step, in place of any that has the new name.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file.
@@ -29,10 +29,10 @@ pub trait Disk: Send + Sync {
 
 /// A file that is open for writing.
 pub trait DiskFile: Send + Sync {
-    /// Writes all of `bytes` after those last written.
-    fn write(&self, bytes: &[u8]) -> io::Result<()>;
-    /// Cuts the file to `length`.
-    fn truncate(&self, length: u64) -> io::Result<()>;
+    /// Writes all of `bytes` at `offset`.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Cuts the file to `length`, or extends it with zeros.
+    fn resize(&self, length: u64) -> io::Result<()>;
     /// Makes the file's contents survive a power cut.
     fn sync(&self) -> io::Result<()>;
 }
@@ -84,7 +84,7 @@ impl Folder {
     pub(super) fn create(&self, name: &str, bytes: &[u8]) -> Result<File> {
         let path = self.path.join(name);
         let file = File { file: self.disk.create(name).map_err(failed("create", &path))?, path };
-        file.write(bytes)?;
+        file.write(0, bytes)?;
         file.sync()?;
         Ok(file)
     }
@@ -92,10 +92,9 @@ impl Folder {
     /// Makes `bytes` the end of a file from `offset` on, and syncs it.
     pub(super) fn replace_end(&self, name: &str, offset: usize, bytes: &[u8]) -> Result<()> {
         let path = self.path.join(name);
-        let file = self.disk.open(name, offset as u64).map_err(failed("open", &path))?;
-        file.truncate((offset + bytes.len()) as u64).map_err(failed("truncate", &path))?;
-        let file = File { file, path };
-        file.write(bytes)?;
+        let file = File { file: self.disk.open(name).map_err(failed("open", &path))?, path };
+        file.resize((offset + bytes.len()) as u64)?;
+        file.write(offset as u64, bytes)?;
         file.sync()
     }
 
@@ -124,8 +123,12 @@ impl Folder {
 }
 
 impl File {
-    pub(super) fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.file.write(bytes).map_err(failed("write", &self.path))
+    pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write(offset, bytes).map_err(failed("write", &self.path))
+    }
+
+    pub(super) fn resize(&self, length: u64) -> Result<()> {
+        self.file.resize(length).map_err(failed("resize", &self.path))
     }
 
     pub(super) fn sync(&self) -> Result<()> {

@@ -19,6 +19,10 @@ use std::{io, mem};
 /// The most memory that a buffer keeps between frames.
 const BUFFER_KEPT: usize = 1 << 20;
 
+/// How far a segment is extended beyond its frames, at most. A sync is a quarter quicker when
+/// the file's length has not changed.
+const PADDING: u64 = 64 << 10;
+
 pub(crate) struct Journal {
     folder: Folder,
     pub(super) segment_size: u64,
@@ -54,13 +58,40 @@ pub(super) struct Writer {
     /// Earlier segments that the next sync must cover.
     pub(super) retired: Vec<Arc<File>>,
     codec: Codec,
+    /// Where the frames end.
     length: u64,
+    /// Where the file ends.
+    padded: u64,
     /// All frames below this number have been written.
     pub(super) written: u64,
     /// Whether the last frame holds no records, and vouches for all the others.
     pub(super) is_marked: bool,
     has_grown: bool,
     spare: Vec<u8>,
+}
+
+impl Writer {
+    /// Writes the records in `spare` as the next frame.
+    fn write_spare(&mut self, synced: u64, padding: u64) -> Result<()> {
+        let too_long = || failed("encrypt", &self.file.path)(io::ErrorKind::FileTooLarge.into());
+        self.codec.seal(&mut self.spare, self.length, self.written, synced).ok_or_else(too_long)?;
+        let end = self.length + self.spare.len() as u64;
+        if end > self.padded {
+            self.padded = end + padding;
+            self.file.resize(self.padded)?;
+        }
+        self.file.write(self.length, &self.spare)?;
+        self.length = end;
+        Ok(())
+    }
+
+    /// Cuts the file back to its frames.
+    pub(super) fn trim(&mut self) -> Result<()> {
+        if mem::replace(&mut self.padded, self.length) > self.length {
+            self.file.resize(self.length)?;
+        }
+        Ok(())
+    }
 }
 
 /// The next frame.
@@ -100,6 +131,7 @@ impl Journal {
             retired: Vec::new(),
             codec,
             length: PREAMBLE as u64,
+            padded: PREAMBLE as u64,
             written: next_frame,
             is_marked: true,
             has_grown: true,
@@ -155,25 +187,19 @@ impl Journal {
         pending.number += 1;
         drop(pending);
 
-        let Writer { file, codec, length, written, spare: frame, .. } = writer;
-        let synced = self.synced.load(Relaxed);
-        let outcome = match codec.seal(frame, *length, *written, synced) {
-            Some(()) => file.write(frame),
-            None => Err(failed("encrypt", &file.path)(io::ErrorKind::FileTooLarge.into())),
-        };
-        let added = frame.len() as u64;
-        frame.truncate(HEADER);
-        frame.shrink_to(BUFFER_KEPT);
+        let (synced, start) = (self.synced.load(Relaxed), writer.length);
+        let outcome = writer.write_spare(synced, PADDING.min(self.segment_size / 16));
+        writer.spare.truncate(HEADER);
+        writer.spare.shrink_to(BUFFER_KEPT);
         self.or_stop(outcome)?;
 
-        self.unsynced_bytes.fetch_add(added, Relaxed);
-        let step = self.segment_size / 8;
-        if writer.length % step + added >= step {
+        self.unsynced_bytes.fetch_add(writer.length - start, Relaxed);
+        let eighth = (self.segment_size / 8).ilog2();
+        if start >> eighth != writer.length >> eighth {
             writer.has_grown = true;
             self.grown.notify_one();
         }
         writer.is_marked = is_empty && synced == writer.written;
-        writer.length += added;
         writer.written += 1;
         Ok(())
     }
@@ -222,7 +248,8 @@ impl Journal {
             let retired = mem::replace(&mut writer.file, Arc::new(file));
             writer.retired.push(retired);
             writer.codec = codec;
-            lengths.push(mem::replace(&mut writer.length, PREAMBLE as u64));
+            lengths.push(writer.padded);
+            (writer.length, writer.padded) = (PREAMBLE as u64, PREAMBLE as u64);
             Ok(Boundary { segment, frame: writer.written })
         })
     }

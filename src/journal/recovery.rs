@@ -123,7 +123,7 @@ impl Recovery {
         }
         let codec = segment.codec(self.catalog.key.as_ref());
         let mut offset = PREAMBLE;
-        while offset < file.len() {
+        while file.iter().skip(offset).any(|&byte| byte != 0) {
             let frame = codec.find(&file, offset);
             let start = frame.as_ref().map_or(file.len(), |frame| frame.span.start);
             if start > offset {

@@ -1,4 +1,4 @@
-//! The bytes of a segment: a preamble, then frames.
+//! The bytes of a segment: a preamble, then frames, then perhaps zeros.
 
 use super::VERSION;
 use super::cipher::{Cipher, DataKey};
@@ -100,7 +100,7 @@ impl Codec {
         header[UNSYNCED].copy_from_slice(&unsynced.to_le_bytes());
         if let Some(cipher) = &self.cipher {
             let tag = cipher.seal(number, &header[..UNSYNCED.end], records)?;
-            frame.extend_from_slice(&tag);
+            frame.extend_from_slice(tag.as_ref());
         }
         let (header, payload) = frame.split_at_mut(HEADER);
         header[PAYLOAD_CHECK].copy_from_slice(&self.payload_check(payload));

@@ -113,7 +113,8 @@ impl Journal {
     pub(super) fn mark(&self) -> Result<u64> {
         let mut writer = self.writer.lock();
         let is_needed = !writer.is_marked;
-        self.write_frame(&mut writer, is_needed).map(|()| writer.written)
+        self.write_frame(&mut writer, is_needed)?;
+        self.or_stop(writer.trim()).map(|()| writer.written)
     }
 
     /// Syncs whatever is appended, soon enough, until the journal stops.

@@ -4,6 +4,7 @@
 //! remove one: add a variant at the end of an enum, and raise the journal's version.
 
 use postcard::fixint::le;
+use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize, Serializer};
 use std::time::Duration;
 
@@ -126,7 +127,34 @@ pub(super) enum State {
 
 impl Record<'_> {
     pub(super) fn add_to(&self, buffer: &mut Vec<u8>) {
-        postcard::to_io(self, buffer).expect("a `Vec` takes any bytes");
+        postcard::serialize_with_flavor(self, Appender(buffer)).expect("a `Vec` takes any bytes");
+    }
+}
+
+/// Has postcard write to the end of a borrowed buffer.
+struct Appender<'b>(&'b mut Vec<u8>);
+
+impl Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes {
+            // Most integers are this short, and copying them would cost a call.
+            &[byte] => self.0.push(byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
     }
 }
 
