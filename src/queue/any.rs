@@ -1,6 +1,7 @@
 //! What both kinds of queue can do.
 
 use super::engine::{Engine, Phase};
+use super::send::Commit;
 use super::wait::Need;
 use crate::clock::Clock;
 use crate::config::{Config, Kind};
@@ -246,9 +247,7 @@ impl AnyQueue {
     /// [group](Message::group). It fails as [`Queue::send`](crate::Queue::send) does.
     #[inline]
     pub fn send_message(&self, mut message: Message) -> Result<Sent> {
-        let sent = self.engine.send(&mut message)?;
-        self.engine.commit_send()?;
-        Ok(sent)
+        self.engine.send(&mut message, Commit::Now)
     }
 
     /// Removes every message, in flight and delayed too, and forgets all deduplication ids.

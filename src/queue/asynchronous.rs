@@ -2,6 +2,7 @@
 
 use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue, in_group};
+use super::send::Commit;
 use super::wait::Need;
 use crate::delivery::{Delivery, Sent};
 use crate::error::Result;
@@ -74,7 +75,7 @@ impl AnyQueue {
     /// [`send_message`](Self::send_message), without blocking. Cancel-safe.
     pub async fn send_message_async(&self, mut message: Message) -> Result<Sent> {
         consume_budget().await;
-        let sent = self.engine.send(&mut message)?;
+        let sent = self.engine.send(&mut message, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 
@@ -94,7 +95,8 @@ impl AnyQueue {
         if sent.is_none() {
             sent = Box::pin(self.engine.wait_for(Need::Room, wait, attempt)).await?;
         }
-        let sent = sent.map_or_else(|| self.engine.send_begun(&mut message), Ok)?;
+        let sent =
+            sent.map_or_else(|| self.engine.send_begun(&mut message, Commit::ByCaller), Ok)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 }
@@ -106,6 +108,9 @@ impl Queue {
     /// [`send`](Self::send), without blocking. Cancel-safe.
     pub async fn send_async(&self, message: impl Into<Message>) -> Result<Sent> {
         consume_budget().await;
+        if self.engine.is_durable() {
+            return Box::pin(self.send_message_async(message.into())).await;
+        }
         self.send(message)
     }
 
@@ -125,7 +130,7 @@ impl Queue {
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
         consume_budget().await;
-        let sent = self.enqueue_batch(messages)?;
+        let sent = self.enqueue_batch(messages, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 }
@@ -162,7 +167,7 @@ impl FifoQueue {
         messages: impl IntoIterator<Item = (G, M)>,
     ) -> Result<Vec<Sent>> {
         consume_budget().await;
-        let sent = self.enqueue_batch(messages)?;
+        let sent = self.enqueue_batch(messages, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 }

@@ -4,6 +4,7 @@ use super::any::AnyQueue;
 use super::builder::QueueBuilder;
 use super::engine::Engine;
 use super::registry::Registry;
+use super::send::Commit;
 use crate::config::{Config, Kind};
 use crate::delivery::Sent;
 use crate::error::{Error, Result};
@@ -75,7 +76,7 @@ impl AnyQueue {
 
     /// Sends a batch to a queue of either kind.
     pub(crate) async fn send_messages(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
-        let sent = self.engine.send_batch(messages)?;
+        let sent = self.engine.send_batch(messages, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 

@@ -1,6 +1,7 @@
 //! The two kinds of queue, which differ in how they send.
 
 use super::any::AnyQueue;
+use super::send::Commit;
 use crate::config::Kind;
 use crate::delivery::Sent;
 use crate::error::{Error, Result};
@@ -71,15 +72,16 @@ impl Queue {
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
-        let sent = self.enqueue_batch(messages)?;
-        self.engine.commit_send().map(|()| sent)
+        self.enqueue_batch(messages, Commit::Now)
     }
 
     pub(super) fn enqueue_batch(
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
+        commit: Commit,
     ) -> Result<Vec<Sent>> {
-        self.engine.send_batch(self.engine.collect_batch(messages.into_iter().map(Into::into))?)
+        self.engine
+            .send_batch(self.engine.collect_batch(messages.into_iter().map(Into::into))?, commit)
     }
 }
 
@@ -93,7 +95,7 @@ impl FifoQueue {
     pub fn send(&self, group: impl AsRef<str>, message: impl Into<Message>) -> Result<Sent> {
         let mut message = message.into();
         set_group(&mut message, group.as_ref())?;
-        self.engine.send(&mut message)
+        self.engine.send(&mut message, Commit::Now)
     }
 
     /// Like [`send`](Self::send), but waits up to `wait` for room in a full queue.
@@ -113,17 +115,17 @@ impl FifoQueue {
         &self,
         messages: impl IntoIterator<Item = (G, M)>,
     ) -> Result<Vec<Sent>> {
-        let sent = self.enqueue_batch(messages)?;
-        self.engine.commit_send().map(|()| sent)
+        self.enqueue_batch(messages, Commit::Now)
     }
 
     pub(super) fn enqueue_batch<G: AsRef<str>, M: Into<Message>>(
         &self,
         messages: impl IntoIterator<Item = (G, M)>,
+        commit: Commit,
     ) -> Result<Vec<Sent>> {
         let pairs = self.engine.collect_batch(messages.into_iter())?.into_iter();
         let messages = pairs.map(|(group, message)| in_group(group.as_ref(), message.into()));
-        self.engine.send_batch(messages.collect::<Result<_>>()?)
+        self.engine.send_batch(messages.collect::<Result<_>>()?, commit)
     }
 }
 

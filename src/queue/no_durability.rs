@@ -17,6 +17,7 @@ impl Registry<Engine> {
 impl Engine {
     pub(crate) fn strike(&self) {}
 
+    #[cfg(feature = "tokio")]
     pub(super) fn is_durable(&self) -> bool {
         false
     }

@@ -2,8 +2,6 @@
 //!
 //! Messages are passed by reference, and emptied as they are stored. So a refused or duplicate
 //! message is still the caller's, and is dropped outside the locks.
-//!
-//! The caller commits the send, since it may or may not block to wait for the disk.
 
 use super::engine::{Engine, Phase};
 use super::injector::Cue;
@@ -20,16 +18,25 @@ use std::ops::DerefMut;
 use std::slice;
 use std::time::Duration;
 
+/// Who waits for the disk, if the queue is durable.
+#[derive(Clone, Copy)]
+pub(super) enum Commit {
+    /// The send itself, by blocking.
+    Now,
+    /// Its caller, who is async or has a place in a line of waiters to give up first.
+    ByCaller,
+}
+
 impl Engine {
     #[inline]
-    pub(super) fn send(&self, message: &mut Message) -> Result<Sent> {
+    pub(super) fn send(&self, message: &mut Message, commit: Commit) -> Result<Sent> {
         self.begin_send(slice::from_ref(message))?;
-        self.send_begun(message)
+        self.send_begun(message, commit)
     }
 
-    pub(super) fn send_begun(&self, message: &mut Message) -> Result<Sent> {
+    pub(super) fn send_begun(&self, message: &mut Message, commit: Commit) -> Result<Sent> {
         let mut answer = None;
-        self.send_all(slice::from_mut(message), |sent| answer = Some(sent))?;
+        self.send_all(slice::from_mut(message), commit, |sent| answer = Some(sent))?;
         self.cue(QueueCall::Send, Cue::LoseReply)?;
         Ok(answer.expect("each accepted message is answered"))
     }
@@ -41,19 +48,23 @@ impl Engine {
             None => self.block_on(Need::Room, wait, attempt)?,
             sent => sent,
         };
-        let sent = sent.map_or_else(|| self.send_begun(&mut message), Ok)?;
+        let sent = sent.map_or_else(|| self.send_begun(&mut message, Commit::ByCaller), Ok)?;
         self.commit_send().map(|()| sent)
     }
 
-    /// `None` if the queue is full.
+    /// `None` if the queue is full. The caller commits.
     pub(super) fn try_send(&self, message: &mut Message) -> Result<Option<Sent>> {
-        match self.send_begun(message) {
+        match self.send_begun(message, Commit::ByCaller) {
             Err(Error::Full { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
     }
 
-    pub(super) fn send_batch(&self, mut messages: Vec<Message>) -> Result<Vec<Sent>> {
+    pub(super) fn send_batch(
+        &self,
+        mut messages: Vec<Message>,
+        commit: Commit,
+    ) -> Result<Vec<Sent>> {
         BATCH_LENGTH.check(self.limits(), messages.len())?;
         self.begin_send(&messages)?;
         if self.injector.is_active() {
@@ -61,7 +72,7 @@ impl Engine {
                 .try_for_each(|index| self.cue(QueueCall::Send, Cue::FailEntry(index)))?;
         }
         let mut answers = Vec::with_capacity(messages.len());
-        self.send_all(&mut messages, |sent| answers.push(sent))?;
+        self.send_all(&mut messages, commit, |sent| answers.push(sent))?;
         self.cue(QueueCall::Send, Cue::LoseReply)?;
         Ok(answers)
     }
@@ -80,9 +91,14 @@ impl Engine {
 
     /// The usual send to a standard queue in memory takes the inbox's lock and no other.
     #[inline(always)]
-    fn send_all(&self, messages: &mut [Message], mut answer: impl FnMut(Sent)) -> Result<()> {
+    fn send_all(
+        &self,
+        messages: &mut [Message],
+        commit: Commit,
+        mut answer: impl FnMut(Sent),
+    ) -> Result<()> {
         messages.iter().try_for_each(|message| message.check_form(self.home.kind()))?;
-        if self.home.kind() == Kind::Standard && !self.is_durable() {
+        if self.home.kind() == Kind::Standard {
             let mut inbox = self.shards[self.shard_for(&messages[0].entry.extras)].inbox.lock();
             let now = self.clock.read(&mut inbox.reading);
             self.require_before(Phase::Closed)?;
@@ -99,7 +115,11 @@ impl Engine {
                 return Ok(());
             }
         }
-        self.send_to_stores(messages, answer)
+        self.send_to_stores(messages, answer)?;
+        match commit {
+            Commit::Now => self.commit_send(),
+            Commit::ByCaller => Ok(()),
+        }
     }
 
     #[inline(never)]

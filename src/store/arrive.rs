@@ -29,7 +29,9 @@ impl Store {
         now: Time,
     ) -> Sent {
         self.refill(inbox);
-        inbox.due = self.due.min(self.expiry(now));
+        if !self.is_recorded() {
+            inbox.due = self.due.min(self.expiry(now));
+        }
         if inbox.takes(message) {
             let number = inbox.push(message, now);
             self.record_push(inbox);

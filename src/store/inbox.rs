@@ -12,6 +12,7 @@ pub(crate) struct Inbox {
     pub(super) ring: Ring<Entry>,
     pub(super) last_number: Number,
     /// When a message of the shard may next expire, as of the last send that saw the store.
+    /// Always past in a recorded shard, whose store must see every send.
     pub(super) due: Time,
     /// Messages ever sent through here.
     pub(super) sent: u64,
