@@ -2,7 +2,7 @@
 
 use super::injector::Injector;
 use super::registry::Registry;
-use super::shard::Shard;
+use super::shard::{Shard, Shards};
 use super::waiters::Waiters;
 use crate::clock::Clock;
 use crate::config::{Config, Dedup, Kind};
@@ -23,7 +23,7 @@ pub(crate) struct Engine {
     pub(super) clock: Clock,
     /// The broker's, if the queue has one.
     pub(super) registry: Option<Weak<Registry<Engine>>>,
-    pub(super) shards: Arc<[Shard]>,
+    pub(super) shards: Shards,
     /// Set once a durable broker has given the queue its name.
     #[cfg(feature = "durable")]
     pub(super) ledger: std::sync::OnceLock<super::vault::Ledger>,

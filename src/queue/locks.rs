@@ -130,7 +130,7 @@ impl Engine {
     /// Whether the store's changes matter to anyone. If not, they are discarded.
     #[inline(always)]
     fn is_watched(&self, store: &mut Store) -> bool {
-        let always = store.is_always_watched();
+        let always = store.config().capacity.is_some() | store.is_recorded();
         let changes = store.changes();
         let watched =
             always | self.receivers.any() | self.drainers.any() | !changes.expired.is_empty();

@@ -10,3 +10,9 @@ pub(super) struct Shard {
     /// Where receives start, for the threads that have this shard as their own.
     pub(super) cursor: AtomicUsize,
 }
+
+/// A durable queue shares its shards with the thread that reclaims space.
+#[cfg(feature = "durable")]
+pub(super) type Shards = std::sync::Arc<[Shard]>;
+#[cfg(not(feature = "durable"))]
+pub(super) type Shards = Box<[Shard]>;

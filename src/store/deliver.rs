@@ -85,7 +85,10 @@ impl Store {
     ) {
         let span = self.visibility(request);
         let until = self.now.plus(span);
-        let launching = span < self.spans.launch_limit && self.table.can_launch(until);
+        // A longer timeout than usual would shut later messages out of the launched lane, and a
+        // launch is too hurried to be recorded.
+        let launching =
+            !self.is_recorded() && span <= self.spans.visibility && self.table.can_launch(until);
         while basket.deliveries().len() < request.max {
             if self.fifo.is_none() && self.ring.is_empty() {
                 self.refill(&mut inbox());

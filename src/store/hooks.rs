@@ -34,8 +34,8 @@ impl Store {
         let until = self.deadline(self.now, span);
         let is_due_sooner =
             |slot: &Slot| slot.deliveries == receipt.delivery && slot.time(Order::Turn) < until;
-        if let Some(key) = self.key_of(receipt).filter(|&key| is_due_sooner(&self.table.slots[key]))
-        {
+        if self.slot_of(receipt).is_some_and(is_due_sooner) {
+            let key = self.key_of(receipt);
             self.table.lift(key);
             self.table.hide(key, until);
             self.record_progress(key);

@@ -5,7 +5,7 @@
 
 use super::inbox::Inbox;
 use super::slot::{Order, Slot};
-use super::state::{Spans, Store};
+use super::state::Store;
 use crate::clock::Time;
 use crate::collections::Key;
 use crate::delivery::MessageState;
@@ -70,7 +70,7 @@ pub(super) struct Recording {
     /// About how many bytes it would take to restate the messages.
     weight: u64,
     /// The slots of messages that were received before a restart, whose receipts name others.
-    pub(super) moved: HashMap<Number, Key>,
+    moved: HashMap<Number, Key>,
 }
 
 /// How far the restating of a shard has come. A message only ever moves from a ring to a slot,
@@ -139,7 +139,6 @@ impl Recording {
         (self.encode)(change, &mut self.bytes);
     }
 
-    #[inline(never)]
     fn arrived(&mut self, change: Change<'_>) {
         if let Change::Present(entry, body, _) = change {
             self.weight += weight(entry, body);
@@ -147,7 +146,6 @@ impl Recording {
         self.add(change);
     }
 
-    #[inline(never)]
     pub(super) fn left(&mut self, entry: &Entry, body: &[u8]) {
         self.weight -= weight(entry, body);
         if !self.moved.is_empty() && self.moved.remove(&entry.number).is_some() {
@@ -175,9 +173,14 @@ impl Store {
 
     #[inline(always)]
     pub(super) fn record(&mut self, what: impl FnOnce(&mut Recording, &Self)) {
-        if self.is_recorded()
-            && let Some(mut recording) = self.recording.take()
-        {
+        if self.is_recorded() {
+            self.record_now(what);
+        }
+    }
+
+    #[inline(never)]
+    fn record_now(&mut self, what: impl FnOnce(&mut Recording, &Self)) {
+        if let Some(mut recording) = self.recording.take() {
             what(&mut recording, self);
             self.recording = Some(recording);
         }
@@ -241,7 +244,11 @@ impl Store {
         }
         let recording = Recording { encode, bytes: Vec::new(), weight: total, moved };
         self.recording = Some(Box::new(recording));
-        self.spans = Spans::new(self.home, &self.config, true);
+    }
+
+    #[inline(never)]
+    pub(super) fn moved(&self, number: Number) -> Option<Key> {
+        self.recording.as_ref()?.moved.get(&number).copied()
     }
 
     pub(crate) fn stop_recording(&mut self) {

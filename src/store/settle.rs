@@ -42,7 +42,8 @@ impl Store {
             return Err(Lapsed);
         }
         self.totals.deleted += 1;
-        if let Some(key) = self.key_of(receipt) {
+        if self.slot_of(receipt).is_some() {
+            let key = self.key_of(receipt);
             self.table.lift(key);
             self.remove(key, remains);
         }
@@ -97,8 +98,8 @@ impl Store {
 
     /// The slot of the delivery that `receipt` names, if that is still in flight.
     pub(crate) fn held(&self, receipt: ReceiptHandle) -> Result<Key> {
-        match self.key_of(receipt) {
-            Some(key) if is_held(&self.table.slots[key], receipt) => Ok(key),
+        match self.slot_of(receipt) {
+            Some(slot) if is_held(slot, receipt) => Ok(self.key_of(receipt)),
             Some(_) => Err(receipt.expired()),
             None => Err(receipt.gone()),
         }
@@ -111,15 +112,19 @@ impl Store {
 
     #[inline(always)]
     pub(super) fn slot_of(&self, receipt: ReceiptHandle) -> Option<&Slot> {
-        self.key_of(receipt).map(|key| &self.table.slots[key])
+        self.table
+            .slots
+            .get(self.key_of(receipt))
+            .filter(|slot| slot.entry.number == receipt.number)
     }
 
-    /// Where the receipt's message is, which is where the receipt says unless it predates a restart.
+    /// Where the receipt's message is, if anywhere: where it says, unless it predates a restart.
     #[inline(always)]
-    pub(super) fn key_of(&self, receipt: ReceiptHandle) -> Option<Key> {
-        match self.table.slots.get(receipt.slot) {
-            Some(slot) if slot.entry.number == receipt.number => Some(receipt.slot),
-            _ => self.recording.as_ref()?.moved.get(&receipt.number).copied(),
+    pub(super) fn key_of(&self, receipt: ReceiptHandle) -> Key {
+        if self.is_recorded() {
+            self.moved(receipt.number).unwrap_or(receipt.slot)
+        } else {
+            receipt.slot
         }
     }
 

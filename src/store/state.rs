@@ -45,31 +45,24 @@ pub(crate) struct Store {
     pub(crate) reading: Reading,
 }
 
-/// What every call needs of the settings, worked out in advance.
+/// The settings that every message's deadlines are computed from, ready to add.
 #[derive(Clone, Copy)]
 pub(super) struct Spans {
     pub(super) visibility: Span,
-    /// Only a receive with a shorter timeout may launch. A longer one than usual would shut later
-    /// messages out of the launched lane, and a launch is too hurried to be recorded.
-    pub(super) launch_limit: Span,
     pub(super) delay: Span,
     retention: Span,
     dedup_window: Span,
     attempt_window: Span,
-    always_watched: bool,
 }
 
 impl Spans {
-    pub(super) fn new(home: Home, config: &Config, is_recorded: bool) -> Self {
-        let visibility = home.timeline().span(config.visibility_timeout);
+    pub(super) fn new(home: Home, config: &Config) -> Self {
         Self {
-            visibility,
-            launch_limit: Span(if is_recorded { 0 } else { visibility.0.saturating_add(1) }),
+            visibility: home.timeline().span(config.visibility_timeout),
             delay: home.timeline().span(config.delay),
             retention: home.timeline().span(config.retention),
             dedup_window: home.timeline().span(config.dedup_window),
             attempt_window: home.timeline().span(ATTEMPT_WINDOW),
-            always_watched: is_recorded || config.capacity.is_some(),
         }
     }
 }
@@ -118,7 +111,7 @@ impl Store {
         };
         Self {
             home,
-            spans: Spans::new(home, &config, false),
+            spans: Spans::new(home, &config),
             now: Time::ZERO,
             due: Time::NEVER,
             ring: Ring::default(),
@@ -135,12 +128,6 @@ impl Store {
     #[inline]
     pub(crate) fn config(&self) -> &Config {
         &self.config
-    }
-
-    /// Whether every change matters outside the store, to a capacity or to a journal.
-    #[inline(always)]
-    pub(crate) fn is_always_watched(&self) -> bool {
-        self.spans.always_watched
     }
 
     /// A time before which nothing happens by itself.
