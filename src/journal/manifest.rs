@@ -3,7 +3,7 @@
 use super::cipher::{DataKey, Provider};
 use super::directory::LOCK_FILE;
 use super::disk::{File, Folder};
-use super::segment::{Codec, Segment};
+use super::segment::{Codec, FRAME_LIMIT, SEGMENT_LIMIT, Segment};
 use super::{Result, VERSION};
 use crate::store_error::StoreError;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,14 @@ pub(super) struct Manifest {
     /// Oldest first.
     pub(super) segments: Vec<Segment>,
     wrapped_key: Option<Vec<u8>>,
+}
+
+impl Manifest {
+    fn is_possible(&self) -> bool {
+        self.first_frame.max(self.synced) < FRAME_LIMIT
+            && self.segments.is_sorted_by(|a, b| a.number < b.number)
+            && self.segments.last().is_none_or(|last| last.number < SEGMENT_LIMIT)
+    }
 }
 
 /// The manifest, and the key that signs it.
@@ -103,8 +111,10 @@ impl Catalog {
             .filter(|(checked, check)| crc32fast::hash(checked).to_le_bytes() == **check)
             .ok_or_else(|| damaged("its checksum is wrong"))?;
         let body = checked.get(MAGIC.len() + 2..).unwrap_or_default();
-        let (manifest, signature): (Manifest, _) =
-            postcard::take_from_bytes(body).map_err(|_| damaged("it cannot be decoded"))?;
+        let (manifest, signature) = postcard::take_from_bytes::<Manifest>(body)
+            .ok()
+            .filter(|(it, _)| it.is_possible())
+            .ok_or_else(|| damaged("it is malformed"))?;
         let key = match (&manifest.wrapped_key, provider) {
             (None, None) => None,
             (None, Some(_)) => return Err(StoreError::NotEncrypted { dir }),

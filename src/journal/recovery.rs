@@ -62,6 +62,7 @@ pub(crate) struct Recovery {
     broken: Option<StoreError>,
     lengths: Vec<u64>,
     losses: Vec<Loss>,
+    losses_before_end: usize,
 }
 
 impl Recovery {
@@ -95,6 +96,7 @@ impl Recovery {
             catalog,
             mode,
             losses,
+            losses_before_end: 0,
         };
         for index in 0..recovery.catalog.manifest.segments.len() {
             recovery.read_segment(index, &mut apply)?;
@@ -157,8 +159,9 @@ impl Recovery {
     }
 
     fn accept(&mut self, frame: u64, start: Place, end: usize) {
-        self.expected = self.expected.max(frame.saturating_add(1));
+        self.expected = self.expected.max(frame + 1);
         self.end = Place { offset: end, ..start };
+        self.losses_before_end = self.losses.len();
         self.doubtful.push_back((frame, start));
         while self.doubtful.front().is_some_and(|&(frame, _)| frame < self.vouched) {
             self.doubtful.pop_front();
@@ -174,11 +177,7 @@ impl Recovery {
     /// Notes that frames are missing after the last one, unless a loss there already explains it.
     fn note_gap(&mut self) {
         let Place { segment, offset } = self.end;
-        let is_explained = self.losses.last().is_some_and(|loss| {
-            let file = self.folder.path.join(self.name(segment));
-            (&loss.file, loss.bytes.start) >= (&file, offset as u64)
-        });
-        if !is_explained {
+        if self.losses.len() == self.losses_before_end {
             self.note_break(segment, offset..offset, "frames are missing");
         }
     }
@@ -208,7 +207,7 @@ impl Recovery {
     pub(crate) fn resume(mut self, segment_size: u64) -> Result<Journal> {
         let present = segment_numbers(&self.folder)?;
         let listed = self.catalog.manifest.segments.iter().map(|segment| segment.number);
-        let number = listed.chain(present.iter().copied()).max().unwrap_or(0).saturating_add(1);
+        let number = listed.chain(present.iter().copied()).max().unwrap_or(0) + 1;
         if self.mode == Mode::Refuse {
             self.settle_tail()?;
         }

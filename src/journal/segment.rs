@@ -20,6 +20,10 @@ const UNSYNCED: Range<usize> = 16..20;
 const PAYLOAD_CHECK: Range<usize> = 20..24;
 const HEADER_CHECK: Range<usize> = 24..28;
 
+/// No journal counts this far, and counting on from here could overflow.
+pub(super) const FRAME_LIMIT: u64 = 1 << 62;
+pub(super) const SEGMENT_LIMIT: u64 = 10u64.pow(15);
+
 /// A segment, as the manifest lists it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Segment {
@@ -47,7 +51,7 @@ impl Segment {
     pub(super) fn number_of(name: &str) -> Option<u64> {
         let digits = name.strip_suffix(".segment")?;
         let is_ours = digits.len() == 16 && digits.bytes().all(|digit| digit.is_ascii_digit());
-        digits.parse().ok().filter(|_| is_ours)
+        digits.parse().ok().filter(|&number| is_ours && number < SEGMENT_LIMIT)
     }
 
     pub(super) fn preamble(self, encrypted: bool) -> Vec<u8> {
@@ -113,11 +117,11 @@ impl Codec {
     pub(super) fn find(&self, file: &[u8], offset: usize) -> Option<Frame> {
         (offset..file.len()).find_map(|start| {
             let (header, rest) = file[start..].split_first_chunk::<HEADER>()?;
-            let length = integer(&header[LENGTH]);
+            let (length, number) = (integer(&header[LENGTH]), integer(&header[NUMBER]));
             let is_frame = length <= rest.len() as u64
+                && number < FRAME_LIMIT
                 && header[HEADER_CHECK] == self.header_check(header, start as u64);
             is_frame.then(|| {
-                let number = integer(&header[NUMBER]);
                 let synced = number.saturating_sub(integer(&header[UNSYNCED]));
                 Frame { number, synced, span: start..start + HEADER + length as usize }
             })

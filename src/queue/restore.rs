@@ -56,8 +56,9 @@ pub(crate) fn restore(
     let recovery = Recovery::read(folder, options.provider.as_ref(), mode, |it| replay.apply(it))?;
     let losses = recovery.losses().to_vec();
     let journal = recovery.resume(options.segment_size)?;
-    let (images, timebase) = replay.finish(&clock);
-    let vault = Arc::new(Vault::new(journal, clock.clone(), timebase, options.syncs_sends));
+    let (images, timebase, anchors) = replay.finish(&clock);
+    let vault =
+        Arc::new(Vault::new(journal, clock.clone(), timebase, anchors, options.syncs_sends));
     let mut registry = Registry::new(clock, faults.clone());
     registry.vault = Some(vault.clone());
     let registry = Arc::new(registry);

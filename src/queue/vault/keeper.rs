@@ -4,7 +4,7 @@ use super::book::Book;
 use super::encode;
 use super::format::Record;
 use super::reclaim::Yardstick;
-use super::timebase::Timebase;
+use super::timebase::{Anchors, Timebase};
 use crate::clock::{Clock, Time};
 use crate::error::{Error, Result};
 use crate::journal::Journal;
@@ -43,6 +43,7 @@ pub(super) struct Shared {
     pub(super) journal: Journal,
     pub(super) clock: Clock,
     timebase: Timebase,
+    pub(super) anchors: Mutex<Anchors>,
     next_anchor: AtomicU64,
     /// By key. No other lock is taken under it.
     books: Mutex<BTreeMap<u64, Arc<Book>>>,
@@ -55,10 +56,13 @@ impl Vault {
         journal: Journal,
         clock: Clock,
         timebase: Timebase,
+        anchors: Anchors,
         syncs_sends: bool,
     ) -> Self {
         let (next_anchor, books, yardstick) = Default::default();
-        let shared = Arc::new(Shared { journal, clock, timebase, next_anchor, books, yardstick });
+        let anchors = Mutex::new(anchors);
+        let shared =
+            Arc::new(Shared { journal, clock, timebase, anchors, next_anchor, books, yardstick });
         shared.anchor();
         Self { shared, syncs_sends, is_halted: AtomicBool::new(false) }
     }
@@ -194,6 +198,7 @@ impl Shared {
     /// Records the clock.
     pub(super) fn anchor(&self) {
         let anchor = self.timebase.anchor(&self.clock);
+        self.anchors.lock().note(anchor);
         self.journal.append(|frame| anchor.add_to(frame));
     }
 

@@ -89,6 +89,8 @@ impl Shared {
     /// Returns how many bytes it took. No lock is held for more than one short step.
     fn restate(&self) -> Result<u64> {
         let boundary = self.journal.roll()?;
+        let highest = self.anchors.lock().highest;
+        self.journal.append(|frame| highest.add_to(frame));
         self.anchor();
         let mut taken = 0;
         let mut count =

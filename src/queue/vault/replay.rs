@@ -5,7 +5,7 @@
 
 use super::book::Particulars;
 use super::format::{self, Field, Record, Setting, State};
-use super::timebase::{Anchor, Timebase};
+use super::timebase::{Anchor, Anchors, Timebase};
 use crate::clock::{Clock, Time};
 use crate::config::{Config, Dedup, DedupScope, Kind};
 use crate::delivery::{Home, MessageState};
@@ -23,7 +23,7 @@ use uuid::Uuid;
 #[derive(Default)]
 pub(in crate::queue) struct Replay {
     queues: BTreeMap<u64, Records>,
-    latest: Option<Anchor>,
+    anchors: Option<Anchors>,
     definitions: u64,
 }
 
@@ -74,7 +74,8 @@ impl Replay {
             (record, frame) = postcard::take_from_bytes(frame).map_err(|_| Unreadable)?;
             match record {
                 Record::Clock { time, wall } => {
-                    self.latest = self.latest.max(Some(Anchor { time, wall }));
+                    let anchor = Anchor { time, wall };
+                    self.anchors.get_or_insert(Anchors::new(anchor)).note(anchor);
                 }
                 Record::Queue(key) => subject = Some(QueueKey(key).identity()),
                 record => subject.and_then(|key| self.change(key, record)).ok_or(Unreadable)?,
@@ -130,7 +131,7 @@ impl Replay {
     }
 
     /// The queues, and what their times mean on `clock`.
-    pub(in crate::queue) fn finish(self, clock: &Clock) -> (Vec<QueueImage>, Timebase) {
+    pub(in crate::queue) fn finish(self, clock: &Clock) -> (Vec<QueueImage>, Timebase, Anchors) {
         let mut queues = Vec::from_iter(self.queues);
         // Only a lost deletion leaves two queues with one name. The later one keeps it.
         queues.sort_by_key(|(_, queue)| queue.definition.as_ref().map(|(order, _)| *order));
@@ -148,7 +149,8 @@ impl Replay {
                 shards.resize_with(config.shards, ShardImage::default);
                 Some(QueueImage { key, name, is_foundling, config, particulars, shards })
             });
-        (images.collect(), Timebase::resume(clock, self.latest))
+        let (timebase, anchors) = Timebase::resume(clock, self.anchors);
+        (images.collect(), timebase, anchors)
     }
 }
 

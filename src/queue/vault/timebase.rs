@@ -8,10 +8,50 @@ use super::format::Record;
 use crate::clock::{Clock, Reading, Time, Timeline};
 
 /// A store time, and what the wall clock showed then.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub(super) struct Anchor {
     pub(super) time: u64,
     pub(super) wall: u64,
+}
+
+/// The two anchors that matter.
+#[derive(Clone, Copy)]
+pub(in crate::queue) struct Anchors {
+    latest: Anchor,
+    /// The one with the highest wall time, which is the latest unless the clock has stepped back.
+    pub(super) highest: Anchor,
+}
+
+impl Anchor {
+    pub(super) fn add_to(self, frame: &mut Vec<u8>) {
+        Record::Clock { time: self.time, wall: self.wall }.add_to(frame);
+    }
+
+    fn carried_to(self, wall: u64) -> u64 {
+        self.time.saturating_add(wall.saturating_sub(self.wall))
+    }
+}
+
+impl Anchors {
+    pub(super) fn new(only: Anchor) -> Self {
+        Self { latest: only, highest: only }
+    }
+
+    pub(super) fn note(&mut self, anchor: Anchor) {
+        if anchor.time >= self.latest.time {
+            self.latest = anchor;
+        }
+        if anchor.wall >= self.highest.wall {
+            self.highest = anchor;
+        }
+    }
+
+    /// The store time at which to open. A clock that stepped back and has been put right has not
+    /// leapt forward, or a machine that once started in 1970 would expire every message.
+    fn resume_at(self, wall: u64) -> u64 {
+        let trusted = if wall >= self.highest.wall { self.highest } else { self.latest };
+        trusted.carried_to(wall).max(self.latest.time)
+    }
 }
 
 /// Converts between the broker's time and the times in records.
@@ -23,17 +63,17 @@ pub(in crate::queue) struct Timebase {
 }
 
 impl Timebase {
-    /// Carries on from the latest anchor, if the store has one.
-    pub(super) fn resume(clock: &Clock, latest: Option<Anchor>) -> Self {
+    /// Carries on from the store's anchors, if it has any.
+    pub(super) fn resume(clock: &Clock, anchors: Option<Anchors>) -> (Self, Anchors) {
         let (now, wall) = read(clock);
-        let resumed = |last: Anchor| last.time.saturating_add(wall.saturating_sub(last.wall));
-        let shift = i128::from(latest.map_or(wall, resumed)) - i128::from(now.0);
-        Self { timeline: clock.timeline(), shift }
+        let anchors = anchors.unwrap_or(Anchors::new(Anchor { time: wall, wall }));
+        let shift = i128::from(anchors.resume_at(wall)) - i128::from(now.0);
+        (Self { timeline: clock.timeline(), shift }, anchors)
     }
 
-    pub(super) fn anchor(self, clock: &Clock) -> Record<'static> {
+    pub(super) fn anchor(self, clock: &Clock) -> Anchor {
         let (now, wall) = read(clock);
-        Record::Clock { time: self.store_time(now), wall }
+        Anchor { time: self.store_time(now), wall }
     }
 
     pub(super) fn store_time(self, time: Time) -> u64 {
