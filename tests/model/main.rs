@@ -2,6 +2,11 @@
 //!
 //! `INQUEUE_SEEDS=5000` runs that many seeds of each kind, and `INQUEUE_SEEDS=17..18` just one.
 
+#[cfg(feature = "durable")]
+mod crashes;
+#[cfg(feature = "durable")]
+#[path = "../durable/disk.rs"]
+mod disk;
 mod history;
 mod model;
 mod real;

@@ -12,6 +12,7 @@ const ATTEMPT_WINDOW: Millis = 5 * MINUTE;
 /// departures. Beyond that it takes the message to have been deleted.
 const DEPARTURES_KEPT: usize = 1024;
 
+#[derive(Clone)]
 pub struct Model {
     kind: Kind,
     limits: Limits,
@@ -24,7 +25,7 @@ pub struct Model {
     receipts: Labels<Receipt>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Queue {
     settings: Settings,
     /// In order of arrival.
@@ -103,6 +104,7 @@ struct Accepted {
     arrival: u64,
 }
 
+#[derive(Clone)]
 struct Attempt {
     at: Millis,
     id: u8,
@@ -196,6 +198,22 @@ impl Model {
             ids: Labels::new(),
             sequences: Labels::new(),
             receipts: Labels::new(),
+        }
+    }
+
+    #[cfg(feature = "durable")]
+    pub fn now(&self) -> Millis {
+        self.now
+    }
+
+    /// Keeps only what a durable broker stores, and opens it again at `now`.
+    #[cfg(feature = "durable")]
+    pub fn restart(&mut self, now: Millis) {
+        self.now = now;
+        for queue in &mut self.queues {
+            queue.expire(now);
+            let Queue { settings, messages, accepted, .. } = std::mem::take(queue);
+            *queue = Queue { settings, messages, accepted, ..Queue::default() };
         }
     }
 

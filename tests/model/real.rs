@@ -2,15 +2,18 @@
 
 use crate::step::*;
 use inqueue::{
-    AnyQueue, Config, Delivery, Error, FifoQueue, ManualClock, Message, MessageId, Queue,
-    ReceiptHandle, ReceiveOptions, Sent,
+    AnyQueue, Config, Delivery, Error, FifoQueue, FifoQueueBuilder, ManualClock, Message,
+    MessageId, Queue, QueueBuilder, ReceiptHandle, ReceiveOptions, Sent,
 };
 use std::time::{Duration, SystemTime};
 
+#[derive(Clone)]
 pub struct Real {
     clock: ManualClock,
     start: SystemTime,
     queues: Vec<AnyQueue>,
+    /// The model refuses a cycle of dead-letter queues, which a broker would allow.
+    refuses_cycles: bool,
     ids: Labels<MessageId>,
     sequences: Labels<(usize, u128)>,
     last_sequence: [Option<u128>; QUEUES],
@@ -44,16 +47,38 @@ macro_rules! seen {
 impl Real {
     pub fn new(setup: &Setup) -> Self {
         let clock = ManualClock::new();
+        Self::with(setup, &clock, Queue::builder, FifoQueue::builder)
+    }
+
+    #[cfg(feature = "durable")]
+    pub fn on(broker: &inqueue::Broker, clock: &ManualClock, setup: &Setup) -> Self {
+        let real = Self::with(setup, clock, |it| broker.queue(it), |it| broker.fifo_queue(it));
+        Self { refuses_cycles: true, ..real }
+    }
+
+    /// The same labels, for the queues of a broker that has been opened again.
+    #[cfg(feature = "durable")]
+    pub fn reopened(&self, broker: &inqueue::Broker, clock: ManualClock) -> Self {
+        let queues = self.queues.iter().map(|queue| broker.get(queue.name()).unwrap()).collect();
+        Self { clock, queues, ..self.clone() }
+    }
+
+    fn with(
+        setup: &Setup,
+        clock: &ManualClock,
+        standard: impl Fn(String) -> QueueBuilder,
+        fifo: impl Fn(String) -> FifoQueueBuilder,
+    ) -> Self {
         macro_rules! build {
-            ($kind:ident, $queue:expr) => {{
-                let builder = $kind::builder(queue_name(setup.kind, $queue)).clock(&clock);
+            ($start:ident, $queue:expr) => {{
+                let builder = $start(queue_name(setup.kind, $queue)).clock(clock);
                 let builder = builder.limits(setup.limits).shards(setup.shards);
                 builder.retention(span(96 * HOUR)).build().unwrap().into()
             }};
         }
         let build = |queue| match setup.kind {
-            Kind::Standard => build!(Queue, queue),
-            Kind::Fifo => build!(FifoQueue, queue),
+            Kind::Standard => build!(standard, queue),
+            Kind::Fifo => build!(fifo, queue),
         };
         let queues: Vec<AnyQueue> = (0..QUEUES).map(build).collect();
         for pair in queues.windows(2) {
@@ -61,8 +86,9 @@ impl Real {
         }
         Self {
             start: clock.now(),
-            clock,
+            clock: clock.clone(),
             queues,
+            refuses_cycles: false,
             ids: Labels::new(),
             sequences: Labels::new(),
             last_sequence: [None; QUEUES],
@@ -76,8 +102,18 @@ impl Real {
                 self.clock.advance(span(*millis));
                 Ok(Vec::new())
             }
+            &Step::Call(queue, Call::SetDeadLetterQueue { target, .. })
+                if self.refuses_cycles && self.leads_to(target, queue) =>
+            {
+                Err(Refusal::InvalidConfig)
+            }
             Step::Call(queue, call) => self.call(*queue, call).map_err(refusal),
         }
+    }
+
+    fn leads_to(&self, from: usize, to: usize) -> bool {
+        std::iter::successors(Some(self.queues[from].clone()), AnyQueue::dead_letter_queue)
+            .any(|queue| queue == self.queues[to])
     }
 
     fn call(&mut self, index: usize, call: &Call) -> inqueue::Result<Vec<Answer>> {

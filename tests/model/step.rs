@@ -154,6 +154,7 @@ pub type Label = usize;
 
 /// Labels values in the order that they first appear. Both sides come to the same labels only
 /// if they repeat a value in just the same places.
+#[derive(Clone)]
 pub struct Labels<T> {
     pub values: Vec<T>,
     labels: HashMap<T, Label>,

@@ -1,0 +1,298 @@
+//! After reopening, all is as it was.
+
+use crate::support::*;
+use inqueue::{Attribute, Faults};
+use std::time::SystemTime;
+
+/// A store that can be killed and opened again, on a clock that moves by hand.
+struct Store {
+    clock: ManualClock,
+    disk: FakeDisk,
+    broker: Broker,
+}
+
+impl Store {
+    fn new() -> Self {
+        Self::on(FakeDisk::default(), ManualClock::new())
+    }
+
+    fn on(disk: FakeDisk, clock: ManualClock) -> Self {
+        Self { broker: open(&Broker::builder().clock(&clock), &disk), clock, disk }
+    }
+
+    fn restart_at(&mut self, time: SystemTime) {
+        *self = Self::on(self.disk.image().after_kill(), ManualClock::starting_at(time));
+    }
+
+    fn restart(&mut self) {
+        self.restart_at(self.clock.now());
+    }
+
+    fn get(&self, name: &str) -> AnyQueue {
+        self.broker.get(name).unwrap()
+    }
+
+    fn states(&self) -> Vec<MessageState> {
+        self.get("jobs").peek(usize::MAX).iter().map(|message| message.state()).collect()
+    }
+}
+
+#[test]
+fn a_message_keeps_its_id_timestamps_and_attributes_on_the_system_clock() {
+    let dir = tempdir().unwrap();
+    let message = Message::new(&[0, 255, 7])
+        .group("tenant")
+        .trace_header("Root=1-5759e988-bd862e3fe1be46a994272793")
+        .attribute("text", Attribute::string("é").label("a.b"))
+        .attribute("price", Attribute::number("1.50"))
+        .attribute("raw", Attribute::binary(vec![255]).label(""));
+    let queue = jobs(&Broker::open(&dir).unwrap());
+    queue.send(message.clone()).unwrap();
+    let before = queue.receive().unwrap().unwrap();
+    queue.change_visibility(&before, Duration::ZERO).unwrap();
+    drop(queue);
+
+    let after = jobs(&Broker::open(&dir).unwrap()).receive().unwrap().unwrap();
+    assert_eq!((after.id(), after.body(), after.receive_count()), (before.id(), before.body(), 2));
+    assert_eq!(after.sent_at(), before.sent_at());
+    assert_eq!(after.first_received_at(), before.first_received_at());
+    assert_eq!((after.group(), after.trace_header()), (before.group(), before.trace_header()));
+    assert!(after.attributes().eq(message.attributes()));
+}
+
+#[test]
+fn an_id_does_not_depend_on_the_kind_of_clock() {
+    let disk = FakeDisk::default();
+    let id = jobs(&open(&Broker::builder(), &disk)).send("a").unwrap().id();
+    assert_eq!(Store::on(disk, ManualClock::new()).get("jobs").peek(1)[0].id(), id);
+}
+
+#[test]
+fn queues_keep_every_setting() {
+    let mut store = Store::new();
+    let failed = store.broker.fifo_queue("failed.fifo").dedup(Dedup::Off).build().unwrap();
+    let orders = (store.broker.fifo_queue("orders.fifo").limits(Limits::Relaxed))
+        .visibility_timeout(Duration::MAX)
+        .delay(Duration::from_nanos(7))
+        .retention(seconds(99))
+        .default_wait(seconds(3))
+        .max_message_size(usize::MAX)
+        .capacity(5)
+        .shards(256)
+        .dedup(Dedup::ByContent)
+        .dedup_scope(DedupScope::Group)
+        .dedup_window(seconds(8))
+        .dead_letter_queue(&failed, 4)
+        .build()
+        .unwrap();
+    store.restart();
+    assert_eq!(store.broker.list(""), ["failed.fifo", "orders.fifo"]);
+    assert_eq!(store.get("orders.fifo").config(), orders.config());
+    assert_eq!(store.get("failed.fifo").config(), failed.config());
+    assert_eq!(store.get("orders.fifo").dead_letter_queue(), Some(store.get("failed.fifo")));
+}
+
+#[test]
+fn the_first_declaration_replaces_the_settings_and_later_ones_must_agree() {
+    let mut store = Store::new();
+    let failed = store.broker.queue("failed").build().unwrap();
+    let builder = store.broker.queue("jobs").capacity(1).shards(2).dead_letter_queue(&failed, 1);
+    builder.build().unwrap().send("a").unwrap();
+    store.restart();
+
+    let declare = || store.broker.queue("jobs");
+    assert!(matches!(declare().shards(3).build(), Err(Error::InvalidConfig { .. })));
+    assert!(matches!(declare().delay(seconds(901)).build(), Err(Error::OutOfRange { .. })));
+    let config = declare().delay(seconds(5)).build().unwrap().config();
+    assert_eq!((config.delay, config.capacity, config.shards), (seconds(5), None, 2));
+    assert!(matches!(declare().delay(seconds(6)).build(), Err(Error::QueueExists { .. })));
+
+    store.restart();
+    assert_eq!((store.get("jobs").config(), store.get("jobs").dead_letter_queue()), (config, None));
+    assert_eq!(stored(&store.broker), ["a"]);
+}
+
+#[test]
+fn time_passes_while_the_store_is_closed() {
+    use MessageState::*;
+    let mut store = Store::new();
+    let queue = store.broker.queue("jobs").retention(seconds(100)).build().unwrap();
+    queue.send("in flight").unwrap();
+    queue.receive().unwrap();
+    queue.send(Message::new("delayed").delay(seconds(60))).unwrap();
+    let start = store.clock.now();
+    for (after, states) in [
+        (29, &[InFlight, Delayed][..]),
+        (30, &[Visible, Delayed]),
+        (60, &[Visible, Visible]),
+        (100, &[]),
+    ] {
+        store.restart_at(start + seconds(after));
+        assert_eq!(store.states(), states, "after {after} seconds");
+    }
+}
+
+#[test]
+fn a_clock_that_has_stepped_back_counts_as_no_time_passing() {
+    use MessageState::*;
+    let mut store = Store::new();
+    let queue = store.broker.queue("jobs").retention(seconds(100)).build().unwrap();
+    let start = store.clock.now();
+    queue.send_batch(["in flight", "visible"]).unwrap();
+    queue.receive().unwrap();
+    queue.send(Message::new("delayed").delay(seconds(60))).unwrap();
+    store.clock.advance(seconds(10));
+    store.broker.close().unwrap();
+
+    store.restart_at(start - seconds(86_400));
+    store.get("jobs").send_message("later".into()).unwrap();
+    assert_eq!(stored(&store.broker), ["in flight", "visible", "delayed", "later"]);
+    assert_eq!(store.get("jobs").peek(1)[0].sent_at(), start);
+    for (step, states) in [
+        (19, &[InFlight, Visible, Delayed, Visible][..]),
+        (1, &[Visible, Visible, Delayed, Visible]),
+        (30, &[Visible; 4]),
+        (40, &[Visible]),
+    ] {
+        store.clock.advance(seconds(step));
+        assert_eq!(store.states(), states);
+        store.restart();
+        assert_eq!(store.states(), states);
+    }
+}
+
+#[test]
+fn a_clock_that_is_put_right_after_stepping_back_expires_nothing_early() {
+    let mut store = Store::new();
+    let start = store.clock.now();
+    store.broker.queue("jobs").retention(seconds(100)).build().unwrap().send("a").unwrap();
+    store.restart_at(SystemTime::UNIX_EPOCH);
+    store.broker.close().unwrap();
+    // A salvage restates everything, so the record of the true time must be restated too.
+    simulation::salvage(Broker::builder().clock(&store.clock), store.disk.handle()).unwrap();
+    for (after, left) in [(99, 1), (100, 0)] {
+        store.restart_at(start + seconds(after));
+        assert_eq!(stored(&store.broker).len(), left);
+    }
+}
+
+#[test]
+fn fifo_groups_keep_their_shard_order_sequence_and_window_when_the_clock_steps_back() {
+    let mut store = Store::new();
+    let declare = |store: &Store| {
+        let builder = store.broker.fifo_queue("orders.fifo").dedup_scope(DedupScope::Group);
+        builder.shards(8).build().unwrap()
+    };
+    let message = |id: &str| Message::new(id).dedup_id(id);
+    let first = declare(&store).send("g", message("a")).unwrap();
+
+    store.restart_at(store.clock.now() - seconds(3600));
+    let orders = declare(&store);
+    let again = orders.send("g", message("a")).unwrap();
+    assert!(again.is_duplicate());
+    assert_eq!((again.id(), again.sequence()), (first.id(), first.sequence()));
+    assert!(orders.send("g", message("b")).unwrap().sequence() > first.sequence());
+    assert_eq!(orders.receive().unwrap().unwrap().text().unwrap(), "a");
+    assert!(orders.receive().unwrap().is_none());
+    store.clock.advance(seconds(300));
+    assert!(!orders.send("g", message("a")).unwrap().is_duplicate());
+}
+
+#[test]
+fn a_receipt_outlives_restarts() {
+    let mut store = Store::new();
+    let queue = jobs(&store.broker);
+    queue.send_batch(["a", "b", "c"]).unwrap();
+    let batch = queue.receive_batch(3).unwrap();
+    queue.delete(&batch[0]).unwrap();
+    store.restart();
+    store.get("jobs").delete(&batch[0]).unwrap();
+    store.get("jobs").change_visibility(&batch[1], seconds(500)).unwrap();
+    store.restart();
+    store.get("jobs").delete(&batch[2]).unwrap();
+    store.clock.advance(seconds(499));
+    assert_eq!(stored(&store.broker), ["b"]);
+    assert_eq!(store.states(), [MessageState::InFlight]);
+}
+
+#[test]
+fn a_message_lost_in_a_power_cut_passes_its_id_and_receipt_to_no_other() {
+    let (builder, mut disk) = (Broker::builder().sync_sends(false), FakeDisk::default());
+    jobs(&open(&builder, &disk));
+    let mut lost = Vec::new();
+    for _ in 0..3 {
+        let queue = jobs(&open(&builder, &disk));
+        queue.send("a").unwrap();
+        let job = queue.receive().unwrap().unwrap();
+        for earlier in &lost {
+            assert_ne!(job.id(), inqueue::Delivery::id(earlier));
+            queue.delete(earlier).unwrap();
+        }
+        assert_eq!(bodies(&queue), ["a"]);
+        lost.push(job);
+        disk = disk.image().after_total_loss();
+    }
+}
+
+#[test]
+fn a_dead_letter_that_was_deleted_is_in_neither_queue() {
+    let mut store = Store::new();
+    let failed = store.broker.queue("failed").build().unwrap();
+    let queue = store.broker.queue("jobs").dead_letter_queue(&failed, 1).build().unwrap();
+    queue.send("a").unwrap();
+    queue.dead_letter(queue.receive().unwrap().unwrap(), "bad").unwrap();
+    failed.delete(failed.receive().unwrap().unwrap()).unwrap();
+    store.restart();
+    assert_eq!((bodies(&store.get("jobs")), bodies(&store.get("failed"))), (vec![], vec![]));
+}
+
+#[test]
+fn dead_letters_find_sources_that_are_declared_again_after_a_restart() {
+    let mut store = Store::new();
+    let failed = store.broker.queue("failed").build().unwrap();
+    for name in ["one", "two"] {
+        let source = store.broker.queue(name).dead_letter_queue(&failed, 1).build().unwrap();
+        source.send(name).unwrap();
+        source.dead_letter(source.receive().unwrap().unwrap(), "bad").unwrap();
+        store.broker.delete_queue(name).unwrap();
+    }
+    store.restart();
+    assert_eq!(store.broker.list(""), ["failed"]);
+    let sources = ["one", "two"].map(|name| store.broker.queue(name).build().unwrap());
+    assert_eq!(store.get("failed").redrive().unwrap(), 2);
+    assert_eq!(sources.map(|source| bodies(&source)), [["one"], ["two"]]);
+}
+
+#[test]
+fn a_new_queue_of_an_old_name_has_none_of_its_messages() {
+    let mut store = Store::new();
+    jobs(&store.broker).send("old").unwrap();
+    store.broker.delete_queue("jobs").unwrap();
+    jobs(&store.broker).send("new").unwrap();
+    store.restart();
+    assert_eq!(store.broker.list(""), ["jobs"]);
+    assert_eq!(stored(&store.broker), ["new"]);
+}
+
+#[test]
+fn a_redrive_to_or_from_another_store_is_refused() {
+    let (here, there) = (jobs(&Store::new().broker), jobs(&Store::new().broker));
+    let in_memory = Queue::new("jobs").unwrap();
+    for (source, destination) in [(&here, &there), (&here, &in_memory), (&in_memory, &here)] {
+        assert!(matches!(source.redrive_to(destination), Err(Error::InvalidConfig { .. })));
+    }
+}
+
+#[test]
+fn a_closed_queue_is_open_again_and_faults_are_forgotten_but_not_their_copies() {
+    let mut store = Store::new();
+    let queue =
+        store.broker.queue("jobs").faults(Faults::seeded(1).duplicates(1.0)).build().unwrap();
+    let id = queue.send("a").unwrap().id();
+    queue.delete(queue.receive().unwrap().unwrap()).unwrap();
+    queue.close();
+    store.restart();
+    assert_eq!(store.get("jobs").faults(), Faults::default());
+    assert_eq!(store.get("jobs").receive().unwrap().unwrap().id(), id);
+    store.get("jobs").send_message("b".into()).unwrap();
+}

@@ -1,0 +1,161 @@
+//! Histories on a durable broker, which is crashed at every I/O call and compared with the model.
+//!
+//! The disk is copied before each call. Each copy is opened as a kill would leave it, and as a
+//! power cut might. It must then behave as the model did after some step that the promises allow.
+
+use crate::disk::{FakeDisk, Image};
+use crate::history::{History, Shape};
+use crate::model::Model;
+use crate::real::Real;
+use crate::step::*;
+use crate::{compare, seeds};
+use fastrand::Rng;
+use inqueue::{Broker, BrokerBuilder, ManualClock, simulation};
+use std::sync::mpsc;
+
+/// How many of the usual seeds take the time of one history of crashes.
+const COST: u64 = 75;
+
+/// How many further steps a reopened broker must agree on.
+const FOLLOWING_STEPS: usize = 12;
+
+/// Both sides as they stood after a step. The real one is kept for its labels.
+type Moment = (Model, Real);
+
+struct Trial {
+    kind: Kind,
+    builder: BrokerBuilder,
+    clock: ManualClock,
+    rng: Rng,
+}
+
+impl Trial {
+    fn open(&self, disk: &FakeDisk, clock: &ManualClock) -> Broker {
+        simulation::open_by_hand(self.builder.clone().clock(clock), disk.handle()).unwrap()
+    }
+
+    /// Whether the store on `disk`, opened `now`, goes on as the model does from `moment`.
+    fn resumes(&mut self, disk: &FakeDisk, now: Millis, (model, real): &Moment) -> bool {
+        let clock = ManualClock::starting_at(self.clock.now());
+        let mut real = real.reopened(&self.open(&disk.image().after_kill(), &clock), clock);
+        let mut model = model.clone();
+        model.restart(now);
+        let mut history = History::new(self.kind, Shape::Short, self.rng.u64(..));
+        let mut agree = |step: &Step, model: &mut Model| {
+            without_expiries(real.apply(step)) == without_expiries(model.apply(step))
+        };
+        let looks = |queue| [Call::Peek(usize::MAX), Call::Stats].map(|it| Step::Call(queue, it));
+        (0..QUEUES).flat_map(looks).all(|step| agree(&step, &mut model))
+            && (0..FOLLOWING_STEPS).all(|_| agree(&history.next(&model).unwrap(), &mut model))
+    }
+
+    fn check(&mut self, image: &Image, since_sync: &[Moment], context: &str) {
+        let now = since_sync[since_sync.len() - 1].0.now();
+        let last_two = &since_sync[since_sync.len().saturating_sub(2)..];
+        let power_cut = image.after_power_cut(&mut self.rng);
+        for (disk, allowed, crash) in
+            [(image.after_kill(), last_two, "kill"), (power_cut, since_sync, "power cut")]
+        {
+            let resumes = allowed.iter().rev().any(|moment| self.resumes(&disk, now, moment));
+            assert!(resumes, "a {crash} left a state that the model never had, {context}");
+        }
+    }
+}
+
+/// Totals start again at a restart, and an expiry may fall on either side of one.
+fn without_expiries(mut outcome: Outcome) -> Outcome {
+    if let Ok([Answer::Stats(stats)]) = outcome.as_deref_mut() {
+        stats.expired = 0;
+    }
+    outcome
+}
+
+/// Runs a history with restarts, and returns how many crashes it tried.
+fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
+    let mut history = History::new(kind, shape, seed);
+    let setup = history.setup();
+    let builder = Broker::builder().segment_size(2048);
+    #[cfg(feature = "encryption")]
+    let builder = if seed % 2 == 1 {
+        builder.encryption(inqueue::EncryptionKey::new([1; 32]))
+    } else {
+        builder
+    };
+    let mut trial = Trial { kind, builder, clock: ManualClock::new(), rng: Rng::with_seed(seed) };
+
+    let mut disk = FakeDisk::default();
+    let mut broker = trial.open(&disk, &trial.clock);
+    let (mut model, mut real) = (Model::new(&setup), Real::on(&broker, &trial.clock, &setup));
+    let (images, taken) = mpsc::channel();
+    let (mut since_sync, mut crashes) = (Vec::<Moment>::new(), 0);
+    for index in 0.. {
+        let Some(step) = history.next(&model) else { break };
+        let context = format!("at step {index} of seed {seed}: {step:?}");
+        let is_restart = index == 0 || trial.rng.u8(..25) == 0;
+        let is_synced = if is_restart {
+            if trial.rng.bool() {
+                broker.close().unwrap();
+            }
+            disk.clear_hook();
+            disk = disk.image().after_kill();
+            let images = images.clone();
+            disk.on_call(move |_, disk| {
+                Ok(if crashing {
+                    images.send(disk.image()).unwrap()
+                })
+            });
+            broker = trial.open(&disk, &trial.clock);
+            real = real.reopened(&broker, trial.clock.clone());
+            model.restart(model.now());
+            true
+        } else {
+            let outcome = real.apply(&step);
+            let is_send = matches!(step, Step::Call(_, Call::Send(_) | Call::SendBatch(_)));
+            let is_synced = is_send && outcome.is_ok();
+            compare(without_expiries(outcome), without_expiries(model.apply(&step)));
+            is_synced
+        };
+        simulation::tend(&broker).unwrap();
+        if crashing {
+            since_sync.push((model.clone(), real.clone()));
+            // Until the first restart has synced them, a power cut may lose the queues themselves.
+            for image in taken.try_iter().filter(|_| index > 0) {
+                trial.check(&image, &since_sync, &context);
+                crashes += 2;
+            }
+            if is_synced {
+                since_sync.drain(..since_sync.len() - 1);
+            }
+            // Between calls, a kill loses nothing at all.
+            let (now, latest) = (model.now(), &since_sync[since_sync.len() - 1]);
+            assert!(trial.resumes(&disk, now, latest), "a returned call was lost, {context}");
+        }
+    }
+    disk.clear_hook();
+    crashes
+}
+
+fn check_crashes(kind: Kind) {
+    for seed in seeds(COST) {
+        let crashes = run(kind, Shape::Short, seed, true);
+        assert!(crashes > 500, "seed {seed} tried only {crashes} crashes");
+    }
+}
+
+#[test]
+fn standard_queues_survive_a_crash_at_every_io_call() {
+    check_crashes(Kind::Standard);
+}
+
+#[test]
+fn fifo_queues_survive_a_crash_at_every_io_call() {
+    check_crashes(Kind::Fifo);
+}
+
+#[test]
+fn durable_queues_agree_with_the_model_across_restarts() {
+    for kind in [Kind::Standard, Kind::Fifo] {
+        seeds(3).for_each(|seed| _ = run(kind, Shape::Short, seed, false));
+        seeds(crate::LONG_HISTORY_COST).for_each(|seed| _ = run(kind, Shape::Long, seed, false));
+    }
+}
