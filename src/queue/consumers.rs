@@ -1,6 +1,7 @@
 //! What a worker needs of a queue, beyond the public calls.
 
 use super::any::AnyQueue;
+use super::engine::Phase;
 use super::wait::Need;
 use crate::clock::Time;
 use crate::delivery::Delivery;
@@ -58,6 +59,11 @@ impl AnyQueue {
     /// Whether this delivery is still in flight.
     pub(crate) fn holds(&self, receipt: ReceiptHandle) -> bool {
         self.engine.settle(receipt, |store| store.held(receipt)).is_ok()
+    }
+
+    /// Whether every receive fails from now on.
+    pub(crate) fn is_shut_down(&self) -> bool {
+        self.engine.has_reached(Phase::ShutDown)
     }
 
     /// A time before which nothing happens in the queue by itself.

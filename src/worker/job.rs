@@ -73,8 +73,8 @@ impl Job {
         self.interruption().map_or(Ok(()), Err)
     }
 
-    /// Waits until the job should stop early. It notices a lost message at the next heartbeat.
-    /// Cancel-safe.
+    /// Waits until the job should stop early. It notices a lost message, or the queue's
+    /// shutdown, by the next heartbeat. Cancel-safe.
     pub async fn interrupted(&self) -> Interruption {
         self.seat.bell.until_some(|| self.interruption()).await
     }

@@ -6,6 +6,7 @@ use super::policy::{Hold, Policy};
 use super::report::Ledger;
 use crate::clock::{Clock, Span, Time};
 use crate::drive::{Bell, Driver};
+use crate::queue::AnyQueue;
 use crate::receipt::ReceiptHandle;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
@@ -22,7 +23,7 @@ pub enum Interruption {
     /// The job has passed the worker's time limit.
     #[error("the job passed its time limit")]
     TimedOut,
-    /// The worker is shutting down.
+    /// The worker is shutting down, or its queue has.
     #[error("the worker is shutting down")]
     ShuttingDown,
 }
@@ -61,6 +62,11 @@ impl Context {
     #[inline]
     pub(super) fn has_reached(&self, stage: Stage) -> bool {
         self.stage.load(Relaxed) >= stage as u8
+    }
+
+    /// The queue is asked too, since seats that are all busy make no receive that would tell.
+    fn is_ending(&self) -> bool {
+        self.has_reached(Stage::Stopping) || self.feed.local().is_some_and(AnyQueue::is_shut_down)
     }
 
     /// A third of the visibility timeout, so that one heartbeat can be missed.
@@ -136,7 +142,7 @@ impl Seat {
             Some(Interruption::TimedOut)
         } else if !self.context.feed.holds(receipt) {
             Some(Interruption::Lost)
-        } else if self.context.has_reached(Stage::Stopping) {
+        } else if self.context.is_ending() {
             desk.told_to_stop = true;
             Some(Interruption::ShuttingDown)
         } else {

@@ -99,3 +99,16 @@ fn stopping_one_worker_leaves_the_others_polling() {
     }
     assert_eq!(handled + staying.shutdown(PATIENCE).succeeded, 200);
 }
+
+#[test]
+fn a_busy_worker_tells_its_jobs_that_the_queue_has_shut_down() {
+    let jobs = standard(ManualClock::new());
+    jobs.send("job").unwrap();
+    let (gate, handler) = Gate::new();
+    let worker = Worker::builder(&jobs).spawn(handler).unwrap();
+    let running = gate.next();
+    jobs.shutdown();
+    assert_eq!(running.job.check(), Err(Interruption::ShuttingDown));
+    running.end(Err("cut short".into()));
+    assert_eq!(worker.join().unwrap().released, 1);
+}
