@@ -98,10 +98,12 @@ fn tend(seat: &Seat, now: Time) -> Option<Time> {
         desk.tended = now;
         // A thread cannot be stopped. Its message may go to someone else, but not its group.
         let abandoned = (late || context.has_reached(Stage::Overdue)) && !context.feed.is_fifo();
+        // Messages that wait for their handler would otherwise use up their tries untried.
+        let wanted = context.policy.heartbeat || !seat.in_handler.load(Relaxed);
         let timeout = context.feed.visibility_timeout();
         let hidden = timeout.saturating_sub(now.since(desk.hidden));
         if let Some(extension) = seat.hold(&desk, now).extension(timeout, hidden)
-            && context.policy.heartbeat
+            && wanted
             && !abandoned
         {
             desk.receipts.iter().for_each(|&receipt| context.feed.extend(receipt, extension));

@@ -164,3 +164,14 @@ async fn an_alarm_keeps_up_with_paused_time() {
     sleep(HOUR).await;
     assert_eq!(watch.changes().try_recv().unwrap().stats.oldest_age, Some(secs(121)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_is_filling_stays_hidden_even_without_a_heartbeat() {
+    let jobs = standard(Clock::tokio());
+    let failed = with_dead_letters(&jobs, 1);
+    jobs.send("job").unwrap();
+    let worker = Worker::builder(&jobs).heartbeat(false).batches(10).window(secs(100));
+    let worker = worker.spawn_async(|jobs| async move { Ok(vec![Ok(()); jobs.len()]) }).unwrap();
+    sleep(secs(101)).await;
+    assert_eq!((worker.report().succeeded, bodies(&failed).len()), (1, 0));
+}
