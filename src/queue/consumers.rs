@@ -2,10 +2,12 @@
 
 use super::any::AnyQueue;
 use super::engine::Phase;
+use super::injector::Cue;
 use super::wait::Need;
 use crate::clock::Time;
 use crate::delivery::Delivery;
 use crate::error::Result;
+use crate::faults::QueueCall;
 use crate::options::Request;
 use crate::receipt::ReceiptHandle;
 use std::time::Duration;
@@ -15,10 +17,12 @@ pub(crate) type GiveUp<'a> = &'a (dyn Fn() -> bool + Sync);
 
 impl AnyQueue {
     /// Receives into an empty list, whose memory is reused. It never waits, and does not count
-    /// an empty receive.
+    /// an empty receive. Scripted faults strike it, but it is not throttled.
     #[inline]
     pub(crate) fn take_into(&self, request: Request, taken: &mut Vec<Delivery>) -> Result<()> {
+        self.engine.cue(QueueCall::Receive, Cue::Fail)?;
         self.engine.take_again(request, taken)?;
+        self.engine.reply(taken).inspect_err(|_| taken.clear())?;
         if taken.is_empty() { self.engine.require_more_to_come() } else { Ok(()) }
     }
 
@@ -47,7 +51,11 @@ impl AnyQueue {
     fn attempt_unless(&self, request: Request, give_up: GiveUp) -> Result<Option<Vec<Delivery>>> {
         // Read under a shard's lock, like everything else that a waiter may be woken for.
         let giving_up = self.engine.with_stale_store(0, |_| give_up());
-        if giving_up { Ok(Some(Vec::new())) } else { self.engine.try_receive(request) }
+        if giving_up {
+            return Ok(Some(Vec::new()));
+        }
+        let found = self.engine.try_receive(request)?;
+        found.map(|found| self.engine.reply(&found).map(|()| found)).transpose()
     }
 
     /// Makes every waiting receive look again.

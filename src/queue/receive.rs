@@ -52,7 +52,8 @@ impl Engine {
     }
 
     /// Fails a receive that took something, if its reply is to be lost.
-    fn reply(&self, basket: &impl Basket) -> Result<()> {
+    #[inline]
+    pub(super) fn reply(&self, basket: &impl Basket) -> Result<()> {
         if basket.deliveries().is_empty() {
             Ok(())
         } else {

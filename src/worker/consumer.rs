@@ -3,7 +3,7 @@
 use super::call::{Batching, Handler, call, call_in_parts};
 use super::crew::Member;
 use super::failure::Failure;
-use super::feed::Order;
+use super::feed::{Order, may_pass};
 use super::groups::Turn;
 use super::job::Job;
 use super::outcome::Outcome;
@@ -11,7 +11,7 @@ use super::report::Fate;
 use super::seat::{Context, Desk, Seat, Stage};
 use crate::clock::{Reading, Time};
 use crate::delivery::Delivery;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::message::MessageId;
 use parking_lot::MutexGuard;
 use std::collections::HashSet;
@@ -238,9 +238,7 @@ impl Hand {
                 Ok(None) => {}
                 Err(error) => {
                     context.ledger.record_error(&error);
-                    let may_pass =
-                        matches!(error, Error::Throttled { .. } | Error::Injected { .. });
-                    if may_pass && !context.has_reached(Stage::Overdue) {
+                    if may_pass(&error) && !context.has_reached(Stage::Overdue) {
                         desk.receipts.drain(..index);
                         return false;
                     }

@@ -4,7 +4,7 @@ use super::report::{Fate, Ledger};
 use crate::clock::Clock;
 use crate::delivery::Delivery;
 use crate::drive::Driver;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::queue::{AnyQueue, GiveUp};
 use crate::receipt::ReceiptHandle;
 use std::fmt;
@@ -30,7 +30,6 @@ pub(crate) struct Setup {
     pub(crate) driver: Driver,
     /// The worker's own, if it does not use the queue's.
     pub(crate) visibility_timeout: Option<Duration>,
-    #[cfg_attr(not(feature = "aws-sdk"), expect(dead_code))]
     pub(crate) ledger: Arc<Ledger>,
 }
 
@@ -72,6 +71,11 @@ impl Order {
             Self::DeadLetter { .. } => Fate::DeadLettered,
         }
     }
+}
+
+/// Whether a local queue may well take the same call a little later.
+pub(super) fn may_pass(error: &Error) -> bool {
+    matches!(error, Error::Throttled { .. } | Error::Injected { .. })
 }
 
 pub(crate) type Polling<'a> = Pin<Box<dyn Future<Output = Result<Vec<Delivery>>> + Send + 'a>>;

@@ -1,7 +1,7 @@
 //! The feed from a queue in this process.
 
-use super::feed::{Feed, Open, Order, Polling, Setup, Source};
-use super::report::Fate;
+use super::feed::{Feed, Open, Order, Polling, Setup, Source, may_pass};
+use super::report::{Fate, Ledger};
 use crate::clock::Clock;
 use crate::delivery::Delivery;
 use crate::drive::Driver;
@@ -17,6 +17,7 @@ struct Local {
     queue: AnyQueue,
     clock: Clock,
     driver: Driver,
+    ledger: Arc<Ledger>,
     visibility_timeout: Duration,
 }
 
@@ -30,7 +31,8 @@ impl Open for AnyQueue {
         let visibility_timeout = setup.visibility(config.visibility_timeout);
         VISIBILITY_TIMEOUT.check(config.limits, visibility_timeout)?;
         let (queue, clock) = (self.clone(), self.clock().clone());
-        Ok(Arc::new(Local { queue, clock, driver: setup.driver, visibility_timeout }))
+        let Setup { driver, ledger, .. } = setup;
+        Ok(Arc::new(Local { queue, clock, driver, ledger, visibility_timeout }))
     }
 }
 
@@ -38,6 +40,12 @@ impl Local {
     #[inline]
     fn request(&self, max: usize) -> Request<'static> {
         Request { max, visibility_timeout: Some(self.visibility_timeout), attempt_id: None }
+    }
+
+    /// Whether the error may pass, in which case it is entered in the ledger.
+    #[cold]
+    fn tolerates(&self, error: &Error) -> bool {
+        may_pass(error).then(|| self.ledger.record_error(error)).is_some()
     }
 }
 
@@ -63,18 +71,25 @@ impl Feed for Local {
     }
 
     fn take(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()> {
-        self.queue.take_into(self.request(max), taken)
+        loop {
+            match self.queue.take_into(self.request(max), taken) {
+                // Each scripted fault strikes once, so this ends.
+                Err(error) if self.tolerates(&error) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     fn poll<'a>(&'a self, max: usize, wait: Duration, give_up: GiveUp<'a>) -> Polling<'a> {
         let request = self.request(max);
-        match self.driver {
-            Driver::Threads => {
-                Box::pin(async move { self.queue.poll_unless(request, wait, give_up) })
-            }
-            #[cfg(feature = "tokio")]
-            Driver::Tokio(_) => Box::pin(self.queue.poll_unless_async(request, wait, give_up)),
-        }
+        Box::pin(async move {
+            let found = match self.driver {
+                Driver::Threads => self.queue.poll_unless(request, wait, give_up),
+                #[cfg(feature = "tokio")]
+                Driver::Tokio(_) => self.queue.poll_unless_async(request, wait, give_up).await,
+            };
+            found.or_else(|error| if self.tolerates(&error) { Ok(Vec::new()) } else { Err(error) })
+        })
     }
 
     fn interrupt(&self) {
@@ -86,7 +101,9 @@ impl Feed for Local {
     }
 
     fn extend(&self, receipt: ReceiptHandle, timeout: Duration) {
-        let _shows_in_holds = self.queue.change_visibility(receipt, timeout);
+        if let Err(error) = self.queue.change_visibility(receipt, timeout) {
+            self.tolerates(&error);
+        }
     }
 
     fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Result<Option<Fate>> {
@@ -120,8 +137,14 @@ impl Feed for Local {
         let batch = &receipts[..receipts.len().min(BATCH_LENGTH.max(Limits::Sqs))];
         match self.queue.delete_batch(batch) {
             Ok(()) => batch.len(),
-            Err(Error::Batch { failures }) => failures.first().map_or(0, |first| first.index),
-            Err(_) => 0,
+            Err(Error::Batch { failures }) => failures.first().map_or(0, |first| {
+                self.tolerates(&first.error);
+                first.index
+            }),
+            Err(error) => {
+                self.tolerates(&error);
+                0
+            }
         }
     }
 

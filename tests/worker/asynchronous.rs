@@ -175,3 +175,22 @@ async fn a_batch_that_is_filling_stays_hidden_even_without_a_heartbeat() {
     sleep(secs(101)).await;
     assert_eq!((worker.report().succeeded, bodies(&failed).len()), (1, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn scripted_faults_strike_a_worker_which_counts_them_and_goes_on() {
+    let jobs = standard(Clock::tokio());
+    let (counts, log) = Log::pair();
+    jobs.fail_next(QueueCall::Receive);
+    jobs.lose_next_reply(QueueCall::Receive);
+    jobs.fail_next(QueueCall::ChangeVisibility);
+    jobs.fail_next(QueueCall::Delete);
+    let worker = Worker::builder(&jobs).batches(2).spawn_async(move |jobs| {
+        jobs.iter().for_each(|job| log.push(job.receive_count()));
+        async move { take(secs(100)).await.map(|()| vec![Ok(()); jobs.len()]) }
+    });
+    sleep(secs(1)).await;
+    jobs.send_batch(["a", "b"]).unwrap();
+    jobs.close();
+    let report = worker.unwrap().join_async().await.unwrap();
+    assert_eq!((report.succeeded, report.queue_errors, counts.all()), (2, 4, vec![2, 2]));
+}

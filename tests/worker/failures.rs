@@ -198,3 +198,19 @@ fn the_longest_settings_overflow_nothing() {
     eventually(|| worker.report().succeeded == 1);
     assert_eq!(worker.shutdown(Duration::MAX).retried, 1);
 }
+
+#[test]
+fn running_until_idle_outlasts_failed_receives_and_lost_replies() {
+    let jobs = fifo(ManualClock::new());
+    jobs.send_batch([("g", "a"), ("g", "b")]).unwrap();
+    jobs.fail_next(QueueCall::Receive);
+    jobs.lose_next_reply(QueueCall::Receive);
+    jobs.lose_next_reply(QueueCall::Delete);
+    let mut seen = Vec::new();
+    let report = Worker::builder(&jobs).run_until_idle(|job| {
+        seen.push((text(job), job.receive_count()));
+        Ok(())
+    });
+    assert!(matches!(report, Ok(Report { succeeded: 2, queue_errors: 3, .. })), "{report:?}");
+    assert_eq!(seen, [("a".into(), 2), ("b".into(), 1)]);
+}
