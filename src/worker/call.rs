@@ -94,7 +94,7 @@ pub(super) async fn call(
     let finished = {
         let mut running = pin!(None);
         let mut cut_off = None;
-        poll_fn(|cx| {
+        let finished = poll_fn(|cx| {
             let step = AssertUnwindSafe(|| {
                 if running.is_none() {
                     running.set(Some(handler(jobs)));
@@ -112,7 +112,12 @@ pub(super) async fn call(
                 }
             }
         })
-        .await
+        .await;
+        // Dropping a handler part-way runs its code too.
+        finished.or_else(|| {
+            let panic = catch_unwind(AssertUnwindSafe(|| running.set(None))).err()?;
+            Some(Err(Failure::from_panic(&*panic)))
+        })
     };
     seat.in_handler.store(false, Relaxed);
     let late = context.policy.time_limit.is_some() && {

@@ -194,3 +194,25 @@ async fn scripted_faults_strike_a_worker_which_counts_them_and_goes_on() {
     let report = worker.unwrap().join_async().await.unwrap();
     assert_eq!((report.succeeded, report.queue_errors, counts.all()), (2, 4, vec![2, 2]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_panics_as_it_is_dropped_does_not_end_the_worker() {
+    struct MustCommit;
+    impl Drop for MustCommit {
+        fn drop(&mut self) {
+            panic!("the transaction was left open");
+        }
+    }
+    let jobs = standard(Clock::tokio());
+    jobs.send("job").unwrap();
+    jobs.close();
+    let worker = Worker::builder(&jobs).time_limit(secs(5)).spawn_async(|job| async move {
+        if job.receive_count() == 1 {
+            let _transaction = MustCommit;
+            pending::<()>().await;
+        }
+        Ok(())
+    });
+    let report = worker.unwrap().join_async().await.unwrap();
+    assert_eq!((report.timed_out, report.panicked, report.succeeded), (1, 1, 1));
+}
