@@ -272,3 +272,15 @@ fn an_async_send_outside_a_runtime_is_an_error() {
     let outcome = pin!(jobs.send_async("job")).poll(&mut context);
     assert!(matches!(outcome, Poll::Ready(Err(Error::NoRuntime))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_spent_message_that_the_server_does_not_move_still_backs_off() {
+    let server = Server::with(1);
+    server.dead_letters(2);
+    server.sqs.broker().delete_queue("failed").unwrap();
+    let worker = Worker::builder(&server.jobs).backoff(secs(10));
+    let worker = worker.spawn_async(|_| ready(Err("no".into()))).unwrap();
+    sleep(secs(35)).await;
+    let report = worker.shutdown_async(HOUR).await;
+    assert_eq!((report.retried, server.local.stats().received), (4, 5));
+}

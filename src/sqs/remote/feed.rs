@@ -76,7 +76,7 @@ impl Feed for Remote {
     }
 
     fn max_receives(&self) -> Option<u32> {
-        Some(self.leases().terms.get()?.dead_letters.as_ref()?.max_receives)
+        self.leases().max_receives()
     }
 
     fn take(&self, _max: usize, _taken: &mut Vec<Delivery>) -> Result<()> {

@@ -71,6 +71,10 @@ impl Leases {
         Duration::from_secs(whole_seconds(self.setup.visibility(of_queue)) as u64)
     }
 
+    pub(super) fn max_receives(&self) -> Option<u32> {
+        Some(self.terms.get()?.dead_letters.as_ref()?.max_receives)
+    }
+
     pub(super) fn holds(&self, receipt: ReceiptHandle) -> bool {
         self.held.lock().get(&receipt).is_some_and(|lease| self.clock.time() < lease.hidden_until)
     }

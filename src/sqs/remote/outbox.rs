@@ -81,6 +81,12 @@ impl Outbox {
             Order::Leave => return Some(order.fate()),
             Order::Delete => Task::Delete(order.fate()),
             Order::Hide(delay, fate) => Task::Hide(delay, fate),
+            // The server has not moved it: the policy, or its dead-letter queue, has gone.
+            Order::DeadLetter { spent: true, otherwise, .. }
+                if Some(lease.view.receive_count) > self.leases.max_receives() =>
+            {
+                Task::Hide(otherwise, Fate::Retried)
+            }
             // The server's own move keeps the message's id, and lets it be redriven.
             Order::Release | Order::DeadLetter { spent: true, .. } => {
                 Task::Hide(Duration::ZERO, order.fate())
