@@ -15,7 +15,12 @@ fn explore(preemptions: usize, model: fn(&ManualClock)) {
     let mut explorer = loom::model::Builder::new();
     explorer.preemption_bound.get_or_insert(preemptions);
     explorer.max_branches = 10_000;
-    explorer.check(move || model(&ManualClock::new()));
+    explorer.check(move || start(move || model(&ManualClock::new())).join().unwrap());
+}
+
+/// The stack that loom gives by default is too small for a debug build.
+fn start<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    thread::Builder::new().stack_size(0x4000).spawn(work).unwrap()
 }
 
 fn standard(name: &str, clock: &ManualClock) -> QueueBuilder {
@@ -26,9 +31,12 @@ fn fifo(clock: &ManualClock) -> FifoQueue {
     FifoQueue::builder("jobs.fifo").clock(clock).dedup(Dedup::Off).build().unwrap()
 }
 
-fn spawn<Q: Clone + 'static, T: 'static>(queue: &Q, call: fn(&Q) -> T) -> JoinHandle<T> {
+fn spawn<Q: Clone + Send + 'static, T: Send + 'static>(
+    queue: &Q,
+    call: fn(&Q) -> T,
+) -> JoinHandle<T> {
     let queue = queue.clone();
-    thread::spawn(move || call(&queue))
+    start(move || call(&queue))
 }
 
 /// Starts a long poll that must end with a message.
