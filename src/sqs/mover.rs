@@ -39,11 +39,13 @@ pub(super) fn catch_up(broker: &Broker) {
     account.any_moving.store(!moving.is_empty(), Ordering::Relaxed);
 }
 
-/// Takes up the tasks that were active when a durable broker's store was last open.
+/// Takes up what was going on when a durable broker's store was last open: its active tasks, and
+/// the throughput modes, which the engine does not store.
 pub(super) fn resume(broker: &Broker) {
     let account = Account::of(broker);
     let mut moving = account.moving.lock();
     for source in broker.list("").into_iter().filter_map(|name| broker.get(name)) {
+        source.set_high_throughput(Record::of(&source).attributes.throughput_per_group);
         let is_active = |task: &MoveTask| task.status.is_active();
         if !moving.contains(&source)
             && Record::of(&source).move_tasks.front().is_some_and(is_active)
