@@ -6,7 +6,7 @@ use crate::store_error::StoreError;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 #[cfg(unix)]
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 /// Stands in for the directory where that cannot be locked itself.
@@ -95,9 +95,16 @@ impl Drop for Directory {
 }
 
 impl DiskFile for File {
+    /// Going through the C library would add a few percent to every call on a queue.
     #[cfg(unix)]
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
+    fn write(&self, mut offset: u64, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match rustix::io::retry_on_intr(|| rustix::io::pwrite(self, bytes, offset))? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                count => (bytes, offset) = (&bytes[count..], offset + count as u64),
+            }
+        }
+        Ok(())
     }
 
     #[cfg(not(unix))]

@@ -123,6 +123,7 @@ impl Folder {
 }
 
 impl File {
+    #[inline(always)]
     pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.file.write(offset, bytes).map_err(failed("write", &self.path))
     }

@@ -72,6 +72,7 @@ pub(super) struct Writer {
 
 impl Writer {
     /// Writes the records in `spare` as the next frame.
+    #[inline(always)]
     fn write_spare(&mut self, synced: u64, padding: u64) -> Result<()> {
         let too_long = || failed("encrypt", &self.file.path)(io::ErrorKind::FileTooLarge.into());
         self.codec.seal(&mut self.spare, self.length, self.written, synced).ok_or_else(too_long)?;
@@ -170,11 +171,13 @@ impl Journal {
     }
 
     /// Hands every record so far to the system, after which it survives the process.
+    #[inline(always)]
     pub(crate) fn write(&self) -> Result<()> {
         self.write_frame(&mut self.writer.lock(), false)
     }
 
     /// Writes the pending frame if it has records, or if it is wanted as a `mark`.
+    #[inline(always)]
     pub(super) fn write_frame(&self, writer: &mut Writer, mark: bool) -> Result<()> {
         let mut pending = self.pending.lock();
         // Checked under the lock, so that records which `append` discarded are never acknowledged.
@@ -204,6 +207,7 @@ impl Journal {
         Ok(())
     }
 
+    #[inline(always)]
     pub(crate) fn require_running(&self) -> Result<()> {
         self.stopped.get().cloned().map_or(Ok(()), Err)
     }

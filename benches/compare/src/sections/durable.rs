@@ -8,7 +8,7 @@ use inqueue::{Broker, BrokerBuilder, EncryptionKey, Limits, Queue};
 
 use super::{MILLION, Section};
 use crate::peers::{qoxide, scratch, yaque};
-use crate::row::Row;
+use crate::row::{Figures, Row};
 use crate::target::{Scale, Target};
 use crate::timing::{in_turns, median, nanos};
 use crate::unit::Unit;
@@ -16,6 +16,9 @@ use crate::workloads::standard::{batches_on, cycle_on};
 use crate::workloads::{Workload, consume, fresh_body};
 
 const SENDERS: usize = 16;
+const HELD: usize = 100_000;
+const KIB: usize = 1024;
+const SEGMENT: usize = 16 << 20;
 const PLAIN: &str = "not encrypted";
 
 pub fn section() -> Section {
@@ -31,7 +34,8 @@ pub fn section() -> Section {
         note: "Time for a message's send + receive + delete, in a directory under the working one. \
                A synced send waits for the disk, as each of qoxide's calls does. A relaxed one is \
                synced in the background; yaque never syncs. Reopening is timed for each message \
-               held, against reading the store's files from the page cache.",
+               held, against reading the store's files from the page cache. The last two rows \
+               cycle 300,000 messages of 1 KiB with relaxed sends, while space is reclaimed.",
         rows: vec![
             Row::race("Synced", ours(synced, cycle_on), qoxide::NAME, qoxide::cycle)
                 .target(faster(2.0)),
@@ -59,6 +63,19 @@ pub fn section() -> Section {
             encrypted("Encrypted, relaxed, batches of 10", relaxed, batches_on),
             reopening("Reopening 100,000 messages", MILLION / 10),
             reopening("Reopening 1,000,000 messages", MILLION),
+            Row::new(
+                "Longest cycle, 100,000 of 1 KiB held",
+                "none held",
+                Unit::Nanoseconds,
+                || in_turns(3, median, || churn(HELD).0, || churn(0).0),
+            ),
+            Row::new(
+                "Most space, 100,000 of 1 KiB held",
+                "3 times that + 2 segments",
+                Unit::Bytes,
+                || Figures { ours: churn(HELD).1, theirs: (3 * HELD * KIB + 2 * SEGMENT) as f64 },
+            )
+            .target(within(1.0)),
         ],
     }
 }
@@ -135,4 +152,24 @@ fn reopening(case: &str, count: usize) -> Row {
         };
         in_turns(5, median, reopen, read)
     })
+}
+
+/// Returns the nanoseconds of the longest cycle, and the most bytes that the files were seen to take.
+fn churn(held: usize) -> (f64, f64) {
+    let dir = scratch();
+    let queue = relaxed().open(&dir).unwrap().queue("bench").build().unwrap();
+    let send = || _ = queue.send(vec![b'x'; KIB]).unwrap();
+    (0..held).for_each(|_| send());
+    let (mut longest, mut most) = (Duration::ZERO, 0);
+    for cycle in 0..3 * HELD {
+        let start = Instant::now();
+        send();
+        consume(&queue);
+        longest = longest.max(start.elapsed());
+        if cycle % 200 == 0 {
+            let files = fs::read_dir(&dir).unwrap().filter_map(|file| file.ok()?.metadata().ok());
+            most = most.max(files.map(|file| file.len()).sum());
+        }
+    }
+    (nanos(longest), most as f64)
 }
