@@ -192,8 +192,7 @@ fn a_salvage_that_is_cut_short_can_be_run_again() {
     let files = three_segments(&builder);
     let name = &segments(&files)[1];
     let disk = edited(&files, name, |file| file.truncate(PREAMBLE));
-    let (images, taken) = std::sync::mpsc::channel();
-    disk.on_call(move |_, disk| Ok(images.send(disk.image()).unwrap()));
+    let taken = disk.images();
     assert_eq!(salvage(&builder, &disk).messages, 4);
     let mut rng = fastrand::Rng::with_seed(1);
     for image in taken.try_iter() {

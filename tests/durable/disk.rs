@@ -6,7 +6,7 @@ use inqueue::simulation::{Disk, DiskFile};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Io {
@@ -28,6 +28,9 @@ pub struct FakeDisk {
     hook: Arc<Mutex<Option<Hook>>>,
 }
 
+/// A name, and the file that it leads to.
+type Link = (String, usize);
+
 /// Everything on a disk and in its cache, at one moment.
 #[derive(Clone, Default)]
 pub struct Image {
@@ -35,7 +38,7 @@ pub struct Image {
     names: BTreeMap<String, usize>,
     synced_names: BTreeMap<String, usize>,
     /// Each unsynced change to the directory: the name that went, and the one that came.
-    renamings: Vec<(Option<String>, Option<(String, usize)>)>,
+    renamings: Vec<(Option<String>, Option<Link>)>,
     created: usize,
 }
 
@@ -49,6 +52,13 @@ struct File {
 impl FakeDisk {
     pub fn on_call(&self, hook: impl Fn(Io, &FakeDisk) -> io::Result<()> + Send + Sync + 'static) {
         *self.hook.lock().unwrap() = Some(Arc::new(hook));
+    }
+
+    /// Copies the disk before each call from now on.
+    pub fn images(&self) -> mpsc::Receiver<Image> {
+        let (images, taken) = mpsc::channel();
+        self.on_call(move |_, disk| images.send(disk.image()).map_err(io::Error::other));
+        taken
     }
 
     pub fn clear_hook(&self) {

@@ -3,7 +3,7 @@
 use crate::support::*;
 use inqueue::{EncryptionKey, KeyError, KeyProvider};
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 
 /// Stands for a key service. It remembers the data key, for a test to search for.
 #[derive(Clone, Default)]
@@ -115,8 +115,7 @@ fn rotation_rewrites_no_message_and_a_crash_leaves_one_key_in_force() {
     refusal(broker.rotate_key(Service { is_down: true, ..Service::default() }));
     assert_eq!(disk.files(), before);
 
-    let (images, taken) = mpsc::channel();
-    disk.on_call(move |_, disk| Ok(images.send(disk.image()).unwrap()));
+    let taken = disk.images();
     broker.rotate_key(EncryptionKey::new([2; 32])).unwrap();
     disk.clear_hook();
     assert!(disk.files().iter().all(|(name, file)| (before[name] == *file) != (name == MANIFEST)));

@@ -28,7 +28,7 @@ pub fn fill(broker: &Broker, clock: &ManualClock) -> Vec<ReceiptHandle> {
     jobs.change_visibility(&batch[2], seconds(100)).unwrap();
     jobs.release(&batch[3]).unwrap();
     jobs.send(Message::new("delayed").delay(seconds(200))).unwrap();
-    let rich = Message::new(&[0, 255])
+    let rich = Message::new(vec![0, 255])
         .group("tenant")
         .trace_header("Root=1-5759e988-bd862e3fe1be46a994272793")
         .attribute("text", "é")

@@ -106,7 +106,10 @@ async fn sends_wait_for_the_disk_and_no_action_blocks_on_it() {
     let (disk, gate) = (FakeDisk::default(), Arc::new(RwLock::new(())));
     let sqs = serve(&disk, &ManualClock::new());
     let shared = gate.clone();
-    disk.on_call(move |call, _| Ok(drop((call == Io::Sync).then(|| shared.read()))));
+    disk.on_call(move |call, _| {
+        drop((call == Io::Sync).then(|| shared.read()));
+        Ok(())
+    });
     let entries = json!([{"Id": "b", "MessageBody": "b"}]);
     let mut calls = [
         ("CreateQueue", json!({"QueueName": "jobs"})),

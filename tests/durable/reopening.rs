@@ -40,7 +40,7 @@ impl Store {
 #[test]
 fn a_message_keeps_its_id_timestamps_and_attributes_on_the_system_clock() {
     let dir = tempdir().unwrap();
-    let message = Message::new(&[0, 255, 7])
+    let message = Message::new(vec![0, 255, 7])
         .group("tenant")
         .trace_header("Root=1-5759e988-bd862e3fe1be46a994272793")
         .attribute("text", Attribute::string("é").label("a.b"))

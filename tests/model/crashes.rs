@@ -11,7 +11,6 @@ use crate::step::*;
 use crate::{compare, seeds};
 use fastrand::Rng;
 use inqueue::{Broker, BrokerBuilder, ManualClock, simulation};
-use std::sync::mpsc;
 
 /// How many of the usual seeds take the time of one history of crashes.
 const COST: u64 = 75;
@@ -86,7 +85,7 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
     let mut disk = FakeDisk::default();
     let mut broker = trial.open(&disk, &trial.clock);
     let (mut model, mut real) = (Model::new(&setup), Real::on(&broker, &trial.clock, &setup));
-    let (images, taken) = mpsc::channel();
+    let mut taken = None;
     let (mut since_sync, mut crashes) = (Vec::<Moment>::new(), 0);
     for index in 0.. {
         let Some(step) = history.next(&model) else { break };
@@ -98,12 +97,7 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
             }
             disk.clear_hook();
             disk = disk.image().after_kill();
-            let images = images.clone();
-            disk.on_call(move |_, disk| {
-                Ok(if crashing {
-                    images.send(disk.image()).unwrap()
-                })
-            });
+            taken = crashing.then(|| disk.images());
             broker = trial.open(&disk, &trial.clock);
             real = real.reopened(&broker, trial.clock.clone());
             model.restart(model.now());
@@ -116,7 +110,7 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
             is_synced
         };
         simulation::tend(&broker).unwrap();
-        if crashing {
+        if let Some(taken) = &taken {
             since_sync.push((model.clone(), real.clone()));
             // Until the first restart has synced them, a power cut may lose the queues themselves.
             for image in taken.try_iter().filter(|_| index > 0) {
