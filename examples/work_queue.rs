@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! cargo run --release --example work_queue -- [DIR]
+//! cargo run --release --features durable --example work_queue -- --store STORE [DIR]
 //! ```
 //!
 //! Each file gets a line as `sha256sum` writes it. The dead letters and the statistics follow as
@@ -10,9 +11,13 @@
 //!
 //! A terminal shows a progress bar. Ctrl-C stops cleanly, with the statistics so far and status
 //! 130, and a second one stops at once.
+//!
+//! With `--store`, the queues are kept in the directory STORE. If the run is stopped or killed,
+//! the same command resumes it, and repeats only the files that were in hand. A run that finishes
+//! leaves the store empty.
 
 use indicatif::{ProgressBar, ProgressStyle};
-use inqueue::{Backoff, Error, Failure, Job, Message, Queue, Worker};
+use inqueue::{Backoff, Broker, Error, Failure, Job, Limits, Message, Queue, Worker};
 use sha2::{Digest, Sha256};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
@@ -23,9 +28,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{env, fs};
 
-const USAGE: &str = "usage: work_queue [DIR]    (default: the crate's src)";
+const USAGE: &str = "usage: work_queue [--store STORE] [DIR]    (default DIR: the crate's src)";
 const MAX_RECEIVES: u32 = 3;
 const BACKOFF: Backoff = Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1));
+/// How soon a killed run's files come back. A heartbeat keeps a running job's file hidden.
+const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(3);
 const INTERRUPTED: u8 = 130;
 
 static CTRL_C: AtomicBool = AtomicBool::new(false);
@@ -34,12 +41,15 @@ static OUTPUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 fn main() -> ExitCode {
-    let outcome = match &env::args_os().skip(1).collect::<Vec<_>>()[..] {
-        [] => run(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")),
+    let mut args: Vec<_> = env::args_os().skip(1).collect();
+    let option = args.windows(2).position(|pair| pair[0] == "--store");
+    let store = option.and_then(|at| args.drain(at..at + 2).next_back()).map(PathBuf::from);
+    let outcome = match &args[..] {
+        [] => run(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), store),
         [flag] if flag == "-h" || flag == "--help" => {
             writeln!(io::stdout(), "{USAGE}").map_err(Into::into)
         }
-        [root] => run(root.as_ref()),
+        [root] if root != "--store" => run(root.as_ref(), store),
         _ => Err(USAGE.into()),
     };
     let Err(error) = outcome else {
@@ -53,15 +63,23 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(root: &Path) -> Result {
+fn run(root: &Path, store: Option<PathBuf>) -> Result {
     let is_dir =
         fs::metadata(root).map_err(|error| format!("cannot read {root:?}: {error}"))?.is_dir();
 
-    let failed = Queue::new("files-failed")?;
-    let files =
-        Queue::builder("files").dead_letter_queue(&failed, MAX_RECEIVES).capacity(1000).build()?;
+    let broker = store.map_or_else(|| Ok(Broker::new()), open)?;
+    let queue = |name| broker.queue(name).limits(Limits::Relaxed);
+    let bookmark =
+        Bookmark::open(queue("bookmark").visibility_timeout(Duration::ZERO).build()?, root)?;
+    let failed = queue("files-failed").build()?;
+    let files = queue("files")
+        .dead_letter_queue(&failed, MAX_RECEIVES)
+        .visibility_timeout(VISIBILITY_TIMEOUT)
+        .capacity(1000)
+        .build()?;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files, {elapsed}")?;
-    let progress = ProgressBar::new(0).with_style(style);
+    let left_over = files.peek(usize::MAX).len();
+    let progress = ProgressBar::new(left_over as u64).with_style(style);
 
     // Shutting the queue down ends the search, stops the worker and tells the running jobs.
     let queue = files.clone();
@@ -76,7 +94,7 @@ fn run(root: &Path) -> Result {
         .backoff(BACKOFF)
         .spawn(move |job| work(job, &queue, &bar))?;
 
-    let unsearched = search(root, is_dir, &files, &progress);
+    let unsearched = search(root, is_dir, &files, &bookmark, &progress);
     files.close();
     worker.join()?;
     progress.finish_and_clear();
@@ -86,15 +104,72 @@ fn run(root: &Path) -> Result {
 
     let unsearched = unsearched?;
     report(&files, &failed)?;
+    if !CTRL_C.load(Relaxed) {
+        bookmark.queue.purge()?;
+    }
+    broker.close()?;
     if unsearched.is_empty() { Ok(()) } else { Err(unsearched.join("\n").into()) }
 }
 
-/// Queues all but the directories under `root`. Returns what it could not search, and why.
-fn search(root: &Path, is_dir: bool, files: &Queue, progress: &ProgressBar) -> Result<Vec<String>> {
+/// A send need not wait for the disk, since a power cut that lost it would lose the bookmark that
+/// follows it too.
+#[cfg(feature = "durable")]
+fn open(store: PathBuf) -> Result<Broker> {
+    Ok(Broker::builder().sync_sends(false).open(store)?)
+}
+
+#[cfg(not(feature = "durable"))]
+fn open(_: PathBuf) -> Result<Broker> {
+    Err("--store needs a build with `--features durable`".into())
+}
+
+/// How far the search has come, kept as the newest message of a queue.
+struct Bookmark {
+    queue: Queue,
+    /// The root as it was given, and where that leads.
+    search: [OsString; 2],
+    /// The last file that an earlier run queued.
+    passed: Option<PathBuf>,
+}
+
+impl Bookmark {
+    fn open(queue: Queue, root: &Path) -> Result<Self> {
+        let given: PathBuf = root.components().collect();
+        let search = [given.into(), root.canonicalize()?.into()];
+        let newest = queue.peek(usize::MAX).pop();
+        match newest.map(|it| it.json::<([OsString; 2], OsString)>()).transpose()? {
+            Some((other, _)) if other != search => {
+                let [given, real] = other;
+                Err(format!("the store is for an unfinished run on {given:?} ({real:?}); repeat that command, or name another store").into())
+            }
+            mark => Ok(Self { queue, search, passed: mark.map(|(_, file)| file.into()) }),
+        }
+    }
+
+    /// Adds the new mark before it removes the old, so that a kill always leaves one.
+    fn set(&self, file: &Path) -> Result {
+        let old = self.queue.receive_batch(10)?;
+        self.queue.send(Message::json(&(&self.search, file.as_os_str()))?)?;
+        Ok(self.queue.delete_batch(&old)?)
+    }
+}
+
+/// Queues all but the directories under `root`, in order of path, from the bookmark on. Returns
+/// what it could not search, and why.
+fn search(
+    root: &Path,
+    is_dir: bool,
+    files: &Queue,
+    bookmark: &Bookmark,
+    progress: &ProgressBar,
+) -> Result<Vec<String>> {
     let mut unsearched = Vec::new();
     let mut pending = vec![(root.to_owned(), is_dir)];
     while let Some((path, is_dir)) = pending.pop() {
         if !is_dir {
+            if bookmark.passed.as_ref().is_some_and(|passed| path <= *passed) {
+                continue;
+            }
             // As an `OsStr`, a name that is not UTF-8 survives the trip through JSON.
             let message = Message::json(path.as_os_str())?;
             progress.inc_length(1);
@@ -102,6 +177,7 @@ fn search(root: &Path, is_dir: bool, files: &Queue, progress: &ProgressBar) -> R
                 Err(Error::Closed { .. }) => break,
                 sent => sent?,
             };
+            bookmark.set(&path)?;
         } else if let Err(error) = list(&path, &mut pending) {
             unsearched.push(format!("cannot search {path:?}: {error}"));
         }
@@ -110,8 +186,9 @@ fn search(root: &Path, is_dir: bool, files: &Queue, progress: &ProgressBar) -> R
 }
 
 fn list(dir: &Path, pending: &mut Vec<(PathBuf, bool)>) -> io::Result<()> {
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
+    let mut entries = fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()?;
+    entries.sort_by_cached_key(fs::DirEntry::file_name);
+    for entry in entries.iter().rev() {
         pending.push((entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir())));
     }
     Ok(())
@@ -128,8 +205,9 @@ fn work(job: &Job, files: &Queue, progress: &ProgressBar) -> Result<(), Failure>
     let print = || io::stdout().write_all(&line);
     // With nowhere to write, there is no point in going on.
     if let Err(error) = if io::stdout().is_terminal() { progress.suspend(print) } else { print() } {
-        OUTPUT_ERROR.get_or_init(|| error);
+        let error = OUTPUT_ERROR.get_or_init(|| error);
         files.shutdown();
+        return Err(io::Error::from(error.kind()).into());
     }
     Ok(())
 }
