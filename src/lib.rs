@@ -109,6 +109,9 @@ mod manual {
     struct Semantics;
     #[doc = include_str!("../docs/architecture.md")]
     struct Architecture;
+    #[cfg(feature = "encryption")]
+    #[doc = include_str!("../docs/durability.md")]
+    struct Durability;
     #[cfg(feature = "aws-sdk")]
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
