@@ -2,7 +2,10 @@
 
 use crate::text::forbidden_character;
 use bytes::Bytes;
+use std::any::Any;
 use std::borrow::Cow;
+use std::fmt::Debug;
+use std::sync::Arc;
 
 /// The longest attribute name or data type, in bytes.
 const MAX_LABEL: usize = 256;
@@ -24,16 +27,23 @@ const MAX_LABEL: usize = 256;
 /// ```
 ///
 /// [`Message::attribute`]: crate::Message::attribute
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Attribute {
     data_type: Cow<'static, str>,
     value: Value,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 enum Value {
     Text(String),
     Binary(Bytes),
+    Claim(Arc<dyn Claim>),
+}
+
+/// A number that also owns something. It goes wherever its message goes, and is dropped with
+/// the last copy, outside the queue's locks.
+pub(crate) trait Claim: Any + Debug + Send + Sync {
+    fn number(&self) -> &str;
 }
 
 /// Why a message attribute was refused.
@@ -97,6 +107,7 @@ impl Attribute {
         match &self.value {
             Value::Text(text) => Some(text),
             Value::Binary(_) => None,
+            Value::Claim(claim) => Some(claim.number()),
         }
     }
 
@@ -105,6 +116,7 @@ impl Attribute {
         match &self.value {
             Value::Text(text) => text.as_bytes(),
             Value::Binary(bytes) => bytes,
+            Value::Claim(claim) => claim.number().as_bytes(),
         }
     }
 
@@ -114,7 +126,15 @@ impl Attribute {
         name.len() + self.data_type.len() + self.as_bytes().len()
     }
 
-    fn base_type(&self) -> &str {
+    pub(crate) fn claiming(claim: Arc<dyn Claim>) -> Self {
+        Self { data_type: "Number".into(), value: Value::Claim(claim) }
+    }
+
+    pub(crate) fn claim(&self) -> Option<&dyn Claim> {
+        if let Value::Claim(claim) = &self.value { Some(&**claim) } else { None }
+    }
+
+    pub(crate) fn base_type(&self) -> &str {
         // All three have six letters.
         &self.data_type[..6]
     }
@@ -137,6 +157,14 @@ impl Attribute {
         }
     }
 }
+
+impl PartialEq for Attribute {
+    fn eq(&self, other: &Self) -> bool {
+        self.data_type == other.data_type && self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Eq for Attribute {}
 
 fn check_name(name: &str) -> Result<(), AttributeFault> {
     let is_word = |word: &str| {

@@ -6,6 +6,7 @@ mod extras;
 mod id;
 mod outgoing;
 
+pub(crate) use attribute::Claim;
 pub use attribute::{Attribute, AttributeFault};
 pub(crate) use entry::Entry;
 pub(crate) use extras::{Extras, Origin};

@@ -80,8 +80,7 @@ impl Queue {
         messages: impl IntoIterator<Item: Into<Message>>,
         commit: Commit,
     ) -> Result<Vec<Sent>> {
-        self.engine
-            .send_batch(self.engine.collect_batch(messages.into_iter().map(Into::into))?, commit)
+        self.engine.send_batch(self.collect_batch(messages)?, commit)
     }
 }
 
@@ -126,6 +125,40 @@ impl FifoQueue {
         let pairs = self.engine.collect_batch(messages.into_iter())?.into_iter();
         let messages = pairs.map(|(group, message)| in_group(group.as_ref(), message.into()));
         self.engine.send_batch(messages.collect::<Result<_>>()?, commit)
+    }
+}
+
+/// The sends of the floors above, which take a queue of either kind.
+impl AnyQueue {
+    /// Like [`send_message`](Self::send_message), but after an error the message is intact.
+    #[inline]
+    pub(crate) fn offer(&self, message: &mut Message) -> Result<Sent> {
+        if self.engine.injector.is_active() || self.engine.is_durable() {
+            // Such a send can fail after it has taken the message.
+            return self.send_message(message.clone());
+        }
+        self.engine.send(message, Commit::Now)
+    }
+
+    pub(crate) fn send_message_wait(&self, message: Message, wait: Duration) -> Result<Sent> {
+        self.engine.send_wait(message, wait)
+    }
+
+    pub(crate) fn collect_batch(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<Message>> {
+        self.engine.collect_batch(messages.into_iter().map(Into::into))
+    }
+
+    pub(crate) fn send_collected(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
+        self.engine.send_batch(messages, Commit::Now)
+    }
+}
+
+impl From<&AnyQueue> for AnyQueue {
+    fn from(queue: &AnyQueue) -> AnyQueue {
+        queue.clone()
     }
 }
 
