@@ -1,5 +1,7 @@
 //! Brokers that keep their queues on disk.
 
+#[cfg(feature = "tokio")]
+use crate::blocking::unblock;
 use crate::broker::{Broker, BrokerBuilder};
 use crate::error::{Quantity, Result};
 use crate::journal::{Disk, Folder, Loss, Mode};
@@ -196,18 +198,6 @@ impl Broker {
     pub async fn rotate_key_async(&self, key: impl KeyProvider) -> Result<()> {
         let broker = self.clone();
         unblock(move || broker.rotate_key(key)).await
-    }
-}
-
-/// Runs `work` on a blocking thread of the runtime or, outside one, on the spot.
-#[cfg(feature = "tokio")]
-async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return work() };
-    match runtime.spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and will drop this task too.
-        Err(Err(_)) => std::future::pending().await,
     }
 }
 

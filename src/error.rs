@@ -1,6 +1,7 @@
 //! What can go wrong.
 
-use crate::message::{AttributeFault, Message, ParseMessageIdError};
+use crate::message::{AttributeFault, Message, Number, ParseMessageIdError, QueueKey};
+use crate::payload_fault::PayloadFault;
 use std::fmt;
 
 /// The result of a call on a queue.
@@ -8,9 +9,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call was refused.
 ///
-/// A refused call changes nothing, except where [`Batch`](Error::Batch) and
-/// [`RedriveIncomplete`](Error::RedriveIncomplete) say that a part of it succeeded, a test has
-/// [injected](Error::Injected) the failure, or a disk failed during it.
+/// A refused call changes nothing, except where [`Batch`](Error::Batch),
+/// [`Undelivered`](Error::Undelivered) and [`RedriveIncomplete`](Error::RedriveIncomplete) say that
+/// a part of it succeeded, a test has [injected](Error::Injected) the failure, or a disk failed
+/// during it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -295,6 +297,24 @@ pub enum Error {
     #[error("there is no tokio runtime here; call this inside one, or use the blocking form")]
     NoRuntime,
 
+    /// Some of a topic's subscribers missed a message. All the others got it, so pass this to
+    /// [`Topic::retry`](crate::Topic::retry), and do not publish again.
+    #[error("{0}")]
+    Undelivered(Box<Undelivered>),
+
+    /// A large body could not be put in its store, or read from it.
+    ///
+    /// After a receive, this is about one message alone. That stays in flight, and comes back
+    /// or is dead-lettered like any other that was not deleted.
+    #[error("{fault}")]
+    #[non_exhaustive]
+    Payload {
+        /// What went wrong.
+        fault: Box<PayloadFault>,
+        /// After a receive, the handle that settles the message, as text: `parse` it.
+        receipt: Option<String>,
+    },
+
     /// A body was read as text, but is not UTF-8.
     #[error("the body is not text ({0}); read its bytes with `body`")]
     NotText(std::str::Utf8Error),
@@ -326,6 +346,53 @@ pub struct BatchFailure {
 fn first_failure(failures: &[BatchFailure]) -> String {
     let describe = |first: &BatchFailure| format!("; entry {}: {}", first.index, first.error);
     failures.first().map(describe).unwrap_or_default()
+}
+
+/// A message that some of a topic's subscribers missed.
+#[derive(Debug)]
+pub struct Undelivered {
+    pub(crate) topic: String,
+    /// Tells the topic from another of its name.
+    pub(crate) key: QueueKey,
+    pub(crate) misses: Vec<Miss>,
+    pub(crate) message: Message,
+    pub(crate) subject: Option<String>,
+    /// The id and sequence number in its envelope, if it has had one.
+    pub(crate) number: Option<Number>,
+}
+
+impl Undelivered {
+    /// The subscribers that missed it, in the order that they subscribed.
+    pub fn misses(&self) -> &[Miss] {
+        &self.misses
+    }
+
+    /// The message.
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+}
+
+impl fmt::Display for Undelivered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "topic {:?} reached all its subscribers but ", self.topic)?;
+        for Miss { queue, error, .. } in &self.misses {
+            write!(f, "{queue:?} ({error}), ")?;
+        }
+        f.write_str("so send to those alone with `Topic::retry`, or unsubscribe them")
+    }
+}
+
+/// One subscriber that missed a message.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Miss {
+    /// The queue's name.
+    pub queue: String,
+    /// Why the send failed.
+    pub error: Error,
+    /// Unlike the name, no other subscription has it.
+    pub(crate) subscription: uuid::Uuid,
 }
 
 /// Declares an enum of things that an error can be about, each with its name in prose.
@@ -380,6 +447,7 @@ subjects! {
     NameKind {
         Queue: "standard queue name",
         FifoQueue: "FIFO queue name",
+        Topic: "topic name",
         Group: "group",
         DedupId: "deduplication id",
         AttemptId: "receive attempt id",
@@ -397,6 +465,9 @@ impl NameKind {
             }
             Self::FifoQueue => {
                 "ASCII letters, digits, `-` and `_`, then `.fifo`: 80 at most in all"
+            }
+            Self::Topic => {
+                "ASCII letters, digits, `-` and `_`, then `.fifo` for a FIFO topic: 1 to 256 in all"
             }
             Self::Group | Self::DedupId | Self::AttemptId => {
                 "1 to 128 ASCII letters, digits and punctuation marks, without spaces"

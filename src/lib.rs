@@ -29,6 +29,8 @@
 //! | set timeouts, delays, a capacity or a dead-letter queue | [`QueueBuilder`] |
 //! | run a handler on each message, with retries and heartbeats | [`Worker`] |
 //! | hear of a backlog, an old message or a dead letter | [`Alarm`] |
+//! | send one message to several queues | [`Topic`] |
+//! | send bodies too large for a queue | [`Payloads`] |
 //! | find queues by name | [`Broker`] |
 //! | keep queues on disk, across crashes | `Broker::open`, with the feature `durable` |
 //! | test timeouts without waiting for them | [`ManualClock`] |
@@ -39,6 +41,8 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod admission;
+#[cfg(feature = "tokio")]
+mod blocking;
 mod broker;
 mod clock;
 mod collections;
@@ -56,6 +60,8 @@ mod limits;
 mod message;
 mod monitor;
 mod options;
+mod payload;
+mod payload_fault;
 mod queue;
 mod receipt;
 #[cfg(feature = "sqs")]
@@ -66,6 +72,7 @@ mod store;
 mod store_error;
 mod sync;
 mod text;
+mod topic;
 mod worker;
 
 pub use broker::{Broker, BrokerBuilder};
@@ -75,7 +82,7 @@ pub use config::{Config, Dedup, DedupScope};
 pub use delivery::{Delivery, MessageState, Peeked, Sent};
 #[cfg(feature = "durable")]
 pub use durable::{Salvage, simulation};
-pub use error::{BatchFailure, Error, NameKind, Quantity, Result};
+pub use error::{BatchFailure, Error, Miss, NameKind, Quantity, Result, Undelivered};
 pub use event::{Event, Missed};
 pub use faults::{Faults, QueueCall};
 #[cfg(feature = "durable")]
@@ -88,6 +95,10 @@ pub use message::{Attribute, AttributeFault, Message, MessageId, ParseMessageIdE
 pub use monitor::MetricsPublisher;
 pub use monitor::{Alarm, AlarmChange, AlarmState, Watch};
 pub use options::ReceiveOptions;
+#[cfg(feature = "object-store")]
+pub use payload::BucketStore;
+pub use payload::{DirectoryStore, MemoryStore, PayloadKey, PayloadQueue, PayloadStore, Payloads};
+pub use payload_fault::PayloadFault;
 #[cfg(feature = "tokio")]
 pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
@@ -95,6 +106,7 @@ pub use receipt::ReceiptHandle;
 pub use stats::{Counts, Stats};
 #[cfg(feature = "durable")]
 pub use store_error::StoreError;
+pub use topic::{Published, Subscription, Topic, TopicBuilder};
 pub use worker::{
     Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source, Worker,
     WorkerBuilder,

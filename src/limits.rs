@@ -137,13 +137,14 @@ pub(crate) fn out_of_range(quantity: Quantity, value: impl Debug, allowed: impl 
 /// Checks that `text` has the form that SQS gives names of this kind, under either [`Limits`].
 #[inline]
 pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
-    let is_word = |word: &str| {
+    let is_word = |word: &str, longest| {
         let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-        text.len() <= 80 && !word.is_empty() && word.bytes().all(is_letter)
+        text.len() <= longest && !word.is_empty() && word.bytes().all(is_letter)
     };
     let valid = match kind {
-        NameKind::Queue => is_word(text),
-        NameKind::FifoQueue => text.strip_suffix(".fifo").is_some_and(is_word),
+        NameKind::Queue => is_word(text, 80),
+        NameKind::FifoQueue => text.strip_suffix(".fifo").is_some_and(|word| is_word(word, 80)),
+        NameKind::Topic => is_word(text.strip_suffix(".fifo").unwrap_or(text), 256),
         NameKind::Group | NameKind::DedupId | NameKind::AttemptId => {
             (1..=128).contains(&text.len())
                 && text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic())

@@ -87,7 +87,11 @@ impl AnyQueue {
             || matches!(self.engine.wait_for(Need::Drain, wait, attempt).await, Ok(Some(true)))
     }
 
-    pub(crate) async fn send_when_room(&self, mut message: Message, wait: Duration) -> Result<Sent> {
+    pub(crate) async fn send_when_room(
+        &self,
+        mut message: Message,
+        wait: Duration,
+    ) -> Result<Sent> {
         consume_budget().await;
         self.engine.begin_send(slice::from_ref(&message))?;
         let mut attempt = || self.engine.try_send(&mut message);

@@ -57,7 +57,6 @@ impl Engine {
         }
     }
 
-    #[cfg(feature = "tokio")]
     #[inline(always)]
     pub(super) fn is_durable(&self) -> bool {
         self.ledger.get().is_some()

@@ -17,7 +17,6 @@ impl Registry<Engine> {
 impl Engine {
     pub(crate) fn strike(&self) {}
 
-    #[cfg(feature = "tokio")]
     pub(super) fn is_durable(&self) -> bool {
         false
     }

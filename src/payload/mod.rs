@@ -1,0 +1,23 @@
+//! Large bodies, kept in a store while the queue carries a pointer.
+
+#[cfg(feature = "tokio")]
+mod asynchronous;
+#[cfg(feature = "object-store")]
+mod bucket;
+mod directory;
+mod lease;
+mod memory;
+mod payloads;
+mod pointer;
+mod queue;
+mod store;
+
+#[cfg(feature = "object-store")]
+pub use bucket::BucketStore;
+pub use directory::DirectoryStore;
+pub use memory::MemoryStore;
+pub use payloads::Payloads;
+pub(crate) use payloads::Written;
+pub use queue::PayloadQueue;
+pub(crate) use queue::handing_back;
+pub use store::{PayloadKey, PayloadStore};

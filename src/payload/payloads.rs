@@ -1,0 +1,216 @@
+//! Swapping a large body for a pointer, and back.
+
+use super::lease::{Depot, Lease};
+use super::pointer::{self, Pointer};
+use super::store::{PayloadKey, PayloadStore};
+use crate::config::Dedup;
+use crate::delivery::Delivery;
+use crate::error::{Error, Result};
+use crate::limits::{ATTRIBUTE_COUNT, Limits};
+use crate::message::{Attribute, Entry, Message};
+use crate::payload_fault::PayloadFault;
+use crate::queue::AnyQueue;
+use crate::text::excerpt;
+use bytes::Bytes;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, io, ptr};
+
+/// A store for large bodies, and the size above which a body goes there.
+///
+/// [Attach](Self::attach) it to a queue, which then carries pointers in the format of AWS's
+/// Extended Client. Clones share one store.
+///
+/// ```
+/// use inqueue::{MemoryStore, Payloads, Queue};
+///
+/// let store = MemoryStore::new();
+/// let videos = Payloads::new(store.clone()).attach(Queue::new("videos")?);
+///
+/// videos.send(vec![7; 5_000_000])?;
+/// assert_eq!(store.keys().len(), 1);
+///
+/// let video = videos.receive()?.unwrap();
+/// assert_eq!(video.body().len(), 5_000_000);
+/// videos.delete(&video)?;
+/// assert!(store.keys().is_empty());
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Payloads {
+    pub(super) depot: Arc<Depot>,
+    threshold: usize,
+}
+
+/// The payloads that one call has written, each with its body, for its other sends to share.
+#[derive(Default)]
+pub(crate) struct Written(Vec<(Bytes, Arc<Lease>)>);
+
+impl Payloads {
+    /// Keeps large bodies in `store`.
+    pub fn new(store: impl PayloadStore) -> Self {
+        let depot = Depot { store: Box::new(store), unfreed: 0.into() };
+        Self { depot: Arc::new(depot), threshold: 256 * 1024 }
+    }
+
+    /// The largest [size](Message::size) of a message that keeps its body: 256 KiB by default,
+    /// or the queue's `max_message_size` if that is less. With 0, every body goes to the store.
+    #[must_use]
+    pub fn threshold(self, bytes: usize) -> Self {
+        Self { threshold: bytes, ..self }
+    }
+
+    /// Makes a delivery whole: a pointer is replaced by its payload, and loses the marker
+    /// attribute. Any other delivery comes back as it is.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Payload`], with the delivery's receipt.
+    pub fn load(&self, mut delivery: Delivery) -> Result<Delivery> {
+        match load(&mut delivery.view.entry, Some(self)) {
+            Ok(()) => Ok(delivery),
+            Err(fault) => {
+                let receipt = Some(delivery.receipt_handle().to_string());
+                Err(Error::Payload { fault: Box::new(fault), receipt })
+            }
+        }
+    }
+
+    /// Prepares a message for a queue outside this process: a large body goes to the store, and
+    /// a pointer takes its place.
+    ///
+    /// Nothing here can see that message leave, so the payload stays until somebody
+    /// [frees](Self::free) it, or a lifecycle rule of the bucket does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Payload`].
+    pub fn export(&self, mut message: Message) -> Result<Message> {
+        if is_large(&message, self.threshold, Limits::Sqs)? {
+            let (key, size) = (PayloadKey::exported(), message.body().len());
+            self.put(&key, message.body())?;
+            pointer::point(&mut message.entry, self.depot.store.bucket(), &key, size.into());
+        }
+        Ok(message)
+    }
+
+    /// Deletes the payload that a delivery points at, if it has not been [loaded](Self::load).
+    /// This is for [exported](Self::export) payloads and other clients', which nothing else frees.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Payload`].
+    pub fn free(&self, delivery: &Delivery) -> Result<()> {
+        let Some(pointer) = Pointer::of(&delivery.view.entry)? else { return Ok(()) };
+        require_bucket(&self.depot, &pointer)?;
+        Ok(self.depot.delete(&pointer.key)?)
+    }
+
+    /// How many payloads the store has failed to delete after their last message left. They
+    /// are not tried again.
+    pub fn unfreed(&self) -> u64 {
+        self.depot.unfreed.load(Relaxed)
+    }
+
+    /// The pointer to send to `queue` in place of `message`, if that is large.
+    pub(crate) fn offload(
+        &self,
+        message: &Message,
+        queue: &AnyQueue,
+        written: &mut Written,
+    ) -> Result<Option<Message>> {
+        let config = queue.config();
+        if !is_large(message, self.threshold.min(config.max_message_size), config.limits)? {
+            return Ok(None);
+        }
+        let mut small = message.clone();
+        if config.dedup == Dedup::ByContent {
+            // No two pointers are alike.
+            small.identify_by_content();
+        }
+        let lease = self.lease(message.body(), written)?;
+        let marker = Attribute::claiming(lease.clone());
+        pointer::point(&mut small.entry, self.depot.store.bucket(), &lease.key, marker);
+        Ok(Some(small))
+    }
+
+    fn lease(&self, body: &Bytes, Written(written): &mut Written) -> Result<Arc<Lease>> {
+        let is_same = |(other, lease): &&(Bytes, Arc<Lease>)| {
+            ptr::eq::<[u8]>(&**other, &**body) && Arc::ptr_eq(&lease.depot, &self.depot)
+        };
+        if let Some((_, lease)) = written.iter().find(is_same) {
+            return Ok(lease.clone());
+        }
+        let key = PayloadKey::leased();
+        self.put(&key, body)?;
+        let lease =
+            Arc::new(Lease { depot: self.depot.clone(), key, size: body.len().to_string() });
+        written.push((body.clone(), lease.clone()));
+        Ok(lease)
+    }
+
+    fn put(&self, key: &PayloadKey, body: &Bytes) -> Result<(), PayloadFault> {
+        self.depot.store.put(key, body.clone()).map_err(|cause| {
+            // A part may have been written, or the whole with its reply lost.
+            self.depot.discard(key);
+            PayloadFault::Io { action: "write", key: key.to_string(), cause }
+        })
+    }
+}
+
+/// A message that is a pointer already is never large, and an empty one is the queue's to refuse.
+fn is_large(message: &Message, threshold: usize, limits: Limits) -> Result<bool, PayloadFault> {
+    let is_large = message.size() > threshold
+        && !message.body().is_empty()
+        && pointer::marker(&message.entry).is_none();
+    if is_large && message.attributes().len() >= ATTRIBUTE_COUNT.max(limits) {
+        return Err(PayloadFault::TooManyAttributes);
+    }
+    Ok(is_large)
+}
+
+/// Replaces a pointer with its payload, from the store that leased it or else from `attached`.
+pub(crate) fn load(entry: &mut Entry, attached: Option<&Payloads>) -> Result<(), PayloadFault> {
+    let Some(pointer) = Pointer::of(entry)? else { return Ok(()) };
+    let leased = Lease::of(entry).filter(|lease| lease.key == pointer.key);
+    let depot = leased.map(|lease| &lease.depot).or(attached.map(|payloads| &payloads.depot));
+    let Some(depot) = depot else { return Ok(()) };
+    require_bucket(depot, &pointer)?;
+    let key = || pointer.key.to_string();
+    let body = depot.store.get(&pointer.key).map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound => PayloadFault::Missing { key: key() },
+        _ => PayloadFault::Io { action: "read", key: key(), cause },
+    })?;
+    if body.len() != pointer.size {
+        return Err(PayloadFault::WrongSize {
+            key: key(),
+            expected: pointer.size,
+            found: body.len(),
+        });
+    }
+    pointer::restore(entry, body);
+    Ok(())
+}
+
+fn require_bucket(depot: &Depot, pointer: &Pointer) -> Result<(), PayloadFault> {
+    let store = depot.store.bucket();
+    if pointer.bucket == store {
+        return Ok(());
+    }
+    Err(PayloadFault::OtherBucket { bucket: excerpt(&pointer.bucket), store: store.into() })
+}
+
+impl From<PayloadFault> for Error {
+    fn from(fault: PayloadFault) -> Self {
+        Error::Payload { fault: Box::new(fault), receipt: None }
+    }
+}
+
+impl fmt::Debug for Payloads {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Payloads")
+            .field("bucket", &self.depot.store.bucket())
+            .field("threshold", &self.threshold)
+            .finish_non_exhaustive()
+    }
+}

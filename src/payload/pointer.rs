@@ -1,0 +1,66 @@
+//! The pointer and marker attribute of AWS's Extended Client.
+
+use super::store::PayloadKey;
+use crate::message::{Attribute, Entry};
+use crate::payload_fault::PayloadFault;
+use crate::text::excerpt;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// The names that the marker attribute goes by. The first is the one written.
+const MARKERS: [&str; 2] = ["ExtendedPayloadSize", "SQSLargePayloadSize"];
+
+/// Likewise, the Java classes that a pointer names.
+const CLASSES: [&str; 2] = [
+    "software.amazon.payloadoffloading.PayloadS3Pointer",
+    "com.amazon.sqs.javamessaging.MessageS3Pointer",
+];
+
+#[derive(Serialize, Deserialize)]
+struct Location<T> {
+    #[serde(rename = "s3BucketName")]
+    bucket: T,
+    #[serde(rename = "s3Key")]
+    key: T,
+}
+
+/// What a message says of its payload.
+pub(super) struct Pointer {
+    pub(super) bucket: String,
+    pub(super) key: PayloadKey,
+    pub(super) size: usize,
+}
+
+impl Pointer {
+    /// `None` for a message without the marker, whatever its body looks like.
+    pub(super) fn of(entry: &Entry) -> Result<Option<Self>, PayloadFault> {
+        let Some(marker) = marker(entry) else { return Ok(None) };
+        let refuse = |problem: String| PayloadFault::NotAPointer { problem: excerpt(&problem) };
+        let size = marker.as_str().and_then(|size| size.trim().parse().ok());
+        let size = size.ok_or_else(|| refuse("its size is not a whole number".into()))?;
+        let (class, Location::<String> { bucket, key }): (String, _) =
+            serde_json::from_slice(&entry.body)
+                .map_err(|cause| refuse(format!("its body is not a pointer ({cause})")))?;
+        if !CLASSES.contains(&&*class) {
+            return Err(refuse(format!("its pointer is of the unknown class {class:?}")));
+        }
+        Ok(Some(Self { bucket, key: key.parse()?, size }))
+    }
+}
+
+pub(super) fn marker(entry: &Entry) -> Option<&Attribute> {
+    MARKERS.iter().find_map(|name| entry.extras.attribute(name))
+}
+
+/// Replaces a message's body with a pointer.
+pub(super) fn point(entry: &mut Entry, bucket: &str, key: &PayloadKey, marker: Attribute) {
+    let pointer = (CLASSES[0], Location { bucket, key: key.as_str() });
+    entry.body = serde_json::to_vec(&pointer).expect("every key is a string").into();
+    entry.extras.set_attribute(MARKERS[0], marker);
+}
+
+/// Replaces a pointer with its payload.
+pub(super) fn restore(entry: &mut Entry, body: Bytes) {
+    entry.body = body;
+    entry.extras.edit().attributes.retain(|(name, _)| !MARKERS.contains(&&**name));
+}

@@ -1,0 +1,114 @@
+//! A queue with a payload store attached.
+
+use super::payloads::{Payloads, Written};
+use crate::delivery::{Delivery, Sent};
+use crate::error::{Error, Result};
+use crate::message::Message;
+use crate::options::ReceiveOptions;
+use crate::queue::AnyQueue;
+use crate::receipt::ReceiptHandle;
+use std::time::Duration;
+
+/// A queue whose large bodies go to a store on sending, and come back whole on receiving.
+///
+/// A payload that it wrote is freed when the last message that points at it is deleted, expires
+/// or is purged, in this queue or any that it has moved to. The call that brings this about
+/// waits for the store. Other clients' payloads are read, and never freed.
+///
+/// Each call is like the queue's own of that name, and may also fail with [`Error::Payload`].
+/// For a FIFO queue, give each message a [group](Message::group).
+#[derive(Clone, Debug)]
+pub struct PayloadQueue {
+    pub(crate) queue: AnyQueue,
+    pub(crate) payloads: Payloads,
+}
+
+impl Payloads {
+    /// Gives a handle to `queue` that sends and receives through this store. The queue's other
+    /// handles, and the SQS protocol, see the pointers.
+    pub fn attach(&self, queue: impl Into<AnyQueue>) -> PayloadQueue {
+        PayloadQueue { queue: queue.into(), payloads: self.clone() }
+    }
+}
+
+impl PayloadQueue {
+    /// The queue itself, for every call that neither sends nor reads a body.
+    pub fn queue(&self) -> &AnyQueue {
+        &self.queue
+    }
+
+    /// Sends a message of any size. If the send is refused or is a duplicate, nothing stays in
+    /// the store.
+    pub fn send(&self, message: impl Into<Message>) -> Result<Sent> {
+        self.send_with(message.into(), |small| self.queue.send_message(small))
+    }
+
+    /// Like [`send`](Self::send), but waits up to `wait` for room in a full queue.
+    pub fn send_wait(&self, message: impl Into<Message>, wait: Duration) -> Result<Sent> {
+        self.send_with(message.into(), |small| self.queue.send_message_wait(small, wait))
+    }
+
+    /// Sends several messages, in order: all of them or, on any error, none. Only their
+    /// pointers count towards the size of the batch.
+    pub fn send_batch(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<Sent>> {
+        let whole = self.queue.collect_batch(messages)?;
+        let small = whole.iter().map(|message| self.shrink(message)).collect::<Result<_>>()?;
+        self.queue.send_collected(small).map_err(|error| handing_back(error, whole))
+    }
+
+    /// Takes a message if one is available.
+    pub fn receive(&self) -> Result<Option<Delivery>> {
+        self.receive_wait(Duration::ZERO)
+    }
+
+    /// Takes a message, waiting up to `wait` for one.
+    pub fn receive_wait(&self, wait: Duration) -> Result<Option<Delivery>> {
+        self.queue.receive_wait(wait)?.map(|delivery| self.payloads.load(delivery)).transpose()
+    }
+
+    /// Takes up to a number of messages. Each has a result of its own, so that one missing
+    /// payload does not hold up the rest.
+    pub fn receive_batch(
+        &self,
+        options: impl Into<ReceiveOptions>,
+    ) -> Result<Vec<Result<Delivery>>> {
+        let batch = self.queue.receive_batch(options)?;
+        Ok(batch.into_iter().map(|delivery| self.payloads.load(delivery)).collect())
+    }
+
+    /// Takes messages one at a time, until the queue ends. It goes on after an
+    /// [`Error::Payload`].
+    pub fn iter(&self) -> impl Iterator<Item = Result<Delivery>> {
+        self.queue.iter().map(|delivery| self.payloads.load(delivery?))
+    }
+
+    /// Deletes a message and, unless another points at it, its payload.
+    pub fn delete(&self, handle: impl Into<ReceiptHandle>) -> Result<()> {
+        self.queue.delete(handle)
+    }
+
+    fn send_with(
+        &self,
+        whole: Message,
+        send: impl FnOnce(Message) -> Result<Sent>,
+    ) -> Result<Sent> {
+        send(self.shrink(&whole)?).map_err(|error| handing_back(error, vec![whole]))
+    }
+
+    /// What the queue carries for a message.
+    pub(super) fn shrink(&self, whole: &Message) -> Result<Message> {
+        let pointer = self.payloads.offload(whole, &self.queue, &mut Written::default())?;
+        Ok(pointer.unwrap_or_else(|| whole.clone()))
+    }
+}
+
+/// A full queue hands back what the caller sent, and not the pointers.
+pub(crate) fn handing_back(mut error: Error, whole: Vec<Message>) -> Error {
+    if let Error::Full { messages, .. } = &mut error {
+        *messages = whole;
+    }
+    error
+}

@@ -1,0 +1,73 @@
+//! What a payload store must do.
+
+use crate::payload_fault::PayloadFault;
+use crate::text::excerpt;
+use bytes::Bytes;
+use std::{fmt, io};
+use uuid::Uuid;
+
+/// The bucket that pointers to a memory or directory store name, unless it is given another.
+pub(super) const DEFAULT_BUCKET: &str = "inqueue";
+
+/// A place for large bodies. Its calls may block, and come from any thread.
+pub trait PayloadStore: Send + Sync + 'static {
+    /// The name that pointers give this store. A pointer with any other is refused.
+    fn bucket(&self) -> &str;
+
+    /// Stores a body under a new key. The pointer is sent as soon as this returns, so by then
+    /// the body must be as safe as the store can make it.
+    fn put(&self, key: &PayloadKey, body: Bytes) -> io::Result<()>;
+
+    /// Reads a body, or fails with [`io::ErrorKind::NotFound`].
+    fn get(&self, key: &PayloadKey) -> io::Result<Bytes>;
+
+    /// Removes a body. If there is none, it may succeed or fail with [`io::ErrorKind::NotFound`].
+    fn delete(&self, key: &PayloadKey) -> io::Result<()>;
+}
+
+/// The name of a body in its store.
+///
+/// It may have come from anyone who can send to the queue, but has been checked: it is up to
+/// 1024 bytes of names with single `/` between them. No name is `.` or `..`, or holds a `\` or
+/// a control character.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PayloadKey(Box<str>);
+
+impl PayloadKey {
+    /// The key's text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// A key for a payload that is freed with its messages. It is a UUID of version 8, which
+    /// tells it from other clients' keys when a durable queue is reopened.
+    pub(super) fn leased() -> Self {
+        Self(Uuid::new_v8(Uuid::new_v4().into_bytes()).to_string().into())
+    }
+
+    /// A key for a payload that is left in the store.
+    pub(super) fn exported() -> Self {
+        Self(Uuid::new_v4().to_string().into())
+    }
+}
+
+impl std::str::FromStr for PayloadKey {
+    type Err = PayloadFault;
+
+    fn from_str(key: &str) -> Result<Self, PayloadFault> {
+        let is_safe = key.len() <= 1024
+            && key.split('/').all(|name| !matches!(name, "" | "." | ".."))
+            && !key.contains(|c: char| c == '\\' || c.is_control());
+        if is_safe {
+            Ok(Self(key.into()))
+        } else {
+            Err(PayloadFault::InvalidKey { key: excerpt(key) })
+        }
+    }
+}
+
+impl fmt::Display for PayloadKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

@@ -1,0 +1,218 @@
+//! A topic's public face.
+
+use super::publication::{Gate, Hub, Published, Subscriber};
+use super::subscription::Subscription;
+use crate::config::{Dedup, Kind, invalid_config};
+use crate::error::{Error, NameKind, Result, Undelivered};
+use crate::limits::check_name;
+use crate::message::{Message, QueueKey};
+use crate::queue::AnyQueue;
+use std::sync::Arc;
+use std::{fmt, mem};
+
+/// Publishes each message to every subscribed queue, which all share its body.
+///
+/// Clones share one topic. It stores nothing: a queue gets what is published while it is
+/// subscribed.
+///
+/// ```
+/// use inqueue::{Queue, Topic};
+///
+/// let (thumbnails, search) = (Queue::new("thumbnails")?, Queue::new("search")?);
+/// let uploads = Topic::new("uploads")?;
+/// uploads.subscribe(&thumbnails)?;
+/// uploads.subscribe(&search)?;
+///
+/// assert_eq!(uploads.publish("cat.png")?.delivered(), 2);
+/// assert_eq!(search.receive()?.unwrap().text()?, "cat.png");
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+///
+/// A topic whose name ends in `.fifo` is a FIFO topic. Each message needs a
+/// [group](Message::group), all subscribers get the messages in one order, and none gets a
+/// deduplication id twice within 5 minutes, or within its own window if it has one.
+#[derive(Clone)]
+pub struct Topic {
+    hub: Arc<Hub>,
+}
+
+/// The settings of a [`Topic`] that is yet to be built.
+#[derive(Clone)]
+#[must_use = "a builder makes no topic until `build` is called"]
+pub struct TopicBuilder {
+    name: String,
+    dedup: Option<Dedup>,
+    /// What comes before the name in its ARN.
+    pub(crate) arn_prefix: String,
+    pub(crate) gate: Option<Gate>,
+}
+
+impl TopicBuilder {
+    /// How a FIFO topic recognises a repeated message: by its id, by default.
+    pub fn dedup(mut self, dedup: Dedup) -> Self {
+        self.dedup = Some(dedup);
+        self
+    }
+
+    /// Builds the topic.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Topic::new`], and [`Error::InvalidConfig`] for a standard topic that is to
+    /// deduplicate.
+    pub fn build(self) -> Result<Topic> {
+        let Self { name, dedup, arn_prefix, gate } = self;
+        check_name(NameKind::Topic, &name)?;
+        let (kind, dedup) = match dedup {
+            _ if name.ends_with(".fifo") => (Kind::Fifo, dedup.unwrap_or_default()),
+            None | Some(Dedup::Off) => (Kind::Standard, Dedup::Off),
+            Some(_) => {
+                let problem = "a standard topic does not deduplicate; end its name in `.fifo`";
+                return Err(invalid_config(&name, problem));
+            }
+        };
+        let (arn, key) = (arn_prefix + &name, QueueKey::random());
+        let (subscribers, envelopes) = Default::default();
+        Ok(Topic {
+            hub: Arc::new(Hub { name, arn, kind, dedup, gate, subscribers, key, envelopes }),
+        })
+    }
+}
+
+impl Topic {
+    /// A topic with no subscribers.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidName`] unless the name is 1 to 256 ASCII letters, digits, `-` and `_`,
+    /// with or without `.fifo` at the end.
+    pub fn new(name: impl AsRef<str>) -> Result<Self> {
+        Self::builder(name).build()
+    }
+
+    /// Starts a topic with settings of your own.
+    pub fn builder(name: impl AsRef<str>) -> TopicBuilder {
+        let arn_prefix = "arn:aws:sns:us-east-1:123456789012:".into();
+        TopicBuilder { name: name.as_ref().into(), dedup: None, arn_prefix, gate: None }
+    }
+
+    /// The topic's name.
+    pub fn name(&self) -> &str {
+        &self.hub.name
+    }
+
+    /// The ARN in its envelopes.
+    pub fn arn(&self) -> &str {
+        &self.hub.arn
+    }
+
+    /// Subscribes a queue, or a [`Subscription`]. A queue that is subscribed already gets the
+    /// new terms in place of its old ones, so it never gets a message twice.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongKind`] for a FIFO queue on a standard topic. A FIFO topic feeds both kinds.
+    pub fn subscribe(&self, subscription: impl Into<Subscription>) -> Result<()> {
+        let terms = subscription.into();
+        if self.hub.kind == Kind::Standard && terms.queue.is_fifo() {
+            return Err(Error::WrongKind {
+                queue: terms.queue.name().into(),
+                expected: "standard",
+            });
+        }
+        let mut new = Subscriber::new(terms, &self.hub);
+        let mut subscribers = self.hub.subscribers.write();
+        match subscribers.iter_mut().find(|old| old.terms.queue == new.terms.queue) {
+            Some(old) => {
+                new.succeed(old);
+                mem::swap(old, &mut new);
+            }
+            None => subscribers.push(new),
+        }
+        Ok(())
+    }
+
+    /// Ends a queue's subscription, and returns whether it had one.
+    pub fn unsubscribe(&self, queue: &AnyQueue) -> bool {
+        let mut subscribers = self.hub.subscribers.write();
+        let position = subscribers.iter().position(|subscriber| subscriber.terms.queue == *queue);
+        position.map(|position| subscribers.remove(position)).is_some()
+    }
+
+    /// The subscribed queues, in the order that they subscribed.
+    pub fn subscribers(&self) -> Vec<AnyQueue> {
+        let subscribers = self.hub.subscribers.read();
+        subscribers.iter().map(|subscriber| subscriber.terms.queue.clone()).collect()
+    }
+
+    /// Sends a message to each subscriber whose filters it passes. It never waits for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Undelivered`] if some subscribers refused it, for instance because they are full,
+    /// closed or deleted. After any other error, such as [`Error::EmptyBody`], none has it.
+    pub fn publish(&self, message: impl Into<Message>) -> Result<Published> {
+        self.hub.publish(message.into(), None)
+    }
+
+    /// Like [`publish`](Self::publish), with a `Subject` for the subscribers that take envelopes.
+    pub fn publish_with_subject(
+        &self,
+        subject: impl AsRef<str>,
+        message: impl Into<Message>,
+    ) -> Result<Published> {
+        self.hub.publish(message.into(), Some(subject.as_ref()))
+    }
+
+    /// [`publish`](Self::publish) on tokio's blocking pool, for subscribers that write to a disk
+    /// or a payload store. It needs the feature `tokio`. Dropping the future does not stop it.
+    #[cfg(feature = "tokio")]
+    pub async fn publish_async(&self, message: impl Into<Message>) -> Result<Published> {
+        let (topic, message) = (self.clone(), message.into());
+        crate::blocking::unblock(move || topic.publish(message)).await
+    }
+
+    /// Sends a message to the subscribers that missed it and are still subscribed, and to no
+    /// others. On a FIFO topic, do this before publishing the next message of its group.
+    ///
+    /// ```
+    /// use inqueue::{Error, Queue, Topic};
+    ///
+    /// let (slow, fast) = (Queue::builder("slow").capacity(1).build()?, Queue::new("fast")?);
+    /// let uploads = Topic::new("uploads")?;
+    /// uploads.subscribe(&slow)?;
+    /// uploads.subscribe(&fast)?;
+    /// uploads.publish("first")?;
+    ///
+    /// let Err(Error::Undelivered(second)) = uploads.publish("second") else { panic!() };
+    /// assert_eq!(second.misses()[0].queue, "slow");
+    ///
+    /// slow.delete(slow.receive()?.unwrap())?;
+    /// uploads.retry(second)?;
+    /// assert_eq!((slow.stats().sent, fast.stats().sent), (2, 2));
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Undelivered`] with those that missed it again, or unchanged if it is another
+    /// topic's.
+    pub fn retry(&self, undelivered: Box<Undelivered>) -> Result<Published> {
+        self.hub.retry(undelivered)
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Topic").field(&self.name()).finish()
+    }
+}
+
+impl fmt::Debug for TopicBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TopicBuilder")
+            .field("name", &self.name)
+            .field("dedup", &self.dedup)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,215 @@
+//! Taking one message to a topic's subscribers.
+
+use super::envelope::{self, Heading};
+use super::recent::Recent;
+use super::subscription::Subscription;
+use crate::config::{Dedup, Kind};
+use crate::error::{Error, Miss, Result, Undelivered};
+use crate::message::{Message, MessageId, Number, QueueKey};
+use crate::payload::{Payloads, Written, handing_back};
+use crate::queue::AnyQueue;
+use parking_lot::{Mutex, RwLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use uuid::Uuid;
+
+/// Decides whether the topic may send to a queue.
+pub(crate) type Gate = Arc<dyn Fn(&AnyQueue) -> Result<()> + Send + Sync>;
+
+/// The state behind every handle to a topic.
+pub(super) struct Hub {
+    pub(super) name: String,
+    pub(super) arn: String,
+    pub(super) kind: Kind,
+    pub(super) dedup: Dedup,
+    pub(super) gate: Option<Gate>,
+    /// A FIFO topic publishes under the write lock, so that every queue sees the same order.
+    pub(super) subscribers: RwLock<Vec<Subscriber>>,
+    /// With a count of the envelopes made, it gives each its id.
+    pub(super) key: QueueKey,
+    pub(super) envelopes: AtomicU64,
+}
+
+pub(super) struct Subscriber {
+    id: Uuid,
+    pub(super) terms: Subscription,
+    /// Present if the topic deduplicates and the queue does not.
+    recent: Option<Mutex<Recent>>,
+    /// Whether the queue takes a message just as it was published.
+    is_plain: bool,
+}
+
+impl Subscriber {
+    pub(super) fn new(terms: Subscription, hub: &Hub) -> Self {
+        let remembers = hub.dedup != Dedup::Off && terms.queue.config().dedup == Dedup::Off;
+        let is_plain = terms.queue.is_fifo() == (hub.kind == Kind::Fifo)
+            && !(remembers || terms.enveloped || terms.payloads.is_some() || hub.gate.is_some());
+        Self { id: Uuid::new_v4(), terms, recent: remembers.then(Mutex::default), is_plain }
+    }
+
+    /// Carries on from the same queue's `old` subscription, with its retries and its memory.
+    pub(super) fn succeed(&mut self, old: &mut Subscriber) {
+        self.id = old.id;
+        if self.recent.is_some() && old.recent.is_some() {
+            self.recent = old.recent.take();
+        }
+    }
+}
+
+/// A topic's answer to a publish.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Published {
+    delivered: usize,
+    duplicates: usize,
+}
+
+impl Published {
+    /// How many queues stored the message.
+    pub fn delivered(&self) -> usize {
+        self.delivered
+    }
+
+    /// How many queues of a FIFO topic had been sent this deduplication id, and stored nothing.
+    pub fn duplicates(&self) -> usize {
+        self.duplicates
+    }
+}
+
+/// What a publish makes once, for all the subscribers that need it.
+#[derive(Default)]
+struct Shared {
+    number: Option<Number>,
+    envelope: Option<Message>,
+    written: Written,
+}
+
+impl Hub {
+    pub(super) fn publish(&self, mut message: Message, subject: Option<&str>) -> Result<Published> {
+        message.check_form(self.kind)?;
+        match self.dedup {
+            Dedup::ById if message.entry.extras.dedup_id().is_none() => {
+                return Err(Error::MissingDedupId);
+            }
+            Dedup::ByContent => message.identify_by_content(),
+            _ => {}
+        }
+        self.fan_out(message, subject, None, |subscriber, message| {
+            subscriber.terms.accepts(message)
+        })
+    }
+
+    pub(super) fn retry(&self, undelivered: Box<Undelivered>) -> Result<Published> {
+        if undelivered.key != self.key {
+            return Err(Error::Undelivered(undelivered));
+        }
+        let Undelivered { misses, message, subject, number, .. } = *undelivered;
+        self.fan_out(message, subject.as_deref(), number, |subscriber, _| {
+            misses.iter().any(|miss| miss.subscription == subscriber.id)
+        })
+    }
+
+    #[inline]
+    fn fan_out(
+        &self,
+        mut message: Message,
+        subject: Option<&str>,
+        number: Option<Number>,
+        is_due: impl Fn(&Subscriber, &Message) -> bool,
+    ) -> Result<Published> {
+        let (shared_lock, sole_lock);
+        let subscribers: &[Subscriber] = if self.kind == Kind::Standard {
+            shared_lock = self.subscribers.read();
+            &shared_lock
+        } else {
+            sole_lock = self.subscribers.write();
+            &sole_lock
+        };
+        let (mut published, mut misses) = (Published::default(), Vec::new());
+        let mut shared = Shared { number, ..Shared::default() };
+        for (index, subscriber) in subscribers.iter().enumerate() {
+            if !is_due(subscriber, &message) {
+                continue;
+            }
+            let queue = &subscriber.terms.queue;
+            let is_duplicate = if !subscriber.is_plain {
+                self.deliver(subscriber, &message, subject, &mut shared)
+            } else if index + 1 == subscribers.len() && misses.is_empty() {
+                queue.offer(&mut message).map(|sent| sent.is_duplicate())
+            } else {
+                queue.send_message(message.clone()).map(|sent| sent.is_duplicate())
+            };
+            match is_duplicate {
+                Ok(false) => published.delivered += 1,
+                Ok(true) => published.duplicates += 1,
+                Err(error) => {
+                    let queue = queue.name().into();
+                    misses.push(Miss { queue, error, subscription: subscriber.id });
+                }
+            }
+        }
+        if misses.is_empty() {
+            return Ok(published);
+        }
+        let (topic, subject, number) = (self.name.clone(), subject.map(Into::into), shared.number);
+        let undelivered = Undelivered { topic, key: self.key, misses, message, subject, number };
+        Err(Error::Undelivered(Box::new(undelivered)))
+    }
+
+    /// Sends a message in the form that the subscriber needs. Returns whether it was a duplicate.
+    #[inline(never)]
+    fn deliver(
+        &self,
+        subscriber: &Subscriber,
+        message: &Message,
+        subject: Option<&str>,
+        shared: &mut Shared,
+    ) -> Result<bool> {
+        let Subscription { queue, payloads, enveloped, .. } = &subscriber.terms;
+        self.gate.as_ref().map_or(Ok(()), |gate| gate(queue))?;
+        let dedup_id = message.entry.extras.dedup_id();
+        let mut recent = subscriber.recent.as_ref().map(Mutex::lock).zip(dedup_id);
+        if recent.as_mut().is_some_and(|(recent, id)| recent.contains(id, queue.clock().time())) {
+            return Ok(true);
+        }
+        let mut whole = if *enveloped {
+            self.envelope(message, subject, queue, shared)?
+        } else {
+            message.clone()
+        };
+        if dedup_id.is_some() && !queue.is_fifo() {
+            whole.entry.extras.edit().dedup_id = None;
+        }
+        let offload = |payloads: &Payloads| payloads.offload(&whole, queue, &mut shared.written);
+        let sent = match payloads.as_ref().map_or(Ok(None), offload)? {
+            Some(small) => queue.send_message(small).map_err(|e| handing_back(e, vec![whole]))?,
+            None => queue.send_message(whole)?,
+        };
+        if let Some((recent, id)) = &mut recent {
+            recent.note(id, queue.clock().time());
+        }
+        Ok(sent.is_duplicate())
+    }
+
+    /// Its time is that of the first queue to need it.
+    fn envelope(
+        &self,
+        message: &Message,
+        subject: Option<&str>,
+        queue: &AnyQueue,
+        shared: &mut Shared,
+    ) -> Result<Message> {
+        if let Some(envelope) = &shared.envelope {
+            return Ok(envelope.clone());
+        }
+        let number =
+            *shared.number.get_or_insert_with(|| Number(self.envelopes.fetch_add(1, Relaxed)));
+        let heading = Heading {
+            topic_arn: &self.arn,
+            id: MessageId::derive(self.key, number),
+            sequence: (self.kind == Kind::Fifo).then(|| number.sequence()),
+            subject,
+            time: queue.clock().now(),
+        };
+        Ok(shared.envelope.insert(envelope::wrap(message, &heading)?).clone())
+    }
+}

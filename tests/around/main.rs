@@ -1,0 +1,62 @@
+//! What is built around the queues: topics and large payloads.
+
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../engine/support.rs"]
+mod support;
+
+mod fifo_topics;
+mod lifetime;
+mod payloads;
+mod pointers;
+mod stores;
+mod topics;
+
+use support::*;
+
+/// The default threshold.
+const THRESHOLD: usize = 256 * 1024;
+
+/// A body in which a misplaced byte would show.
+fn body(length: usize) -> Bytes {
+    let period: Vec<u8> = (0..251).collect();
+    Bytes::from(period.repeat(length / period.len() + 1)).slice(..length)
+}
+
+fn large() -> Bytes {
+    body(THRESHOLD + 1)
+}
+
+fn in_memory() -> (MemoryStore, Payloads) {
+    let store = MemoryStore::new();
+    (store.clone(), Payloads::new(store))
+}
+
+/// The bodies that a queue holds, in order.
+fn held(queue: &AnyQueue) -> Vec<String> {
+    queue.peek(usize::MAX).iter().map(|message| message.text().unwrap().to_owned()).collect()
+}
+
+/// The fault in an [`Error::Payload`].
+fn fault<T: std::fmt::Debug>(outcome: Result<T>) -> PayloadFault {
+    match outcome {
+        Err(Error::Payload { fault, .. }) => *fault,
+        other => panic!("expected a payload's fault, not {other:?}"),
+    }
+}
+
+fn undelivered(outcome: Result<Published>) -> Box<Undelivered> {
+    match outcome {
+        Err(Error::Undelivered(undelivered)) => undelivered,
+        other => panic!("expected a miss, not {other:?}"),
+    }
+}
+
+fn topic_of(name: &str, subscriptions: impl IntoIterator<Item: Into<Subscription>>) -> Topic {
+    let topic = Topic::new(name).unwrap();
+    subscriptions.into_iter().for_each(|terms| topic.subscribe(terms).unwrap());
+    topic
+}
+
+fn queues<const N: usize>(names: [&str; N]) -> [Queue; N] {
+    names.map(|name| Queue::new(name).unwrap())
+}
