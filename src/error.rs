@@ -315,6 +315,22 @@ pub enum Error {
         receipt: Option<String>,
     },
 
+    /// An identity policy, or a principal's condition key, cannot be evaluated.
+    #[error("the policy is refused: {problem}")]
+    #[non_exhaustive]
+    InvalidPolicy {
+        /// What is wrong, and what to do.
+        problem: String,
+    },
+
+    /// A queue's access policy does not let a topic send to it.
+    #[error("{denial}; let `sns.amazonaws.com` send in the queue's `Policy`")]
+    #[non_exhaustive]
+    AccessDenied {
+        /// The denial, as SQS words it.
+        denial: String,
+    },
+
     /// A body was read as text, but is not UTF-8.
     #[error("the body is not text ({0}); read its bytes with `body`")]
     NotText(std::str::Utf8Error),
@@ -454,6 +470,9 @@ subjects! {
         TraceHeader: "trace header",
         Account: "AWS account id",
         Region: "AWS region",
+        Role: "IAM role name",
+        Service: "AWS service name",
+        Arn: "ARN",
     }
 }
 
@@ -473,6 +492,9 @@ impl NameKind {
                 "1 to 128 ASCII letters, digits and punctuation marks, without spaces"
             }
             Self::Account => "12 digits",
+            Self::Role => "1 to 64 ASCII letters, digits and `+=,.@_-`, after any path and its `/`",
+            Self::Service => "a host name in lower case, as in `sns.amazonaws.com`",
+            Self::Arn => "six fields that start with `arn`, as in `arn:aws:s3:::bucket`",
             Self::Region => "lower-case ASCII letters, digits and `-`, as in `us-east-1`",
             Self::TraceHeader => {
                 "up to 1024 ASCII characters, with a field `Root=1-<8 hex digits>-<24 hex digits>`"

@@ -151,12 +151,21 @@ pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
         }
         NameKind::TraceHeader => is_trace_header(text),
         NameKind::Account => text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit()),
-        NameKind::Region => {
-            (1..=63).contains(&text.len())
-                && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        }
+        NameKind::Region => is_label(text),
+        NameKind::Service => text.contains('.') && text.split('.').all(is_label),
+        NameKind::Role => text.split('/').all(|name| {
+            let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || b"+=,.@_-".contains(&byte);
+            (1..=64).contains(&name.len()) && name.bytes().all(is_letter)
+        }),
+        NameKind::Arn => text.starts_with("arn:") && text.split(':').nth(5).is_some(),
     };
     if valid { Ok(()) } else { Err(Error::InvalidName { kind, value: excerpt(text) }) }
+}
+
+/// Whether `text` is one part of a host name.
+fn is_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 fn is_trace_header(text: &str) -> bool {

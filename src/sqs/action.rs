@@ -64,6 +64,13 @@ named! {
     }
 }
 
+impl Action {
+    /// What a policy must allow for this call, in lower case. A batch needs its single action.
+    pub(super) fn permission(self) -> String {
+        format!("sqs:{}", self.name().trim_end_matches("Batch").to_ascii_lowercase())
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())

@@ -41,7 +41,7 @@ impl Address {
     }
 
     pub(super) fn arn(&self, queue: &str) -> String {
-        format!("arn:aws:sqs:{}:{}:{queue}", self.region, self.account)
+        ["arn:aws:sqs:", &self.region, ":", &self.account, ":", queue].concat()
     }
 
     /// The name of the queue, if the ARN is of this account and region.

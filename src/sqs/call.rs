@@ -1,5 +1,6 @@
 //! One call, and the service that it is made to.
 
+use super::access::{Decision, Principal, RequestTags};
 use super::action::Action;
 use super::address::{Address, QueueArn};
 use super::error::{Result, no_such_queue};
@@ -23,14 +24,18 @@ pub(super) struct Service {
     pub(super) quotas: bool,
     pub(super) script: Script,
     pub(super) usage: Mutex<Usage>,
+    /// Who calls, unless a client acts as somebody else.
+    pub(super) administrator: Principal,
+    pub(super) last_denial: Mutex<Option<Decision>>,
     key: QueueKey,
     requests: AtomicU64,
 }
 
 impl Service {
     pub(super) fn new(broker: Broker, address: Address, quotas: bool) -> Self {
-        let (script, usage, requests) = Default::default();
-        Self { broker, address, quotas, script, usage, key: QueueKey::random(), requests }
+        let (script, usage, last_denial, requests) = Default::default();
+        let (administrator, key) = (Principal::administrator(&address.account), QueueKey::random());
+        Self { broker, address, quotas, script, usage, administrator, last_denial, key, requests }
     }
 
     pub(super) fn now(&self) -> SystemTime {
@@ -56,11 +61,19 @@ impl Service {
 pub(super) trait Input: DeserializeOwned {
     /// The name of the queue that the call is about, which may not exist.
     fn queue_name(&self, service: &Service) -> Option<&str>;
+
+    /// The tags that it sets or removes, which a policy may test.
+    fn tags(&self) -> RequestTags<'_> {
+        RequestTags::default()
+    }
 }
 
 /// Declares the inputs of actions that name their queue by `QueueUrl`, and adds that member.
 macro_rules! queue_inputs {
-    ($($name:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* $(,)? })+) => {$(
+    ($(
+        $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* $(,)? }
+        $(=> { $method:item })?
+    )+) => {$(
         #[derive(serde::Deserialize)]
         #[serde(rename_all = "PascalCase")]
         pub(in crate::sqs) struct $name {
@@ -72,6 +85,8 @@ macro_rules! queue_inputs {
             fn queue_name(&self, _: &$crate::sqs::call::Service) -> Option<&str> {
                 self.queue_url.as_deref().map($crate::sqs::address::queue_in_url)
             }
+
+            $($method)?
         }
     )+};
 }
@@ -82,6 +97,7 @@ pub(super) use queue_inputs;
 pub(super) struct Call<'a> {
     pub(super) service: &'a Service,
     pub(super) request: &'a Head<'a>,
+    pub(super) caller: &'a Principal,
     pub(super) action: Action,
     /// The queue that the input names, if it exists.
     pub(super) queue: Option<AnyQueue>,

@@ -1,11 +1,13 @@
 //! From a request to its action, and back.
 
+use super::access::RequestTags;
 use super::action::Action;
 use super::actions::{
     attributes, listing, moves, permissions, queues, receive, send, settle, tags,
 };
 use super::call::{Call, Input, Service};
-use super::error::Result;
+use super::error::{ACCESS_DENIED, Result};
+use super::guard::Attempt;
 use super::head::Head;
 use super::script::Mishap;
 use super::wire::{self, Reply};
@@ -42,7 +44,7 @@ async fn perform(
             match action {$(
                 Action::$action => {
                     let input: $module::$action = wire::input(body)?;
-                    let call = admit(service, request, action, input.queue_name(service))?;
+                    let call = admit(service, request, action, input.queue_name(service), input.tags())?;
                     input.run(&call)$(.$await)?
                 }
             )+}
@@ -86,11 +88,19 @@ fn admit<'a>(
     request: &'a Head<'a>,
     action: Action,
     queue_name: Option<&str>,
+    tags: RequestTags<'_>,
 ) -> Result<Call<'a>> {
     mover::catch_up(&service.broker);
     let queue = queue_name.and_then(|name| service.broker.get(name));
     if let Some(queue) = &queue {
         settings::catch_up(service, queue)?;
     }
-    Ok(Call { service, request, action, queue })
+    let caller = request.caller.unwrap_or(&service.administrator);
+    // Any other call without a queue fails for that reason, whoever makes it.
+    if queue.is_some() || matches!(action, Action::CreateQueue | Action::ListQueues) {
+        let name = queue_name.unwrap_or_default();
+        let attempt = Attempt { caller, action, name, queue: queue.as_ref(), tags };
+        attempt.require_permission(service).map_err(|it| ACCESS_DENIED.with(it.to_string()))?;
+    }
+    Ok(Call { service, request, caller, action, queue })
 }

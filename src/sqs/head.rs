@@ -1,5 +1,6 @@
 //! The parts of a request, other than its body, that bear on the answer.
 
+use super::access::Principal;
 use http::request::Parts;
 use http::uri::Authority;
 
@@ -13,6 +14,8 @@ pub(super) struct Head<'a> {
     pub(super) scheme: Option<&'a str>,
     /// The host and port that the caller used. `None` in process.
     pub(super) authority: Option<&'a str>,
+    /// `None` for the account's administrator.
+    pub(super) caller: Option<&'a Principal>,
 }
 
 impl<'a> Head<'a> {
@@ -20,8 +23,9 @@ impl<'a> Head<'a> {
         method: &'a str,
         headers: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Self {
-        let (content_type, target, trace_id, query, scheme, authority) = Default::default();
-        let mut head = Self { method, content_type, target, trace_id, query, scheme, authority };
+        let (content_type, target, trace_id, query, scheme, authority, caller) = Default::default();
+        let mut head =
+            Self { method, content_type, target, trace_id, query, scheme, authority, caller };
         for (name, value) in headers {
             match name {
                 "content-type" => head.content_type = Some(value),
@@ -33,7 +37,7 @@ impl<'a> Head<'a> {
         head
     }
 
-    pub(super) fn of(Parts { method, uri, headers, .. }: &'a Parts) -> Self {
+    pub(super) fn of(Parts { method, uri, headers, extensions, .. }: &'a Parts) -> Self {
         let text =
             headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let host = || headers.get(http::header::HOST)?.to_str().ok();
@@ -41,6 +45,7 @@ impl<'a> Head<'a> {
             query: uri.query(),
             scheme: uri.scheme_str(),
             authority: uri.authority().map(Authority::as_str).or_else(host),
+            caller: extensions.get(),
             ..Self::in_process(method.as_str(), text)
         }
     }

@@ -10,9 +10,11 @@
 //! | choose the account, the region or the clock | [`SqsBuilder`] |
 //! | have queues duplicate and reorder as SQS does | [`Sqs::set_faults`] |
 //! | fail one call or one batch entry, or lose a reply | [`Sqs::fail_next`] and its neighbours |
+//! | have calls judged by access policies | [`Principal`], [`Sqs::explain`] |
 //! | count calls | [`Sqs::usage`] |
 //! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the feature `aws-sdk` |
 
+mod access;
 mod action;
 mod actions;
 mod address;
@@ -20,6 +22,7 @@ mod call;
 mod digest;
 mod dispatch;
 mod error;
+mod guard;
 mod head;
 mod json;
 #[cfg(feature = "lambda")]
@@ -38,6 +41,7 @@ mod settings;
 mod usage;
 mod wire;
 
+pub use access::{Decision, PolicyKind, Principal, Reason, Statement};
 pub use action::{Action, BatchAction};
 #[cfg(feature = "lambda")]
 pub use lambda::LambdaWorkerBuilder;

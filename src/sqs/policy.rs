@@ -1,29 +1,58 @@
 //! A queue's access policy, as a document that keeps the order it was written in.
 
+use super::access::{Flaw, PolicyKind, Rules};
 use super::error::{OVER_LIMIT, Result, invalid, invalid_attribute_value};
 use super::json::{Members, to_text};
-use crate::error::NameKind;
-use crate::limits::check_name;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use std::slice;
+use std::sync::Arc;
 
 const MAX_BYTES: usize = 8192;
 const MAX_STATEMENTS: usize = 20;
 const MAX_PRINCIPALS: usize = 50;
 const MAX_ACTIONS: usize = 7;
 
-/// Checks a policy that is being set, and gives it as it reads back.
-pub(super) fn normalise(text: &str) -> Result<String> {
-    let compact = without_spacing(text);
-    let is_sound = compact.len() <= MAX_BYTES
-        && serde_json::from_str::<Value>(text).is_ok_and(|policy| {
-            policy.is_object()
-                && each(&policy["Statement"]).iter().all(Value::is_object)
-                && principals(&policy).all(|name| name.as_str().is_some_and(could_exist))
-        });
-    if is_sound { Ok(compact) } else { Err(invalid_attribute_value("Policy")) }
+/// A policy that can be evaluated. It is stored as its text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(super) struct Policy {
+    /// As it reads back: without spacing.
+    pub(super) text: String,
+    pub(super) rules: Arc<Rules>,
+}
+
+impl Policy {
+    /// Checks a policy that is being set. SQS gives no reason for refusing one, and where its
+    /// answer is not on record, one is added.
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        Self::try_from(text.to_owned()).map_err(|flaw| {
+            let mut refusal = invalid_attribute_value("Policy");
+            if let Flaw::Other(reason) = flaw {
+                refusal.message += &format!(" Reason: {reason}.");
+            }
+            refusal
+        })
+    }
+}
+
+impl TryFrom<String> for Policy {
+    type Error = Flaw;
+
+    fn try_from(written: String) -> std::result::Result<Self, Flaw> {
+        let text = without_spacing(&written);
+        if text.len() > MAX_BYTES {
+            return Err(Flaw::Other(format!("it has over {MAX_BYTES} bytes")));
+        }
+        Ok(Self { text, rules: Arc::new(Rules::parse(&written, PolicyKind::Queue)?) })
+    }
+}
+
+impl From<Policy> for String {
+    fn from(policy: Policy) -> String {
+        policy.text
+    }
 }
 
 fn without_spacing(json: &str) -> String {
@@ -49,15 +78,6 @@ fn principals(policy: &Value) -> impl Iterator<Item = &Value> {
     each(&policy["Statement"]).iter().flat_map(|statement| each(&statement["Principal"]["AWS"]))
 }
 
-/// There is no IAM here to ask, so the form of a principal is all that can be checked.
-fn could_exist(principal: &str) -> bool {
-    let account = match principal.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", _, "iam" | "sts", "", account, identity] if !identity.contains('*') => account,
-        _ => principal,
-    };
-    principal == "*" || check_name(NameKind::Account, account).is_ok()
-}
-
 /// What `AddPermission` allows.
 pub(super) struct Grant<'a> {
     pub(super) label: &'a str,
@@ -76,7 +96,7 @@ struct Statement<'a> {
     resource: &'a str,
 }
 
-/// A [normalised](normalise) policy, opened to add or remove a statement.
+/// A [`Policy`]'s text, opened to add or remove a statement.
 pub(super) struct Document {
     members: Members<String, Box<RawValue>>,
     statements: Vec<Box<RawValue>>,

@@ -3,6 +3,7 @@
 //! It is attached to the engine's queues and broker, so it ends when they do, and every
 //! [`Sqs`](super::Sqs) on one broker sees the same.
 
+use super::policy::Policy;
 use crate::broker::Broker;
 use crate::config::DedupScope;
 use crate::queue::AnyQueue;
@@ -79,7 +80,7 @@ impl Drop for RecordGuard<'_> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Attributes {
-    pub(super) policy: Option<String>,
+    pub(super) policy: Option<Policy>,
     pub(super) redrive_allow_policy: Option<RedriveAllowPolicy>,
     pub(super) managed_sse: bool,
     pub(super) kms_key: Option<String>,

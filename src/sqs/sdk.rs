@@ -1,5 +1,6 @@
 //! The AWS SDK for Rust, with this process in place of the network.
 
+use super::access::Principal;
 use super::dispatch;
 use super::head::Head;
 use super::script::LostReply;
@@ -24,6 +25,7 @@ use aws_smithy_runtime_api::client::http::{
 };
 use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
 use aws_smithy_types::body::SdkBody;
+use std::sync::Arc;
 use std::time::Duration;
 
 impl Sqs {
@@ -52,12 +54,27 @@ impl Sqs {
     /// What only a network needs is off: signing, endpoint rules, stalled-stream protection, clock
     /// skew and the headers that describe the client.
     pub fn config(&self) -> Config {
+        self.config_for(None)
+    }
+
+    /// A client whose calls are [judged](Self#access-policies) as those of `principal`.
+    pub fn client_as(&self, principal: &Principal) -> Client {
+        Client::from_conf(self.config_as(principal))
+    }
+
+    /// The configuration of [`client_as`](Self::client_as).
+    pub fn config_as(&self, principal: &Principal) -> Config {
+        self.config_for(Some(Arc::new(principal.clone())))
+    }
+
+    fn config_for(&self, caller: Option<Arc<Principal>>) -> Config {
         let address = &self.service.address;
         let sqs = self.clone();
         let transport = http_client_fn(move |settings, _| {
             // Only a long poll takes any time, so a longer timeout needs no timer.
             let read_timeout = settings.read_timeout().filter(|&t| t <= WAIT.max(Limits::Sqs));
-            SharedHttpConnector::new(InProcess { sqs: sqs.clone(), read_timeout })
+            let (sqs, caller) = (sqs.clone(), caller.clone());
+            SharedHttpConnector::new(InProcess { sqs, caller, read_timeout })
         });
         let mut config = Config::builder()
             .behavior_version(BehaviorVersion::latest())
@@ -76,16 +93,18 @@ impl Sqs {
 #[derive(Clone, Debug)]
 struct InProcess {
     sqs: Sqs,
+    caller: Option<Arc<Principal>>,
     read_timeout: Option<Duration>,
 }
 
 impl HttpConnector for InProcess {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let Self { sqs, read_timeout } = self.clone();
+        let Self { sqs, caller, read_timeout } = self.clone();
         HttpConnectorFuture::new(async move {
             // A consumer that never had to wait would keep every other task off its thread.
             tokio::task::coop::consume_budget().await;
-            let head = Head::in_process(request.method(), request.headers().iter());
+            let mut head = Head::in_process(request.method(), request.headers().iter());
+            head.caller = caller.as_deref();
             let body = request.body().bytes().ok_or_else(|| unusable("the body is a stream"))?;
             let respond = || dispatch::respond(&sqs.service, &head, body);
             let response = match read_timeout {

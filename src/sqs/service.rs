@@ -1,17 +1,21 @@
 //! The public face of the protocol.
 
+use super::access::{Decision, Principal};
 use super::action::{Action, BatchAction};
 use super::address::Address;
 use super::call::Service;
+use super::guard::Attempt;
 use super::head::Head;
 use super::script::{Mishap, Refusal};
 use super::usage::Usage;
 use super::{dispatch, wire};
 use crate::broker::Broker;
 use crate::clock::Clock;
-use crate::error::{NameKind, Result};
+use crate::error::{Error, NameKind, Result};
 use crate::faults::Faults;
 use crate::limits::check_name;
+use crate::queue::AnyQueue;
+use crate::topic::{Topic, TopicBuilder};
 use bytes::Bytes;
 use std::sync::Arc;
 use std::{fmt, mem};
@@ -75,7 +79,8 @@ impl Sqs {
         self.service.address.arn(name.as_ref())
     }
 
-    /// Answers one request of the AWS JSON 1.0 protocol. It checks no signature.
+    /// Answers one request of the AWS JSON 1.0 protocol. It checks no signature: the caller is
+    /// the [`Principal`] among the request's extensions, or else the account's administrator.
     ///
     /// A long poll needs a tokio runtime with its timer enabled.
     ///
@@ -124,6 +129,57 @@ impl Sqs {
     /// and tries again, which is how a standard queue comes to hold a message twice.
     pub fn lose_next_reply(&self, action: Action) {
         self.service.script.add(action, Mishap::LoseReply);
+    }
+}
+
+/// # Access policies
+///
+/// Each call is judged by its queue's `Policy` and its caller's identity policies, so that a
+/// missing permission fails in a test. This simulates authorisation, and authenticates nobody.
+///
+/// The plain client is the account's administrator, whom only an explicit deny stops. For any
+/// other caller, give a [`Principal`] to `client_as`. Native calls are never judged.
+impl Sqs {
+    /// How a call on the queue of this name would be judged now, without making it.
+    ///
+    /// ```
+    /// use inqueue::sqs::{Action, Principal, Reason, Sqs};
+    ///
+    /// let sqs = Sqs::new();
+    /// sqs.broker().queue("jobs").build()?;
+    /// let stranger = Principal::role("111122223333", "consumer")?;
+    /// assert_eq!(sqs.explain(&stranger, Action::ReceiveMessage, "jobs").reason, Reason::NoQueueAllow);
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    pub fn explain(&self, caller: &Principal, action: Action, queue: impl AsRef<str>) -> Decision {
+        let name = if action == Action::ListQueues { "" } else { queue.as_ref() };
+        let (queue, tags) = (self.broker().get(name), Default::default());
+        let attempt = Attempt { caller, action, name, queue: queue.as_ref(), tags };
+        attempt.decision(&self.service, attempt.reason(&self.service))
+    }
+
+    /// The latest call that was denied, with the statement that decided it.
+    pub fn last_denial(&self) -> Option<Decision> {
+        self.service.last_denial.lock().clone()
+    }
+
+    /// Starts a topic of this account and region, which delivers as `sns.amazonaws.com` with its
+    /// ARN as `aws:SourceArn`.
+    ///
+    /// A queue whose policy does not allow that misses the message with [`Error::AccessDenied`].
+    /// SNS would not tell the publisher.
+    pub fn topic(&self, name: impl AsRef<str>) -> TopicBuilder {
+        let (name, service) = (name.as_ref(), self.service.clone());
+        let Address { account, region } = &service.address;
+        let arn = format!("arn:aws:sns:{region}:{account}:{name}");
+        let sns = Principal::topic(&arn, account);
+        let gate = move |queue: &AnyQueue| {
+            let (action, name, tags) = (Action::SendMessage, queue.name(), Default::default());
+            let attempt = Attempt { caller: &sns, action, name, queue: Some(queue), tags };
+            let outcome = attempt.require_permission(&service);
+            outcome.map_err(|denial| Error::AccessDenied { denial: denial.to_string() })
+        };
+        Topic::builder(name).guarded(arn, Arc::new(gate))
     }
 }
 

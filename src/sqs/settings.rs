@@ -6,7 +6,7 @@ use super::error::{
     ApiError, INVALID_ATTRIBUTE_NAME, INVALID_ATTRIBUTE_VALUE, Result, invalid_attribute_value,
 };
 use super::json::{Int, to_text};
-use super::policy;
+use super::policy::Policy;
 use super::record::{Attributes, Record, RedriveAllowPolicy, SETTLING};
 use super::redrive_policy::RedrivePolicy;
 use crate::config::{Config, Dedup, DedupScope, Kind};
@@ -93,7 +93,7 @@ impl<'a> Settings<'a> {
             Setting::MessageRetentionPeriod => config.retention.as_secs().to_string(),
             Setting::DelaySeconds => config.delay.as_secs().to_string(),
             Setting::ReceiveMessageWaitTimeSeconds => config.default_wait.as_secs().to_string(),
-            Setting::Policy => attributes.policy.clone()?,
+            Setting::Policy => attributes.policy.as_ref()?.text.clone(),
             Setting::RedrivePolicy => {
                 let target = self.service.address.arn(self.dead_letter_name.as_ref()?);
                 RedrivePolicy::text(&target, config.max_receives?)
@@ -189,9 +189,7 @@ impl<'a> Settings<'a> {
             Setting::MessageRetentionPeriod => config.retention = seconds(&limits::RETENTION)?,
             Setting::DelaySeconds => config.delay = seconds(&limits::DELAY)?,
             Setting::ReceiveMessageWaitTimeSeconds => config.default_wait = seconds(&limits::WAIT)?,
-            Setting::Policy => {
-                attributes.policy = unless_cleared.map(policy::normalise).transpose()?
-            }
+            Setting::Policy => attributes.policy = unless_cleared.map(Policy::parse).transpose()?,
             Setting::RedrivePolicy => {
                 let parse = |text| RedrivePolicy::parse(text, self.service, self.name, self.kind);
                 let policy = unless_cleared.map(parse).transpose()?;

@@ -42,9 +42,8 @@ pub struct Topic {
 pub struct TopicBuilder {
     name: String,
     dedup: Option<Dedup>,
-    /// What comes before the name in its ARN.
-    pub(crate) arn_prefix: String,
-    pub(crate) gate: Option<Gate>,
+    arn: String,
+    gate: Option<Gate>,
 }
 
 impl TopicBuilder {
@@ -54,6 +53,12 @@ impl TopicBuilder {
         self
     }
 
+    /// Gives the topic its ARN, and has it ask `gate` before each send.
+    #[cfg(feature = "sqs")]
+    pub(crate) fn guarded(self, arn: String, gate: Gate) -> Self {
+        Self { arn, gate: Some(gate), ..self }
+    }
+
     /// Builds the topic.
     ///
     /// # Errors
@@ -61,7 +66,7 @@ impl TopicBuilder {
     /// Those of [`Topic::new`], and [`Error::InvalidConfig`] for a standard topic that is to
     /// deduplicate.
     pub fn build(self) -> Result<Topic> {
-        let Self { name, dedup, arn_prefix, gate } = self;
+        let Self { name, dedup, arn, gate } = self;
         check_name(NameKind::Topic, &name)?;
         let (kind, dedup) = match dedup {
             _ if name.ends_with(".fifo") => (Kind::Fifo, dedup.unwrap_or_default()),
@@ -71,7 +76,7 @@ impl TopicBuilder {
                 return Err(invalid_config(&name, problem));
             }
         };
-        let (arn, key) = (arn_prefix + &name, QueueKey::random());
+        let key = QueueKey::random();
         let (subscribers, envelopes) = Default::default();
         Ok(Topic {
             hub: Arc::new(Hub { name, arn, kind, dedup, gate, subscribers, key, envelopes }),
@@ -92,8 +97,9 @@ impl Topic {
 
     /// Starts a topic with settings of your own.
     pub fn builder(name: impl AsRef<str>) -> TopicBuilder {
-        let arn_prefix = "arn:aws:sns:us-east-1:123456789012:".into();
-        TopicBuilder { name: name.as_ref().into(), dedup: None, arn_prefix, gate: None }
+        let name = name.as_ref().to_owned();
+        let arn = format!("arn:aws:sns:us-east-1:123456789012:{name}");
+        TopicBuilder { name, dedup: None, arn, gate: None }
     }
 
     /// The topic's name.

@@ -70,7 +70,7 @@ async fn sound_request(jobs: &Queue, failed: &Queue) -> Value {
     let start = json!({"SourceArn": failed.arn, "MaxNumberOfMessagesPerSecond": 1});
     let task = raw(&jobs.sqs, "StartMessageMoveTask", start).await.1["TaskHandle"].take();
     let token = raw(&jobs.sqs, "ListQueues", json!({"MaxResults": 1})).await.1["NextToken"].take();
-    let policy = json!({"Statement": {"Sid": "a \\ \"b\"", "Principal": {"AWS": ["arn:aws:iam::111122223333:root"]}}});
+    let policy = json!({"Statement": {"Sid": "a \\ \"b\"", "Effect": "Allow", "Action": "*", "Principal": {"AWS": ["arn:aws:iam::111122223333:root"]}}});
     let allow = json!({"redrivePermission": "byQueue", "sourceQueueArns": [jobs.arn]});
     let entry = json!({
         "Id": "a", "ReceiptHandle": receipt, "VisibilityTimeout": 5, "MessageBody": "m",
@@ -125,8 +125,9 @@ async fn damaged_requests_get_well_formed_answers() {
 #[tokio::test]
 async fn a_damaged_policy_is_refused_or_stored_with_its_meaning() {
     let jobs = standard().await;
-    let policy =
-        json!({"Id": "a \\\" b\\", "Statement": [{"Sid": " s ", "Principal": {"AWS": "*"}}]});
+    let mut policy: Value = serde_json::from_str(include_str!("policies/arrays.json")).unwrap();
+    policy["Id"] = json!("a \\\" b\\");
+    policy["Statement"][2]["Action"] = json!("sqs:Send*");
     let (mut rng, mut stored) = (Rng::with_seed(1), 0);
     for _ in 0..3000 {
         let text = damage_text(&mut rng, &format!("{policy:#}"));

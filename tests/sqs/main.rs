@@ -1,5 +1,6 @@
 //! The SQS protocol, through the real SDK wherever that can express the case.
 
+mod access;
 mod attributes;
 mod batches;
 mod dead_letters;

@@ -45,9 +45,10 @@ async fn a_grant_is_checked_and_held_to_the_policys_limits() {
 async fn a_policy_keeps_its_order_and_loses_its_spacing() {
     let jobs = standard().await;
     let policy = "{\n  \"Version\": \"2012-10-17\",\n  \"Statement\": {\"Sid\": \"a \\\" b \\\\\", \
-                  \"Resource\": \"not an ARN\", \"Principal\": \"*\"}, \"Id\": \"last\" }";
+                  \"Resource\": \"not an ARN\", \"Principal\": \"*\", \
+                  \"Effect\": \"Allow\", \"Action\": \"*\"}, \"Id\": \"last\" }";
     jobs.set(&[("Policy", policy)]).await.unwrap();
-    let statement = r#"{"Sid":"a \" b \\","Resource":"not an ARN","Principal":"*"}"#;
+    let statement = r#"{"Sid":"a \" b \\","Resource":"not an ARN","Principal":"*","Effect":"Allow","Action":"*"}"#;
     let with = |it: &str| format!(r#"{{"Version":"2012-10-17","Statement":{it},"Id":"last"}}"#);
     assert_eq!(jobs.get("Policy").await.unwrap(), with(statement));
 
@@ -59,14 +60,18 @@ async fn a_policy_keeps_its_order_and_loses_its_spacing() {
 #[tokio::test]
 async fn a_policy_that_sqs_could_not_store_is_refused() {
     let jobs = standard().await;
-    let for_principal =
-        |name: &str| json!({"Statement": [{"Principal": {"AWS": name}}]}).to_string();
+    let for_principal = |name: &str| {
+        json!({"Statement": [{"Effect": "Allow", "Principal": {"AWS": name}, "Action": "*"}]})
+            .to_string()
+    };
     for name in ["*", "111122223333", "arn:aws:iam::111122223333:role/worker"] {
         jobs.set(&[("Policy", &for_principal(name))]).await.unwrap();
     }
-    let large = json!({"Id": "x".repeat(8192)}).to_string();
-    for policy in ["{", "[]", r#"{"Statement":1}"#, &for_principal("nobody"), &large] {
-        refused(jobs.set(&[("Policy", policy)]).await)
+    for name in ["nobody", "arn:aws:iam::111122223333:role/*"] {
+        refused(jobs.set(&[("Policy", &for_principal(name))]).await)
             .is("InvalidAttributeValue", "Invalid value for the parameter Policy.");
+    }
+    for policy in ["{", "[]", r#"{"Statement":1}"#] {
+        refused(jobs.set(&[("Policy", policy)]).await).has("InvalidAttributeValue");
     }
 }

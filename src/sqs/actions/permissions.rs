@@ -5,7 +5,7 @@ use crate::limits::check_name;
 use crate::sqs::action::Action;
 use crate::sqs::call::{Call, queue_inputs};
 use crate::sqs::error::{Result, invalid, required};
-use crate::sqs::policy::{Document, Grant};
+use crate::sqs::policy::{Document, Grant, Policy};
 use crate::sqs::record::Record;
 use crate::sqs::wire::Reply;
 
@@ -70,8 +70,9 @@ fn edit_policy(
     let arn = call.service.address.arn(queue.name());
     let _alone = call.service.account().administer();
     let mut record = Record::of(queue);
-    let document = Document::open(record.attributes.policy.as_deref(), &arn)?;
-    record.attributes.policy = edit(document, &arn)?;
+    let current = record.attributes.policy.as_ref().map(|policy| &*policy.text);
+    let edited = edit(Document::open(current, &arn)?, &arn)?;
+    record.attributes.policy = edited.as_deref().map(Policy::parse).transpose()?;
     record.modified_at = Some(now);
     Ok(Reply::NOTHING)
 }

@@ -5,6 +5,7 @@ use crate::config::Kind;
 use crate::error::NameKind;
 use crate::limits::check_name;
 use crate::queue::AnyQueue;
+use crate::sqs::access::RequestTags;
 use crate::sqs::call::{Call, Input, Service, queue_inputs};
 use crate::sqs::error::{self, Result, no_such_queue, required};
 use crate::sqs::record::{Record, is_settling};
@@ -25,6 +26,10 @@ pub(in crate::sqs) struct CreateQueue {
 impl Input for CreateQueue {
     fn queue_name(&self, _: &Service) -> Option<&str> {
         self.queue_name.as_deref()
+    }
+
+    fn tags(&self) -> RequestTags<'_> {
+        RequestTags { set: self.tags.as_ref(), removed: &[] }
     }
 }
 
@@ -101,6 +106,10 @@ impl Input for GetQueueUrl {
 impl GetQueueUrl {
     pub(in crate::sqs) fn run(self, call: &Call<'_>) -> Result<Reply> {
         required(self.queue_name, "QueueName")?;
+        // Without an owner, SQS looks in the caller's own account.
+        if self.owner.is_none() && !call.caller.is_of(&call.service.address.account) {
+            return Err(no_such_queue());
+        }
         Ok(Reply::member("QueueUrl", call.urls()(call.queue()?.name())))
     }
 }

@@ -1,5 +1,6 @@
 //! A queue's tags.
 
+use crate::sqs::access::RequestTags;
 use crate::sqs::call::{Call, queue_inputs};
 use crate::sqs::error::{Result, invalid, required};
 use crate::sqs::record::Record;
@@ -13,8 +14,16 @@ const MAX_KEY: usize = 128;
 const MAX_VALUE: usize = 256;
 
 queue_inputs! {
-    TagQueue { tags: Tags }
-    UntagQueue { tag_keys: Vec<String> }
+    TagQueue { tags: Tags } => {
+        fn tags(&self) -> RequestTags<'_> {
+            RequestTags { set: self.tags.as_ref(), removed: &[] }
+        }
+    }
+    UntagQueue { tag_keys: Vec<String> } => {
+        fn tags(&self) -> RequestTags<'_> {
+            RequestTags { set: None, removed: self.tag_keys.as_deref().unwrap_or_default() }
+        }
+    }
     ListQueueTags {}
 }
 
