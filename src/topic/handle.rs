@@ -158,7 +158,7 @@ impl Topic {
     /// [`Error::Undelivered`] if some subscribers refused it, for instance because they are full,
     /// closed or deleted. After any other error, such as [`Error::EmptyBody`], none has it.
     pub fn publish(&self, message: impl Into<Message>) -> Result<Published> {
-        self.hub.publish(message.into(), None)
+        self.hub.publish(&mut message.into(), None)
     }
 
     /// Like [`publish`](Self::publish), with a `Subject` for the subscribers that take envelopes.
@@ -167,7 +167,7 @@ impl Topic {
         subject: impl AsRef<str>,
         message: impl Into<Message>,
     ) -> Result<Published> {
-        self.hub.publish(message.into(), Some(subject.as_ref()))
+        self.hub.publish(&mut message.into(), Some(subject.as_ref()))
     }
 
     /// [`publish`](Self::publish) on tokio's blocking pool, for subscribers that write to a disk

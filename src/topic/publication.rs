@@ -75,16 +75,23 @@ impl Published {
     }
 }
 
-/// What a publish makes once, for all the subscribers that need it.
+/// Who has missed a message, and what has been made once for all the subscribers that need it.
+/// Most publishes have none of this.
 #[derive(Default)]
-struct Shared {
+struct Progress {
+    misses: Vec<Miss>,
     number: Option<Number>,
     envelope: Option<Message>,
     written: Written,
 }
 
 impl Hub {
-    pub(super) fn publish(&self, mut message: Message, subject: Option<&str>) -> Result<Published> {
+    #[inline]
+    pub(super) fn publish(
+        &self,
+        message: &mut Message,
+        subject: Option<&str>,
+    ) -> Result<Published> {
         message.check_form(self.kind)?;
         match self.dedup {
             Dedup::ById if message.entry.extras.dedup_id().is_none() => {
@@ -102,16 +109,16 @@ impl Hub {
         if undelivered.key != self.key {
             return Err(Error::Undelivered(undelivered));
         }
-        let Undelivered { misses, message, subject, number, .. } = *undelivered;
-        self.fan_out(message, subject.as_deref(), number, |subscriber, _| {
+        let Undelivered { misses, mut message, subject, number, .. } = *undelivered;
+        self.fan_out(&mut message, subject.as_deref(), number, |subscriber, _| {
             misses.iter().any(|miss| miss.subscription == subscriber.id)
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn fan_out(
         &self,
-        mut message: Message,
+        message: &mut Message,
         subject: Option<&str>,
         number: Option<Number>,
         is_due: impl Fn(&Subscriber, &Message) -> bool,
@@ -124,17 +131,19 @@ impl Hub {
             sole_lock = self.subscribers.write();
             &sole_lock
         };
-        let (mut published, mut misses) = (Published::default(), Vec::new());
-        let mut shared = Shared { number, ..Shared::default() };
+        let mut published = Published::default();
+        let mut progress =
+            number.map(|it| Box::new(Progress { number: Some(it), ..Default::default() }));
         for (index, subscriber) in subscribers.iter().enumerate() {
-            if !is_due(subscriber, &message) {
+            if !is_due(subscriber, message) {
                 continue;
             }
             let queue = &subscriber.terms.queue;
             let is_duplicate = if !subscriber.is_plain {
-                self.deliver(subscriber, &message, subject, &mut shared)
-            } else if index + 1 == subscribers.len() && misses.is_empty() {
-                queue.offer(&mut message).map(|sent| sent.is_duplicate())
+                self.deliver(subscriber, message, subject, progress.get_or_insert_default())
+            } else if index + 1 == subscribers.len() && progress.is_none() {
+                // Nobody else will need the message, unless this send fails.
+                queue.offer(message).map(|sent| sent.is_duplicate())
             } else {
                 queue.send_message(message.clone()).map(|sent| sent.is_duplicate())
             };
@@ -142,17 +151,30 @@ impl Hub {
                 Ok(false) => published.delivered += 1,
                 Ok(true) => published.duplicates += 1,
                 Err(error) => {
-                    let queue = queue.name().into();
-                    misses.push(Miss { queue, error, subscription: subscriber.id });
+                    let miss =
+                        Miss { queue: queue.name().into(), error, subscription: subscriber.id };
+                    progress.get_or_insert_default().misses.push(miss);
                 }
             }
         }
-        if misses.is_empty() {
-            return Ok(published);
+        match progress {
+            Some(progress) if !progress.misses.is_empty() => {
+                Err(self.undelivered(message, subject, *progress))
+            }
+            _ => Ok(published),
         }
-        let (topic, subject, number) = (self.name.clone(), subject.map(Into::into), shared.number);
-        let undelivered = Undelivered { topic, key: self.key, misses, message, subject, number };
-        Err(Error::Undelivered(Box::new(undelivered)))
+    }
+
+    #[cold]
+    fn undelivered(&self, message: &Message, subject: Option<&str>, progress: Progress) -> Error {
+        Error::Undelivered(Box::new(Undelivered {
+            topic: self.name.clone(),
+            key: self.key,
+            misses: progress.misses,
+            message: message.clone(),
+            subject: subject.map(Into::into),
+            number: progress.number,
+        }))
     }
 
     /// Sends a message in the form that the subscriber needs. Returns whether it was a duplicate.
@@ -162,7 +184,7 @@ impl Hub {
         subscriber: &Subscriber,
         message: &Message,
         subject: Option<&str>,
-        shared: &mut Shared,
+        progress: &mut Progress,
     ) -> Result<bool> {
         let Subscription { queue, payloads, enveloped, .. } = &subscriber.terms;
         self.gate.as_ref().map_or(Ok(()), |gate| gate(queue))?;
@@ -172,14 +194,14 @@ impl Hub {
             return Ok(true);
         }
         let mut whole = if *enveloped {
-            self.envelope(message, subject, queue, shared)?
+            self.envelope(message, subject, queue, progress)?
         } else {
             message.clone()
         };
         if dedup_id.is_some() && !queue.is_fifo() {
             whole.entry.extras.edit().dedup_id = None;
         }
-        let offload = |payloads: &Payloads| payloads.offload(&whole, queue, &mut shared.written);
+        let offload = |payloads: &Payloads| payloads.offload(&whole, queue, &mut progress.written);
         let sent = match payloads.as_ref().map_or(Ok(None), offload)? {
             Some(small) => queue.send_message(small).map_err(|e| handing_back(e, vec![whole]))?,
             None => queue.send_message(whole)?,
@@ -196,13 +218,13 @@ impl Hub {
         message: &Message,
         subject: Option<&str>,
         queue: &AnyQueue,
-        shared: &mut Shared,
+        progress: &mut Progress,
     ) -> Result<Message> {
-        if let Some(envelope) = &shared.envelope {
+        if let Some(envelope) = &progress.envelope {
             return Ok(envelope.clone());
         }
         let number =
-            *shared.number.get_or_insert_with(|| Number(self.envelopes.fetch_add(1, Relaxed)));
+            *progress.number.get_or_insert_with(|| Number(self.envelopes.fetch_add(1, Relaxed)));
         let heading = Heading {
             topic_arn: &self.arn,
             id: MessageId::derive(self.key, number),
@@ -210,6 +232,6 @@ impl Hub {
             subject,
             time: queue.clock().now(),
         };
-        Ok(shared.envelope.insert(envelope::wrap(message, &heading)?).clone())
+        Ok(progress.envelope.insert(envelope::wrap(message, &heading)?).clone())
     }
 }
