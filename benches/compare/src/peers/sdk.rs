@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use aws_sdk_sqs::config::http::{HttpRequest, HttpResponse};
 use aws_sdk_sqs::config::{BehaviorVersion, Builder, Credentials, Region};
-use aws_sdk_sqs::types::{DeleteMessageBatchRequestEntry, SendMessageBatchRequestEntry};
+use aws_sdk_sqs::types::{
+    DeleteMessageBatchRequestEntry, QueueAttributeName, SendMessageBatchRequestEntry,
+};
 use aws_sdk_sqs::{Client, Config};
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
@@ -13,7 +15,7 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use inqueue::sqs::Sqs;
+use inqueue::sqs::{Principal, Sqs};
 use rustack_sqs_core::config::SqsConfig;
 use rustack_sqs_core::handler::RustackSqsHandler;
 use rustack_sqs_core::provider::RustackSqs;
@@ -34,6 +36,45 @@ pub fn over_inqueue(batch: usize, backlog: usize) -> Workload {
         (0..backlog).for_each(|_| _ = queue.send(fresh_body()).unwrap());
         sqs.config()
     })
+}
+
+/// Who calls a queue that has a policy.
+#[derive(Clone, Copy)]
+pub enum Caller {
+    Administrator,
+    /// A role of another account, so that both policies are read.
+    Partner,
+}
+
+const QUEUE_POLICY: &str = r#"{"Version": "2012-10-17", "Statement": [
+    {"Effect": "Deny", "Principal": "*", "Action": "sqs:*", "Resource": "*",
+     "Condition": {"Bool": {"aws:SecureTransport": "false"}}},
+    {"Effect": "Allow", "Principal": {"Service": "s3.amazonaws.com"}, "Action": "sqs:SendMessage",
+     "Resource": "arn:aws:sqs:us-east-1:123456789012:bench",
+     "Condition": {"ArnLike": {"aws:SourceArn": "arn:aws:s3:::uploads"}}},
+    {"Effect": "Allow", "Principal": {"AWS": "111122223333"}, "Action": "sqs:*Message",
+     "Resource": "arn:aws:sqs:us-east-1:123456789012:bench",
+     "Condition": {"ArnLike": {"aws:PrincipalArn": "arn:aws:iam::*:role/partner-*"}}}
+]}"#;
+
+const ROLE_POLICY: &str =
+    r#"{"Statement": {"Effect": "Allow", "Action": "sqs:*", "Resource": "arn:aws:sqs:*:*:bench"}}"#;
+
+/// Single messages over inqueue, on a queue that has a policy.
+pub fn under_policy(caller: Caller) -> Workload {
+    let runtime = runtime();
+    let (client, url) = runtime.block_on(async {
+        let sqs = Sqs::new();
+        let create = sqs.client().create_queue().queue_name(QUEUE);
+        create.attributes(QueueAttributeName::Policy, QUEUE_POLICY).send().await.unwrap();
+        let role = Principal::role("111122223333", "partner-indexer").unwrap();
+        let client = match caller {
+            Caller::Administrator => sqs.client(),
+            Caller::Partner => sqs.client_as(&role.policy(ROLE_POLICY).unwrap()),
+        };
+        (client, sqs.queue_url(QUEUE))
+    });
+    repeating_async(runtime, 1, async move || single_cycle(&client, &url).await)
 }
 
 /// Over replies that are already written, with inqueue's configuration: the SDK's own cost.

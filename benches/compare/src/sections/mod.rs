@@ -1,5 +1,6 @@
 //! The tables, in the order that they are printed.
 
+mod around;
 mod asynchronous;
 mod backlog;
 mod calls;
@@ -46,6 +47,7 @@ pub fn all() -> Vec<Section> {
         workers::section(),
         #[cfg(feature = "durable")]
         durable::section(),
+        around::section(),
         #[cfg(feature = "sdk")]
         sdk::section(),
     ]
