@@ -131,7 +131,7 @@ pub enum Error {
     /// The body and attributes are larger than the queue allows.
     #[error(
         "a message of {size} bytes, attributes included, is over the limit of {limit}; raise \
-         `max_message_size`, or send a reference to the data"
+         `max_message_size`, or attach a payload store"
     )]
     #[non_exhaustive]
     MessageTooLarge {

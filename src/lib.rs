@@ -130,4 +130,11 @@ mod manual {
     #[cfg(feature = "aws-sdk")]
     #[doc = include_str!("../docs/workers.md")]
     struct Workers;
+    #[doc = include_str!("../docs/topics.md")]
+    struct Topics;
+    #[doc = include_str!("../docs/payloads.md")]
+    struct Payloads;
+    #[cfg(feature = "aws-sdk")]
+    #[doc = include_str!("../docs/policies.md")]
+    struct Policies;
 }
