@@ -38,6 +38,18 @@ impl Driver {
         Ok(())
     }
 
+    /// Runs `work` where it may block.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        match self {
+            Self::Threads => work(),
+            #[cfg(feature = "tokio")]
+            Self::Tokio(_) => crate::blocking::unblock(work).await,
+        }
+    }
+
     /// Waits for `work`, but only until `clock` shows `deadline`.
     pub(crate) async fn before<T>(
         &self,

@@ -1,6 +1,6 @@
 //! The async twins of the calls that use the store.
 
-use super::pointer::marker;
+use super::pointer::is_pointer;
 use super::queue::{PayloadQueue, handing_back};
 use crate::blocking::unblock;
 use crate::delivery::{Delivery, Sent};
@@ -70,7 +70,7 @@ impl PayloadQueue {
     }
 
     async fn load_async(&self, delivery: Delivery) -> Result<Delivery> {
-        if marker(&delivery.view.entry).is_none() {
+        if !is_pointer(&delivery.view.entry) {
             return Ok(delivery);
         }
         let payloads = self.payloads.clone();

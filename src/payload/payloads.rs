@@ -162,7 +162,7 @@ impl Payloads {
 fn is_large(message: &Message, threshold: usize, limits: Limits) -> Result<bool, PayloadFault> {
     let is_large = message.size() > threshold
         && !message.body().is_empty()
-        && pointer::marker(&message.entry).is_none();
+        && !pointer::is_pointer(&message.entry);
     if is_large && message.attributes().len() >= ATTRIBUTE_COUNT.max(limits) {
         return Err(PayloadFault::TooManyAttributes);
     }

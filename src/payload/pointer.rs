@@ -48,6 +48,11 @@ impl Pointer {
     }
 }
 
+#[inline]
+pub(crate) fn is_pointer(entry: &Entry) -> bool {
+    entry.extras.attributes().len() > 0 && marker(entry).is_some()
+}
+
 pub(super) fn marker(entry: &Entry) -> Option<&Attribute> {
     MARKERS.iter().find_map(|name| entry.extras.attribute(name))
 }

@@ -9,6 +9,7 @@ use super::launch::Plan;
 use super::report::Report;
 use crate::drive::{Driver, block_on};
 use crate::error::Result;
+use crate::payload::Payloads;
 use std::future::ready;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -79,6 +80,16 @@ impl WorkerBuilder {
     /// back even if the handler never does.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.0.policy.time_limit = Some(limit);
+        self
+    }
+
+    /// Reads other processes' large bodies from this store, as for a remote queue.
+    ///
+    /// A worker on a [`PayloadQueue`](crate::PayloadQueue) has its store already, and every
+    /// worker reads the payloads that one of those wrote. A job whose payload cannot be read has
+    /// failed, without reaching the handler.
+    pub fn payloads(mut self, payloads: &Payloads) -> Self {
+        self.0.payloads = Some(payloads.clone());
         self
     }
 

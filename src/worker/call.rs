@@ -44,12 +44,14 @@ impl<H: FnMut(&mut [Job]) -> F, F: Future<Output: Reply>> Handler for H {
     type Call = F;
 }
 
-/// Calls the handler on a batch, in as many parts as its `cut` asks for.
+/// Calls the handler on a batch, in as many parts as its `cut` asks for. A job that has a
+/// failure at its place in `unreadable` is a part by itself, and fails without a call.
 pub(super) async fn call_in_parts(
     seat: &Seat,
     handler: &mut impl Handler,
     batching: Batching,
     jobs: &mut [Job],
+    unreadable: &[Option<Failure>],
     outcomes: &mut Vec<Outcome>,
 ) {
     let context = &seat.context;
@@ -63,7 +65,13 @@ pub(super) async fn call_in_parts(
         let length = (batching.cut)(rest, max_receives);
         let length = rest[..length].iter().take_while(|job| !stalled.contains(&job.view)).count();
         let start = outcomes.len();
-        call(seat, handler, &mut rest[..length], outcomes).await;
+        let failure = |offset: usize| unreadable.get(start + offset)?.as_ref();
+        if let Some(failure) = failure(0) {
+            outcomes.push(Outcome::Failed(failure.clone()));
+        } else {
+            let length = (1..length).find(|&offset| failure(offset).is_some()).unwrap_or(length);
+            call(seat, handler, &mut rest[..length], outcomes).await;
+        }
         if context.feed.is_fifo() {
             for (job, outcome) in rest.iter().zip(&mut outcomes[start..]) {
                 if context.policy.keeps_order && stalled.contains(&job.view) {

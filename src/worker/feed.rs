@@ -5,6 +5,7 @@ use crate::clock::Clock;
 use crate::delivery::Delivery;
 use crate::drive::Driver;
 use crate::error::{Error, Result};
+use crate::payload::Payloads;
 use crate::queue::{AnyQueue, GiveUp};
 use crate::receipt::ReceiptHandle;
 use std::fmt;
@@ -15,12 +16,17 @@ use std::time::Duration;
 /// A queue that a [`Worker`](crate::Worker) can consume.
 ///
 /// Every kind of queue converts into one, by value or by reference: `Queue`, `FifoQueue`,
-/// `AnyQueue` and, with the feature `aws-sdk`, `sqs::RemoteQueue`.
+/// `AnyQueue`, `PayloadQueue` and, with the feature `aws-sdk`, `sqs::RemoteQueue`.
 #[derive(Clone)]
 pub struct Source(pub(crate) Arc<dyn Open>);
 
 pub(crate) trait Open: Send + Sync {
     fn name(&self) -> &str;
+
+    /// The store that is attached to the queue.
+    fn payloads(&self) -> Option<&Payloads> {
+        None
+    }
 
     /// Makes the feed of one worker.
     fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>>;

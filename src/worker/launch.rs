@@ -15,6 +15,7 @@ use crate::clock::Time;
 use crate::drive::Driver;
 use crate::error::{Quantity, Result};
 use crate::limits::out_of_range;
+use crate::payload::Payloads;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -30,13 +31,15 @@ pub(crate) struct Plan {
     pub(crate) policy: Policy,
     pub(crate) batching: Batching,
     pub(super) scaler: Scaler,
+    pub(super) payloads: Option<Payloads>,
     pub(super) visibility_timeout: Option<Duration>,
 }
 
 impl Plan {
     pub(super) fn new(source: Source) -> Self {
         let (policy, batching, scaler) = Default::default();
-        Self { source, policy, batching, scaler, visibility_timeout: None }
+        let payloads = source.0.payloads().cloned();
+        Self { source, policy, batching, scaler, payloads, visibility_timeout: None }
     }
 
     /// Starts the seats and the keeper. Each seat gets a clone of `handler`.
@@ -75,6 +78,7 @@ impl Plan {
             feed,
             driver,
             policy: self.policy.clone(),
+            payloads: self.payloads.clone(),
             ledger,
             beat_interval: OnceLock::new(),
             stage: (Stage::Working as u8).into(),

@@ -8,6 +8,7 @@ use crate::drive::Driver;
 use crate::error::{Error, Result};
 use crate::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
 use crate::options::Request;
+use crate::payload::{PayloadQueue, Payloads};
 use crate::queue::{AnyQueue, FifoQueue, GiveUp, Queue};
 use crate::receipt::ReceiptHandle;
 use std::sync::Arc;
@@ -33,6 +34,20 @@ impl Open for AnyQueue {
         let (queue, clock) = (self.clone(), self.clock().clone());
         let Setup { driver, ledger, .. } = setup;
         Ok(Arc::new(Local { queue, clock, driver, ledger, visibility_timeout }))
+    }
+}
+
+impl Open for PayloadQueue {
+    fn name(&self) -> &str {
+        self.queue.name()
+    }
+
+    fn payloads(&self) -> Option<&Payloads> {
+        Some(&self.payloads)
+    }
+
+    fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>> {
+        self.queue.open(setup)
     }
 }
 
@@ -162,10 +177,10 @@ impl Feed for Local {
 }
 
 macro_rules! source_from {
-    ($($queue:ty),+) => {$(
+    ($($queue:ty => $opened:ty),+) => {$(
         impl From<$queue> for Source {
             fn from(queue: $queue) -> Self {
-                Self(Arc::new(AnyQueue::from(queue)))
+                Self(Arc::new(<$opened>::from(queue)))
             }
         }
 
@@ -177,4 +192,4 @@ macro_rules! source_from {
     )+};
 }
 
-source_from!(AnyQueue, Queue, FifoQueue);
+source_from!(AnyQueue => AnyQueue, Queue => AnyQueue, FifoQueue => AnyQueue, PayloadQueue => PayloadQueue);

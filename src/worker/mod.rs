@@ -26,6 +26,7 @@ mod report;
 mod scaler;
 mod seat;
 mod telemetry;
+mod unloading;
 
 pub use backoff::Backoff;
 pub use batches::{BatchResult, BatchWorkerBuilder};

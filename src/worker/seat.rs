@@ -6,6 +6,7 @@ use super::policy::{Hold, Policy};
 use super::report::Ledger;
 use crate::clock::{Clock, Span, Time};
 use crate::drive::{Bell, Driver};
+use crate::payload::Payloads;
 use crate::queue::AnyQueue;
 use crate::receipt::ReceiptHandle;
 use parking_lot::Mutex;
@@ -46,6 +47,8 @@ pub(super) struct Context {
     pub(super) clock: Clock,
     pub(super) driver: Driver,
     pub(super) policy: Policy,
+    /// Where to read payloads that this process did not write.
+    pub(super) payloads: Option<Payloads>,
     pub(super) ledger: Arc<Ledger>,
     /// For a FIFO queue, if more than one job can run.
     pub(super) groups: Option<Groups>,

@@ -10,6 +10,7 @@ mod payloads;
 mod pointers;
 mod stores;
 mod topics;
+mod workers;
 
 use support::*;
 

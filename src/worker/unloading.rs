@@ -1,0 +1,43 @@
+//! Giving jobs their large bodies.
+
+use super::failure::Failure;
+use super::job::Job;
+use super::seat::Context;
+use crate::message::Entry;
+use crate::payload;
+
+/// What is left over from loading a batch.
+#[derive(Default)]
+pub(super) struct Unloaded {
+    /// For each job, why it has no body to give the handler.
+    pub(super) failures: Vec<Option<Failure>>,
+    /// Kept until the jobs are settled, so that no payload is freed under the desk's lock or on a
+    /// runtime's thread.
+    pointers: Vec<Entry>,
+}
+
+impl Unloaded {
+    #[inline]
+    pub(super) fn is_needed(jobs: &[Job]) -> bool {
+        jobs.iter().any(|job| payload::is_pointer(&job.view.entry))
+    }
+
+    /// Replaces the jobs' pointers with their payloads.
+    pub(super) async fn load(jobs: &mut [Job], context: &Context) -> Self {
+        let mut unloaded = Self::default();
+        for Job { view, .. } in jobs {
+            let mut failure = None;
+            if payload::is_pointer(&view.entry) {
+                unloaded.pointers.push(view.entry.clone());
+                let (mut entry, attached) = (view.entry.clone(), context.payloads.clone());
+                let load = move || payload::load(&mut entry, attached.as_ref()).map(|()| entry);
+                match context.driver.blocking(load).await {
+                    Ok(whole) => view.entry = whole,
+                    Err(fault) => failure = Some(Failure::new(fault)),
+                }
+            }
+            unloaded.failures.push(failure);
+        }
+        unloaded
+    }
+}
