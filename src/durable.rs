@@ -8,6 +8,7 @@ use crate::journal::{Disk, Folder, Loss, Mode};
 #[cfg(feature = "encryption")]
 use crate::journal::{KeyProvider, Provider};
 use crate::limits::out_of_range;
+use crate::payload;
 use crate::queue::{Restored, restore};
 use crate::store_error::StoreError;
 use std::path::Path;
@@ -103,7 +104,7 @@ impl BrokerBuilder {
     }
 
     fn restore(self, folder: Folder, mode: Mode) -> Result<Restored> {
-        restore(folder, mode, &self.store, self.clock, self.faults)
+        restore(folder, mode, &self.store, self.clock, self.faults, payload::reviver())
     }
 
     fn check_segment_size(&self) -> Result<()> {

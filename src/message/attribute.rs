@@ -44,6 +44,10 @@ enum Value {
 /// the last copy, outside the queue's locks.
 pub(crate) trait Claim: Any + Debug + Send + Sync {
     fn number(&self) -> &str;
+
+    /// Its message is being written to a journal, and may outlive this process.
+    #[cfg(feature = "durable")]
+    fn note_recorded(&self);
 }
 
 /// Why a message attribute was refused.

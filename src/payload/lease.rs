@@ -3,13 +3,21 @@
 //! A lease is the value of a message's marker attribute. So the engine carries it through
 //! retries, dead-letter moves and redrives without knowing it, the copies of a fanned-out message
 //! share it, and it is dropped when the last of them has left its queue, in whatever way.
+//!
+//! A durable queue also drops its messages when it closes, though they are still on the disk. So
+//! a lease that has been recorded frees nothing unless the journal is open, and has synced.
 
 use super::pointer::marker;
 use super::store::{PayloadKey, PayloadStore};
 use crate::message::{Claim, Entry};
 use crate::payload_fault::PayloadFault;
+use crate::queue::AnyQueue;
+#[cfg(feature = "durable")]
+use crate::queue::Tether;
 use std::any::Any;
 use std::sync::Arc;
+#[cfg(feature = "durable")]
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, io};
 
@@ -20,6 +28,10 @@ pub(super) struct Depot {
 }
 
 impl Depot {
+    pub(super) fn new(store: impl PayloadStore) -> Arc<Self> {
+        Arc::new(Self { store: Box::new(store), unfreed: 0.into() })
+    }
+
     pub(super) fn delete(&self, key: &PayloadKey) -> Result<(), PayloadFault> {
         match self.store.delete(key) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
@@ -42,10 +54,48 @@ pub(super) struct Lease {
     pub(super) depot: Arc<Depot>,
     pub(super) key: PayloadKey,
     /// The payload's length, as the marker's text.
-    pub(super) size: String,
+    size: String,
+    /// Whether it was made on reopening, when its store may not have been attached yet.
+    pub(super) is_inherited: bool,
+    /// The journal of its queues, if they are durable, and whether that has recorded it.
+    #[cfg(feature = "durable")]
+    journal: Option<(Tether, AtomicBool)>,
 }
 
 impl Lease {
+    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
+    pub(super) fn new(depot: Arc<Depot>, key: PayloadKey, size: usize, queue: &AnyQueue) -> Self {
+        Self {
+            depot,
+            key,
+            size: size.to_string(),
+            is_inherited: false,
+            #[cfg(feature = "durable")]
+            journal: queue.tether().map(|tether| (tether, false.into())),
+        }
+    }
+
+    #[cfg(feature = "durable")]
+    pub(super) fn inherited(
+        depot: Arc<Depot>,
+        key: PayloadKey,
+        size: usize,
+        tether: &Tether,
+    ) -> Self {
+        let journal = Some((tether.clone(), true.into()));
+        Self { depot, key, size: size.to_string(), is_inherited: true, journal }
+    }
+
+    /// Whether a message in `queue` may hold it. A reopened store counts only its own messages,
+    /// so it shares no payload with any other queue.
+    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
+    pub(super) fn can_serve(&self, queue: &AnyQueue) -> bool {
+        #[cfg(feature = "durable")]
+        return self.journal.as_ref().map(|(tether, _)| tether) == queue.tether().as_ref();
+        #[cfg(not(feature = "durable"))]
+        true
+    }
+
     pub(super) fn of(entry: &Entry) -> Option<&Lease> {
         (marker(entry)?.claim()? as &dyn Any).downcast_ref()
     }
@@ -55,10 +105,22 @@ impl Claim for Lease {
     fn number(&self) -> &str {
         &self.size
     }
+
+    #[cfg(feature = "durable")]
+    fn note_recorded(&self) {
+        self.journal.iter().for_each(|(_, is_recorded)| is_recorded.store(true, Relaxed));
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        #[cfg(feature = "durable")]
+        if let Some((tether, is_recorded)) = &self.journal
+            && is_recorded.load(Relaxed)
+            && !tether.sync()
+        {
+            return;
+        }
         self.depot.discard(&self.key);
     }
 }

@@ -5,6 +5,8 @@ mod asynchronous;
 #[cfg(feature = "object-store")]
 mod bucket;
 mod directory;
+#[cfg(feature = "durable")]
+mod inheritance;
 mod lease;
 mod memory;
 mod payloads;
@@ -15,6 +17,8 @@ mod store;
 #[cfg(feature = "object-store")]
 pub use bucket::BucketStore;
 pub use directory::DirectoryStore;
+#[cfg(feature = "durable")]
+pub(crate) use inheritance::reviver;
 pub use memory::MemoryStore;
 pub use payloads::Payloads;
 pub(crate) use payloads::{Written, load};

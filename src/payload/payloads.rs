@@ -49,8 +49,7 @@ pub(crate) struct Written(Vec<(Bytes, Arc<Lease>)>);
 impl Payloads {
     /// Keeps large bodies in `store`.
     pub fn new(store: impl PayloadStore) -> Self {
-        let depot = Depot { store: Box::new(store), unfreed: 0.into() };
-        Self { depot: Arc::new(depot), threshold: 256 * 1024 }
+        Self { depot: Depot::new(store), threshold: 256 * 1024 }
     }
 
     /// The largest [size](Message::size) of a message that keeps its body: 256 KiB by default,
@@ -128,23 +127,29 @@ impl Payloads {
             // No two pointers are alike.
             small.identify_by_content();
         }
-        let lease = self.lease(message.body(), written)?;
+        let lease = self.lease(message.body(), queue, written)?;
         let marker = Attribute::claiming(lease.clone());
         pointer::point(&mut small.entry, self.depot.store.bucket(), &lease.key, marker);
         Ok(Some(small))
     }
 
-    fn lease(&self, body: &Bytes, Written(written): &mut Written) -> Result<Arc<Lease>> {
+    fn lease(
+        &self,
+        body: &Bytes,
+        queue: &AnyQueue,
+        Written(written): &mut Written,
+    ) -> Result<Arc<Lease>> {
         let is_same = |(other, lease): &&(Bytes, Arc<Lease>)| {
-            ptr::eq::<[u8]>(&**other, &**body) && Arc::ptr_eq(&lease.depot, &self.depot)
+            ptr::eq::<[u8]>(&**other, &**body)
+                && Arc::ptr_eq(&lease.depot, &self.depot)
+                && lease.can_serve(queue)
         };
         if let Some((_, lease)) = written.iter().find(is_same) {
             return Ok(lease.clone());
         }
         let key = PayloadKey::leased();
         self.put(&key, body)?;
-        let lease =
-            Arc::new(Lease { depot: self.depot.clone(), key, size: body.len().to_string() });
+        let lease = Arc::new(Lease::new(self.depot.clone(), key, body.len(), queue));
         written.push((body.clone(), lease.clone()));
         Ok(lease)
     }
@@ -172,7 +177,8 @@ fn is_large(message: &Message, threshold: usize, limits: Limits) -> Result<bool,
 /// Replaces a pointer with its payload, from the store that leased it or else from `attached`.
 pub(crate) fn load(entry: &mut Entry, attached: Option<&Payloads>) -> Result<(), PayloadFault> {
     let Some(pointer) = Pointer::of(entry)? else { return Ok(()) };
-    let leased = Lease::of(entry).filter(|lease| lease.key == pointer.key);
+    let leased = Lease::of(entry)
+        .filter(|lease| lease.key == pointer.key && !(lease.is_inherited && attached.is_some()));
     let depot = leased.map(|lease| &lease.depot).or(attached.map(|payloads| &payloads.depot));
     let Some(depot) = depot else { return Ok(()) };
     require_bucket(depot, &pointer)?;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 /// The names that the marker attribute goes by. The first is the one written.
-const MARKERS: [&str; 2] = ["ExtendedPayloadSize", "SQSLargePayloadSize"];
+pub(super) const MARKERS: [&str; 2] = ["ExtendedPayloadSize", "SQSLargePayloadSize"];
 
 /// Likewise, the Java classes that a pointer names.
 const CLASSES: [&str; 2] = [

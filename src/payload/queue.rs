@@ -26,8 +26,13 @@ pub struct PayloadQueue {
 impl Payloads {
     /// Gives a handle to `queue` that sends and receives through this store. The queue's other
     /// handles, and the SQS protocol, see the pointers.
+    ///
+    /// After a durable broker is reopened, this also lets all of its queues free their payloads.
     pub fn attach(&self, queue: impl Into<AnyQueue>) -> PayloadQueue {
-        PayloadQueue { queue: queue.into(), payloads: self.clone() }
+        let queue = queue.into();
+        #[cfg(feature = "durable")]
+        super::inheritance::claim(&queue, &self.depot);
+        PayloadQueue { queue, payloads: self.clone() }
     }
 }
 

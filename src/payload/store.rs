@@ -45,6 +45,11 @@ impl PayloadKey {
         Self(Uuid::new_v8(Uuid::new_v4().into_bytes()).to_string().into())
     }
 
+    #[cfg(feature = "durable")]
+    pub(super) fn is_leased(&self) -> bool {
+        Uuid::try_parse(&self.0).is_ok_and(|uuid| uuid.get_version() == Some(uuid::Version::Custom))
+    }
+
     /// A key for a payload that is left in the store.
     pub(super) fn exported() -> Self {
         Self(Uuid::new_v4().to_string().into())

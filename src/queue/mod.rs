@@ -5,7 +5,7 @@ mod abandoned;
 mod any;
 #[cfg(feature = "tokio")]
 mod asynchronous;
-#[cfg(feature = "sqs")]
+#[cfg(any(feature = "sqs", feature = "durable"))]
 mod attachment;
 mod builder;
 mod consumers;
@@ -35,6 +35,8 @@ mod shards;
 #[cfg(feature = "tokio")]
 mod stream;
 #[cfg(feature = "durable")]
+mod tether;
+#[cfg(feature = "durable")]
 mod vault;
 mod wait;
 #[cfg(feature = "tokio")]
@@ -51,3 +53,5 @@ pub(crate) use registry::Registry;
 pub(crate) use restore::{Restored, StoreOptions, restore};
 #[cfg(feature = "tokio")]
 pub use stream::Deliveries;
+#[cfg(feature = "durable")]
+pub(crate) use tether::Tether;

@@ -2,6 +2,7 @@
 
 use super::engine::{Engine, Link};
 use super::registry::Registry;
+use super::tether::Tether;
 use super::vault::{QueueImage, Replay, Timebase, Vault};
 use crate::clock::Clock;
 use crate::delivery::Home;
@@ -44,12 +45,14 @@ pub(crate) struct Restored {
 
 type Queues = BTreeMap<Arc<str>, Arc<Engine>>;
 
+/// `revive` sees each message before its queue does.
 pub(crate) fn restore(
     folder: Folder,
     mode: Mode,
     options: &StoreOptions,
     clock: Clock,
     faults: Faults,
+    mut revive: impl FnMut(&mut Entry, &Tether),
 ) -> Result<Restored> {
     faults.check()?;
     let mut replay = Replay::default();
@@ -73,7 +76,7 @@ pub(crate) fn restore(
     let foundlings = images.iter().filter(|it| it.is_foundling).map(|it| it.name.clone()).collect();
     let skipped = if mode == Mode::Salvage { NUMBERS_SKIPPED_BY_SALVAGE } else { NUMBERS_SKIPPED };
     for (engine, image) in engines.iter().zip(images) {
-        engine.restore(image, &queues, &vault, timebase, skipped);
+        engine.restore(image, &queues, &vault, timebase, skipped, &mut revive);
         engine.set_faults(faults.clone())?;
     }
     registry.names.lock().queues = queues;
@@ -89,7 +92,9 @@ impl Engine {
         vault: &Arc<Vault>,
         timebase: Timebase,
         skipped: u64,
+        mut revive: impl FnMut(&mut Entry, &Tether),
     ) {
+        let tether = Tether::to(vault);
         let link = image.particulars.dead_letter_queue.clone().map(|name| {
             let link = queues.get(&name).and_then(|target| self.link_to(target).ok());
             link.unwrap_or(Link { name, owned: None })
@@ -98,7 +103,10 @@ impl Engine {
         for (index, (shard, image)) in self.shards.iter().zip(image.shards).enumerate() {
             let last = image.last.max(Number::start(index)).0 + skipped * Number::SHARDS as u64;
             let (messages, notes) = image.contents(timebase);
-            let messages = messages.map(|(entry, progress)| (with_origin(entry, queues), progress));
+            let messages = messages.map(|(mut entry, progress)| {
+                revive(&mut entry, &tether);
+                (with_origin(entry, queues), progress)
+            });
             let mut store = shard.store.lock();
             self.catch_up(&mut store);
             store.restore(&mut shard.inbox.lock(), messages, notes, Number(last));

@@ -16,12 +16,6 @@ fn each_kind(test: impl Fn(&MemoryStore, &ManualClock, &Broker, PayloadQueue, Pa
     }
 }
 
-fn whole(queue: &PayloadQueue) -> Delivery {
-    let got = queue.receive().unwrap().unwrap();
-    assert!(got.body() == &large());
-    got
-}
-
 #[test]
 fn a_payload_outlives_retries_dead_lettering_and_redrive() {
     each_kind(|store, clock, _, jobs, failed| {

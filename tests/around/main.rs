@@ -4,6 +4,8 @@
 #[path = "../engine/support.rs"]
 mod support;
 
+#[cfg(feature = "durable")]
+mod durable;
 mod fifo_topics;
 mod lifetime;
 mod payloads;
@@ -30,6 +32,13 @@ fn large() -> Bytes {
 fn in_memory() -> (MemoryStore, Payloads) {
     let store = MemoryStore::new();
     (store.clone(), Payloads::new(store))
+}
+
+/// Receives a message, which must have the large body.
+fn whole(queue: &PayloadQueue) -> Delivery {
+    let got = queue.receive().unwrap().unwrap();
+    assert!(got.body() == &large());
+    got
 }
 
 /// The bodies that a queue holds, in order.

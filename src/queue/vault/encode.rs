@@ -5,7 +5,7 @@ use super::timebase::Timebase;
 use crate::config::{Config, Dedup, DedupScope};
 use crate::delivery::MessageState;
 use crate::limits::Limits;
-use crate::message::Extras;
+use crate::message::{Claim, Extras};
 use crate::store::{Change, Note, Progress};
 use uuid::Uuid;
 
@@ -71,6 +71,7 @@ fn fields(extras: &Extras) -> Vec<Field<'_>> {
             .origin()
             .map(|from| Field::Origin { queue: &from.name, reason: from.reason.as_deref() }),
     ];
+    extras.attributes().filter_map(|(_, value)| value.claim()).for_each(Claim::note_recorded);
     let attributes = extras.attributes().map(|(name, value)| Field::Attribute {
         name,
         data_type: value.data_type(),

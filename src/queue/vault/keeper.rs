@@ -8,6 +8,7 @@ use super::timebase::{Anchors, Timebase};
 use crate::clock::{Clock, Time};
 use crate::error::{Error, Result};
 use crate::journal::Journal;
+use crate::queue::attachment::Attachment;
 use crate::store::{Inbox, Store};
 use crate::store_error::StoreError;
 use parking_lot::Mutex;
@@ -28,6 +29,7 @@ pub(crate) struct Vault {
     /// Whether a send waits for the disk.
     syncs_sends: bool,
     is_halted: AtomicBool,
+    pub(in crate::queue) attachment: Attachment,
 }
 
 /// A queue's hold on its vault.
@@ -64,7 +66,12 @@ impl Vault {
         let shared =
             Arc::new(Shared { journal, clock, timebase, anchors, next_anchor, books, yardstick });
         shared.anchor();
-        Self { shared, syncs_sends, is_halted: AtomicBool::new(false) }
+        Self {
+            shared,
+            syncs_sends,
+            is_halted: AtomicBool::new(false),
+            attachment: Attachment::default(),
+        }
     }
 
     pub(crate) fn journal(&self) -> &Journal {

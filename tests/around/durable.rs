@@ -1,0 +1,142 @@
+use crate::*;
+use tempfile::TempDir;
+
+/// A broker's directory, and a payload store that outlives each opening.
+struct Site {
+    dir: TempDir,
+    clock: ManualClock,
+    store: MemoryStore,
+}
+
+impl Site {
+    fn new() -> Self {
+        Self { dir: TempDir::new().unwrap(), clock: ManualClock::new(), store: MemoryStore::new() }
+    }
+
+    fn broker(&self) -> Broker {
+        Broker::builder().clock(&self.clock).open(&self.dir).unwrap()
+    }
+
+    /// Opens the broker, and attaches the store as a new process would.
+    fn open<const N: usize>(&self, names: [&str; N]) -> (Broker, [PayloadQueue; N]) {
+        let (broker, payloads) = (self.broker(), Payloads::new(self.store.clone()));
+        let queues = names.map(|name| payloads.attach(broker.queue(name).build().unwrap()));
+        (broker, queues)
+    }
+
+    fn stored(&self) -> usize {
+        self.store.keys().len()
+    }
+}
+
+#[test]
+fn closing_or_dropping_keeps_a_payload_and_a_later_delete_frees_it() {
+    for closes in [true, false] {
+        let site = Site::new();
+        site.open(["jobs"]).1[0].send(large()).unwrap();
+        for _ in 0..2 {
+            let (broker, [jobs]) = site.open(["jobs"]);
+            jobs.queue().release(whole(&jobs)).unwrap();
+            if closes {
+                broker.close().unwrap();
+            }
+        }
+        let (_broker, [jobs]) = site.open(["jobs"]);
+        jobs.delete(whole(&jobs)).unwrap();
+        assert_eq!(site.stored(), 0);
+    }
+}
+
+#[test]
+fn a_delete_or_purge_that_came_too_late_for_the_disk_frees_nothing() {
+    let site = Site::new();
+    let (broker, [jobs]) = site.open(["jobs"]);
+    jobs.send_batch([large(), large()]).unwrap();
+    let got = whole(&jobs);
+    broker.close().unwrap();
+    assert!(jobs.delete(&got).is_err() && jobs.queue().purge().is_err());
+
+    site.clock.advance(TIMEOUT);
+    let (_broker, [jobs]) = site.open(["jobs"]);
+    (0..2).for_each(|_| jobs.delete(whole(&jobs)).unwrap());
+    assert_eq!(site.stored(), 0);
+}
+
+#[test]
+fn a_send_that_a_closed_broker_refused_leaves_nothing() {
+    let site = Site::new();
+    let (broker, [jobs]) = site.open(["jobs"]);
+    broker.close().unwrap();
+    refused!(jobs.send(large()), Error::Closed { .. });
+    assert_eq!(site.stored(), 0);
+}
+
+#[test]
+fn a_fanned_out_payload_is_still_shared_after_reopening_even_with_queues_not_attached() {
+    let site = Site::new();
+    {
+        let (_broker, [a, b, failed]) = site.open(["a", "b", "failed"]);
+        b.queue().set_dead_letter_queue(failed.queue(), 1).unwrap();
+        topic_of("t", [&a, &b]).publish(large()).unwrap();
+        b.queue().dead_letter(whole(&b), "bad").unwrap();
+    }
+    let (broker, [a]) = site.open(["a"]);
+    a.delete(whole(&a)).unwrap();
+    assert_eq!(site.stored(), 1);
+    broker.delete_queue("failed").unwrap();
+    assert_eq!(site.stored(), 0);
+}
+
+#[test]
+fn queues_of_different_stores_share_no_payload() {
+    let site = Site::new();
+    let other = Site { store: site.store.clone(), ..Site::new() };
+    let payloads = Payloads::new(site.store.clone());
+    let in_memory = payloads.attach(Queue::new("jobs").unwrap());
+    let on_disk =
+        [&site, &other].map(|it| payloads.attach(it.broker().queue("jobs").build().unwrap()));
+    topic_of("t", on_disk.into_iter().chain([in_memory.clone()])).publish(large()).unwrap();
+
+    for site in [&site, &other] {
+        let (_broker, [jobs]) = site.open(["jobs"]);
+        jobs.delete(whole(&jobs)).unwrap();
+    }
+    in_memory.delete(whole(&in_memory)).unwrap();
+    assert_eq!(site.stored(), 0);
+}
+
+#[test]
+fn a_message_that_expired_while_closed_frees_its_payload_once_the_store_is_attached() {
+    let site = Site::new();
+    site.open(["jobs"]).1[0].send(large()).unwrap();
+    site.clock.advance(5 * DAY);
+    let jobs = site.broker().get("jobs").unwrap();
+    assert_eq!((jobs.stats().visible, site.stored()), (0, 1));
+    Payloads::new(site.store.clone()).attach(jobs);
+    assert_eq!(site.stored(), 0);
+}
+
+#[test]
+fn an_exported_payload_is_still_left_alone_after_reopening() {
+    let site = Site::new();
+    let pointer = Payloads::new(site.store.clone()).export(large().into()).unwrap();
+    site.open(["jobs"]).1[0].send(pointer).unwrap();
+    let (_broker, [jobs]) = site.open(["jobs"]);
+    jobs.delete(whole(&jobs)).unwrap();
+    assert_eq!(site.stored(), 1);
+}
+
+#[test]
+fn a_plain_worker_fails_a_stored_pointer_until_the_store_is_attached() {
+    let site = Site::new();
+    site.open(["jobs"]).1[0].send(large()).unwrap();
+    let jobs = site.broker().get("jobs").unwrap();
+    let run = || {
+        let is_whole =
+            |job: &Job| if job.body() == &large() { Ok(()) } else { Err("a pointer".into()) };
+        Worker::builder(&jobs).backoff(secs(1)).run_until_idle(is_whole).unwrap()
+    };
+    assert!(run().last_failure.unwrap().contains("no store has been attached"));
+    Payloads::new(site.store.clone()).attach(&jobs);
+    assert_eq!((run().succeeded, site.stored()), (1, 0));
+}
