@@ -1,22 +1,35 @@
 //! The real file system.
 
 use super::Result;
-use super::disk::{Disk, DiskFile, failed};
+use super::disk::{Disk, DiskFile, Folder, failed};
 use crate::store_error::StoreError;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 #[cfg(unix)]
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 /// Stands in for the directory where that cannot be locked itself.
 pub(super) const LOCK_FILE: &str = "inqueue.lock";
 
-pub(super) struct Directory {
+struct Directory {
     /// Absolute, in case the program changes its working directory.
     path: PathBuf,
     /// The system releases it when the process ends, however that happens.
     lock: File,
+}
+
+impl Folder {
+    /// Locks a real directory, which is created if need be.
+    pub(crate) fn lock(path: &Path) -> Result<Self> {
+        Ok(Self::on(Arc::new(Directory::lock(path)?), path))
+    }
+
+    pub(crate) fn lock_existing(path: &Path) -> Result<Self> {
+        path.metadata().map_err(failed("open", path))?;
+        Self::lock(path)
+    }
 }
 
 impl Directory {

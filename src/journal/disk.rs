@@ -1,7 +1,6 @@
 //! Everything that the journal asks of a file system, so that a test can stand in for one.
 
 use super::Result;
-use super::directory::Directory;
 use crate::store_error::StoreError;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -54,16 +53,6 @@ pub(super) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error
 }
 
 impl Folder {
-    /// Locks a real directory, which is created if need be.
-    pub(crate) fn lock(path: &Path) -> Result<Self> {
-        Ok(Self::on(Arc::new(Directory::lock(path)?), path))
-    }
-
-    pub(crate) fn lock_existing(path: &Path) -> Result<Self> {
-        path.metadata().map_err(failed("open", path))?;
-        Self::lock(path)
-    }
-
     pub(crate) fn on(disk: Arc<dyn Disk>, path: &Path) -> Self {
         Self { disk, path: path.into() }
     }

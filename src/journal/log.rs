@@ -7,13 +7,13 @@ use super::Result;
 use super::disk::{File, Folder, failed};
 use super::manifest::Catalog;
 use super::segment::{Codec, HEADER, PREAMBLE};
-use super::syncing::Progress;
 use crate::store_error::StoreError;
 use parking_lot::{Condvar, Mutex};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::task::Waker;
+use std::time::{Duration, Instant};
 use std::{io, mem};
 
 /// The most memory that a buffer keeps between frames.
@@ -42,6 +42,15 @@ pub(crate) struct Journal {
     grown: Condvar,
     /// Why nothing more can be written: the first failure, or closing.
     stopped: OnceLock<StoreError>,
+}
+
+/// How the syncing stands.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub(super) is_syncing: bool,
+    pub(super) last_began: Option<Instant>,
+    /// Async callers, who are all woken when a sync ends.
+    pub(super) wakers: Vec<Waker>,
 }
 
 /// The catalog, and what is known of the files in it.

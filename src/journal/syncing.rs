@@ -4,7 +4,7 @@
 //! the journal's own syncs for async callers, and for changes that nobody waits for.
 
 use super::Result;
-use super::log::Journal;
+use super::log::{Journal, Progress};
 use parking_lot::MutexGuard;
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,14 +13,6 @@ use std::time::{Duration, Instant};
 
 /// The longest that a record waits for a sync to begin: half of the 50 ms that are promised.
 const INTERVAL: Duration = Duration::from_millis(25);
-
-#[derive(Default)]
-pub(super) struct Progress {
-    is_syncing: bool,
-    last_began: Option<Instant>,
-    /// Async callers, who are all woken when a sync ends.
-    wakers: Vec<Waker>,
-}
 
 impl Journal {
     /// Whether so much is unsynced that senders should wait for the disk to catch up.

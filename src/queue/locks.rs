@@ -1,7 +1,8 @@
 //! Taking the shards' locks, and acting on what changed once they are released.
 //!
 //! The order of locks is: a broker's names; stores, by queue and then by shard; inboxes. Every
-//! other lock is held alone, but for a journal's, which come last. No waker, body destructor or user's iterator runs under any.
+//! other lock is held alone, but for a journal's, which come last. No waker, body destructor or
+//! user's iterator runs under any.
 
 use super::engine::{Engine, Phase};
 use crate::clock::Time;

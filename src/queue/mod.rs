@@ -34,6 +34,7 @@ mod shard;
 mod shards;
 #[cfg(feature = "tokio")]
 mod stream;
+mod take;
 #[cfg(feature = "durable")]
 mod tether;
 #[cfg(feature = "durable")]

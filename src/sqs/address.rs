@@ -1,6 +1,5 @@
 //! Queue URLs and ARNs.
 
-use super::head::Head;
 use http::uri::Authority;
 
 /// The account and region that a service stands for.
@@ -23,14 +22,14 @@ impl Address {
     }
 
     /// The origin that a request was sent to, unless that is unknown or is AWS's.
-    pub(super) fn origin(&self, request: &Head<'_>) -> String {
+    pub(super) fn origin(&self, scheme: Option<&str>, authority: Option<&str>) -> String {
         let is_aws = |authority: &Authority| {
             let host = authority.host().to_ascii_lowercase();
             host.split('.').any(|label| label == "amazonaws") || host.contains("api.aws")
         };
-        match request.authority.and_then(|text| text.parse().ok()) {
+        match authority.and_then(|text| text.parse().ok()) {
             Some(authority) if !is_aws(&authority) => {
-                format!("{}://{authority}", request.scheme.unwrap_or("http"))
+                format!("{}://{authority}", scheme.unwrap_or("http"))
             }
             _ => self.reserved_origin(),
         }

@@ -110,7 +110,7 @@ impl Call<'_> {
 
     /// Makes queues' URLs, at the host that the caller used.
     pub(super) fn urls(&self) -> impl Fn(&str) -> String {
-        let origin = self.service.address.origin(self.request);
+        let origin = self.service.address.origin(self.request.scheme, self.request.authority);
         move |queue| self.service.address.url(&origin, queue)
     }
 }

@@ -1,6 +1,6 @@
 //! The deduplication ids that a FIFO queue has accepted lately.
 
-use super::record::Note;
+use super::change::Note;
 use super::window::{Lookup, Window};
 use crate::clock::Time;
 use crate::config::{Config, Dedup, DedupScope};

@@ -8,6 +8,8 @@
 //! or belongs to a FIFO group.
 
 mod arrive;
+#[cfg_attr(not(feature = "durable"), allow(dead_code))]
+mod change;
 mod dedup;
 mod deliver;
 mod faults;
@@ -25,15 +27,17 @@ mod schedule;
 mod settle;
 mod slot;
 mod state;
+#[cfg_attr(not(feature = "durable"), allow(dead_code))]
+mod sweep;
 mod table;
 mod tenants;
 mod window;
 
 pub(crate) use arrive::Occasion;
+#[cfg(feature = "durable")]
+pub(crate) use change::{Change, Note, Progress};
 pub(crate) use deliver::Basket;
 pub(crate) use inbox::Inbox;
 pub(crate) use manage::{Candidate, Standing};
-#[cfg(feature = "durable")]
-pub(crate) use record::{Change, Note, Progress};
 pub(crate) use settle::Lapsed;
 pub(crate) use state::Store;

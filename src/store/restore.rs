@@ -1,7 +1,7 @@
 //! Putting back what a shard held before a restart.
 
+use super::change::{Note, Progress};
 use super::inbox::Inbox;
-use super::record::{Note, Progress};
 use super::slot::Order;
 use super::state::Store;
 use crate::clock::Time;

@@ -1,8 +1,8 @@
 //! The store itself, and the passing of time.
 
+use super::change::Recording;
 use super::dedup::Accepted;
 use super::inbox::Inbox;
-use super::record::Recording;
 use super::slot::{Order, Slot};
 use super::table::Table;
 use super::window::Window;

@@ -3,7 +3,6 @@
 use super::book::Book;
 use super::encode;
 use super::format::Record;
-use super::reclaim::Yardstick;
 use super::timebase::{Anchors, Timebase};
 use crate::clock::{Clock, Time};
 use crate::error::{Error, Result};
@@ -51,6 +50,14 @@ pub(super) struct Shared {
     books: Mutex<BTreeMap<u64, Arc<Book>>>,
     /// Held while reclaiming.
     pub(super) yardstick: Mutex<Yardstick>,
+}
+
+/// What the last restatement was estimated at, and what it took. Stores only estimate their
+/// weight, and one that was too low would otherwise have them restated without end.
+#[derive(Default)]
+pub(super) struct Yardstick {
+    pub(super) estimated: u64,
+    pub(super) taken: u64,
 }
 
 impl Vault {

@@ -4,7 +4,7 @@
 //! is restated from memory into a new segment, and the older ones are dropped. Both copies exist
 //! for a while, so the peak is two and a half times what is live.
 
-use super::keeper::{Shared, Vault};
+use super::keeper::{Shared, Vault, Yardstick};
 use crate::queue::shard::Shard;
 use crate::store::{Inbox, Store};
 use crate::store_error::StoreError;
@@ -16,14 +16,6 @@ type Result<T> = std::result::Result<T, StoreError>;
 
 /// How often a journal that is not growing is looked at, since messages also expire.
 const PATROL: Duration = Duration::from_millis(250);
-
-/// What the last restatement was estimated at, and what it took. Stores only estimate their
-/// weight, and one that was too low would otherwise have them restated without end.
-#[derive(Default)]
-pub(super) struct Yardstick {
-    estimated: u64,
-    taken: u64,
-}
 
 impl Yardstick {
     fn correct(&self, estimate: u64) -> u64 {
