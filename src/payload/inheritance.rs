@@ -38,7 +38,7 @@ pub(crate) fn reviver() -> impl FnMut(&mut Entry, &Tether) {
     move |entry, tether| {
         if entry.extras.attribute(MARKERS[0]).is_some()
             && let Ok(Some(Pointer { bucket, key, size })) = Pointer::of(entry)
-            && key.is_leased()
+            && key.is_heritable()
             && let Some(stand_in) = tether.with_attachment(|estate| StandIn::of(estate, &bucket))
         {
             let lease = leases.entry((bucket, key)).or_insert_with_key(|(_, key)| {

@@ -63,6 +63,16 @@ pub(super) struct Lease {
 }
 
 impl Lease {
+    /// A new key, for a payload that is to be leased to `queue`.
+    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
+    pub(super) fn key_for(queue: &AnyQueue) -> PayloadKey {
+        #[cfg(feature = "durable")]
+        if queue.tether().is_some() {
+            return PayloadKey::heritable();
+        }
+        PayloadKey::random()
+    }
+
     #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
     pub(super) fn new(depot: Arc<Depot>, key: PayloadKey, size: usize, queue: &AnyQueue) -> Self {
         Self {

@@ -86,7 +86,7 @@ impl Payloads {
     /// [`Error::Payload`].
     pub fn export(&self, mut message: Message) -> Result<Message> {
         if is_large(&message, self.threshold, Limits::Sqs)? {
-            let (key, size) = (PayloadKey::exported(), message.body().len());
+            let (key, size) = (PayloadKey::random(), message.body().len());
             self.put(&key, message.body())?;
             pointer::point(&mut message.entry, self.depot.store.bucket(), &key, size.into());
         }
@@ -147,7 +147,7 @@ impl Payloads {
         if let Some((_, lease)) = written.iter().find(is_same) {
             return Ok(lease.clone());
         }
-        let key = PayloadKey::leased();
+        let key = Lease::key_for(queue);
         self.put(&key, body)?;
         let lease = Arc::new(Lease::new(self.depot.clone(), key, body.len(), queue));
         written.push((body.clone(), lease.clone()));

@@ -39,19 +39,20 @@ impl PayloadKey {
         &self.0
     }
 
-    /// A key for a payload that is freed with its messages. It is a UUID of version 8, which
-    /// tells it from other clients' keys when a durable queue is reopened.
-    pub(super) fn leased() -> Self {
+    /// A key for a payload that a durable queue frees with its messages. It is a UUID of version
+    /// 8, which tells it from other keys when the queue is reopened.
+    #[cfg(feature = "durable")]
+    pub(super) fn heritable() -> Self {
         Self(Uuid::new_v8(Uuid::new_v4().into_bytes()).to_string().into())
     }
 
     #[cfg(feature = "durable")]
-    pub(super) fn is_leased(&self) -> bool {
+    pub(super) fn is_heritable(&self) -> bool {
         Uuid::try_parse(&self.0).is_ok_and(|uuid| uuid.get_version() == Some(uuid::Version::Custom))
     }
 
-    /// A key for a payload that is left in the store.
-    pub(super) fn exported() -> Self {
+    /// A key for a payload that no reopened queue will free.
+    pub(super) fn random() -> Self {
         Self(Uuid::new_v4().to_string().into())
     }
 }

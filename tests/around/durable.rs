@@ -127,6 +127,18 @@ fn an_exported_payload_is_still_left_alone_after_reopening() {
 }
 
 #[test]
+fn a_reopened_copy_of_a_pointer_cannot_free_the_payload_of_a_queue_in_memory() {
+    let site = Site::new();
+    let original = Payloads::new(site.store.clone()).attach(Queue::new("original").unwrap());
+    original.send(large()).unwrap();
+    let text = Message::new(original.queue().peek(1)[0].body());
+    site.open(["jobs"]).1[0].send(text.attribute("ExtendedPayloadSize", large().len())).unwrap();
+    let (_broker, [jobs]) = site.open(["jobs"]);
+    jobs.delete(whole(&jobs)).unwrap();
+    whole(&original);
+}
+
+#[test]
 fn a_plain_worker_fails_a_stored_pointer_until_the_store_is_attached() {
     let site = Site::new();
     site.open(["jobs"]).1[0].send(large()).unwrap();
