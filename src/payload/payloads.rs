@@ -164,10 +164,11 @@ impl Payloads {
 }
 
 /// A message that is a pointer already is never large, and an empty one is the queue's to refuse.
+/// One with the marker and no sound pointer is refused here, since no consumer could read it.
 fn is_large(message: &Message, threshold: usize, limits: Limits) -> Result<bool, PayloadFault> {
-    let is_large = message.size() > threshold
-        && !message.body().is_empty()
-        && !pointer::is_pointer(&message.entry);
+    let is_large = !message.body().is_empty()
+        && Pointer::of(&message.entry)?.is_none()
+        && message.size() > threshold;
     if is_large && message.attributes().len() >= ATTRIBUTE_COUNT.max(limits) {
         return Err(PayloadFault::TooManyAttributes);
     }

@@ -94,6 +94,19 @@ fn only_the_marker_makes_a_body_a_pointer() {
 }
 
 #[test]
+fn a_marked_message_that_no_consumer_could_read_is_refused_when_it_is_sent() {
+    let payloads = in_memory().1;
+    let jobs = payloads.attach(Queue::new("q").unwrap());
+    for body in [body(1), large()] {
+        let marked = Message::new(body).attribute("SQSLargePayloadSize", 5);
+        assert!(matches!(fault(jobs.send(&marked)), PayloadFault::NotAPointer { .. }));
+        assert!(matches!(fault(payloads.export(marked)), PayloadFault::NotAPointer { .. }));
+    }
+    assert!(matches!(fault(jobs.send(pointer("inqueue", ".."))), PayloadFault::InvalidKey { .. }));
+    assert_eq!(jobs.queue().stats().sent, 0);
+}
+
+#[test]
 fn a_pointer_reads_and_deletes_nothing_outside_the_store() {
     let dir = tempfile::tempdir().unwrap();
     let (outside, root) = (dir.path().join("outside"), dir.path().join("store"));
