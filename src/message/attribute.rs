@@ -1,5 +1,6 @@
 //! Typed metadata that travels beside a body.
 
+use super::decimal::Decimal;
 use crate::text::forbidden_character;
 use bytes::Bytes;
 use std::any::Any;
@@ -138,6 +139,17 @@ impl Attribute {
         if let Value::Claim(claim) = &self.value { Some(&**claim) } else { None }
     }
 
+    /// Whether the values are equal, whatever their labels and however a number is written.
+    pub(crate) fn has_value_of(&self, other: &Self) -> bool {
+        match (self.base_type(), self.as_str().zip(other.as_str())) {
+            (base, _) if base != other.base_type() => false,
+            ("Number", Some((a, b))) => {
+                Decimal::parse(a).is_some_and(|a| Decimal::parse(b) == Some(a))
+            }
+            _ => self.as_bytes() == other.as_bytes(),
+        }
+    }
+
     pub(crate) fn base_type(&self) -> &str {
         // All three have six letters.
         &self.data_type[..6]
@@ -152,7 +164,7 @@ impl Attribute {
             return Err(AttributeFault::Empty);
         }
         let text = self.as_str().unwrap_or_default();
-        if self.base_type() == "Number" && is_number(text).is_none() {
+        if self.base_type() == "Number" && Decimal::parse(text).is_none() {
             return Err(AttributeFault::NotANumber);
         }
         match forbidden_character(text).or_else(|| forbidden_character(&self.data_type[6..])) {
@@ -186,28 +198,6 @@ fn check_name(name: &str) -> Result<(), AttributeFault> {
     } else {
         Ok(())
     }
-}
-
-/// `Some` if `text` is zero, or has up to 38 significant digits and a magnitude from 1e-128
-/// to 1e126.
-fn is_number(text: &str) -> Option<()> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-    let exponent: i32 = exponent.parse().ok()?;
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = || whole.bytes().chain(fraction.bytes());
-    let count = whole.len() + fraction.len();
-    if count == 0 || !digits().all(|digit| digit.is_ascii_digit()) {
-        return None;
-    }
-    let Some(leading_zeros) = digits().position(|digit| digit != b'0') else {
-        return Some(());
-    };
-    let significant = count - leading_zeros - digits().rev().position(|digit| digit != b'0')?;
-    let magnitude = i64::from(exponent) + whole.len() as i64 - leading_zeros as i64 - 1;
-    let is_power_of_ten = || significant == 1 && digits().any(|digit| digit == b'1');
-    let in_range = (-128..126).contains(&magnitude) || (magnitude == 126 && is_power_of_ten());
-    (significant <= 38 && in_range).then_some(())
 }
 
 macro_rules! attribute_from {

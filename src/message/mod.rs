@@ -1,6 +1,7 @@
 //! Messages and their parts.
 
 mod attribute;
+mod decimal;
 mod entry;
 mod extras;
 mod id;

@@ -80,7 +80,7 @@ impl Subscription {
 }
 
 fn is_among(found: &Attribute, values: &[Attribute]) -> bool {
-    let is_listed = |found: &Attribute| values.iter().any(|value| is_equal(found, value));
+    let is_listed = |found: &Attribute| values.iter().any(|value| found.has_value_of(value));
     if found.data_type() != "String.Array" {
         return is_listed(found);
     }
@@ -90,18 +90,6 @@ fn is_among(found: &Attribute, values: &[Attribute]) -> bool {
         Value::Number(number) => is_listed(&Attribute::number(number)),
         _ => false,
     })
-}
-
-fn is_equal(a: &Attribute, b: &Attribute) -> bool {
-    match (a.base_type(), a.as_str().zip(b.as_str())) {
-        (base, _) if base != b.base_type() => false,
-        // Long ids differ in digits that a float has no room for.
-        ("Number", Some((a, b))) => match (a.parse::<i128>(), b.parse()) {
-            (Ok(a), Ok(b)) => a == b,
-            _ => a.parse::<f64>().is_ok_and(|a| b.parse() == Ok(a)),
-        },
-        _ => a.as_bytes() == b.as_bytes(),
-    }
 }
 
 macro_rules! subscription_from {

@@ -203,3 +203,23 @@ async fn publishing_has_an_async_twin() {
     assert_eq!(topic_of("t", &all).publish_async("m").await.unwrap().delivered(), 2);
     assert_eq!(held(&all[1]), ["m"]);
 }
+
+#[test]
+fn a_filter_compares_numbers_exactly_however_they_are_written() {
+    let [queue] = queues(["q"]);
+    for (wanted, sent, expected) in [
+        ("9007199254740993", "9007199254740992.0", 0),
+        ("9007199254740993", "9.007199254740993e15", 1),
+        ("0.1", "0.10000000000000000001", 0),
+        ("100", "+0100.00", 1),
+        ("100", "10", 0),
+        ("10.5", "1050E-2", 1),
+        ("-1", "1", 0),
+        ("0", "-0.0e5", 1),
+    ] {
+        let terms = Subscription::new(&queue).attribute("id", [Attribute::number(wanted)]);
+        let message = Message::new("m").attribute("id", Attribute::number(sent));
+        let published = topic_of("t", [terms]).publish(message).unwrap();
+        assert_eq!(published.delivered(), expected, "{wanted} {sent}");
+    }
+}

@@ -1,0 +1,45 @@
+//! The value of a `Number` attribute, which may have more digits than any float.
+
+/// Two are equal if their values are.
+#[derive(Default)]
+pub(super) struct Decimal<'a> {
+    is_negative: bool,
+    /// From the first digit that is not zero to the last, with any point between them.
+    significant: &'a str,
+    /// The power of ten that the first of those stands for.
+    magnitude: i64,
+}
+
+impl<'a> Decimal<'a> {
+    /// `Some` if `text` is zero, or has up to 38 significant digits and a magnitude from 1e-128
+    /// to 1e126.
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+        let exponent: i32 = exponent.parse().ok()?;
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let digits = || whole.bytes().chain(fraction.bytes());
+        if digits().next().is_none() || !digits().all(|digit| digit.is_ascii_digit()) {
+            return None;
+        }
+        let Some(leading_zeros) = digits().position(|digit| digit != b'0') else {
+            return Some(Self::default());
+        };
+        let significant = mantissa.trim_matches(['0', '.']);
+        let magnitude = i64::from(exponent) + whole.len() as i64 - leading_zeros as i64 - 1;
+        let in_range = (-128..126).contains(&magnitude) || (magnitude == 126 && significant == "1");
+        let number = Self { is_negative: text.starts_with('-'), significant, magnitude };
+        (in_range && number.digits().count() <= 38).then_some(number)
+    }
+
+    fn digits(&self) -> impl Iterator<Item = u8> {
+        self.significant.bytes().filter(u8::is_ascii_digit)
+    }
+}
+
+impl PartialEq for Decimal<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.is_negative, self.magnitude) == (other.is_negative, other.magnitude)
+            && self.digits().eq(other.digits())
+    }
+}
