@@ -358,6 +358,26 @@ async fn what_is_not_evaluated_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn a_principal_that_nobody_could_be_is_refused() {
+    let jobs = standard().await;
+    for (arn, is_sound) in [
+        ("arn:aws:iam::111122223333:user/team/ann", true),
+        ("arn:aws:sts::111122223333:federated-user/ann", true),
+        ("arn:aws:iam::111122223333:roles/worker", false),
+        ("arn:aws:iam::111122223333:role/worker ", false),
+        ("arn:aws:iam::111122223333:role/", false),
+        ("arn:aws:iam::111122223333:group/team", false),
+        ("arn:aws:iam::111122223333:Root", false),
+        ("arn:aws:sts::111122223333:role/worker", false),
+        ("arn:aws:sts::111122223333:assumed-role/worker", false),
+        ("arn:*:iam::111122223333:role/worker", false),
+    ] {
+        let deny = policy(statement("Deny", json!({"AWS": arn}), "sqs:SendMessage"));
+        assert_eq!(jobs.set(&[("Policy", &deny)]).await.is_ok(), is_sound, "{arn}");
+    }
+}
+
+#[tokio::test]
 async fn an_identity_policy_is_checked_only_where_it_bears_on_sqs() {
     let about = |action: &str| {
         let condition = json!({"StringLike": {"s3:prefix": "${aws:username}/*"}});

@@ -192,14 +192,26 @@ fn grantees(element: &RawValue) -> Result<Vec<Grantee>> {
 fn identity(text: &str) -> Result<Grantee> {
     let (account, grantee) = match arn_fields(text) {
         _ if text == "*" => return Ok(Grantee::Everyone),
+        _ if text.contains(['*', '?', ' ']) => return Err(Flaw::NoSuchPrincipal(excerpt(text))),
         Some(["arn", _, "iam", "", account, "root"]) => (account, Grantee::Account(account.into())),
-        Some(["arn", _, "iam" | "sts", "", account, name]) if !name.contains(['*', '?']) => {
+        Some(["arn", _, service, "", account, name]) if is_identity(service, name) => {
             (account, Grantee::Named(text.into()))
         }
         _ => (text, Grantee::Account(text.into())),
     };
     let is_sound = check_name(NameKind::Account, account).is_ok();
     if is_sound { Ok(grantee) } else { Err(Flaw::NoSuchPrincipal(excerpt(text))) }
+}
+
+/// Whether an ARN's last field names something that can make a call, as a group cannot.
+fn is_identity(service: &str, name: &str) -> bool {
+    let parts = Vec::from_iter(name.split('/'));
+    !parts.contains(&"")
+        && matches!(
+            (service, &parts[..]),
+            ("iam", ["user" | "role", _, ..])
+                | ("sts", ["assumed-role", _, _] | ["federated-user", _])
+        )
 }
 
 fn service(text: &str) -> Result<Grantee> {
