@@ -390,6 +390,7 @@ async fn an_identity_policy_is_checked_only_where_it_bears_on_sqs() {
         bare(OURS).policy(about("*")),
         bare(OURS).policy(policy(statement("Allow", json!("*"), "*"))),
         bare(OURS).policy(policy(json!({"Effect": "Allow", "Action": "*"}))),
+        bare(OURS).policy(policy(json!({"Effect": "Deny", "Action": "*", "Resource": "jobs"}))),
         bare(OURS).policy(json!({"Id": "x".repeat(10_240)}).to_string()),
         Principal::anonymous().policy("{}"),
         bare(OURS).context("aws:CurrentTime", 0),

@@ -144,7 +144,13 @@ impl Rule {
         if actions.is_empty() && !is_queues {
             return Ok(None);
         }
-        let resource = |text: &str| Ok(Glob::new(dialect.literal(text)?));
+        let resource = |text: &str| {
+            // SQS takes any text here, and IAM does not.
+            if !(is_queues || text == "*" || text.starts_with("arn:")) {
+                return Err(flaw(format_args!("the resource {text:?} must be an ARN or \"*\"")));
+            }
+            Ok(Glob::new(dialect.literal(text)?))
+        };
         let resources = elements.listing("Resource", |it| values(it, "Resource", resource))?;
         if resources.is_none() && !is_queues {
             return Err(flaw("it needs a Resource"));
