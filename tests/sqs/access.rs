@@ -240,6 +240,8 @@ async fn conditions_follow_their_operators() {
         ("NumericGreaterThanEquals", "aws:ResourceTag/team", json!(0), false),
         ("DateGreaterThan", "aws:CurrentTime", json!("2020-01-01"), true),
         ("DateLessThan", "aws:CurrentTime", json!("2020-01-01T00:00Z"), false),
+        ("StringLike", "aws:CurrentTime", json!("2???-??-??T??:??:??Z"), true),
+        ("NumericGreaterThan", "aws:EpochTime", json!(1_577_836_800), true),
         ("DateEquals", "aws:ResourceTag/due", json!("2030-01-01T02:00:00+02:00"), true),
         ("IpAddress", "aws:SourceIp", json!(["2001:db8::/32", "192.0.2.0/24"]), true),
         ("NotIpAddress", "aws:SourceIp", json!("192.0.2.7"), false),

@@ -67,7 +67,8 @@ impl Condition {
                 let read = |text: &str| Pattern::parse(operator.family, dialect.literal(text)?);
                 let patterns = values(element, &key, read)?;
                 let key = Key::parse(&key)?;
-                if key == Key::CurrentTime && patterns.iter().any(Pattern::is_past_the_calendar) {
+                let is_time = matches!(key, Key::CurrentTime | Key::EpochTime);
+                if is_time && patterns.iter().any(Pattern::is_past_the_calendar) {
                     return Err(flaw(
                         "a time is after the year 9999; give seconds, not milliseconds",
                     ));

@@ -41,6 +41,7 @@ pub(super) enum Key {
     RequestTag(String),
     TagKeys,
     CurrentTime,
+    EpochTime,
     ResourceAccount,
     RequestedRegion,
 }
@@ -54,7 +55,8 @@ impl Key {
             "resourcetag/" => Self::ResourceTag(tag.into()),
             "requesttag/" => Self::RequestTag(tag.into()),
             "tagkeys" => Self::TagKeys,
-            "currenttime" | "epochtime" => Self::CurrentTime,
+            "currenttime" => Self::CurrentTime,
+            "epochtime" => Self::EpochTime,
             "resourceaccount" => Self::ResourceAccount,
             "requestedregion" => Self::RequestedRegion,
             _ if OF_THE_CALLER.iter().any(|known| known.eq_ignore_ascii_case(stem)) => {
@@ -109,6 +111,9 @@ impl Request<'_> {
                 test(&Vec::from_iter(set.chain(self.tags.removed)))
             }
             Key::CurrentTime => {
+                test(&[&humantime::format_rfc3339_seconds((self.now)()).to_string()])
+            }
+            Key::EpochTime => {
                 let since_epoch = (self.now)().duration_since(UNIX_EPOCH).unwrap_or_default();
                 test(&[&since_epoch.as_secs().to_string()])
             }
