@@ -12,8 +12,8 @@ use crate::queue::{AnyQueue, Tether};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
-use std::{io, mem};
 
 /// What an open store keeps: the stand-ins, by bucket.
 type Estate = Mutex<HashMap<String, StandIn>>;
@@ -28,8 +28,8 @@ struct StandIn {
 struct Heirs {
     /// The attached stores with the bucket's name. No key is in two of them.
     depots: Vec<Arc<Depot>>,
-    /// The payloads whose messages left while there was none.
-    unfreed: Vec<PayloadKey>,
+    /// The payloads whose messages have left. Any may be in a store that is yet to be attached.
+    left: Vec<PayloadKey>,
 }
 
 /// Gives each message that a store reads back its lease, if it had one.
@@ -57,12 +57,13 @@ pub(super) fn claim(queue: &AnyQueue, depot: &Arc<Depot>) {
         return;
     };
     let mut heirs = stand_in.heirs.lock();
-    if !heirs.depots.iter().any(|known| Arc::ptr_eq(known, depot)) {
-        heirs.depots.push(depot.clone());
+    if heirs.depots.iter().any(|known| Arc::ptr_eq(known, depot)) {
+        return;
     }
-    let unfreed = mem::take(&mut heirs.unfreed);
+    heirs.depots.push(depot.clone());
+    let left = heirs.left.clone();
     drop(heirs);
-    unfreed.iter().for_each(|key| depot.discard(key));
+    left.iter().for_each(|key| depot.discard(key));
 }
 
 impl StandIn {
@@ -96,9 +97,7 @@ impl PayloadStore for StandIn {
     fn delete(&self, key: &PayloadKey) -> io::Result<()> {
         let mut heirs = self.heirs.lock();
         let depots = heirs.depots.clone();
-        if depots.is_empty() {
-            heirs.unfreed.push(key.clone());
-        }
+        heirs.left.push(key.clone());
         drop(heirs);
         depots.iter().for_each(|depot| depot.discard(key));
         Ok(())

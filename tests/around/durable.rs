@@ -117,6 +117,18 @@ fn a_message_that_expired_while_closed_frees_its_payload_once_the_store_is_attac
 }
 
 #[test]
+fn a_store_frees_its_payloads_though_another_with_its_bucket_name_was_attached_first() {
+    let site = Site::new();
+    site.open(["jobs"]).1[0].send_batch([large(), large()]).unwrap();
+    let jobs = site.broker().get("jobs").unwrap();
+    jobs.delete(jobs.receive().unwrap().unwrap()).unwrap();
+    in_memory().1.attach(&jobs);
+    jobs.purge().unwrap();
+    Payloads::new(site.store.clone()).attach(&jobs);
+    assert_eq!(site.stored(), 0);
+}
+
+#[test]
 fn an_exported_payload_is_still_left_alone_after_reopening() {
     let site = Site::new();
     let pointer = Payloads::new(site.store.clone()).export(large().into()).unwrap();
