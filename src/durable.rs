@@ -119,6 +119,8 @@ impl BrokerBuilder {
 }
 
 fn start(Restored { registry, vault, .. }: Restored, dir: &Path) -> Result<Broker> {
+    // A program that soon ends would cut the thread short, and leave one more partial copy each time.
+    vault.tend()?;
     vault.start_threads().map_err(|cause| StoreError::Io {
         action: "start a thread for",
         path: dir.into(),

@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use fastrand::Rng;
+use std::io::ErrorKind;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -174,4 +175,21 @@ fn changes_made_between_the_steps_of_a_restatement_are_kept() {
             );
         }
     }
+}
+
+#[test]
+fn a_program_too_brief_to_reclaim_in_the_background_has_it_done_at_opening() {
+    let disk = FakeDisk::default();
+    let queue = jobs(&open(&builder(), &disk));
+    (0..100).for_each(|_| cycle(&queue, 10_000));
+    queue.send("kept").unwrap();
+    drop(queue);
+    let opener = std::thread::current().id();
+    disk.on_call(move |call, _| match call {
+        Io::Create if std::thread::current().id() != opener => Err(ErrorKind::Interrupted.into()),
+        _ => Ok(()),
+    });
+    let broker = simulation::open(builder(), disk.handle()).unwrap();
+    assert!(disk.size() < SEGMENT, "{} bytes", disk.size());
+    assert_eq!(stored(&broker), ["kept"]);
 }
