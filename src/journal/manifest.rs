@@ -8,10 +8,12 @@ use super::{Result, VERSION};
 use crate::store_error::StoreError;
 use serde::{Deserialize, Serialize};
 use std::error::Error;
+use std::iter;
 
 pub(super) const MANIFEST: &str = "inqueue.manifest";
 const DRAFT: &str = "inqueue.manifest.new";
 const MAGIC: &[u8; 8] = b"inqueueM";
+const CHECKSUM: usize = 4;
 
 /// What a directory may hold and still count as empty.
 const CLUTTER: [&str; 4] = [DRAFT, LOCK_FILE, "lost+found", ".DS_Store"];
@@ -52,9 +54,12 @@ impl Catalog {
         let Some(file) = folder.read(MANIFEST)? else { return Self::create(folder, provider) };
         let (first, second) = file.split_at(file.len() / 2);
         match Self::decode(folder, first, provider) {
-            Err(error) if salvage => Self::decode(folder, second, provider).map_err(|other| {
-                if matches!(error, StoreError::Damaged { .. }) { other } else { error }
-            }),
+            Err(error) if salvage => {
+                let retry = |outcome: Result<Self>, copy| {
+                    outcome.or_else(|_| Self::decode(folder, copy, provider))
+                };
+                intact_copies(&file).fold(Err(error), retry)
+            }
             Ok(_) if !salvage && first != second => {
                 Err(folder.damaged(MANIFEST, first.len(), "its two copies differ"))
             }
@@ -155,6 +160,19 @@ impl Catalog {
     pub(super) fn set_wrapped_key(&mut self, wrapped: Vec<u8>) {
         self.manifest.wrapped_key = Some(wrapped);
     }
+}
+
+/// The copies in a manifest that have good checksums, whatever the file has lost or gained.
+fn intact_copies(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let second = file.windows(MAGIC.len()).rposition(|bytes| bytes == MAGIC);
+    iter::once(0).chain(second).filter_map(|start| {
+        let (rest, mut hasher) = (&file[start..], crc32fast::Hasher::new());
+        let checked = rest.windows(1 + CHECKSUM).position(|bytes| {
+            hasher.update(&bytes[..1]);
+            bytes[1..] == hasher.clone().finalize().to_le_bytes()
+        })?;
+        Some(&rest[..checked + 1 + CHECKSUM])
+    })
 }
 
 /// The segments in the directory, whether or not the manifest lists them.

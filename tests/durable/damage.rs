@@ -201,3 +201,22 @@ fn a_salvage_that_is_cut_short_can_be_run_again() {
         assert_eq!(stored(&open(&builder, &disk)).len(), 4);
     }
 }
+
+#[test]
+fn salvage_needs_one_whole_copy_of_the_manifest_wherever_it_lies() {
+    for builder in builders() {
+        let files = three_segments(&builder);
+        let length = files[MANIFEST].len();
+        for count in 1..=length / 2 {
+            for disk in [
+                edited(&files, MANIFEST, |file| file.truncate(length - count)),
+                edited(&files, MANIFEST, |file| _ = file.drain(..count)),
+                edited(&files, MANIFEST, |file| file.resize(length + count, b'\n')),
+            ] {
+                assert_eq!(refuses_untouched(&builder, &disk).0, MANIFEST);
+                assert_eq!(salvage(&builder, &disk).messages, 6);
+                assert_eq!(stored(&open(&builder, &disk)), numbered(0..6));
+            }
+        }
+    }
+}
