@@ -60,6 +60,11 @@ impl Catalog {
                 };
                 intact_copies(&file).fold(Err(error), retry)
             }
+            Err(StoreError::NewerFormat { .. })
+                if intact_copies(&file).any(|copy| copy.starts_with(&heading())) =>
+            {
+                Err(folder.damaged(MANIFEST, MAGIC.len(), "its two copies differ"))
+            }
             Ok(_) if !salvage && first != second => {
                 Err(folder.damaged(MANIFEST, first.len(), "its two copies differ"))
             }
@@ -137,8 +142,8 @@ impl Catalog {
 
     /// Replaces the file in one step.
     pub(super) fn save(&self, folder: &Folder) -> Result<()> {
-        let copy = [MAGIC, &VERSION.to_le_bytes()[..]].concat();
-        let mut copy = postcard::to_extend(&self.manifest, copy).expect("a `Vec` takes any bytes");
+        let mut copy =
+            postcard::to_extend(&self.manifest, heading()).expect("a `Vec` takes any bytes");
         copy.extend(self.key.as_ref().map(|key| key.sign(&copy)).unwrap_or_default());
         copy.extend(crc32fast::hash(&copy).to_le_bytes());
         folder.create(DRAFT, &copy.repeat(2))?;
@@ -160,6 +165,11 @@ impl Catalog {
     pub(super) fn set_wrapped_key(&mut self, wrapped: Vec<u8>) {
         self.manifest.wrapped_key = Some(wrapped);
     }
+}
+
+/// What each copy that this release writes begins with.
+fn heading() -> Vec<u8> {
+    [MAGIC, &VERSION.to_le_bytes()[..]].concat()
 }
 
 /// The copies in a manifest that have good checksums, whatever the file has lost or gained.

@@ -151,8 +151,7 @@ fn salvage_loses_nothing_to_a_flipped_bit_in_the_manifest_or_a_preamble() {
         {
             for at in 0..length {
                 let disk = edited(&files, name, |file| file[at] ^= 4);
-                let error = refusal(try_open(&builder, &disk));
-                assert!(error.to_string().contains(name), "{error}");
+                assert_eq!(refuses_untouched(&builder, &disk).0, name);
                 assert_eq!(salvage(&builder, &disk).messages, 6);
                 assert_eq!(stored(&open(&builder, &disk)), numbered(0..6));
             }
