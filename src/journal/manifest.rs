@@ -3,7 +3,7 @@
 use super::cipher::{DataKey, Provider};
 use super::directory::LOCK_FILE;
 use super::disk::{File, Folder};
-use super::segment::{Codec, FRAME_LIMIT, SEGMENT_LIMIT, Segment};
+use super::segment::{Codec, FRAME_LIMIT, PREAMBLE, SEGMENT_LIMIT, Segment};
 use super::{Result, VERSION};
 use crate::store_error::StoreError;
 use serde::{Deserialize, Serialize};
@@ -74,10 +74,8 @@ impl Catalog {
 
     /// Makes up a catalog for the segments of a plain store that has lost its manifest.
     pub(super) fn infer(folder: &Folder) -> Result<Self> {
-        let mut numbers = segment_numbers(folder)?;
-        numbers.sort_unstable();
         let mut manifest = Manifest::default();
-        for number in numbers {
+        for number in segment_numbers(folder)? {
             let file = folder.read(&Segment::new(number).name())?.unwrap_or_default();
             let (segment, encrypted) = Segment::claimed_by(number, &file);
             if encrypted {
@@ -90,6 +88,20 @@ impl Catalog {
             manifest.segments.push(segment);
         }
         Ok(Self { manifest, key: None })
+    }
+
+    /// Lists the segments that are newer than the manifest, and returns whether there were any.
+    /// A segment is listed before it gets a frame, so no crash leaves one.
+    pub(super) fn adopt_later_segments(&mut self, folder: &Folder) -> Result<bool> {
+        let segments = &mut self.manifest.segments;
+        let (listed, last) = (segments.len(), segments.last().map(|last| last.number));
+        for number in segment_numbers(folder)?.into_iter().filter(|&number| Some(number) > last) {
+            let file = folder.read(&Segment::new(number).name())?.unwrap_or_default();
+            if file.iter().skip(PREAMBLE).any(|&byte| byte != 0) {
+                segments.push(Segment::claimed_by(number, &file).0);
+            }
+        }
+        Ok(segments.len() > listed)
     }
 
     fn create(folder: &Folder, provider: Option<&Provider>) -> Result<Self> {
@@ -185,9 +197,11 @@ fn intact_copies(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// The segments in the directory, whether or not the manifest lists them.
+/// The segments in the directory, in order, whether or not the manifest lists them.
 pub(super) fn segment_numbers(folder: &Folder) -> Result<Vec<u64>> {
-    Ok(folder.list()?.iter().filter_map(|name| Segment::number_of(name)).collect())
+    let mut numbers = Vec::from_iter(folder.list()?.iter().filter_map(|it| Segment::number_of(it)));
+    numbers.sort_unstable();
+    Ok(numbers)
 }
 
 pub(super) fn refused(folder: &Folder) -> impl FnOnce(Box<dyn Error + Send + Sync>) -> StoreError {

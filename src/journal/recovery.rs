@@ -74,7 +74,7 @@ impl Recovery {
         mut apply: impl FnMut(&[u8]) -> Result<(), Unreadable>,
     ) -> Result<Self> {
         let mut losses = Vec::new();
-        let catalog = match Catalog::load(&folder, provider, mode == Mode::Salvage) {
+        let mut catalog = match Catalog::load(&folder, provider, mode == Mode::Salvage) {
             Err(StoreError::Damaged { problem, .. }) if mode == Mode::Salvage => {
                 losses.push(Loss { file: folder.path.join(MANIFEST), bytes: 0..0, problem });
                 let inferred = Catalog::infer(&folder)?;
@@ -85,6 +85,13 @@ impl Recovery {
             }
             outcome => outcome?,
         };
+        if catalog.adopt_later_segments(&folder)? {
+            let problem = "it is older than the segments";
+            if mode == Mode::Refuse {
+                return Err(folder.damaged(MANIFEST, 0, problem));
+            }
+            losses.push(Loss { file: folder.path.join(MANIFEST), bytes: 0..0, problem });
+        }
         let mut recovery = Self {
             expected: catalog.manifest.first_frame,
             vouched: catalog.manifest.synced,

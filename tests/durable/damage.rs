@@ -219,3 +219,18 @@ fn salvage_needs_one_whole_copy_of_the_manifest_wherever_it_lies() {
         }
     }
 }
+
+#[test]
+fn an_old_manifest_does_not_get_newer_segments_removed() {
+    for builder in builders() {
+        let disk = FakeDisk::holding(three_segments(&builder));
+        let old = disk.files().remove(MANIFEST).unwrap();
+        for body in numbered(6..8) {
+            jobs(&open(&builder, &disk)).send(body).unwrap();
+        }
+        let disk = edited(&disk.files(), MANIFEST, |file| *file = old);
+        assert_eq!(refuses_untouched(&builder, &disk), (MANIFEST.into(), 0));
+        assert!(salvage(&builder, &disk).losses[0].file.ends_with(MANIFEST));
+        assert_eq!(stored(&open(&builder, &disk)), numbered(0..8));
+    }
+}
