@@ -256,6 +256,7 @@ impl Journal {
     pub(crate) fn roll(&self) -> Result<Boundary> {
         self.edit_shelf(|Shelf { catalog, lengths, .. }| {
             let segment = catalog.manifest.segments.last().map_or(0, |last| last.number) + 1;
+            catalog.manifest.synced = self.synced.load(Relaxed);
             let (file, codec) = catalog.extend(&self.folder, segment)?;
             let mut writer = self.writer.lock();
             let retired = mem::replace(&mut writer.file, Arc::new(file));

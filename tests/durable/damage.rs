@@ -234,3 +234,20 @@ fn an_old_manifest_does_not_get_newer_segments_removed() {
         assert_eq!(stored(&open(&builder, &disk)), numbered(0..8));
     }
 }
+
+#[test]
+fn a_full_segment_that_is_cut_is_damage_though_the_next_is_still_empty() {
+    for builder in builders() {
+        let (builder, disk) = (builder.segment_size(1 << 12), FakeDisk::default());
+        let broker = open(&builder, &disk);
+        let queue = jobs(&broker);
+        while segments(&disk.files()).len() == 1 {
+            queue.send(vec![b'x'; 1000]).unwrap();
+            simulation::tend(&broker).unwrap();
+        }
+        let files = disk.files();
+        let [full, _] = &segments(&files)[..] else { panic!("{:?}", files.keys()) };
+        let disk = edited(&files, full, |file| file.truncate(2000));
+        assert_eq!(refuses_untouched(&builder, &disk).0, *full);
+    }
+}
