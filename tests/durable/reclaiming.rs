@@ -193,3 +193,24 @@ fn a_program_too_brief_to_reclaim_in_the_background_has_it_done_at_opening() {
     assert!(disk.size() < SEGMENT, "{} bytes", disk.size());
     assert_eq!(stored(&broker), ["kept"]);
 }
+
+#[test]
+fn a_burst_that_came_as_reclaiming_began_is_reclaimed_once_it_has_gone() {
+    let disk = FakeDisk::default();
+    let broker = open(&builder(), &disk);
+    let queue = jobs(&broker);
+    (0..10).for_each(|_| cycle(&queue, 10_000));
+    let sender = queue.clone();
+    disk.on_call(move |call, disk| {
+        if call == Io::Create {
+            disk.clear_hook();
+            (0..100).for_each(|_| _ = sender.send(vec![b'x'; 10_000]).unwrap());
+        }
+        Ok(())
+    });
+    simulation::tend(&broker).unwrap();
+    assert_eq!(queue.stats().visible, 100);
+    queue.purge().unwrap();
+    simulation::tend(&broker).unwrap();
+    assert!(disk.size() < SEGMENT, "{} bytes", disk.size());
+}

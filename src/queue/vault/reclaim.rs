@@ -53,11 +53,8 @@ impl Shared {
     fn tend(&self) -> Result<()> {
         let mut yardstick = self.yardstick.lock();
         let surplus = self.journal.size().saturating_sub(self.journal.segment_size() / 2);
-        if surplus > 0 {
-            let estimated = self.weigh();
-            if surplus > yardstick.correct(estimated) / 2 * 3 {
-                *yardstick = Yardstick { estimated, taken: self.restate()? };
-            }
+        if surplus > 0 && surplus > yardstick.correct(self.weigh()) / 2 * 3 {
+            *yardstick = self.restate()?;
         }
         self.journal.roll_if_full()
     }
@@ -78,13 +75,13 @@ impl Shared {
         definitions.chain(books.iter().flat_map(|book| book.shards.iter()).map(weigh_shard)).sum()
     }
 
-    /// Returns how many bytes it took. No lock is held for more than one short step.
-    fn restate(&self) -> Result<u64> {
+    /// No lock is held for more than one short step.
+    fn restate(&self) -> Result<Yardstick> {
         let boundary = self.journal.roll()?;
         let highest = self.anchors.lock().highest;
         self.journal.append(|frame| highest.add_to(frame));
         self.anchor();
-        let mut taken = 0;
+        let (mut estimated, mut taken) = (0, 0);
         let mut count =
             |store: &mut Store| taken += store.recorded().map_or(0, |new| new.len() as u64);
         for book in self.books() {
@@ -92,7 +89,10 @@ impl Shared {
                 let mut sweep = self.with_shard(shard, |store, inbox| {
                     if index == 0 {
                         book.define(store);
+                        estimated += book.weight.load(Relaxed);
                     }
+                    // Weighed again, or what has come since would pass for an error of the estimate.
+                    estimated += store.weight();
                     store.record_numbers(inbox);
                     count(store);
                     store.start_sweep(inbox)
@@ -107,7 +107,7 @@ impl Shared {
                 }
             }
         }
-        self.journal.reclaim(boundary).map(|()| taken)
+        self.journal.reclaim(boundary).map(|()| Yardstick { estimated, taken })
     }
 
     fn with_shard<R>(&self, shard: &Shard, action: impl FnOnce(&mut Store, &mut Inbox) -> R) -> R {
