@@ -2,11 +2,11 @@
 
 use super::engine::{Engine, Phase};
 use super::locks::Stores;
-use crate::delivery::View;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::message::Origin;
 use crate::receipt::ReceiptHandle;
+use crate::store::Letter;
 use crate::sync::Ordering;
 use std::sync::{Arc, Weak};
 
@@ -47,7 +47,7 @@ impl Engine {
     pub(super) fn with_dead_letters<R>(
         &self,
         reason: Option<String>,
-        action: impl FnOnce(&mut Stores<'_>, Option<&mut Vec<View>>) -> R,
+        action: impl FnOnce(&mut Stores<'_>, Option<&mut Vec<Letter>>) -> R,
     ) -> R {
         let Some(target) = self.dead_letter_queue() else {
             return self.with_stores(|stores| action(stores, None));
@@ -58,8 +58,8 @@ impl Engine {
             let result = action(ours, (!target.has_reached(Phase::Closed)).then_some(&mut letters));
             let theirs = theirs.unwrap_or(ours);
             for letter in letters {
-                let id = letter.entry.id(self.home.key);
-                moved.push((id, letter.receive_count));
+                let id = letter.view.entry.id(self.home.key);
+                moved.push((id, letter.view.receive_count));
                 let queue: Weak<Engine> = self.myself.clone();
                 let origin = Origin { name: self.name.clone(), queue, reason: reason.clone() };
                 target.take_in(theirs, letter, origin);
@@ -82,8 +82,8 @@ impl Engine {
         result
     }
 
-    fn take_in(&self, stores: &mut Stores<'_>, letter: View, origin: Origin) {
-        let shard = self.shard_for(&letter.entry.extras);
+    fn take_in(&self, stores: &mut Stores<'_>, letter: Letter, origin: Origin) {
+        let shard = self.shard_for(&letter.view.entry.extras);
         if stores[shard].config().capacity.is_some() {
             self.counters.held.fetch_add(1, Ordering::Relaxed);
         }

@@ -3,13 +3,12 @@
 use super::engine::Engine;
 use super::injector::Cue;
 use crate::config::Kind;
-use crate::delivery::View;
 use crate::error::{Error, Result};
 use crate::faults::{Faults, QueueCall};
 use crate::message::Message;
 use crate::options::Request;
 use crate::receipt::ReceiptHandle;
-use crate::store::{Basket, Store};
+use crate::store::{Basket, Letter, Store};
 use crate::sync::Ordering;
 
 /// The most messages, or FIFO groups, that a reordered receive passes over.
@@ -81,7 +80,7 @@ impl Engine {
         store: &mut Store,
         request: Request,
         basket: &mut impl Basket,
-        mut dead_letters: Option<&mut Vec<View>>,
+        mut dead_letters: Option<&mut Vec<Letter>>,
     ) {
         let inbox = || self.shards[shard].inbox.lock();
         let before = basket.deliveries().len();

@@ -6,11 +6,10 @@
 use super::engine::{Engine, Phase};
 use super::locks::Stores;
 use crate::config::Kind;
-use crate::delivery::View;
 use crate::error::{NameKind, Result};
 use crate::limits::check_name;
 use crate::options::Request;
-use crate::store::{Basket, Store};
+use crate::store::{Basket, Letter, Store};
 
 impl Engine {
     /// Visits each shard at most once, so that a timeout of zero cannot repeat a message.
@@ -98,7 +97,7 @@ impl Engine {
         store: &mut Store,
         request: Request,
         basket: &mut impl Basket,
-        dead_letters: Option<&mut Vec<View>>,
+        dead_letters: Option<&mut Vec<Letter>>,
     ) {
         let before = store.delivered();
         store.take(request, || self.shards[shard].inbox.lock(), basket, dead_letters);

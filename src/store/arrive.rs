@@ -20,6 +20,14 @@ pub(crate) enum Occasion {
     Redrive,
 }
 
+/// A message on its way into a store, with a history.
+pub(crate) struct Letter {
+    pub(crate) view: View,
+    /// When its retention started. Its timestamp says otherwise if the wall clock was set
+    /// between two openings of a durable store.
+    pub(super) kept_since: Time,
+}
+
 impl Store {
     /// Enqueues a standard queue's message, delayed or not. `now` is the inbox's time.
     pub(crate) fn send_standard(
@@ -79,9 +87,9 @@ impl Store {
 
     /// Takes in a dead letter. It keeps its id, times and receive count, and no delay, size
     /// limit or deduplication applies to it.
-    pub(crate) fn take_in(&mut self, inbox: &mut Inbox, mut letter: View, origin: Origin) {
-        let id = letter.entry.id(letter.home.key);
-        let fields = letter.entry.extras.edit();
+    pub(crate) fn take_in(&mut self, inbox: &mut Inbox, mut letter: Letter, origin: Origin) {
+        let id = letter.view.entry.id(letter.view.home.key);
+        let fields = letter.view.entry.extras.edit();
         (fields.id, fields.origin) = (Some(id), Some(Box::new(origin)));
         if self.home.kind() == Kind::Fifo {
             fields.dedup_id = Some(id.to_string().into());
@@ -91,12 +99,12 @@ impl Store {
 
     /// Enqueues a message that already has a history. Its retention restarts on a FIFO queue,
     /// and carries on from its send on a standard one.
-    pub(super) fn adopt(&mut self, inbox: &mut Inbox, message: View) {
-        let View { mut entry, receive_count, first_received_at, .. } = message;
+    pub(super) fn adopt(&mut self, inbox: &mut Inbox, letter: Letter) {
+        let View { mut entry, receive_count, first_received_at, .. } = letter.view;
         let kept_since;
         (entry.number, kept_since) = match self.home.kind() {
             Kind::Fifo => (self.accept(self.look_up(&entry.extras), &entry.extras), self.now),
-            Kind::Standard => (inbox.next_number(), entry.sent_at),
+            Kind::Standard => (inbox.next_number(), letter.kept_since),
         };
         self.insert(self.now, |slot| {
             slot.fill(entry);

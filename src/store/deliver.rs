@@ -1,7 +1,8 @@
 //! Choosing messages for a receive, and putting them in flight.
 
+use super::arrive::Letter;
 use super::inbox::Inbox;
-use super::slot::Slot;
+use super::slot::{Order, Slot};
 use super::state::{Attempt, Store};
 use crate::clock::{Span, Time};
 use crate::collections::Key;
@@ -81,7 +82,7 @@ impl Store {
         request: Request,
         inbox: impl Fn() -> I,
         basket: &mut impl Basket,
-        mut dead_letters: Option<&mut Vec<View>>,
+        mut dead_letters: Option<&mut Vec<Letter>>,
     ) {
         let span = self.visibility(request);
         let until = self.now.plus(span);
@@ -113,7 +114,7 @@ impl Store {
         until: Time,
         max: usize,
         basket: &mut impl Basket,
-        mut dead_letters: Option<&mut Vec<View>>,
+        mut dead_letters: Option<&mut Vec<Letter>>,
     ) -> bool {
         let first = self.next_in_line();
         let mut next = first;
@@ -166,10 +167,13 @@ impl Store {
     }
 
     /// Removes a lifted slot for the dead-letter queue.
-    pub(super) fn expel(&mut self, key: Key) -> View {
+    pub(super) fn expel(&mut self, key: Key) -> Letter {
         self.totals.dead_lettered += 1;
         let Slot { receive_count, first_received_at, .. } = self.table.slots[key];
-        View { entry: self.evict(key), home: self.home, receive_count, first_received_at }
+        let kept_since = self.table.slots[key].time(Order::Retention);
+        let view =
+            View { entry: self.evict(key), home: self.home, receive_count, first_received_at };
+        Letter { view, kept_since }
     }
 
     /// The receipts that a recent receive with this attempt id returned.

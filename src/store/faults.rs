@@ -1,5 +1,6 @@
 //! What injected faults need of a store.
 
+use super::arrive::Letter;
 use super::inbox::Inbox;
 use super::slot::Order;
 use super::state::Store;
@@ -37,7 +38,8 @@ impl Store {
     pub(crate) fn duplicate(&mut self, delivery: &Delivery, inbox: &mut Inbox) {
         let mut copy = delivery.view.clone();
         copy.entry.extras.edit().id = Some(delivery.id());
-        self.adopt(inbox, copy);
+        let kept_since = copy.entry.sent_at;
+        self.adopt(inbox, Letter { view: copy, kept_since });
     }
 
     /// Counts a delete as done if its receipt has been superseded and `strikes` says so.

@@ -33,7 +33,7 @@ mod table;
 mod tenants;
 mod window;
 
-pub(crate) use arrive::Occasion;
+pub(crate) use arrive::{Letter, Occasion};
 #[cfg(feature = "durable")]
 pub(crate) use change::{Change, Note, Progress};
 pub(crate) use deliver::Basket;

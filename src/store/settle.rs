@@ -1,9 +1,10 @@
 //! What a receipt can do to its message.
 
+use super::arrive::Letter;
 use super::slot::Slot;
 use super::state::Store;
 use crate::collections::Key;
-use crate::delivery::{MessageState, View};
+use crate::delivery::MessageState;
 use crate::error::{Quantity, Result};
 use crate::limits::{VISIBILITY_TIMEOUT, out_of_range};
 use crate::message::Entry;
@@ -91,7 +92,7 @@ impl Store {
     }
 
     /// Removes a [held](Self::held) message for the dead-letter queue.
-    pub(crate) fn dead_letter(&mut self, key: Key) -> View {
+    pub(crate) fn dead_letter(&mut self, key: Key) -> Letter {
         self.table.lift(key);
         self.expel(key)
     }

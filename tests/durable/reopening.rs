@@ -177,6 +177,24 @@ fn a_clock_that_is_put_right_after_stepping_back_expires_nothing_early() {
 }
 
 #[test]
+fn a_message_sent_while_the_clock_was_behind_keeps_its_retention_as_a_dead_letter() {
+    let mut store = Store::new();
+    let start = store.clock.now();
+    let failed = store.broker.queue("failed").retention(seconds(100)).build().unwrap();
+    store.broker.queue("jobs").dead_letter_queue(&failed, 1).build().unwrap();
+    store.restart_at(start - seconds(86_400));
+    store.get("jobs").send_message("a".into()).unwrap();
+
+    store.restart_at(start + seconds(10));
+    let queue = store.get("jobs");
+    queue.dead_letter(queue.receive().unwrap().unwrap(), "bad").unwrap();
+    for (step, left) in [(89, 1), (1, 0)] {
+        store.clock.advance(seconds(step));
+        assert_eq!(bodies(&store.get("failed")).len(), left);
+    }
+}
+
+#[test]
 fn fifo_groups_keep_their_shard_order_sequence_and_window_when_the_clock_steps_back() {
     let mut store = Store::new();
     let declare = |store: &Store| {
