@@ -34,6 +34,8 @@ pub(crate) struct Journal {
     pub(super) synced: AtomicU64,
     /// The bytes written since the last sync began.
     pub(super) unsynced_bytes: AtomicU64,
+    /// The bytes that may yet be written before senders wait for the disk. Written under `writer`.
+    pub(super) room: AtomicU64,
     /// With `progress`: a sync has ended.
     pub(super) sync_ended: Condvar,
     /// With `progress`: the syncing thread has something to do.
@@ -157,6 +159,7 @@ impl Journal {
             progress: Mutex::default(),
             synced: AtomicU64::new(next_frame),
             unsynced_bytes: AtomicU64::new(0),
+            room: AtomicU64::new(u64::MAX),
             sync_ended: Condvar::new(),
             sync_wanted: Condvar::new(),
             grown: Condvar::new(),
@@ -206,6 +209,7 @@ impl Journal {
         self.or_stop(outcome)?;
 
         self.unsynced_bytes.fetch_add(writer.length - start, Relaxed);
+        self.room.store(self.room.load(Relaxed).saturating_sub(writer.length - start), Relaxed);
         let eighth = (self.segment_size / 8).ilog2();
         if start >> eighth != writer.length >> eighth {
             writer.has_grown = true;
@@ -235,6 +239,13 @@ impl Journal {
         let shelf = self.shelf.lock();
         let sealed = shelf.lengths.iter().map(|&length| length.max(self.segment_size / 64));
         sealed.sum::<u64>() + self.writer.lock().length
+    }
+
+    /// Has senders wait for the disk once the journal's [`size`](Self::size) reaches `limit`.
+    pub(crate) fn slow_down_at(&self, limit: u64) {
+        let room = limit.saturating_sub(self.size());
+        let _writer = self.writer.lock();
+        self.room.store(room, Relaxed);
     }
 
     /// Sleeps until the journal has grown, or for `timeout`. Fails once the journal has stopped.

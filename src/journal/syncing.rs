@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_millis(25);
 
 impl Journal {
-    /// Whether so much is unsynced that senders should wait for the disk to catch up.
+    /// Whether so much is unsynced, or unreclaimed, that senders should wait for the disk.
     pub(crate) fn is_behind(&self) -> bool {
-        self.unsynced_bytes.load(Relaxed) > self.segment_size
+        self.unsynced_bytes.load(Relaxed) > self.segment_size || self.room.load(Relaxed) == 0
     }
 
     /// Blocks until every record so far is on the disk.

@@ -214,3 +214,22 @@ fn a_burst_that_came_as_reclaiming_began_is_reclaimed_once_it_has_gone() {
     simulation::tend(&broker).unwrap();
     assert!(disk.size() < SEGMENT, "{} bytes", disk.size());
 }
+
+#[test]
+fn relaxed_sends_wait_for_the_disk_while_reclaiming_lags() {
+    let disk = FakeDisk::default();
+    let broker = open(&builder().sync_sends(false), &disk);
+    let queue = jobs(&broker);
+    let send_waits = || {
+        queue.send("probe").unwrap();
+        let is_synced = stored(&open(&builder(), &disk.image().after_total_loss())) == ["probe"];
+        queue.purge().unwrap();
+        is_synced
+    };
+    simulation::tend(&broker).unwrap();
+    assert!(!send_waits());
+    (0..2 * SEGMENT / 1000).for_each(|_| cycle(&queue, 1000));
+    assert!(send_waits());
+    simulation::tend(&broker).unwrap();
+    assert!(!send_waits());
+}

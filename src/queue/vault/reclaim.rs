@@ -2,7 +2,8 @@
 //!
 //! When the journal is half as large again as what is live, plus half a segment, everything live
 //! is restated from memory into a new segment, and the older ones are dropped. Both copies exist
-//! for a while, so the peak is two and a half times what is live.
+//! for a while, so the peak is two and a half times what is live. Senders that do not wait for the
+//! disk could outrun this, so they do wait once it is three times, plus a segment and a half.
 
 use super::keeper::{Shared, Vault, Yardstick};
 use crate::queue::shard::Shard;
@@ -52,9 +53,14 @@ impl Vault {
 impl Shared {
     fn tend(&self) -> Result<()> {
         let mut yardstick = self.yardstick.lock();
-        let surplus = self.journal.size().saturating_sub(self.journal.segment_size() / 2);
-        if surplus > 0 && surplus > yardstick.correct(self.weigh()) / 2 * 3 {
+        let half_segment = self.journal.segment_size() / 2;
+        let surplus = self.journal.size().saturating_sub(half_segment);
+        let live = if surplus > 0 { yardstick.correct(self.weigh()) } else { 0 };
+        let limit = live.saturating_add(half_segment).saturating_mul(3);
+        self.journal.slow_down_at(limit);
+        if surplus > live / 2 * 3 {
             *yardstick = self.restate()?;
+            self.journal.slow_down_at(limit);
         }
         self.journal.roll_if_full()
     }
