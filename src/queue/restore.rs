@@ -113,6 +113,8 @@ impl Engine {
             self.counters.held.fetch_add(store.len(), Ordering::Relaxed);
         }
         self.enrol(vault, image.particulars, false);
+        // Expires what is overdue, now that this is recorded.
+        self.with_stores(|_| ());
     }
 }
 

@@ -78,7 +78,7 @@ impl Store {
 impl Store {
     /// Has every change from now on recorded.
     pub(crate) fn start_recording(&mut self, inbox: &mut Inbox, encode: Encoder) {
-        inbox.due = Time::ZERO;
+        (self.due, inbox.due) = (Time::ZERO, Time::ZERO);
         let fresh = self.ring.iter().chain(inbox.ring.iter());
         let mut total: u64 = fresh.map(|entry| weight(entry, &entry.body)).sum();
         let mut moved = HashMap::new();

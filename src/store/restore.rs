@@ -15,7 +15,7 @@ const SAME_TIME: Duration = Duration::from_millis(50);
 
 impl Store {
     /// Fills an empty store. `messages` and `notes` come in order of number, and new messages
-    /// are numbered after `last`.
+    /// are numbered after `last`. No deadline is applied until recording starts.
     pub(crate) fn restore(
         &mut self,
         inbox: &mut Inbox,
@@ -38,7 +38,6 @@ impl Store {
             }
             None => inbox.last_number = last,
         }
-        self.due = Time::ZERO;
     }
 
     fn restore_slot(&mut self, entry: Entry, progress: Progress) {

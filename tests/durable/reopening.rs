@@ -133,6 +133,19 @@ fn time_passes_while_the_store_is_closed() {
 }
 
 #[test]
+fn what_expired_while_the_store_was_closed_is_not_brought_back_by_a_longer_retention() {
+    let mut store = Store::new();
+    let queue = store.broker.queue("jobs").retention(seconds(100)).build().unwrap();
+    queue.send_batch(["in flight", "visible"]).unwrap();
+    queue.receive().unwrap();
+    store.restart_at(store.clock.now() + seconds(100));
+    store.broker.queue("jobs").retention(seconds(1000)).build().unwrap().send("new").unwrap();
+    assert_eq!(stored(&store.broker), ["new"]);
+    store.restart();
+    assert_eq!(stored(&store.broker), ["new"]);
+}
+
+#[test]
 fn a_clock_that_has_stepped_back_counts_as_no_time_passing() {
     use MessageState::*;
     let mut store = Store::new();
