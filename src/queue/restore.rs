@@ -114,7 +114,7 @@ impl Engine {
         }
         self.enrol(vault, image.particulars, false);
         // Expires what is overdue, now that this is recorded.
-        self.with_stores(|_| ());
+        self.with_stores(|stores| stores.iter_mut().for_each(|store| store.forget_departures()));
     }
 }
 

@@ -146,6 +146,23 @@ fn what_expired_while_the_store_was_closed_is_not_brought_back_by_a_longer_reten
 }
 
 #[test]
+fn a_delete_of_a_message_that_expired_before_opening_succeeds_whenever_that_was_noticed() {
+    for is_noticed in [true, false] {
+        let mut store = Store::new();
+        let builder = store.broker.fifo_queue("orders.fifo").dedup(Dedup::Off);
+        let orders = builder.retention(seconds(100)).build().unwrap();
+        orders.send("g", "a").unwrap();
+        let job = orders.receive().unwrap().unwrap();
+        store.clock.advance(seconds(100));
+        if is_noticed {
+            assert!(orders.receive().unwrap().is_none());
+        }
+        store.restart();
+        store.get("orders.fifo").delete(&job).unwrap();
+    }
+}
+
+#[test]
 fn a_clock_that_has_stepped_back_counts_as_no_time_passing() {
     use MessageState::*;
     let mut store = Store::new();
