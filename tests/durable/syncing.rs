@@ -115,6 +115,44 @@ fn a_quiet_store_vouches_for_its_last_send() {
 }
 
 #[test]
+fn a_power_cut_among_busy_threads_loses_no_send_that_returned() {
+    let (builder, disk) = (Broker::builder().segment_size(2048), FakeDisk::default());
+    let broker = simulation::open(builder.clone(), disk.handle()).unwrap();
+    let churn = broker.queue("churn").build().unwrap();
+    let queues =
+        ["a", "b", "c"].map(|name| (broker.queue(name).build().unwrap(), AtomicUsize::new(0)));
+    // Lets other threads in at the worst moments.
+    disk.on_call(|_, _| {
+        thread::yield_now();
+        Ok(())
+    });
+    let mut rng = fastrand::Rng::with_seed(1);
+    thread::scope(|scope| {
+        let senders = queues.each_ref().map(|(queue, returned)| {
+            scope.spawn(|| {
+                for body in numbered(0..300) {
+                    queue.send(body).unwrap();
+                    returned.fetch_add(1, Relaxed);
+                    churn.send(vec![0; 500]).unwrap();
+                    churn.delete(churn.receive().unwrap().unwrap()).unwrap();
+                }
+            })
+        });
+        let mut is_over = false;
+        while !is_over {
+            is_over = senders.iter().all(|sender| sender.is_finished());
+            let due =
+                queues.each_ref().map(|(queue, returned)| (queue.name(), returned.load(Relaxed)));
+            let reopened = open(&builder, &disk.image().after_power_cut(&mut rng));
+            for (name, returned) in due {
+                let kept = reopened.get(name).map(|queue| bodies(&queue)).unwrap_or_default();
+                assert!(kept.len() >= returned && kept == numbered(0..kept.len()));
+            }
+        }
+    });
+}
+
+#[test]
 fn a_send_that_races_with_closing_is_stored_exactly_if_it_succeeds() {
     for _ in 0..20 {
         let disk = FakeDisk::default();
