@@ -153,13 +153,15 @@ impl File {
         bytes.resize(length, 0);
         for write in &self.dirty {
             let (fate, split) = (rng.u8(..8), rng.usize(write.start..=write.end));
+            // Apart, since how many bytes differ depends on random salts.
+            let mut noise = rng.fork();
             // Writing a byte's own value over it cannot harm it.
             let changed = |&at: &usize| self.synced.get(at) != Some(&self.cached[at]);
             for at in (write.start..write.end.min(length).min(new)).filter(changed) {
                 match fate {
                     0 => {}
                     1 if at >= split => {}
-                    2 if at >= split => bytes[at] = rng.u8(..),
+                    2 if at >= split => bytes[at] = noise.u8(..),
                     _ => bytes[at] = self.cached[at],
                 }
             }

@@ -33,19 +33,34 @@ impl Trial {
         simulation::open_by_hand(self.builder.clone().clock(clock), disk.handle()).unwrap()
     }
 
-    /// Whether the store on `disk`, opened `now`, goes on as the model does from `moment`.
-    fn resumes(&mut self, disk: &FakeDisk, now: Millis, (model, real): &Moment) -> bool {
+    /// Checks that the store on `disk`, opened `now`, goes on as the model does from `moment`.
+    fn resumes(
+        &mut self,
+        disk: &FakeDisk,
+        now: Millis,
+        (model, real): &Moment,
+    ) -> Result<(), String> {
         let clock = ManualClock::starting_at(self.clock.now());
         let mut real = real.reopened(&self.open(&disk.image().after_kill(), &clock), clock);
         let mut model = model.clone();
         model.restart(now);
         let mut history = History::new(self.kind, Shape::Short, self.rng.u64(..));
-        let mut agree = |step: &Step, model: &mut Model| {
-            without_expiries(real.apply(step)) == without_expiries(model.apply(step))
-        };
         let looks = |queue| [Call::Peek(usize::MAX), Call::Stats].map(|it| Step::Call(queue, it));
-        (0..QUEUES).flat_map(looks).all(|step| agree(&step, &mut model))
-            && (0..FOLLOWING_STEPS).all(|_| agree(&history.next(&model).unwrap(), &mut model))
+        let mut looks = (0..QUEUES).flat_map(looks);
+        let mut steps = Vec::new();
+        for _ in 0..2 * QUEUES + FOLLOWING_STEPS {
+            let step = looks.next().or_else(|| history.next(&model)).unwrap();
+            if !model.can_predict(&step) {
+                continue;
+            }
+            let (found, due) = (real.apply(&step), model.apply(&step));
+            let (found, due) = (without_expiries(found), without_expiries(due));
+            steps.push(step);
+            if found != due {
+                return Err(format!("after {steps:?}\nqueue: {found:?}\nmodel: {due:?}"));
+            }
+        }
+        Ok(())
     }
 
     fn check(&mut self, image: &Image, since_sync: &[Moment], context: &str) {
@@ -55,8 +70,15 @@ impl Trial {
         for (disk, allowed, crash) in
             [(image.after_kill(), last_two, "kill"), (power_cut, since_sync, "power cut")]
         {
-            let resumes = allowed.iter().rev().any(|moment| self.resumes(&disk, now, moment));
-            assert!(resumes, "a {crash} left a state that the model never had, {context}");
+            let mut first = None;
+            let resumes = allowed.iter().rev().any(|moment| {
+                self.resumes(&disk, now, moment).map_err(|why| _ = first.get_or_insert(why)).is_ok()
+            });
+            assert!(
+                resumes,
+                "a {crash} left a state that the model never had, {context}: {}",
+                first.unwrap()
+            );
         }
     }
 }
@@ -89,6 +111,9 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
     let (mut since_sync, mut crashes) = (Vec::<Moment>::new(), 0);
     for index in 0.. {
         let Some(step) = history.next(&model) else { break };
+        if !model.can_predict(&step) {
+            continue;
+        }
         let context = format!("at step {index} of seed {seed}: {step:?}");
         let is_restart = index == 0 || trial.rng.u8(..25) == 0;
         let is_synced = if is_restart {
@@ -122,7 +147,9 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
             }
             // Between calls, a kill loses nothing at all.
             let (now, latest) = (model.now(), &since_sync[since_sync.len() - 1]);
-            assert!(trial.resumes(&disk, now, latest), "a returned call was lost, {context}");
+            if let Err(why) = trial.resumes(&disk, now, latest) {
+                panic!("a kill changed something, {context}: {why}");
+            }
         }
     }
     disk.clear_hook();

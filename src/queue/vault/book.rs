@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// It shares the queue's shards, so that they can be restated after its last handle has gone.
 pub(in crate::queue) struct Book {
     pub(super) key: QueueKey,
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
     pub(super) shards: Arc<[Shard]>,
     /// Changed under the first store's lock, and then [defined](Self::define).
     pub(in crate::queue) particulars: Mutex<Particulars>,

@@ -46,8 +46,8 @@ pub(super) struct Shared {
     timebase: Timebase,
     pub(super) anchors: Mutex<Anchors>,
     next_anchor: AtomicU64,
-    /// By key. No other lock is taken under it.
-    books: Mutex<BTreeMap<u64, Arc<Book>>>,
+    /// By name. No other lock is taken under it.
+    books: Mutex<BTreeMap<Arc<str>, Arc<Book>>>,
     /// Held while reclaiming.
     pub(super) yardstick: Mutex<Yardstick>,
 }
@@ -92,7 +92,7 @@ impl Vault {
         book: &Arc<Book>,
         shards: &mut dyn Iterator<Item = (&mut Store, &mut Inbox)>,
     ) {
-        self.shared.books.lock().insert(book.key.0, book.clone());
+        self.shared.books.lock().insert(book.name.clone(), book.clone());
         let timebase = self.shared.timebase;
         for (index, (store, inbox)) in shards.enumerate() {
             store.start_recording(
@@ -117,7 +117,7 @@ impl Vault {
             Record::Queue(book.key.0).add_to(frame);
             Record::Deleted.add_to(frame);
         });
-        self.shared.books.lock().remove(&book.key.0);
+        self.shared.books.lock().remove(&book.name);
     }
 
     pub(in crate::queue) fn record<'s>(&self, stores: impl Iterator<Item = &'s mut Store>) {
