@@ -4,6 +4,7 @@ use super::report::Report;
 use super::seat::{Context, Seat, Stage};
 use crate::error::Error;
 use parking_lot::Mutex;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -19,7 +20,9 @@ pub(super) struct Crew {
 
 #[derive(Default)]
 struct Roll {
-    seats: Vec<Arc<Seat>>,
+    /// By their members' numbers.
+    seats: BTreeMap<u64, Arc<Seat>>,
+    hired: u64,
     wanted: usize,
     /// How many of the seats have agreed to go.
     leaving: usize,
@@ -29,6 +32,7 @@ struct Roll {
 pub(super) struct Member {
     pub(super) crew: Arc<Crew>,
     pub(super) seat: Arc<Seat>,
+    number: u64,
     leaving: bool,
 }
 
@@ -39,7 +43,7 @@ impl Crew {
     }
 
     pub(super) fn seats(&self) -> Vec<Arc<Seat>> {
-        self.roll.lock().seats.clone()
+        self.roll.lock().seats.values().cloned().collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -50,14 +54,16 @@ impl Crew {
     pub(super) fn resize(self: &Arc<Self>, size: usize) -> Vec<Member> {
         let mut roll = self.roll.lock();
         roll.wanted = size;
-        let hire = |_| Member {
+        let hire = |(_, number)| Member {
             crew: self.clone(),
             seat: Seat::new(self.context.clone()),
+            number,
             leaving: false,
         };
         // Those who are leaving run no more jobs, so they do not count.
-        let hired: Vec<_> = (roll.staying()..size).map(hire).collect();
-        roll.seats.extend(hired.iter().map(|member| member.seat.clone()));
+        let hired: Vec<_> = (roll.staying()..size).zip(roll.hired..).map(hire).collect();
+        roll.hired += hired.len() as u64;
+        roll.seats.extend(hired.iter().map(|member| (member.number, member.seat.clone())));
         let too_many = self.recount(&roll);
         drop(roll);
         self.context.ledger.telemetry.seats_changed(hired.len() as f64);
@@ -105,7 +111,7 @@ impl Crew {
     pub(super) fn report(&self) -> Report {
         let roll = self.roll.lock();
         let (mut succeeded, mut running) = (0, 0);
-        for seat in &roll.seats {
+        for seat in roll.seats.values() {
             let desk = seat.desk.lock();
             succeeded += desk.succeeded;
             running += desk.receipts.len();
@@ -142,7 +148,7 @@ impl Drop for Member {
         let ledger = &self.crew.context.ledger;
         ledger.telemetry.seats_changed(-1.0);
         let mut roll = self.crew.roll.lock();
-        roll.seats.retain(|seat| !Arc::ptr_eq(seat, &self.seat));
+        roll.seats.remove(&self.number);
         roll.leaving -= usize::from(self.leaving);
         self.crew.recount(&roll);
         let succeeded = self.seat.desk.lock().succeeded;
