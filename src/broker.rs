@@ -6,7 +6,6 @@ use crate::faults::Faults;
 use crate::queue::{AnyQueue, Engine, FifoQueueBuilder, Phase, QueueBuilder, Registry};
 use crate::text::excerpt;
 use std::fmt;
-use std::ops::Bound;
 use std::sync::Arc;
 
 /// A set of named queues that share a clock, like an SQS account in one region.
@@ -86,13 +85,7 @@ impl Broker {
 
     /// The names that start with `prefix`, sorted.
     pub fn list(&self, prefix: impl AsRef<str>) -> Vec<String> {
-        let prefix = prefix.as_ref();
-        let names = self.registry.names.lock();
-        let from_prefix = names.queues.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        from_prefix
-            .map(|(name, _)| name.to_string())
-            .take_while(|name| name.starts_with(prefix))
-            .collect()
+        self.registry.list(prefix.as_ref(), "", usize::MAX)
     }
 
     /// The clock of all the broker's queues.

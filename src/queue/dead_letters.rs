@@ -12,8 +12,9 @@ use std::sync::{Arc, Weak};
 
 impl Engine {
     pub(super) fn dead_letter_queue(&self) -> Option<Arc<Engine>> {
-        let link = self.dead_letter.lock().clone()?;
-        self.sibling(link.owned, &link.name)
+        let (owned, name) =
+            self.dead_letter.lock().as_ref().map(|link| (link.owned.clone(), link.name.clone()))?;
+        self.sibling(owned, &name)
     }
 
     /// The name that the queue dead-letters to, even if no queue has it now.

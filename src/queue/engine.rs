@@ -3,6 +3,7 @@
 use super::injector::Injector;
 use super::registry::Registry;
 use super::shard::{Shard, Shards};
+use super::sources::Listing;
 use super::waiters::Waiters;
 use crate::clock::Clock;
 use crate::config::{Config, Dedup, Kind};
@@ -63,6 +64,20 @@ pub(super) struct Link {
     pub(super) name: Arc<str>,
     /// `None` where owning it would close a cycle. The broker then finds it by name.
     pub(super) owned: Option<Arc<Engine>>,
+    _listing: Option<Arc<Listing>>,
+}
+
+impl Link {
+    /// A link from the queue called `source`, on the broker of `neighbour` if that has one.
+    pub(super) fn new(
+        neighbour: &Engine,
+        source: &str,
+        name: Arc<str>,
+        owned: Option<Arc<Engine>>,
+    ) -> Self {
+        let registry = neighbour.registry.as_ref().and_then(Weak::upgrade);
+        Self { _listing: registry.map(|it| it.sources.list(&name, source)), name, owned }
+    }
 }
 
 /// A queue's life runs through these in order.

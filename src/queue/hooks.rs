@@ -11,9 +11,9 @@ use crate::error::{Error, Result};
 use crate::message::Message;
 use crate::receipt::ReceiptHandle;
 use std::any::Any;
-use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{iter, slice};
 
 /// The name that the protocol's attachment is stored under.
 const OWNER: &str = "sqs";
@@ -135,12 +135,19 @@ impl Registry<Engine> {
         Ok(AnyQueue { engine: engine.clone() })
     }
 
-    /// The names of the queues that dead-letter to `target`, sorted.
-    pub(crate) fn dead_letter_sources(&self, target: &AnyQueue) -> Vec<String> {
-        let is_source = |queue: &&Arc<Engine>| {
-            queue.dead_letter.lock().as_ref().is_some_and(|link| *link.name == *target.name())
+    /// The first `max` names, later than `after`, of the queues that dead-letter to `target`.
+    pub(crate) fn dead_letter_sources(
+        &self,
+        target: &AnyQueue,
+        after: &str,
+        max: usize,
+    ) -> Vec<String> {
+        let target = &target.engine.name;
+        let is_source = |name: &Arc<str>| {
+            self.get(name).and_then(|queue| queue.dead_letter_name()).as_ref() == Some(target)
         };
-        let names = self.names.lock();
-        names.queues.values().filter(is_source).map(|queue| queue.name.to_string()).collect()
+        let next = |after: &Arc<str>| self.sources.next(target, after);
+        let linked = iter::successors(next(&after.into()), next);
+        linked.filter(is_source).take(max).map(|name| name.to_string()).collect()
     }
 }

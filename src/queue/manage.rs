@@ -165,7 +165,7 @@ impl Engine {
         } else if self.clock != *clock {
             "is on another clock; build both with the same one"
         } else {
-            return Ok(Link { name: self.name.clone(), owned: Some(self.clone()) });
+            return Ok(Link::new(self, source, self.name.clone(), Some(self.clone())));
         };
         Err(invalid_config(source, format!("its dead-letter queue {:?} {problem}", self.name)))
     }

@@ -32,6 +32,7 @@ mod send;
 mod settle;
 mod shard;
 mod shards;
+mod sources;
 #[cfg(feature = "tokio")]
 mod stream;
 mod take;

@@ -1,15 +1,18 @@
 //! The names that a broker's queues find one another by.
 
+use super::sources::Sources;
 use crate::clock::Clock;
 use crate::faults::Faults;
 use crate::sync::Mutex;
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 pub(crate) struct Registry<Q> {
     pub(crate) clock: Clock,
     /// Taken before any queue's locks, never after.
     pub(crate) names: Mutex<Names<Q>>,
+    pub(super) sources: Arc<Sources>,
     #[cfg(feature = "sqs")]
     pub(crate) attachment: super::attachment::Attachment,
     #[cfg(feature = "durable")]
@@ -30,6 +33,7 @@ impl<Q> Registry<Q> {
             attachment: Default::default(),
             clock,
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
+            sources: Arc::default(),
             #[cfg(feature = "durable")]
             vault: None,
         }
@@ -37,5 +41,13 @@ impl<Q> Registry<Q> {
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Q>> {
         self.names.lock().queues.get(name).cloned()
+    }
+
+    /// The first `max` names that start with `prefix` and sort later than `after`.
+    pub(crate) fn list(&self, prefix: &str, after: &str, max: usize) -> Vec<String> {
+        let start = if after < prefix { Included(prefix) } else { Excluded(after) };
+        let names = self.names.lock();
+        let later = names.queues.range::<str, _>((start, Unbounded)).map(|(name, _)| &**name);
+        later.take_while(|name| name.starts_with(prefix)).take(max).map(Into::into).collect()
     }
 }

@@ -97,7 +97,7 @@ impl Engine {
         let tether = Tether::to(vault);
         let link = image.particulars.dead_letter_queue.clone().map(|name| {
             let link = queues.get(&name).and_then(|target| self.link_to(target).ok());
-            link.unwrap_or(Link { name, owned: None })
+            link.unwrap_or_else(|| Link::new(self, &self.name, name, None))
         });
         *self.dead_letter.lock() = link;
         for (index, (shard, image)) in self.shards.iter().zip(image.shards).enumerate() {

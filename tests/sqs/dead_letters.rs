@@ -137,3 +137,27 @@ async fn sources_are_listed_in_pages() {
     assert_eq!((second.queue_urls, second.next_token), (vec![other.url], None));
     assert!(sources(&jobs).send().await.unwrap().queue_urls.is_empty());
 }
+
+#[tokio::test]
+async fn the_list_of_sources_follows_each_change() {
+    let (jobs, failed) = with_dead_letters("", 1).await;
+    let sources = async || {
+        let call = jobs.client.list_dead_letter_source_queues().queue_url(&failed.url);
+        call.send().await.unwrap().queue_urls
+    };
+    let policy = redrive_policy(&failed, 2);
+    jobs.set(&[("RedrivePolicy", &policy)]).await.unwrap();
+    assert_eq!(sources().await, [&*jobs.url]);
+    jobs.set(&[("RedrivePolicy", "")]).await.unwrap();
+    assert!(sources().await.is_empty());
+
+    jobs.set(&[("RedrivePolicy", &policy)]).await.unwrap();
+    let (broker, deleted) = (jobs.sqs.broker(), jobs.native());
+    jobs.remove().await;
+    let successor = broker.queue(deleted.name()).build().unwrap();
+    assert!(sources().await.is_empty());
+
+    jobs.set(&[("RedrivePolicy", &policy)]).await.unwrap();
+    drop((deleted, successor));
+    assert_eq!(sources().await, [&*jobs.url]);
+}

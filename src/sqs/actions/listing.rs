@@ -30,8 +30,9 @@ impl Input for ListQueues {
 
 impl ListQueues {
     pub(in crate::sqs) fn run(self, call: &Call<'_>) -> Result<Reply> {
-        let names = call.service.broker.list(self.queue_name_prefix.unwrap_or_default());
-        page(call, "QueueUrls", &names, self.max_results, self.next_token)
+        let prefix = self.queue_name_prefix.unwrap_or_default();
+        let list = |after: &str, max| call.service.broker.registry().list(&prefix, after, max);
+        page(call, "QueueUrls", list, self.max_results, self.next_token)
     }
 }
 
@@ -41,16 +42,17 @@ queue_inputs! {
 
 impl ListDeadLetterSourceQueues {
     pub(in crate::sqs) fn run(self, call: &Call<'_>) -> Result<Reply> {
-        let names = call.service.broker.registry().dead_letter_sources(call.queue()?);
-        page(call, "queueUrls", &names, self.max_results, self.next_token)
+        let (registry, target) = (call.service.broker.registry(), call.queue()?);
+        let list = |after: &str, max| registry.dead_letter_sources(target, after, max);
+        page(call, "queueUrls", list, self.max_results, self.next_token)
     }
 }
 
-/// Takes `names` sorted.
+/// `list` gives the names that follow one, in order, up to a count.
 fn page(
     call: &Call<'_>,
     member: &str,
-    names: &[String],
+    list: impl FnOnce(&str, usize) -> Vec<String>,
     max_results: Option<Int>,
     token: Option<String>,
 ) -> Result<Reply> {
@@ -61,7 +63,7 @@ fn page(
     let after = token.map_or(Ok(String::new()), |token| {
         name_in(&token).ok_or_else(|| INVALID_PARAMETER.with("Invalid NextToken value."))
     })?;
-    let rest = &names[names.partition_point(|name| *name <= after)..];
+    let rest = list(&after, length + 1);
     let (page, later) = rest.split_at(length.min(rest.len()));
 
     let mut output = Vec::new();

@@ -99,7 +99,7 @@ impl StartMessageMoveTask {
     }
 
     fn plan(&self, service: &Service, source: &AnyQueue) -> Result<MoveTask> {
-        if service.broker.registry().dead_letter_sources(source).is_empty() {
+        if service.broker.registry().dead_letter_sources(source, "", 1).is_empty() {
             return Err(
                 INVALID_PARAMETER.with("Source queue must be configured as a Dead Letter Queue.")
             );
