@@ -9,6 +9,7 @@ mod options;
 mod peers;
 mod row;
 mod sections;
+mod shape;
 mod table;
 mod target;
 mod timing;

@@ -22,7 +22,7 @@ pub fn runtime() -> Runtime {
 }
 
 /// Repeats an async `step`. Entering the runtime is not timed.
-fn repeating_async(
+pub fn repeating_async(
     runtime: Runtime,
     items_per_step: usize,
     mut step: impl AsyncFnMut() + 'static,

@@ -4,11 +4,13 @@ use std::hint::black_box;
 use std::iter::repeat_with;
 use std::time::{Duration, Instant};
 
-use inqueue::Queue;
+use inqueue::{AnyQueue, Broker, Queue};
 use tokio_stream::StreamExt;
 
 use super::Section;
+use crate::peers::{repeating_async, runtime};
 use crate::row::Row;
+use crate::shape::Shape;
 use crate::target::Target;
 use crate::workloads::{BATCH, Workload, fresh_body, standard};
 
@@ -27,6 +29,51 @@ pub fn section() -> Section {
             Row::race("Through a stream", stream, blocking, standard::cycle).target(TARGET),
         ],
     }
+}
+
+pub fn shapes() -> Section {
+    let plain = "the plain async cycle";
+    let row = |(case, shape)| Row::race(case, move || shaped(shape), plain, cycle);
+    let mut rows = Vec::from(Shape::OTHERS.map(row));
+    rows.push(Row::race("`send_wait_async`, with room", with_room, plain, cycle));
+    let senders = "`send_wait_async`, 1,000 waiting";
+    rows.push(Row::race(senders, || held_back(1_000), "one", || held_back(1)));
+    Section {
+        title: "Async, in other shapes",
+        note: "Time for a message's send + receive + delete. The 1 MiB body is shared.",
+        rows,
+    }
+}
+
+async fn consume(queue: &AnyQueue) {
+    let delivery = queue.receive_wait_async(WAIT).await.unwrap().unwrap();
+    queue.delete(black_box(&delivery)).unwrap();
+}
+
+fn shaped(shape: Shape) -> Workload {
+    let (queue, mut serials) = (shape.queue(&Broker::new()), 0..);
+    repeating_async(runtime(), 1, async move || {
+        black_box(queue.send_message_async(shape.message(serials.next().unwrap())).await.unwrap());
+        consume(&queue).await;
+    })
+}
+
+fn with_room() -> Workload {
+    let queue = Queue::builder("bench").capacity(100).build().unwrap();
+    repeating_async(runtime(), 1, async move || {
+        black_box(queue.send_wait_async(fresh_body(), WAIT).await.unwrap());
+        consume(&queue).await;
+    })
+}
+
+/// Each delete makes room for one of the `senders`.
+fn held_back(senders: usize) -> Workload {
+    let (runtime, queue) = (runtime(), Queue::builder("bench").capacity(1).build().unwrap());
+    for queue in vec![queue.clone(); senders] {
+        runtime
+            .spawn(async move { while queue.send_wait_async(fresh_body(), WAIT).await.is_ok() {} });
+    }
+    repeating_async(runtime, 1, async move || consume(&queue).await)
 }
 
 fn cycle() -> Workload {
@@ -61,7 +108,7 @@ fn stream() -> Workload {
 }
 
 fn in_task(messages: usize, run: impl AsyncFn(&Queue, u64) + 'static) -> Workload {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let runtime = runtime();
     let queue = standard::queue();
     Workload::new(messages, move |steps| {
         let (before, start) = (queue.stats().deleted, Instant::now());

@@ -9,6 +9,7 @@ use inqueue::{
 
 use super::Section;
 use crate::row::Row;
+use crate::shape::Shape;
 use crate::workloads::{BATCH, Workload, consume, fifo, fresh_body, standard};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -68,10 +69,8 @@ fn delayed() -> Workload {
 
 fn attributes() -> Workload {
     let queue = standard::queue();
-    let names = ["kind", "tenant", "trace", "region", "format", "a", "b", "c", "d", "e"];
     Workload::repeating(1, move || {
-        let add = |message: Message, name| message.attribute(name, "a short value");
-        black_box(queue.send(names.iter().fold(Message::new(fresh_body()), add)).unwrap());
+        black_box(queue.send(Shape::Attributes.message(0)).unwrap());
         consume(&queue);
     })
 }

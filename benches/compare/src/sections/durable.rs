@@ -6,9 +6,10 @@ use std::{fs, iter, thread};
 
 use inqueue::{Broker, BrokerBuilder, EncryptionKey, Limits, Queue};
 
-use super::{MILLION, Section};
+use super::{MILLION, Section, scale};
 use crate::peers::{qoxide, scratch, yaque};
 use crate::row::{Figures, Row};
+use crate::shape::Shape;
 use crate::target::{Scale, Target};
 use crate::timing::{in_turns, median, nanos};
 use crate::unit::Unit;
@@ -80,6 +81,53 @@ pub fn section() -> Section {
     }
 }
 
+pub fn shapes() -> Section {
+    fn row(case: &str, work: impl Fn(Broker) -> Workload + 'static) -> Row {
+        let plain = || in_store(relaxed(), |broker| shaped(&broker, Shape::Plain, 0));
+        Row::race(case, move || in_store(relaxed(), &work), "the plain relaxed cycle", plain)
+    }
+    let shapes =
+        Shape::OTHERS.map(|(case, shape)| row(case, move |broker| shaped(&broker, shape, 0)));
+    let others = [
+        row("By way of a dead-letter queue", dead_lettering),
+        row("1M queued", |broker| shaped(&broker, Shape::Plain, MILLION)),
+        row("100,000 queues, each found by name", |broker| scale::by_name(broker, 100_000)),
+        row("`configure`", |broker| configuring(&broker, 0)),
+        row("`configure`, 1M queued", |broker| configuring(&broker, MILLION)),
+    ];
+    Section {
+        title: "On disk, in other shapes",
+        note: "Time for a message's whole life with relaxed sends, or for a call.",
+        rows: shapes.into_iter().chain(others).collect(),
+    }
+}
+
+fn shaped(broker: &Broker, shape: Shape, backlog: usize) -> Workload {
+    let (queue, mut serials) = (shape.backlog(broker, backlog), backlog as u64..);
+    Workload::repeating(1, move || {
+        queue.send_message(shape.message(serials.next().unwrap())).unwrap();
+        consume(&queue);
+    })
+}
+
+fn dead_lettering(broker: Broker) -> Workload {
+    let dead = broker.queue("bench-failed").build().unwrap();
+    let queue = broker.queue("bench").dead_letter_queue(&dead, 1).build().unwrap();
+    Workload::repeating(1, move || {
+        queue.send(fresh_body()).unwrap();
+        queue.dead_letter(queue.receive().unwrap().unwrap(), "malformed").unwrap();
+        consume(&dead);
+    })
+}
+
+fn configuring(broker: &Broker, backlog: usize) -> Workload {
+    let queue = Shape::Plain.backlog(broker, backlog);
+    let mut spans = [3_600, 7_200].map(Duration::from_secs).into_iter().cycle();
+    Workload::repeating(1, move || {
+        queue.configure(|config| config.retention = spans.next().unwrap()).unwrap();
+    })
+}
+
 fn synced() -> BrokerBuilder {
     Broker::builder()
 }
@@ -89,8 +137,12 @@ fn relaxed() -> BrokerBuilder {
 }
 
 fn on_disk(builder: BrokerBuilder, work: fn(Queue) -> Workload) -> Workload {
+    in_store(builder, |broker| work(broker.queue("bench").build().unwrap()))
+}
+
+fn in_store(builder: BrokerBuilder, work: impl FnOnce(Broker) -> Workload) -> Workload {
     let dir = scratch();
-    let work = work(builder.open(&dir).unwrap().queue("bench").build().unwrap());
+    let work = work(builder.open(&dir).unwrap());
     // In this order, the store is closed before its directory is removed.
     let mut both = (work, dir);
     Workload::new(both.0.items_per_step as usize, move |steps| {

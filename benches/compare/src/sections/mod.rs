@@ -7,6 +7,8 @@ mod calls;
 #[cfg(feature = "durable")]
 mod durable;
 mod fairness;
+#[cfg(feature = "sdk")]
+mod management;
 mod memory;
 mod one_thread;
 mod operations;
@@ -44,11 +46,19 @@ pub fn all() -> Vec<Section> {
         scale::section(),
         fairness::section(),
         asynchronous::section(),
+        asynchronous::shapes(),
         workers::section(),
+        workers::shapes(),
         #[cfg(feature = "durable")]
         durable::section(),
+        #[cfg(feature = "durable")]
+        durable::shapes(),
         around::section(),
         #[cfg(feature = "sdk")]
         sdk::section(),
+        #[cfg(feature = "sdk")]
+        sdk::shapes(),
+        #[cfg(feature = "sdk")]
+        management::section(),
     ]
 }

@@ -27,7 +27,13 @@ pub fn section() -> Section {
             row("FIFO, 1M groups with a message each", groups, MILLION, empty, 0),
             row("FIFO, 1M behind a locked group", blocked, MILLION, empty, 0),
             row("1M tenants with a message each", tenants, MILLION, empty, 0),
-            row("100,000 queues, each found by name", by_name, 100_000, one, 1),
+            row(
+                "100,000 queues, each found by name",
+                |count| by_name(Broker::new(), count),
+                100_000,
+                one,
+                1,
+            ),
             row("`list` of one name in 100,000", listing, 100_000, one, 1),
             row("`purge` of 1M, a message", purge, MILLION, thousand, 1_000),
             row("`redrive` of 1M, a message", redrive, MILLION, thousand, 1_000),
@@ -74,15 +80,15 @@ fn blocked(count: usize) -> Workload {
     })
 }
 
-fn broker(count: usize) -> (Broker, Vec<String>) {
-    let broker = Broker::new();
+/// Declares `count` queues, and returns their names in no order.
+pub fn declare(broker: &Broker, count: usize) -> Vec<String> {
     let names: Vec<_> = (0..count).map(|n| format!("queue-{:06}", n * 7_919 % count)).collect();
     names.iter().for_each(|name| _ = broker.queue(name).build().unwrap());
-    (broker, names)
+    names
 }
 
-fn by_name(count: usize) -> Workload {
-    let (broker, names) = broker(count);
+pub fn by_name(broker: Broker, count: usize) -> Workload {
+    let names = declare(&broker, count);
     let mut turns = (0..count).cycle();
     let mut step = move || {
         let queue = broker.get(&names[turns.next().unwrap()]).unwrap();
@@ -95,7 +101,8 @@ fn by_name(count: usize) -> Workload {
 }
 
 fn listing(count: usize) -> Workload {
-    let (broker, names) = broker(count);
+    let broker = Broker::new();
+    let names = declare(&broker, count);
     Workload::repeating(1, move || assert_eq!(broker.list(&names[count / 2]).len(), 1))
 }
 

@@ -1,12 +1,20 @@
 //! The cycle through the AWS SDK, and the cost of starting a test.
 
+use std::time::Duration;
+
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::types::MessageAttributeValue;
+use inqueue::sqs::Sqs;
+
 use super::Section;
 use crate::peers::sdk::{
     canned_start_up, over_canned_replies, over_inqueue, over_rustack, start_up,
 };
+use crate::peers::{repeating_async, runtime};
 use crate::row::Row;
+use crate::shape::{ATTRIBUTE_NAMES, ATTRIBUTE_VALUE, MIB, Shape};
 use crate::target::{Scale, Target};
-use crate::workloads::BATCH;
+use crate::workloads::{BATCH, BODY_LEN, Workload, fresh_body};
 
 const CANNED: &str = "canned replies";
 const RUSTACK: &str = "rustack";
@@ -37,4 +45,79 @@ pub fn section() -> Section {
                 .target(Target::at_most(1e6, None)),
         ],
     }
+}
+
+pub fn shapes() -> Section {
+    let (plain, cycle) = ("the plain SDK cycle", || over_inqueue(1, 0));
+    let row = |(case, shape)| Row::race(case, move || shaped(shape), plain, cycle);
+    let mut rows = Vec::from(Shape::OTHERS.map(row));
+    rows.extend([
+        Row::race("`ChangeMessageVisibility`", || extension(1), plain, cycle),
+        Row::race("The same, 100,000 in flight", || extension(100_000), "one", || extension(1)),
+        Row::race("1,000 polls waiting", || polls(1_000), "one", || polls(1)),
+    ]);
+    Section {
+        title: "Through the SDK, in other shapes",
+        note: "Time for a message's send + receive + delete, or for a call. The waiting polls' \
+               messages are sent natively.",
+        rows,
+    }
+}
+
+fn shaped(shape: Shape) -> Workload {
+    let sqs = Sqs::new();
+    let (client, url) = (sqs.client(), sqs.queue_url(shape.queue(sqs.broker()).name()));
+    let value = MessageAttributeValue::builder().data_type("String").string_value(ATTRIBUTE_VALUE);
+    let (value, mut serials) = (value.build().unwrap(), 0u64..);
+    repeating_async(runtime(), 1, async move || {
+        let body = "x".repeat(if shape == Shape::Large { MIB } else { BODY_LEN });
+        let send = client.send_message().queue_url(&url).message_body(body);
+        let send = match shape {
+            Shape::Fifo => send.message_group_id(serials.next().unwrap().to_string()),
+            Shape::Attributes => ATTRIBUTE_NAMES
+                .iter()
+                .fold(send, |send, &name| send.message_attributes(name, value.clone())),
+            Shape::Plain | Shape::Large => send,
+        };
+        send.send().await.unwrap();
+        consume(&client, &url).await;
+    })
+}
+
+/// Waits for a message, and deletes it.
+async fn consume(client: &Client, url: &str) {
+    let receive = client.receive_message().queue_url(url).message_attribute_names("All");
+    for message in receive.wait_time_seconds(20).send().await.unwrap().messages.unwrap_or_default()
+    {
+        let delete = client.delete_message().queue_url(url);
+        delete.set_receipt_handle(message.receipt_handle).send().await.unwrap();
+    }
+}
+
+fn extension(in_flight: usize) -> Workload {
+    let sqs = Sqs::new();
+    let queue = Shape::Plain.backlog(sqs.broker(), in_flight);
+    let receipt = |_| queue.receive().unwrap().unwrap().receipt_handle().to_string();
+    let mut receipts = (0..in_flight).map(receipt).collect::<Vec<_>>().into_iter().cycle();
+    let (client, url) = (sqs.client(), sqs.queue_url(queue.name()));
+    repeating_async(runtime(), 1, async move || {
+        let change = client.change_message_visibility().queue_url(&url).visibility_timeout(600);
+        change.set_receipt_handle(receipts.next()).send().await.unwrap();
+    })
+}
+
+fn polls(count: usize) -> Workload {
+    let (runtime, sqs) = (runtime(), Sqs::new());
+    let queue = Shape::Plain.queue(sqs.broker());
+    for (client, url) in vec![(sqs.client(), sqs.queue_url(queue.name())); count] {
+        runtime.spawn(async move {
+            loop {
+                consume(&client, &url).await;
+            }
+        });
+    }
+    repeating_async(runtime, 1, async move || {
+        queue.send_message(fresh_body().into()).unwrap();
+        assert!(queue.wait_drained_async(Duration::from_secs(20)).await);
+    })
 }

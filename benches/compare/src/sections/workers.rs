@@ -4,11 +4,12 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 use std::{fs, future, thread};
 
-use inqueue::{AnyQueue, Dedup, FifoQueue, Worker};
+use inqueue::{AnyQueue, Broker, Dedup, Failure, FifoQueue, Worker};
 
-use super::Section;
+use super::{MILLION, Section};
 use crate::peers::{dog_queue, runtime};
 use crate::row::Row;
+use crate::shape::Shape;
 use crate::target::Target;
 use crate::timing::{in_turns, median, nanos};
 use crate::unit::Unit;
@@ -56,6 +57,66 @@ pub fn section() -> Section {
     }
 }
 
+pub fn shapes() -> Section {
+    type Drain = (Shape, usize, fn(&AnyQueue));
+    let time = |(shape, count, consume): Drain| {
+        drain(move || shape.backlog(&Broker::new(), count), consume)
+    };
+    let row = |case, ours: Drain, against, theirs: Drain| {
+        Row::new(case, against, Unit::Nanoseconds, move || {
+            in_turns(3, median, || time(ours), || time(theirs))
+        })
+    };
+    let [one, two]: [fn(&AnyQueue); 2] = [|q| worker(q, 1), |q| worker(q, 2)];
+    let of = |shape, consume: fn(&AnyQueue)| (shape, MESSAGES, consume);
+    let (plain, usual) = ("plain messages", of(Shape::Plain, one));
+    let mut rows =
+        Vec::from(Shape::OTHERS.map(|(case, shape)| row(case, of(shape, one), plain, usual)));
+    let one_task = |shape| of(shape, |q| yielding(q, 1));
+    rows.extend([
+        row("Each fails once", of(Shape::Plain, retrying), plain, usual),
+        row("A backlog of 2M", (Shape::Plain, 2 * MILLION, one), "200,000", usual),
+        row(
+            "FIFO, 1M groups, 2 threads",
+            (Shape::Fifo, MILLION, two),
+            "10,000",
+            (Shape::Fifo, 10_000, two),
+        ),
+        row("1,000 tasks", of(Shape::Plain, |q| yielding(q, 1_000)), "one", one_task(Shape::Plain)),
+        row(
+            "FIFO, 1,000 tasks",
+            of(Shape::Fifo, |q| yielding(q, 1_000)),
+            "one",
+            one_task(Shape::Fifo),
+        ),
+    ]);
+    Section {
+        title: "Workers, in other shapes",
+        note: "Elapsed time for a message while a worker drains 200,000 on one thread, unless the \
+               case says otherwise. The 1 MiB body is shared. A task's handler yields once.",
+        rows,
+    }
+}
+
+fn retrying(queue: &AnyQueue) {
+    let worker = Worker::builder(queue).concurrency(1).backoff(Duration::ZERO);
+    let worker = worker.spawn(|job| match job.receive_count() {
+        1 => Err(Failure::new("not yet")),
+        _ => Ok(()),
+    });
+    worker.unwrap().join().unwrap();
+}
+
+fn yielding(queue: &AnyQueue, tasks: usize) {
+    runtime().block_on(async {
+        let worker = Worker::builder(queue).concurrency(tasks).spawn_async(|job| async {
+            tokio::task::yield_now().await;
+            empty(job, Ok(()))
+        });
+        worker.unwrap().join_async().await.unwrap();
+    });
+}
+
 fn row(
     case: &str,
     queue: fn() -> AnyQueue,
@@ -69,14 +130,15 @@ fn row(
 }
 
 /// The nanoseconds for a message.
-fn drain(queue: fn() -> AnyQueue, consume: impl Fn(&AnyQueue)) -> f64 {
+fn drain(queue: impl Fn() -> AnyQueue, consume: impl Fn(&AnyQueue)) -> f64 {
     let queue = queue();
+    let count = queue.stats().visible;
     queue.close();
     let start = Instant::now();
     consume(&queue);
     let elapsed = start.elapsed();
-    assert_eq!(queue.stats().deleted, MESSAGES as u64);
-    nanos(elapsed) / MESSAGES as f64
+    assert_eq!(queue.stats().deleted, count as u64);
+    nanos(elapsed) / count as f64
 }
 
 fn backlog() -> AnyQueue {
