@@ -54,6 +54,7 @@ mod durable;
 mod error;
 mod event;
 mod faults;
+mod files;
 #[cfg(feature = "durable")]
 mod journal;
 mod limits;

@@ -2,11 +2,12 @@
 
 use super::Result;
 use super::disk::{Disk, DiskFile, Folder, failed};
+use crate::files::{create_directory, sync_directory};
 use crate::store_error::StoreError;
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 #[cfg(unix)]
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
@@ -35,7 +36,7 @@ impl Folder {
 impl Directory {
     pub(super) fn lock(given: &Path) -> Result<Self> {
         let path = path::absolute(given).map_err(failed("open", given))?;
-        create(&path).map_err(failed("create the directory", given))?;
+        create_directory(&path).map_err(failed("create the directory", given))?;
         let lock = if cfg!(unix) { File::open(&path) } else { File::create(path.join(LOCK_FILE)) };
         let lock = lock.map_err(failed("open", given))?;
         match lock.try_lock() {
@@ -44,21 +45,6 @@ impl Directory {
             Err(TryLockError::Error(error)) => Err(failed("lock", given)(error)),
         }
     }
-}
-
-/// Creates a directory and its missing parents, privately, so that they survive a power cut.
-fn create(path: &Path) -> io::Result<()> {
-    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    builder.mode(0o700);
-    builder.recursive(true).create(path)?;
-    path.ancestors().skip(1).take(missing).try_for_each(sync_directory)
-}
-
-/// Only Unix has a call for this.
-fn sync_directory(path: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
 }
 
 impl Disk for Directory {

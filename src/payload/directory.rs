@@ -1,11 +1,12 @@
 //! Payloads as files.
 
 use super::store::{DEFAULT_BUCKET, PayloadKey, PayloadStore};
+use crate::files::{create_directory, sync_directory};
 use bytes::Bytes;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
 #[cfg(unix)]
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 /// A [`PayloadStore`] with a file for each body, synced before its pointer is sent.
@@ -26,7 +27,7 @@ impl DirectoryStore {
     /// The system's, with the path added.
     pub fn open(dir: impl AsRef<Path>) -> io::Result<Self> {
         let dir = dir.as_ref();
-        let root = create(dir).map_err(|cause| {
+        let root = create_directory(dir).map_err(|cause| {
             let text = format!("cannot keep payloads in {}: {cause}", dir.display());
             io::Error::new(cause.kind(), text)
         })?;
@@ -74,7 +75,7 @@ impl PayloadStore for DirectoryStore {
         let mut file = options.write(true).create_new(true).open(&path)?;
         file.write_all(&body)?;
         file.sync_all()?;
-        sync_name(&path)
+        path.parent().map_or(Ok(()), sync_directory)
     }
 
     fn get(&self, key: &PayloadKey) -> io::Result<Bytes> {
@@ -83,24 +84,5 @@ impl PayloadStore for DirectoryStore {
 
     fn delete(&self, key: &PayloadKey) -> io::Result<()> {
         fs::remove_file(self.file(key)?)
-    }
-}
-
-fn create(dir: &Path) -> io::Result<PathBuf> {
-    let missing = dir.ancestors().take_while(|dir| *dir != Path::new("") && !dir.exists()).count();
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    builder.mode(0o700);
-    builder.recursive(true).create(dir)?;
-    let root = dir.canonicalize()?;
-    root.ancestors().take(missing).try_for_each(sync_name)?;
-    Ok(root)
-}
-
-/// Makes a new name in a directory survive a power cut. Only Unix needs, or allows, this.
-fn sync_name(path: &Path) -> io::Result<()> {
-    match path.parent() {
-        Some(dir) if cfg!(unix) => File::open(dir)?.sync_all(),
-        _ => Ok(()),
     }
 }
