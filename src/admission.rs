@@ -14,7 +14,7 @@ impl Message {
         if self.entry.body.is_empty() {
             return Err(Error::EmptyBody);
         }
-        if self.entry.extras.get().is_none() && kind == Kind::Standard {
+        if self.entry.extras.is_empty() && kind == Kind::Standard {
             return Ok(());
         }
         self.check_extras(kind)
@@ -51,7 +51,7 @@ impl Message {
             let digest: [u8; 32] = Sha256::digest(&self.entry.body).into();
             let hex = digest.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
             self.entry.extras.edit().dedup_id =
-                str::from_utf8(hex.as_flattened()).ok().map(Box::from);
+                str::from_utf8(hex.as_flattened()).ok().map(Into::into);
         }
     }
 }
@@ -66,7 +66,7 @@ impl Config {
             if size > self.max_message_size {
                 return Err(Error::MessageTooLarge { size, limit: self.max_message_size });
             }
-            if message.entry.extras.get().is_some() || message.delay.is_some() {
+            if !message.entry.extras.is_empty() || message.delay.is_some() {
                 self.admit_extras(message)?;
             }
             total = total.saturating_add(size);
@@ -79,7 +79,7 @@ impl Config {
         if self.dedup == Dedup::ById && message.entry.extras.dedup_id().is_none() {
             return Err(Error::MissingDedupId);
         }
-        let unchecked = message.delay.filter(|_| !message.entry.extras.is_delayed_by_sqs());
-        unchecked.map_or(Ok(()), |delay| self.check_delay(delay))
+        let is_checked = message.entry.extras.history().is_some_and(|it| it.delayed_by_sqs);
+        message.delay.filter(|_| !is_checked).map_or(Ok(()), |delay| self.check_delay(delay))
     }
 }

@@ -127,7 +127,7 @@ pub(crate) struct View {
 impl View {
     pub(crate) fn sequence(&self) -> Option<u128> {
         #[cfg(feature = "aws-sdk")]
-        if let Some(remote) = self.entry.extras.get().and_then(|fields| fields.sequence.as_ref()) {
+        if let Some(remote) = self.entry.extras.history().and_then(|it| it.sequence.as_ref()) {
             return Some(**remote);
         }
         (self.home.kind() == Kind::Fifo).then(|| self.entry.number.sequence())

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, NameKind, Quantity, Result};
 use crate::message::Number;
-use crate::text::excerpt;
+use crate::text::{excerpt, is_word_byte};
 use serde::{Deserialize, Serialize};
 use std::fmt::{Debug, Display};
 use std::time::Duration;
@@ -138,8 +138,7 @@ pub(crate) fn out_of_range(quantity: Quantity, value: impl Debug, allowed: impl 
 #[inline]
 pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
     let is_word = |word: &str, longest| {
-        let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-        text.len() <= longest && !word.is_empty() && word.bytes().all(is_letter)
+        text.len() <= longest && !word.is_empty() && word.bytes().all(is_word_byte)
     };
     let valid = match kind {
         NameKind::Queue => is_word(text, 80),

@@ -1,11 +1,11 @@
 //! Typed metadata that travels beside a body.
 
 use super::decimal::Decimal;
-use crate::text::forbidden_character;
+use crate::text::{forbidden_character, is_word_byte};
 use bytes::Bytes;
+use compact_str::{CompactString, format_compact};
 use std::any::Any;
-use std::borrow::Cow;
-use std::fmt::Debug;
+use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
 
 /// The longest attribute name or data type, in bytes.
@@ -28,22 +28,24 @@ const MAX_LABEL: usize = 256;
 /// ```
 ///
 /// [`Message::attribute`]: crate::Message::attribute
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Attribute {
-    data_type: Cow<'static, str>,
     value: Value,
+    /// The whole data type, if it has a label.
+    labelled: Option<Box<str>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Value {
-    Text(String),
+    String(CompactString),
+    Number(CompactString),
     Binary(Bytes),
     Claim(Arc<dyn Claim>),
 }
 
 /// A number that also owns something. It goes wherever its message goes, and is dropped with
 /// the last copy, outside the queue's locks.
-pub(crate) trait Claim: Any + Debug + Send + Sync {
+pub(crate) trait Claim: Any + Send + Sync {
     fn number(&self) -> &str;
 
     /// Its message is being written to a journal, and may outlive this process.
@@ -80,59 +82,76 @@ pub enum AttributeFault {
 
 impl Attribute {
     /// An attribute of type `String`.
-    pub fn string(value: impl Into<String>) -> Self {
-        Self { data_type: "String".into(), value: Value::Text(value.into()) }
+    #[inline]
+    pub fn string(value: impl AsRef<str>) -> Self {
+        Value::String(CompactString::new(value)).into()
     }
 
     /// An attribute of type `Number`, from a number or its decimal text. It is delivered as
     /// it was written.
-    pub fn number(value: impl ToString) -> Self {
-        Self { data_type: "Number".into(), value: Value::Text(value.to_string()) }
+    pub fn number(value: impl Display) -> Self {
+        Value::Number(format_compact!("{value}")).into()
     }
 
     /// An attribute of type `Binary`.
     pub fn binary(value: impl Into<Bytes>) -> Self {
-        Self { data_type: "Binary".into(), value: Value::Binary(value.into()) }
+        Value::Binary(value.into()).into()
     }
 
     /// Gives the data type a label of your own, as in `Binary.png`.
     #[must_use]
     pub fn label(mut self, label: impl AsRef<str>) -> Self {
-        self.data_type = format!("{}.{}", self.base_type(), label.as_ref()).into();
+        self.labelled = Some([self.base_type(), ".", label.as_ref()].concat().into());
         self
     }
 
     /// `String`, `Number` or `Binary`, followed by a dot and the label if there is one.
+    #[inline]
     pub fn data_type(&self) -> &str {
-        &self.data_type
+        self.labelled.as_deref().unwrap_or(self.base_type())
     }
 
     /// The text of a string or a number. `None` for a binary attribute.
+    #[inline]
     pub fn as_str(&self) -> Option<&str> {
         match &self.value {
-            Value::Text(text) => Some(text),
+            Value::String(text) | Value::Number(text) => Some(text),
             Value::Binary(_) => None,
             Value::Claim(claim) => Some(claim.number()),
         }
     }
 
     /// The value's bytes, whatever its type.
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         match &self.value {
-            Value::Text(text) => text.as_bytes(),
             Value::Binary(bytes) => bytes,
-            Value::Claim(claim) => claim.number().as_bytes(),
+            _ => self.as_str().unwrap_or_default().as_bytes(),
         }
+    }
+
+    /// The attribute that has this data type and these bytes, if there can be one.
+    #[cfg(any(feature = "sqs", feature = "durable"))]
+    pub(crate) fn typed(data_type: &str, value: &[u8]) -> Option<Self> {
+        let base = data_type.split('.').next()?;
+        let text = || str::from_utf8(value).ok().map(CompactString::new);
+        let value = match base {
+            "String" => Value::String(text()?),
+            "Number" => Value::Number(text()?),
+            "Binary" => Value::Binary(Bytes::copy_from_slice(value)),
+            _ => return None,
+        };
+        Some(Self { value, labelled: (base != data_type).then(|| data_type.into()) })
     }
 
     /// The bytes that it adds to a message's size, under this name.
     #[inline]
     pub(crate) fn size(&self, name: &str) -> usize {
-        name.len() + self.data_type.len() + self.as_bytes().len()
+        name.len() + self.data_type().len() + self.as_bytes().len()
     }
 
     pub(crate) fn claiming(claim: Arc<dyn Claim>) -> Self {
-        Self { data_type: "Number".into(), value: Value::Claim(claim) }
+        Value::Claim(claim).into()
     }
 
     pub(crate) fn claim(&self) -> Option<&dyn Claim> {
@@ -150,39 +169,71 @@ impl Attribute {
         }
     }
 
-    pub(crate) fn base_type(&self) -> &str {
-        // All three have six letters.
-        &self.data_type[..6]
+    #[inline]
+    pub(crate) fn base_type(&self) -> &'static str {
+        match self.value {
+            Value::String(_) => "String",
+            Value::Number(_) | Value::Claim(_) => "Number",
+            Value::Binary(_) => "Binary",
+        }
     }
 
+    #[inline]
     pub(crate) fn check(&self, name: &str) -> Result<(), AttributeFault> {
         check_name(name)?;
-        if self.data_type.len() > MAX_LABEL {
+        if self.data_type().len() > MAX_LABEL {
             return Err(AttributeFault::TypeTooLong);
         }
         if self.as_bytes().is_empty() {
             return Err(AttributeFault::Empty);
         }
-        let text = self.as_str().unwrap_or_default();
-        if self.base_type() == "Number" && Decimal::parse(text).is_none() {
-            return Err(AttributeFault::NotANumber);
-        }
-        match forbidden_character(text).or_else(|| forbidden_character(&self.data_type[6..])) {
+        let forbidden = match &self.value {
+            Value::Number(text) if !Decimal::is_valid(text) => {
+                return Err(AttributeFault::NotANumber);
+            }
+            Value::String(text) => forbidden_character(text),
+            _ => None,
+        };
+        match forbidden.or_else(|| forbidden_character(self.labelled.as_ref()?)) {
             Some(character) => Err(AttributeFault::Character(character)),
             None => Ok(()),
         }
     }
 }
 
+impl From<Value> for Attribute {
+    #[inline]
+    fn from(value: Value) -> Self {
+        Self { value, labelled: None }
+    }
+}
+
+impl Debug for Attribute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut tuple = f.debug_tuple(self.data_type());
+        match &self.value {
+            Value::Binary(bytes) => tuple.field(bytes),
+            _ => tuple.field(&self.as_str().unwrap_or_default()),
+        };
+        tuple.finish()
+    }
+}
+
 impl PartialEq for Attribute {
     fn eq(&self, other: &Self) -> bool {
-        self.data_type == other.data_type && self.as_bytes() == other.as_bytes()
+        self.data_type() == other.data_type() && self.as_bytes() == other.as_bytes()
     }
 }
 
 impl Eq for Attribute {}
 
+#[inline]
 fn check_name(name: &str) -> Result<(), AttributeFault> {
+    let is_plain = (1..=MAX_LABEL).contains(&name.len()) && name.bytes().all(is_word_byte);
+    if is_plain { Ok(()) } else { check_unusual_name(name) }
+}
+
+fn check_unusual_name(name: &str) -> Result<(), AttributeFault> {
     let is_word = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
     };
@@ -203,6 +254,7 @@ fn check_name(name: &str) -> Result<(), AttributeFault> {
 macro_rules! attribute_from {
     ($($($source:ty),+ => $convert:expr;)+) => {$($(
         impl From<$source> for Attribute {
+            #[inline]
             fn from(value: $source) -> Self {
                 $convert(value)
             }
@@ -211,7 +263,8 @@ macro_rules! attribute_from {
 }
 
 attribute_from! {
-    &str, &String, String => Attribute::string;
+    &str, &String => Attribute::string;
+    String => |text: String| Attribute::from(Value::String(text.into()));
     u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64 => Attribute::number;
     Vec<u8>, Bytes => Attribute::binary;
     &[u8] => |bytes| Attribute::binary(Bytes::copy_from_slice(bytes));

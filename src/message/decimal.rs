@@ -1,5 +1,7 @@
 //! The value of a `Number` attribute, which may have more digits than any float.
 
+const MAX_DIGITS: usize = 38;
+
 /// Two are equal if their values are.
 #[derive(Default)]
 pub(super) struct Decimal<'a> {
@@ -11,6 +13,13 @@ pub(super) struct Decimal<'a> {
 }
 
 impl<'a> Decimal<'a> {
+    /// Whether [`parse`](Self::parse) would succeed, which is quick to tell of a whole number.
+    #[inline]
+    pub(super) fn is_valid(text: &'a str) -> bool {
+        let is_whole = text.bytes().all(|digit| digit.is_ascii_digit());
+        (is_whole && (1..=MAX_DIGITS).contains(&text.len())) || Self::parse(text).is_some()
+    }
+
     /// `Some` if `text` is zero, or has up to 38 significant digits and a magnitude from 1e-128
     /// to 1e126.
     pub(super) fn parse(text: &'a str) -> Option<Self> {
@@ -29,7 +38,7 @@ impl<'a> Decimal<'a> {
         let magnitude = i64::from(exponent) + whole.len() as i64 - leading_zeros as i64 - 1;
         let in_range = (-128..126).contains(&magnitude) || (magnitude == 126 && significant == "1");
         let number = Self { is_negative: text.starts_with('-'), significant, magnitude };
-        (in_range && number.digits().count() <= 38).then_some(number)
+        (in_range && number.digits().count() <= MAX_DIGITS).then_some(number)
     }
 
     fn digits(&self) -> impl Iterator<Item = u8> {

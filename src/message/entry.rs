@@ -31,7 +31,6 @@ impl From<Bytes> for Entry {
 impl Entry {
     #[inline]
     pub(crate) fn id(&self, queue: QueueKey) -> MessageId {
-        let carried = self.extras.get().and_then(|fields| fields.id);
-        carried.unwrap_or_else(|| MessageId::derive(queue, self.number))
+        self.extras.id().unwrap_or_else(|| MessageId::derive(queue, self.number))
     }
 }

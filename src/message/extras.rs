@@ -2,25 +2,36 @@
 
 use super::attribute::Attribute;
 use super::id::MessageId;
+use compact_str::CompactString;
 use std::any::Any;
 use std::sync::{Arc, Weak};
 
-/// One optional pointer, shared between a stored message and its deliveries.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Extras(Option<Arc<Fields>>);
+/// Room for SQS's most attributes, so that a list of them grows at most once.
+const ATTRIBUTE_ROOM: [usize; 2] = [3, 10];
 
+/// One optional pointer, shared between a stored message and its deliveries. It has no weak count,
+/// so an edit finds that it is not shared without an atomic write.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Extras(Option<triomphe::Arc<Fields>>);
+
+/// A short text lies in place, so a message with only a group and an id is one allocation.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fields {
+    /// Sorted by name.
+    pub(crate) attributes: Vec<(CompactString, Attribute)>,
+    pub(crate) group: Option<CompactString>,
+    pub(crate) dedup_id: Option<CompactString>,
+    history: Option<Box<History>>,
+}
+
+/// What a message has picked up on its way, as few do.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
     /// The id of a message that got it elsewhere: a dead letter, or an injected duplicate.
     pub(crate) id: Option<MessageId>,
-    /// Sorted by name.
-    pub(crate) attributes: Vec<(Box<str>, Attribute)>,
-    pub(crate) group: Option<Box<str>>,
-    pub(crate) dedup_id: Option<Box<str>>,
     pub(crate) trace_header: Option<Box<str>>,
-    pub(crate) origin: Option<Box<Origin>>,
+    pub(crate) origin: Option<Origin>,
     /// Whether the delay has passed SQS's check, which lets it outlast the retention.
-    #[cfg(feature = "sqs")]
     pub(crate) delayed_by_sqs: bool,
     /// The sequence number that a remote queue gave it.
     #[cfg(feature = "aws-sdk")]
@@ -33,80 +44,93 @@ pub(crate) struct Origin {
     pub(crate) name: Arc<str>,
     /// The source queue, whose type only the queue layer knows.
     pub(crate) queue: Weak<dyn Any + Send + Sync>,
-    pub(crate) reason: Option<String>,
+    pub(crate) reason: Option<Box<str>>,
+}
+
+#[cfg(any(feature = "durable", feature = "aws-sdk"))]
+impl Origin {
+    /// A source that is known only by its name.
+    pub(crate) fn named(name: &str, reason: Option<&str>) -> Self {
+        Self { name: name.into(), queue: Weak::<()>::new(), reason: reason.map(Into::into) }
+    }
 }
 
 impl Extras {
     #[inline]
-    pub(crate) fn get(&self) -> Option<&Fields> {
-        self.0.as_deref()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
     #[inline]
     pub(crate) fn edit(&mut self) -> &mut Fields {
-        Arc::make_mut(self.0.get_or_insert_default())
+        triomphe::Arc::make_mut(self.0.get_or_insert_default())
     }
 
-    /// Like [`edit`](Self::edit), but spares fields that are new the check for sharing.
-    #[inline(always)]
-    pub(crate) fn set(&mut self, set: impl FnOnce(&mut Fields)) {
-        if let Some(fields) = &mut self.0 {
-            return set(Arc::make_mut(fields));
-        }
-        let mut fields = Fields::default();
-        set(&mut fields);
-        self.0 = Some(Arc::new(fields));
+    #[inline]
+    pub(crate) fn history(&self) -> Option<&History> {
+        self.0.as_ref()?.history.as_deref()
+    }
+
+    pub(crate) fn edit_history(&mut self) -> &mut History {
+        self.edit().history.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> Option<MessageId> {
+        self.history()?.id
     }
 
     #[inline]
     pub(crate) fn group(&self) -> Option<&str> {
-        self.get()?.group.as_deref()
+        self.0.as_ref()?.group.as_deref()
     }
 
     #[inline]
     pub(crate) fn dedup_id(&self) -> Option<&str> {
-        self.get()?.dedup_id.as_deref()
+        self.0.as_ref()?.dedup_id.as_deref()
     }
 
     #[inline]
-    pub(crate) fn is_delayed_by_sqs(&self) -> bool {
-        #[cfg(feature = "sqs")]
-        return self.get().is_some_and(|fields| fields.delayed_by_sqs);
-        #[cfg(not(feature = "sqs"))]
-        false
-    }
-
     pub(crate) fn trace_header(&self) -> Option<&str> {
-        self.get()?.trace_header.as_deref()
+        self.history()?.trace_header.as_deref()
     }
 
     #[inline]
     pub(crate) fn origin(&self) -> Option<&Origin> {
-        self.get()?.origin.as_deref()
+        self.history()?.origin.as_ref()
     }
 
     #[inline]
     pub(crate) fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
-        let attributes = self.get().map_or(&[][..], |fields| &fields.attributes);
-        attributes.iter().map(|(name, value)| (&**name, value))
+        let attributes = self.0.as_ref().map_or(&[][..], |fields| &fields.attributes);
+        attributes.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {
-        let fields = self.get()?;
+        let fields = self.0.as_ref()?;
         Some(&fields.attributes[fields.position(name).ok()?].1)
     }
 
+    #[inline]
     pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) {
         let fields = self.edit();
         match fields.position(name) {
             Ok(index) => fields.attributes[index].1 = value,
-            Err(index) => fields.attributes.insert(index, (name.into(), value)),
+            Err(index) => {
+                let count = fields.attributes.len();
+                if let Some(room) = ATTRIBUTE_ROOM.iter().find(|&&room| room > count) {
+                    fields.attributes.reserve_exact(room - count);
+                }
+                fields.attributes.insert(index, (name.into(), value));
+            }
         }
     }
 }
 
 impl Fields {
+    /// Most names differ in their first byte, which is quicker to compare than to call `memcmp`.
+    #[inline]
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.attributes.binary_search_by(|(other, _)| (**other).cmp(name))
+        self.attributes.binary_search_by(|(other, _)| other.bytes().cmp(name.bytes()))
     }
 }

@@ -1,5 +1,6 @@
 //! How queues and messages are identified.
 
+use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 use std::str::FromStr;
@@ -77,6 +78,11 @@ impl MessageId {
         let low = (filler << 16) | (unique & 0xffff);
         let bytes = Uuid::from_u64_pair(high, low).into_bytes();
         Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
+    }
+
+    /// The id as a deduplication id.
+    pub(crate) fn to_text(self) -> CompactString {
+        self.0.hyphenated().encode_lower(&mut Uuid::encode_buffer())[..].into()
     }
 }
 

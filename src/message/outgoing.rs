@@ -51,7 +51,7 @@ impl Message {
     #[cfg(feature = "sqs")]
     pub(crate) fn delay_as_sqs(mut self, delay: Duration) -> Self {
         if !delay.is_zero() {
-            self.entry.extras.edit().delayed_by_sqs = true;
+            self.entry.extras.edit_history().delayed_by_sqs = true;
         }
         self.delay(delay)
     }
@@ -66,7 +66,7 @@ impl Message {
     /// characters, without spaces. A standard queue refuses it.
     #[inline]
     pub fn dedup_id(mut self, id: impl AsRef<str>) -> Self {
-        self.entry.extras.set(|fields| fields.dedup_id = Some(id.as_ref().into()));
+        self.entry.extras.edit().dedup_id = Some(id.as_ref().into());
         self
     }
 
@@ -81,14 +81,14 @@ impl Message {
     /// that never hold 30 messages between them see no difference.
     #[inline]
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
-        self.entry.extras.set(|fields| fields.group = Some(group.as_ref().into()));
+        self.entry.extras.edit().group = Some(group.as_ref().into());
         self
     }
 
     /// Sets the X-Ray trace header, as in `Root=1-5759e988-bd862e3fe1be46a994272793`. It
     /// counts towards neither the size nor the number of attributes.
     pub fn trace_header(mut self, header: impl AsRef<str>) -> Self {
-        self.entry.extras.edit().trace_header = Some(header.as_ref().into());
+        self.entry.extras.edit_history().trace_header = Some(header.as_ref().into());
         self
     }
 

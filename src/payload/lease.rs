@@ -15,11 +15,11 @@ use crate::queue::AnyQueue;
 #[cfg(feature = "durable")]
 use crate::queue::Tether;
 use std::any::Any;
+use std::io;
 use std::sync::Arc;
 #[cfg(feature = "durable")]
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{fmt, io};
 
 /// A store, as the clones of a [`Payloads`](super::Payloads) and their leases share it.
 pub(super) struct Depot {
@@ -132,11 +132,5 @@ impl Drop for Lease {
             return;
         }
         self.depot.discard(&self.key);
-    }
-}
-
-impl fmt::Debug for Lease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.size.fmt(f)
     }
 }

@@ -67,5 +67,5 @@ pub(super) fn point(entry: &mut Entry, bucket: &str, key: &PayloadKey, marker: A
 /// Replaces a pointer with its payload.
 pub(super) fn restore(entry: &mut Entry, body: Bytes) {
     entry.body = body;
-    entry.extras.edit().attributes.retain(|(name, _)| !MARKERS.contains(&&**name));
+    entry.extras.edit().attributes.retain(|(name, _)| !MARKERS.contains(&name.as_str()));
 }

@@ -163,7 +163,7 @@ impl AnyQueue {
         handle: impl Into<ReceiptHandle>,
         reason: impl ToString,
     ) -> Result<()> {
-        self.engine.dead_letter(handle.into(), reason.to_string())
+        self.engine.dead_letter(handle.into(), &reason.to_string())
     }
 }
 

@@ -29,7 +29,7 @@ impl Engine {
             .or_else(|| self.registry.as_ref()?.upgrade()?.get(name))
     }
 
-    pub(super) fn dead_letter(&self, receipt: ReceiptHandle, reason: String) -> Result<()> {
+    pub(super) fn dead_letter(&self, receipt: ReceiptHandle, reason: &str) -> Result<()> {
         self.require_before(Phase::Deleted)?;
         let shard = self.shard_of(receipt)?;
         self.with_dead_letters(Some(reason), |stores, dead_letters| {
@@ -47,7 +47,7 @@ impl Engine {
     /// also gets a list, and what it puts there moves before either queue is unlocked.
     pub(super) fn with_dead_letters<R>(
         &self,
-        reason: Option<String>,
+        reason: Option<&str>,
         action: impl FnOnce(&mut Stores<'_>, Option<&mut Vec<Letter>>) -> R,
     ) -> R {
         let Some(target) = self.dead_letter_queue() else {
@@ -62,7 +62,8 @@ impl Engine {
                 let id = letter.view.entry.id(self.home.key);
                 moved.push((id, letter.view.receive_count));
                 let queue: Weak<Engine> = self.myself.clone();
-                let origin = Origin { name: self.name.clone(), queue, reason: reason.clone() };
+                let origin =
+                    Origin { name: self.name.clone(), queue, reason: reason.map(Into::into) };
                 target.take_in(theirs, letter, origin);
             }
             result
@@ -73,7 +74,7 @@ impl Engine {
                 source: self.name.clone(),
                 target: target.name.clone(),
                 receive_count,
-                reason: reason.clone(),
+                reason: reason.map(Into::into),
             });
             self.subscribers.publish(events.clone());
             if !std::ptr::eq(self, &*target) {

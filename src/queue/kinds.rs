@@ -169,7 +169,7 @@ pub(super) fn in_group(group: &str, mut message: Message) -> Result<Message> {
 
 fn set_group(message: &mut Message, group: &str) -> Result<()> {
     match message.entry.extras.group() {
-        None => message.entry.extras.set(|fields| fields.group = Some(group.into())),
+        None => message.entry.extras.edit().group = Some(group.into()),
         Some(own) if own == group => {}
         Some(own) => {
             return Err(Error::GroupMismatch { argument: excerpt(group), message: excerpt(own) });

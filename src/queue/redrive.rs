@@ -119,12 +119,12 @@ impl Engine {
     /// A redriven message is a new one, with the same body, attributes and group.
     fn renew(&self, entry: &Entry) -> Message {
         let mut extras = entry.extras.clone();
-        if extras.get().is_some() {
-            let fields = extras.edit();
-            (fields.id, fields.origin) = (None, None);
-            if self.home.kind() == Kind::Fifo {
-                fields.dedup_id = Some(entry.id(self.home.key).to_string().into());
-            }
+        if extras.history().is_some() {
+            let history = extras.edit_history();
+            (history.id, history.origin) = (None, None);
+        }
+        if self.home.kind() == Kind::Fifo {
+            extras.edit().dedup_id = Some(entry.id(self.home.key).to_text());
         }
         Message { entry: Entry { extras, ..entry.body.clone().into() }, delay: None }
     }

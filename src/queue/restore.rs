@@ -121,7 +121,7 @@ impl Engine {
 /// Points a dead letter at the queue that has its source's name.
 fn with_origin(mut entry: Entry, queues: &Queues) -> Entry {
     if let Some(source) = entry.extras.origin().and_then(|origin| queues.get(&origin.name))
-        && let Some(origin) = &mut entry.extras.edit().origin
+        && let Some(origin) = &mut entry.extras.edit_history().origin
     {
         (origin.name, origin.queue) = (source.name.clone(), source.myself.clone());
     }

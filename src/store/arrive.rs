@@ -89,10 +89,11 @@ impl Store {
     /// limit or deduplication applies to it.
     pub(crate) fn take_in(&mut self, inbox: &mut Inbox, mut letter: Letter, origin: Origin) {
         let id = letter.view.entry.id(letter.view.home.key);
-        let fields = letter.view.entry.extras.edit();
-        (fields.id, fields.origin) = (Some(id), Some(Box::new(origin)));
+        let extras = &mut letter.view.entry.extras;
+        let history = extras.edit_history();
+        (history.id, history.origin) = (Some(id), Some(origin));
         if self.home.kind() == Kind::Fifo {
-            fields.dedup_id = Some(id.to_string().into());
+            extras.edit().dedup_id = Some(id.to_text());
         }
         self.adopt(inbox, letter);
     }

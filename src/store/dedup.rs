@@ -5,6 +5,7 @@ use super::window::{Lookup, Window};
 use crate::clock::Time;
 use crate::config::{Config, Dedup, DedupScope};
 use crate::message::{Extras, Number};
+use compact_str::CompactString;
 
 /// What two sends must share to be duplicates.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,7 +34,7 @@ pub(super) struct Accepted {
     /// Whether it was a dead letter arriving, whose deduplication id is its message id.
     pub(super) dead_letter: bool,
     /// The id, then the group, which is kept in case the scope changes.
-    text: Box<str>,
+    text: CompactString,
     id_len: u8,
 }
 
@@ -44,7 +45,9 @@ impl Accepted {
 
     #[inline]
     fn new(number: Number, id: &str, group: &str, dead_letter: bool) -> Self {
-        Self { number, dead_letter, text: [id, group].concat().into(), id_len: id.len() as u8 }
+        let mut text = CompactString::with_capacity(id.len() + group.len());
+        text.extend([id, group]);
+        Self { number, dead_letter, text, id_len: id.len() as u8 }
     }
 
     fn group(&self) -> &str {

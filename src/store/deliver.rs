@@ -54,7 +54,7 @@ impl Slot {
         (entry.sent_at, entry.number) = (self.entry.sent_at, self.entry.number);
         (*receive_count, *first_received_at) = (self.receive_count, self.first_received_at);
         (delivery.slot, delivery.delivery) = (key, self.deliveries);
-        if self.entry.extras.get().is_some() {
+        if !self.entry.extras.is_empty() {
             entry.extras = self.entry.extras.clone();
         }
         self.lend(&mut entry.body);

@@ -30,14 +30,14 @@ impl Store {
 
     /// Only a standard queue makes a copy, and only at an original's first delivery.
     pub(crate) fn can_duplicate(&self, delivery: &Delivery) -> bool {
-        let is_copy = delivery.view.entry.extras.get().is_some_and(|fields| fields.id.is_some());
+        let is_copy = delivery.view.entry.extras.id().is_some();
         self.fifo.is_none() && delivery.delivery == 1 && !is_copy
     }
 
     /// Stores a visible copy of a delivered message, under the same id.
     pub(crate) fn duplicate(&mut self, delivery: &Delivery, inbox: &mut Inbox) {
         let mut copy = delivery.view.clone();
-        copy.entry.extras.edit().id = Some(delivery.id());
+        copy.entry.extras.edit_history().id = Some(delivery.id());
         let kept_since = copy.entry.sent_at;
         self.adopt(inbox, Letter { view: copy, kept_since });
     }

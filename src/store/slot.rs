@@ -83,7 +83,7 @@ impl Slot {
     /// Empties the slot. If anything of its message needs dropping, that goes to `remains`.
     #[inline(always)]
     pub(super) fn vacate(&mut self, remains: &mut Option<Entry>) {
-        if self.entry.body.is_empty() && self.entry.extras.get().is_none() {
+        if self.entry.body.is_empty() && self.entry.extras.is_empty() {
             self.entry.number = Number::default();
         } else {
             *remains = Some(mem::take(&mut self.entry));

@@ -10,6 +10,7 @@ use crate::collections::{Digest, Index, Key, Slab};
 use crate::delivery::MessageState;
 use crate::message::Number;
 use crate::stats::Counts;
+use compact_str::CompactString;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -53,7 +54,7 @@ impl Turn {
 
 #[derive(Default)]
 struct Tenant {
-    name: Box<str>,
+    name: CompactString,
     digest: Digest,
     messages: usize,
     /// Its messages by state. A lifted one is in none.

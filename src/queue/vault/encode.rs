@@ -61,9 +61,11 @@ fn difference(time: u64, base: u64) -> i64 {
 }
 
 fn fields(extras: &Extras) -> Vec<Field<'_>> {
-    let Some(all) = extras.get() else { return Vec::new() };
+    if extras.is_empty() {
+        return Vec::new();
+    }
     let singles = [
-        all.id.map(|id| Field::Id(Uuid::from(id).into_bytes())),
+        extras.id().map(|id| Field::Id(Uuid::from(id).into_bytes())),
         extras.group().map(Field::Group),
         extras.dedup_id().map(Field::DedupId),
         extras.trace_header().map(Field::TraceHeader),

@@ -16,7 +16,6 @@ use crate::message::{Attribute, Entry, Extras, Number, Origin, QueueKey};
 use crate::store::{Note, Progress};
 use bytes::Bytes;
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Weak;
 use uuid::Uuid;
 
 /// The times in here are still those of the records.
@@ -213,32 +212,20 @@ fn extras(kind: Kind, fields: Vec<Field<'_>>) -> Option<Extras> {
     let mut extras = Extras::default();
     for field in fields {
         match field {
-            Field::Id(id) => extras.edit().id = Some(Uuid::from_bytes(id).into()),
+            Field::Id(id) => extras.edit_history().id = Some(Uuid::from_bytes(id).into()),
             Field::Group(group) => extras.edit().group = Some(group.into()),
             Field::DedupId(id) => extras.edit().dedup_id = Some(id.into()),
-            Field::TraceHeader(header) => extras.edit().trace_header = Some(header.into()),
+            Field::TraceHeader(header) => extras.edit_history().trace_header = Some(header.into()),
             Field::Origin { queue, reason } => {
-                let (name, reason) = (queue_name(kind, queue)?.into(), reason.map(Into::into));
-                extras.edit().origin =
-                    Some(Box::new(Origin { name, queue: Weak::<()>::new(), reason }));
+                extras.edit_history().origin =
+                    Some(Origin::named(queue_name(kind, queue)?, reason));
             }
             Field::Attribute { name, data_type, value } => {
-                extras.set_attribute(name, attribute(data_type, value)?);
+                extras.set_attribute(name, Attribute::typed(data_type, value)?);
             }
         }
     }
     Some(extras)
-}
-
-fn attribute(data_type: &str, value: &[u8]) -> Option<Attribute> {
-    let (base, label) = data_type.split_once('.').map_or((data_type, None), |(b, l)| (b, Some(l)));
-    let attribute = match base {
-        "String" => Attribute::string(str::from_utf8(value).ok()?),
-        "Number" => Attribute::number(str::from_utf8(value).ok()?),
-        "Binary" => value.into(),
-        _ => return None,
-    };
-    Some(label.into_iter().fold(attribute, Attribute::label))
 }
 
 fn define(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> Option<Definition> {

@@ -45,25 +45,18 @@ impl SentAttribute {
             ));
         }
         let data_type = self.data_type.unwrap_or_default();
-        let (base, label) = match data_type.split_once('.') {
-            Some((base, label)) if !label.is_empty() => (base, Some(label)),
-            _ => (&*data_type, None),
+        let value = match data_type.starts_with("Binary") {
+            true => self.binary_value.map(|Blob(bytes)| bytes),
+            false => self.string_value.map(String::into_bytes),
         };
-        let text = self.string_value.unwrap_or_default();
-        let mut attribute = match base {
-            "String" => Attribute::string(text),
-            "Number" => Attribute::number(text),
-            "Binary" => Attribute::binary(self.binary_value.map_or(Vec::new(), |blob| blob.0)),
-            _ => {
-                let problem = "must have the type String, Number or Binary, optionally followed \
-                               by a dot and a label.";
-                return Err(refuse(name, problem));
-            }
-        };
-        if let Some(label) = label {
-            attribute = attribute.label(label);
-        }
-        attribute.check(name).map_err(|fault| describe(fault, name, base))?;
+        let has_empty_label = data_type.split_once('.').is_some_and(|(_, label)| label.is_empty());
+        let attribute = Attribute::typed(&data_type, &value.unwrap_or_default());
+        let attribute = attribute.filter(|_| !has_empty_label).ok_or_else(|| {
+            let problem = "must have the type String, Number or Binary, optionally followed by a \
+                           dot and a label.";
+            refuse(name, problem)
+        })?;
+        attribute.check(name).map_err(|fault| describe(fault, name, attribute.base_type()))?;
         Ok(attribute)
     }
 }

@@ -8,11 +8,11 @@ use crate::error::{Error, Result};
 use crate::limits::{self, Limits};
 use crate::message::{Attribute, Message, MessageId, Number, Origin};
 use crate::text::{excerpt, forbidden_character, sqs_text};
+use aws_sdk_sqs::primitives::Blob;
 use aws_sdk_sqs::types::{
     self as sdk, MessageSystemAttributeName as System, MessageSystemAttributeNameForSends,
 };
 use md5::{Digest, Md5};
-use std::sync::Weak;
 use std::time::Duration;
 use uuid::Uuid;
 
@@ -69,8 +69,8 @@ pub(super) fn message_id(id: &str) -> MessageId {
 /// A received message as delivery `number` of `home`.
 pub(super) fn delivery(message: sdk::Message, home: Home, number: Number) -> Delivery {
     let system = message.attributes.unwrap_or_default();
-    let text = |name| system.get(&name).map(|value| Box::<str>::from(&**value));
-    let whole = |name| system.get(&name).and_then(|value| value.parse::<u128>().ok());
+    let text = |name| system.get(&name).map(String::as_str);
+    let whole = |name| text(name).and_then(|value| value.parse::<u128>().ok());
     let time = |name| Time::ZERO.plus(Duration::from_millis(whole(name).unwrap_or(0) as u64));
 
     let mut delivery = Delivery::blank(home);
@@ -87,30 +87,25 @@ pub(super) fn delivery(message: sdk::Message, home: Home, number: Number) -> Del
         entry.extras.set_attribute(&name, attribute(value));
     }
     let fields = entry.extras.edit();
-    fields.id = Some(message_id(&message.message_id.unwrap_or_default()));
-    fields.sequence = whole(System::SequenceNumber).map(Box::new);
-    fields.group = text(System::MessageGroupId);
-    fields.dedup_id = text(System::MessageDeduplicationId);
-    fields.trace_header = text(System::AwsTraceHeader);
-    let origin = match system.get(&System::DeadLetterQueueSourceArn) {
-        Some(arn) => arn.rsplit(':').next().map(|name| (name, None)),
-        None => note.as_ref().and_then(|n| n.split_once(": ")).map(|(name, why)| (name, Some(why))),
+    fields.group = text(System::MessageGroupId).map(Into::into);
+    fields.dedup_id = text(System::MessageDeduplicationId).map(Into::into);
+    let history = entry.extras.edit_history();
+    history.id = Some(message_id(&message.message_id.unwrap_or_default()));
+    history.sequence = whole(System::SequenceNumber).map(Box::new);
+    history.trace_header = text(System::AwsTraceHeader).map(Into::into);
+    history.origin = match text(System::DeadLetterQueueSourceArn) {
+        Some(arn) => arn.rsplit(':').next().map(|name| Origin::named(name, None)),
+        None => (note.as_ref().and_then(|note| note.split_once(": ")))
+            .map(|(name, reason)| Origin::named(name, Some(reason))),
     };
-    fields.origin = origin.map(|(name, reason)| {
-        let (queue, reason) = (Weak::<()>::new(), reason.map(Into::into));
-        Box::new(Origin { name: name.into(), queue, reason })
-    });
     delivery
 }
 
+/// A server that is not SQS may have types that SQS does not.
 fn attribute(value: sdk::MessageAttributeValue) -> Attribute {
-    let text = value.string_value.unwrap_or_default();
-    let plain = match value.binary_value {
-        Some(bytes) => Attribute::binary(bytes.into_inner()),
-        None if value.data_type.starts_with("Number") => Attribute::number(text),
-        None => Attribute::string(text),
-    };
-    value.data_type.split_once('.').into_iter().fold(plain, |plain, (_, label)| plain.label(label))
+    let text = value.string_value.map(String::into_bytes);
+    let bytes = value.binary_value.map(Blob::into_inner).or(text).unwrap_or_default();
+    Attribute::typed(&value.data_type, &bytes).unwrap_or_else(|| bytes.into())
 }
 
 /// A copy of a received message, to send to a dead-letter queue.
@@ -118,7 +113,7 @@ pub(super) fn dead_letter(view: &View) -> Message {
     let mut copy = Message { entry: view.entry.clone(), delay: None };
     match view.home.kind() {
         // As in SQS's own move. It also keeps a repeated send from making a second copy.
-        Kind::Fifo => copy.dedup_id(view.entry.id(view.home.key).to_string()),
+        Kind::Fifo => copy.dedup_id(view.entry.id(view.home.key).to_text()),
         Kind::Standard => {
             copy.entry.extras.edit().dedup_id = None;
             copy
