@@ -1,7 +1,7 @@
 //! A queue's settings.
 
-use crate::error::{Error, Quantity, Result};
-use crate::limits::{self, Limits, out_of_range};
+use crate::error::{Error, NameKind, Quantity, Result};
+use crate::limits::{self, Limits, check_name, out_of_range};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -9,6 +9,17 @@ use std::time::Duration;
 pub(crate) enum Kind {
     Standard,
     Fifo,
+}
+
+impl Kind {
+    /// The kind of a queue or a topic that has this name.
+    pub(crate) fn of_name(name: &str) -> Self {
+        if name.ends_with(".fifo") { Self::Fifo } else { Self::Standard }
+    }
+
+    pub(crate) fn check_queue_name(self, name: &str) -> Result<()> {
+        check_name(if self == Self::Fifo { NameKind::FifoQueue } else { NameKind::Queue }, name)
+    }
 }
 
 /// How a FIFO queue recognises a repeated send.
@@ -92,7 +103,7 @@ impl Config {
                 Kind::Fifo => Dedup::ById,
             },
             dedup_scope: DedupScope::Queue,
-            dedup_window: Duration::from_secs(5 * 60),
+            dedup_window: limits::DEFAULT_DEDUP_WINDOW,
         }
     }
 

@@ -1,51 +1,17 @@
-//! What a queue hands back: the result of a send, a receive or a peek.
+//! A stored message, as a receive or a peek shows it.
 
-use crate::clock::{Time, Timeline};
+use crate::clock::Time;
 use crate::collections::Key;
 use crate::config::Kind;
 use crate::error::{Error, Result};
-use crate::message::{Attribute, BodyExcerpt, Entry, Message, MessageId, Number, QueueKey};
+use crate::home::Home;
+use crate::message::{Attribute, BodyExcerpt, Entry, Message, MessageId};
 use crate::receipt::ReceiptHandle;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::num::NonZeroU32;
 use std::time::SystemTime;
-
-/// The facts about a queue that give its messages' numbers and times their meaning.
-#[derive(Clone, Copy)]
-pub(crate) struct Home {
-    pub(crate) key: QueueKey,
-}
-
-impl Home {
-    /// The home of a new queue.
-    pub(crate) fn new(kind: Kind, timeline: Timeline) -> Self {
-        let fifo = if kind == Kind::Fifo { QueueKey::FIFO } else { 0 };
-        Self::of(QueueKey(QueueKey::random().0 & !QueueKey::FIFO | fifo), timeline)
-    }
-
-    /// The home of a queue that has a key.
-    pub(crate) fn of(key: QueueKey, timeline: Timeline) -> Self {
-        let simulated = if timeline == Timeline::Simulated { QueueKey::SIMULATED } else { 0 };
-        Self { key: QueueKey(key.identity().0 | simulated) }
-    }
-
-    #[inline]
-    pub(crate) fn kind(self) -> Kind {
-        if self.key.0 & QueueKey::FIFO == 0 { Kind::Standard } else { Kind::Fifo }
-    }
-
-    #[inline]
-    pub(crate) fn timeline(self) -> Timeline {
-        if self.key.0 & QueueKey::SIMULATED == 0 { Timeline::System } else { Timeline::Simulated }
-    }
-
-    #[inline]
-    pub(crate) fn sent(self, number: Number) -> Sent {
-        Sent { id: SentId::Numbered(self.key), number, kind: self.kind(), duplicate: false }
-    }
-}
 
 impl Message {
     /// A message whose body is `value` as JSON. Read it back with [`Delivery::json`].
@@ -65,52 +31,6 @@ impl Message {
     /// [`Error::Json`] if the value has no JSON form, such as a map whose keys are not strings.
     pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Message> {
         serde_json::to_vec(value).map(Message::from).map_err(Error::Json)
-    }
-}
-
-/// A queue's answer to a send.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Sent {
-    pub(crate) id: SentId,
-    pub(crate) number: Number,
-    pub(crate) kind: Kind,
-    pub(crate) duplicate: bool,
-}
-
-/// Most senders never look at the id, so it is not worked out until one does.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SentId {
-    Numbered(QueueKey),
-    Known(MessageId),
-}
-
-impl Sent {
-    /// The message's id. For a duplicate, the original's.
-    pub fn id(&self) -> MessageId {
-        match self.id {
-            SentId::Numbered(queue) => MessageId::derive(queue, self.number),
-            SentId::Known(id) => id,
-        }
-    }
-
-    /// On a FIFO queue, a number that rises within the group. For a duplicate, the original's.
-    pub fn sequence(&self) -> Option<u128> {
-        (self.kind == Kind::Fifo).then(|| self.number.sequence())
-    }
-
-    /// Whether a FIFO queue had seen this deduplication id, and so stored nothing.
-    pub fn is_duplicate(&self) -> bool {
-        self.duplicate
-    }
-}
-
-impl fmt::Debug for Sent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sent")
-            .field("id", &self.id())
-            .field("sequence", &self.sequence())
-            .field("duplicate", &self.duplicate)
-            .finish()
     }
 }
 

@@ -3,14 +3,13 @@
 #[cfg(feature = "tokio")]
 use crate::blocking::unblock;
 use crate::broker::{Broker, BrokerBuilder};
-use crate::error::{Quantity, Result};
+use crate::error::{Quantity, Result, StoreError};
 use crate::journal::{Disk, Folder, Loss, Mode};
 #[cfg(feature = "encryption")]
 use crate::journal::{KeyProvider, Provider};
 use crate::limits::out_of_range;
 use crate::payload;
 use crate::queue::{Restored, restore};
-use crate::store_error::StoreError;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -99,7 +98,7 @@ impl BrokerBuilder {
         vault.rewrite()?;
         let broker = Broker { registry };
         let stats = broker.list("").into_iter().filter_map(|name| Some(broker.get(name)?.stats()));
-        let messages = stats.map(|stats| stats.visible + stats.in_flight + stats.delayed).sum();
+        let messages = stats.map(|stats| stats.held()).sum();
         broker.close().map(|()| Salvage { messages, losses, renamed: foundlings })
     }
 

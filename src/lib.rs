@@ -55,6 +55,7 @@ mod error;
 mod event;
 mod faults;
 mod files;
+mod home;
 #[cfg(feature = "durable")]
 mod journal;
 mod limits;
@@ -62,15 +63,13 @@ mod message;
 mod monitor;
 mod options;
 mod payload;
-mod payload_fault;
 mod queue;
 mod receipt;
+mod sent;
 #[cfg(feature = "sqs")]
 pub mod sqs;
 mod stats;
 mod store;
-#[cfg(feature = "durable")]
-mod store_error;
 mod sync;
 mod text;
 mod topic;
@@ -80,10 +79,12 @@ pub use broker::{Broker, BrokerBuilder};
 pub use bytes::Bytes;
 pub use clock::{Clock, ManualClock};
 pub use config::{Config, Dedup, DedupScope};
-pub use delivery::{Delivery, MessageState, Peeked, Sent};
+pub use delivery::{Delivery, MessageState, Peeked};
 #[cfg(feature = "durable")]
 pub use durable::{Salvage, simulation};
-pub use error::{BatchFailure, Error, Miss, NameKind, Quantity, Result, Undelivered};
+#[cfg(feature = "durable")]
+pub use error::StoreError;
+pub use error::{BatchFailure, Error, Miss, NameKind, PayloadFault, Quantity, Result, Undelivered};
 pub use event::{Event, Missed};
 pub use faults::{Faults, QueueCall};
 #[cfg(feature = "durable")]
@@ -99,14 +100,12 @@ pub use options::ReceiveOptions;
 #[cfg(feature = "object-store")]
 pub use payload::BucketStore;
 pub use payload::{DirectoryStore, MemoryStore, PayloadKey, PayloadQueue, PayloadStore, Payloads};
-pub use payload_fault::PayloadFault;
 #[cfg(feature = "tokio")]
 pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
 pub use receipt::ReceiptHandle;
+pub use sent::Sent;
 pub use stats::{Counts, Stats};
-#[cfg(feature = "durable")]
-pub use store_error::StoreError;
 pub use topic::{Published, Subscription, Topic, TopicBuilder};
 pub use worker::{
     Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source, Worker,

@@ -67,6 +67,9 @@ ranges! {
     ATTRIBUTE_COUNT: usize = AttributeCount, (0, 10), (0, usize::MAX);
 }
 
+/// How long SQS and SNS remember a deduplication id.
+pub(crate) const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(5 * 60);
+
 /// The most messages that SQS lets a queue have in flight. Only the protocol enforces it.
 #[cfg(feature = "sqs")]
 pub(crate) const IN_FLIGHT_QUOTA: usize = 120_000;
@@ -130,8 +133,21 @@ impl<T: Measure> Range<T> {
 
 #[cold]
 pub(crate) fn out_of_range(quantity: Quantity, value: impl Debug, allowed: impl Display) -> Error {
-    let (value, allowed) = (format!("{value:?}").into(), allowed.to_string().into());
-    Error::OutOfRange { quantity, value, allowed }
+    Error::OutOfRange { quantity, value: format!("{value:?}"), allowed: allowed.to_string() }
+}
+
+/// Collects a batch from a user's iterator, which may be far too long, or endless.
+#[inline]
+pub(crate) fn collect_batch<T>(
+    limits: Limits,
+    mut entries: impl Iterator<Item = T>,
+) -> Result<Vec<T>> {
+    let batch: Vec<T> = entries.by_ref().take(BATCH_LENGTH.max(limits)).collect();
+    if batch.len() == BATCH_LENGTH.max(limits) && entries.next().is_some() {
+        let at_least = entries.size_hint().0.saturating_add(batch.len() + 1);
+        BATCH_LENGTH.check(limits, at_least)?;
+    }
+    Ok(batch)
 }
 
 /// Checks that `text` has the form that SQS gives names of this kind, under either [`Limits`].

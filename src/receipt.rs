@@ -36,18 +36,19 @@ impl ReceiptHandle {
 
     fn decode(text: &str) -> Option<Self> {
         let (prefix, digits) = text.split_at_checked(PREFIX.len())?;
-        let is_hex = digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-        if !prefix.eq_ignore_ascii_case(PREFIX) || !is_hex {
+        if !prefix.eq_ignore_ascii_case(PREFIX) || digits.len() != 64 {
             return None;
         }
-        let word = |index: usize| u64::from_str_radix(&digits[16 * index..][..16], 16).ok();
+        let (first, second) = digits.as_bytes().split_at(32);
+        let words = |hex| Uuid::try_parse_ascii(hex).ok().map(|pair| pair.as_u64_pair());
+        let ((queue, number), (place, checksum)) = (words(first)?, words(second)?);
         let handle = Self {
-            queue: QueueKey(word(0)?),
-            number: Number(word(1)?),
-            slot: Key(NonZeroU32::new((word(2)? >> 32) as u32)?),
-            delivery: word(2)? as u32,
+            queue: QueueKey(queue),
+            number: Number(number),
+            slot: Key(NonZeroU32::new((place >> 32) as u32)?),
+            delivery: place as u32,
         };
-        (handle.words()[3] == word(3)?).then_some(handle)
+        (handle.words()[3] == checksum).then_some(handle)
     }
 
     #[cold]

@@ -45,6 +45,13 @@ pub struct Stats {
     pub expired: u64,
 }
 
+impl Stats {
+    /// The messages in any state.
+    pub(crate) fn held(&self) -> usize {
+        self.visible + self.in_flight + self.delayed
+    }
+}
+
 /// Some of a queue's messages, counted as [`Stats`] counts them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

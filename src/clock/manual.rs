@@ -43,7 +43,7 @@ struct Sleepers {
 }
 
 /// One sleeper's request to be woken when the clock moves. Dropping it cancels it.
-pub(crate) struct Alarm<'c> {
+pub(crate) struct Reminder<'c> {
     clock: &'c ManualClock,
     number: u64,
 }
@@ -107,27 +107,27 @@ impl ManualClock {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether the clock shows `end`. If not, `alarm` has the next `advance` wake `waker`.
+    /// Whether the clock shows `end`. If not, `reminder` has the next `advance` wake `waker`.
     pub(crate) fn poll_reach<'c>(
         &'c self,
         end: Time,
         waker: &Waker,
-        alarm: &mut Option<Alarm<'c>>,
+        reminder: &mut Option<Reminder<'c>>,
     ) -> Poll<()> {
         loop {
             let now = self.time();
             if now >= end {
                 return Poll::Ready(());
             }
-            *alarm = self.set_alarm(now, waker);
-            if alarm.is_some() {
+            *reminder = self.set_reminder(now, waker);
+            if reminder.is_some() {
                 return Poll::Pending;
             }
         }
     }
 
     /// Has the next `advance` wake `waker`, unless the clock has already moved on from `seen`.
-    pub(crate) fn set_alarm(&self, seen: Time, waker: &Waker) -> Option<Alarm<'_>> {
+    pub(crate) fn set_reminder(&self, seen: Time, waker: &Waker) -> Option<Reminder<'_>> {
         let waker = waker.clone();
         let mut sleepers = self.0.sleepers.lock();
         if self.time() != seen {
@@ -138,11 +138,11 @@ impl ManualClock {
         sleepers.wakers.insert(number, waker);
         drop(sleepers);
         self.0.fell_asleep.notify_all();
-        Some(Alarm { clock: self, number })
+        Some(Reminder { clock: self, number })
     }
 }
 
-impl Drop for Alarm<'_> {
+impl Drop for Reminder<'_> {
     fn drop(&mut self) {
         // Bound to a name, so that it is dropped after the lock is released.
         let _waker = self.clock.0.sleepers.lock().wakers.remove(&self.number);

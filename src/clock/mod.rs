@@ -8,8 +8,8 @@ mod timer;
 #[cfg(feature = "tokio")]
 mod tokio;
 
-pub(crate) use manual::Alarm;
 pub use manual::ManualClock;
+pub(crate) use manual::Reminder;
 pub(crate) use system::Reading;
 pub(crate) use time::{Span, Time};
 #[cfg(feature = "tokio")]

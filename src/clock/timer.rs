@@ -1,23 +1,23 @@
 //! Sleeping in async code.
 
-use super::{Clock, Source, Time};
+use super::{Clock, Time};
 use crossbeam_channel::RecvTimeoutError;
-use std::future::{pending, poll_fn};
-use std::pin::pin;
-use std::task::Poll;
+use std::future::pending;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
 impl Clock {
     /// Sleeps until the clock has moved on by `length`. On a manual clock it also ends after
     /// `length` of the runtime's time, like any other wait.
-    #[cfg_attr(not(feature = "sqs"), allow(dead_code))]
+    #[cfg(feature = "sqs")]
     pub(crate) async fn sleep_async(&self, length: Duration) {
+        use std::task::Poll;
+
         let end = self.time().plus(length);
-        let Source::Manual(clock) = &self.0 else { return self.reach(end).await };
-        let mut timer = pin!(sleep(length));
-        let mut alarm = None;
-        poll_fn(|cx| match clock.poll_reach(end, cx.waker(), &mut alarm) {
+        let Some(clock) = self.manual() else { return self.reach(end).await };
+        let mut timer = std::pin::pin!(sleep(length));
+        let mut reminder = None;
+        std::future::poll_fn(|cx| match clock.poll_reach(end, cx.waker(), &mut reminder) {
             Poll::Pending => timer.as_mut().poll(cx),
             reached => reached,
         })

@@ -7,7 +7,9 @@
 mod index;
 mod ring;
 mod slab;
+mod window;
 
 pub(crate) use index::{Digest, Index};
 pub(crate) use ring::Ring;
 pub(crate) use slab::{Key, Slab};
+pub(crate) use window::{Lookup, Window};

@@ -86,8 +86,8 @@ async fn first_of<T>(work: impl Future<Output = T>, end: impl Future<Output = ()
 }
 
 async fn moved_to(clock: &ManualClock, deadline: Time) {
-    let mut alarm = None;
-    poll_fn(|cx| clock.poll_reach(deadline, cx.waker(), &mut alarm)).await;
+    let mut reminder = None;
+    poll_fn(|cx| clock.poll_reach(deadline, cx.waker(), &mut reminder)).await;
 }
 
 /// Runs `work` on this thread.

@@ -2,8 +2,8 @@
 
 use super::Result;
 use super::disk::{Disk, DiskFile, Folder, failed};
+use crate::error::StoreError;
 use crate::files::{create_directory, sync_directory};
-use crate::store_error::StoreError;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 #[cfg(unix)]

@@ -1,7 +1,7 @@
 //! Everything that the journal asks of a file system, so that a test can stand in for one.
 
 use super::Result;
-use crate::store_error::StoreError;
+use crate::error::StoreError;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

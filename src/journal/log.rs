@@ -7,7 +7,7 @@ use super::Result;
 use super::disk::{File, Folder, failed};
 use super::manifest::Catalog;
 use super::segment::{Codec, HEADER, PREAMBLE};
-use crate::store_error::StoreError;
+use crate::error::StoreError;
 use parking_lot::{Condvar, Mutex};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -5,7 +5,7 @@ use super::directory::LOCK_FILE;
 use super::disk::{File, Folder};
 use super::segment::{Codec, FRAME_LIMIT, PREAMBLE, SEGMENT_LIMIT, Segment};
 use super::{Result, VERSION};
-use crate::store_error::StoreError;
+use crate::error::StoreError;
 use serde::{Deserialize, Serialize};
 use std::error::Error;
 use std::iter;

@@ -23,7 +23,7 @@ pub(crate) use log::Journal;
 pub use recovery::Loss;
 pub(crate) use recovery::{Mode, Recovery, Unreadable};
 
-type Result<T, E = crate::store_error::StoreError> = std::result::Result<T, E>;
+type Result<T, E = crate::error::StoreError> = std::result::Result<T, E>;
 
 /// The format that this release writes, and the newest that it reads.
 const VERSION: u16 = 1;

@@ -11,7 +11,7 @@ use super::disk::Folder;
 use super::log::Journal;
 use super::manifest::{Catalog, MANIFEST, segment_numbers};
 use super::segment::{Flaw, PREAMBLE, Segment};
-use crate::store_error::StoreError;
+use crate::error::StoreError;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::PathBuf;

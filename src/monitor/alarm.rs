@@ -111,7 +111,7 @@ impl Alarm {
 
     /// The queue holds a message in any state. This is the alarm for a dead-letter queue.
     pub fn not_empty() -> Self {
-        Self::when("not empty", |stats| stats.visible + stats.in_flight + stats.delayed > 0)
+        Self::when("not empty", |stats| stats.held() > 0)
     }
 
     /// Fires only once the condition has held at every check for this long. By default it fires

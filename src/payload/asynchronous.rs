@@ -3,11 +3,12 @@
 use super::pointer::is_pointer;
 use super::queue::{PayloadQueue, handing_back};
 use crate::blocking::unblock;
-use crate::delivery::{Delivery, Sent};
+use crate::delivery::Delivery;
 use crate::error::Result;
 use crate::message::Message;
 use crate::options::ReceiveOptions;
 use crate::receipt::ReceiptHandle;
+use crate::sent::Sent;
 use std::time::Duration;
 
 /// # Async calls

@@ -9,8 +9,8 @@
 
 use super::pointer::marker;
 use super::store::{PayloadKey, PayloadStore};
+use crate::error::PayloadFault;
 use crate::message::{Claim, Entry};
-use crate::payload_fault::PayloadFault;
 use crate::queue::AnyQueue;
 #[cfg(feature = "durable")]
 use crate::queue::Tether;

@@ -5,10 +5,9 @@ use super::pointer::{self, Pointer};
 use super::store::{PayloadKey, PayloadStore};
 use crate::config::Dedup;
 use crate::delivery::Delivery;
-use crate::error::{Error, Result};
+use crate::error::{Error, PayloadFault, Result};
 use crate::limits::{ATTRIBUTE_COUNT, Limits};
 use crate::message::{Attribute, Entry, Message};
-use crate::payload_fault::PayloadFault;
 use crate::queue::AnyQueue;
 use crate::text::excerpt;
 use bytes::Bytes;
@@ -205,12 +204,6 @@ fn require_bucket(depot: &Depot, pointer: &Pointer) -> Result<(), PayloadFault> 
         return Ok(());
     }
     Err(PayloadFault::OtherBucket { bucket: excerpt(&pointer.bucket), store: store.into() })
-}
-
-impl From<PayloadFault> for Error {
-    fn from(fault: PayloadFault) -> Self {
-        Error::Payload { fault: Box::new(fault), receipt: None }
-    }
 }
 
 impl fmt::Debug for Payloads {

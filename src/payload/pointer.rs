@@ -1,8 +1,8 @@
 //! The pointer and marker attribute of AWS's Extended Client.
 
 use super::store::PayloadKey;
+use crate::error::PayloadFault;
 use crate::message::{Attribute, Entry};
-use crate::payload_fault::PayloadFault;
 use crate::text::excerpt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

@@ -1,12 +1,13 @@
 //! A queue with a payload store attached.
 
 use super::payloads::{Payloads, Written};
-use crate::delivery::{Delivery, Sent};
+use crate::delivery::Delivery;
 use crate::error::{Error, Result};
 use crate::message::Message;
 use crate::options::ReceiveOptions;
 use crate::queue::AnyQueue;
 use crate::receipt::ReceiptHandle;
+use crate::sent::Sent;
 use std::time::Duration;
 
 /// A queue whose large bodies go to a store on sending, and come back whole on receiving.

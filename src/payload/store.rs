@@ -1,6 +1,6 @@
 //! What a payload store must do.
 
-use crate::payload_fault::PayloadFault;
+use crate::error::PayloadFault;
 use crate::text::excerpt;
 use bytes::Bytes;
 use std::{fmt, io};

@@ -5,13 +5,15 @@ use super::send::Commit;
 use super::wait::Need;
 use crate::clock::Clock;
 use crate::config::{Config, Kind};
-use crate::delivery::{Delivery, Peeked, Sent};
+use crate::delivery::{Delivery, Peeked};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::faults::{Faults, QueueCall};
+use crate::limits::collect_batch;
 use crate::message::Message;
 use crate::options::{ReceiveOptions, Request};
 use crate::receipt::ReceiptHandle;
+use crate::sent::Sent;
 use crate::stats::Stats;
 use crossbeam_channel::Receiver;
 use std::fmt;
@@ -113,7 +115,7 @@ impl AnyQueue {
         handles: impl IntoIterator<Item: Into<ReceiptHandle>>,
     ) -> Result<()> {
         let entries = handles.into_iter().map(|handle| (handle.into(), ()));
-        self.engine.delete_batch(&self.engine.collect_batch(entries)?)
+        self.engine.delete_batch(&collect_batch(self.engine.limits(), entries)?)
     }
 
     /// Keeps a message hidden for `timeout` from now, which may be sooner or later than
@@ -136,7 +138,7 @@ impl AnyQueue {
         entries: impl IntoIterator<Item = (H, Duration)>,
     ) -> Result<()> {
         let entries = entries.into_iter().map(|(handle, timeout)| (handle.into(), timeout));
-        let entries = self.engine.collect_batch(entries)?;
+        let entries = collect_batch(self.engine.limits(), entries)?;
         self.engine.settle_batch(
             QueueCall::ChangeVisibility,
             &entries,

@@ -4,10 +4,11 @@ use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue, in_group};
 use super::send::Commit;
 use super::wait::Need;
-use crate::delivery::{Delivery, Sent};
+use crate::delivery::Delivery;
 use crate::error::Result;
 use crate::message::Message;
 use crate::options::{ReceiveOptions, Request};
+use crate::sent::Sent;
 use std::slice;
 use std::time::Duration;
 use tokio::task::coop::consume_budget;
@@ -99,8 +100,7 @@ impl AnyQueue {
         if sent.is_none() {
             sent = Box::pin(self.engine.wait_for(Need::Room, wait, attempt)).await?;
         }
-        let sent =
-            sent.map_or_else(|| self.engine.send_begun(&mut message, Commit::ByCaller), Ok)?;
+        let sent = self.engine.conclude_send(sent, &mut message)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 }

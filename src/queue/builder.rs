@@ -6,10 +6,10 @@ use super::kinds::{FifoQueue, Queue};
 use super::registry::Registry;
 use crate::clock::Clock;
 use crate::config::{Config, Dedup, DedupScope, Kind, invalid_config};
-use crate::delivery::Home;
-use crate::error::{Error, NameKind, Result};
+use crate::error::{Error, Result};
 use crate::faults::Faults;
-use crate::limits::{Limits, check_name};
+use crate::home::Home;
+use crate::limits::Limits;
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -191,8 +191,8 @@ impl<Q> QueueBuilder<Q> {
         self
     }
 
-    fn declare(self, kind: Kind, name_kind: NameKind) -> Result<AnyQueue> {
-        check_name(name_kind, &self.name)?;
+    fn declare(self, kind: Kind) -> Result<AnyQueue> {
+        kind.check_queue_name(&self.name)?;
         let Some(registry) = &self.registry else {
             let engine = self.create(kind, self.clock.clone().unwrap_or_default())?;
             engine.set_faults(self.faults.unwrap_or_default())?;
@@ -275,7 +275,7 @@ impl QueueBuilder<Queue> {
     /// [`Error::InvalidName`], [`Error::OutOfRange`] or [`Error::InvalidConfig`] for a setting
     /// that is refused, and [`Error::QueueExists`] for one that the existing queue contradicts.
     pub fn build(self) -> Result<Queue> {
-        self.declare(Kind::Standard, NameKind::Queue).map(Queue)
+        self.declare(Kind::Standard).map(Queue)
     }
 }
 
@@ -300,7 +300,7 @@ impl QueueBuilder<FifoQueue> {
 
     /// Builds the queue, on the same terms as a [standard one](QueueBuilder::<Queue>::build).
     pub fn build(self) -> Result<FifoQueue> {
-        self.declare(Kind::Fifo, NameKind::FifoQueue).map(FifoQueue)
+        self.declare(Kind::Fifo).map(FifoQueue)
     }
 }
 

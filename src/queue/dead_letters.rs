@@ -7,7 +7,6 @@ use crate::event::Event;
 use crate::message::Origin;
 use crate::receipt::ReceiptHandle;
 use crate::store::Letter;
-use crate::sync::Ordering;
 use std::sync::{Arc, Weak};
 
 impl Engine {
@@ -86,9 +85,7 @@ impl Engine {
 
     fn take_in(&self, stores: &mut Stores<'_>, letter: Letter, origin: Origin) {
         let shard = self.shard_for(&letter.view.entry.extras);
-        if stores[shard].config().capacity.is_some() {
-            self.counters.held.fetch_add(1, Ordering::Relaxed);
-        }
+        self.counters.held.add(stores[shard].config(), 1);
         stores[shard].take_in(&mut self.shards[shard].inbox.lock(), letter, origin);
     }
 }

@@ -1,5 +1,6 @@
 //! The state behind every handle to a queue.
 
+use super::capacity::Headcount;
 use super::injector::Injector;
 use super::registry::Registry;
 use super::shard::{Shard, Shards};
@@ -7,9 +8,9 @@ use super::sources::Listing;
 use super::waiters::Waiters;
 use crate::clock::Clock;
 use crate::config::{Config, Dedup, Kind};
-use crate::delivery::Home;
 use crate::error::{Error, Result};
 use crate::event::Subscribers;
+use crate::home::Home;
 use crate::limits::Limits;
 use crate::store::{Inbox, Store};
 use crate::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
@@ -52,9 +53,7 @@ pub(crate) struct Engine {
 
 #[derive(Default)]
 pub(super) struct Counters {
-    /// The messages in all shards. Kept up only while the queue has a capacity, and changed
-    /// only under a shard's lock.
-    pub(super) held: AtomicUsize,
+    pub(super) held: Headcount,
     pub(super) empty_receives: AtomicU64,
 }
 

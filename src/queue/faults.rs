@@ -9,7 +9,6 @@ use crate::message::Message;
 use crate::options::Request;
 use crate::receipt::ReceiptHandle;
 use crate::store::{Basket, Letter, Store};
-use crate::sync::Ordering;
 
 /// The most messages, or FIFO groups, that a reordered receive passes over.
 const PASSED_OVER: usize = 3;
@@ -98,9 +97,7 @@ impl Engine {
         for delivery in &basket.deliveries()[before..] {
             if store.can_duplicate(delivery) && self.injector.strikes(|faults| faults.duplicates) {
                 store.duplicate(delivery, &mut inbox());
-                if store.config().capacity.is_some() {
-                    self.counters.held.fetch_add(1, Ordering::Relaxed);
-                }
+                self.counters.held.add(store.config(), 1);
             }
         }
     }

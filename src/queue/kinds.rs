@@ -3,9 +3,10 @@
 use super::any::AnyQueue;
 use super::send::Commit;
 use crate::config::Kind;
-use crate::delivery::Sent;
 use crate::error::{Error, Result};
+use crate::limits::collect_batch;
 use crate::message::Message;
+use crate::sent::Sent;
 use crate::text::excerpt;
 use std::fmt;
 use std::ops::Deref;
@@ -122,7 +123,7 @@ impl FifoQueue {
         messages: impl IntoIterator<Item = (G, M)>,
         commit: Commit,
     ) -> Result<Vec<Sent>> {
-        let pairs = self.engine.collect_batch(messages.into_iter())?.into_iter();
+        let pairs = collect_batch(self.engine.limits(), messages.into_iter())?.into_iter();
         let messages = pairs.map(|(group, message)| in_group(group.as_ref(), message.into()));
         self.engine.send_batch(messages.collect::<Result<_>>()?, commit)
     }
@@ -148,7 +149,7 @@ impl AnyQueue {
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Message>> {
-        self.engine.collect_batch(messages.into_iter().map(Into::into))
+        collect_batch(self.engine.limits(), messages.into_iter().map(Into::into))
     }
 
     pub(crate) fn send_collected(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {

@@ -9,7 +9,7 @@ use crate::clock::Time;
 use crate::event::Event;
 use crate::message::Entry;
 use crate::store::{Inbox, Store};
-use crate::sync::{MutexGuard, Ordering};
+use crate::sync::MutexGuard;
 use std::{iter, mem, ptr};
 
 /// The stores of all of a queue's shards, locked and up to date.
@@ -157,9 +157,7 @@ impl Engine {
             if changes.freed > 0 {
                 news.freed += changes.freed;
                 news.emptied |= store.len() == 0;
-                if store.config().capacity.is_some() {
-                    self.counters.held.fetch_sub(changes.freed, Ordering::Relaxed);
-                }
+                self.counters.held.remove(store.config(), changes.freed);
             }
             if changes.hastened {
                 news.due = news.due.min(store.due());

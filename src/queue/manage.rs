@@ -121,7 +121,7 @@ impl Engine {
                 store.changes().freed = 0;
                 first.get_or_insert(store);
             }
-            self.counters.held.store(held, Ordering::Relaxed);
+            self.counters.held.reset(held);
             self.copy_settings(&config);
             let old_link = mem::replace(&mut *self.dead_letter.lock(), link);
             drop(linking);

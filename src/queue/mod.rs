@@ -8,6 +8,7 @@ mod asynchronous;
 #[cfg(any(feature = "sqs", feature = "durable"))]
 mod attachment;
 mod builder;
+mod capacity;
 mod consumers;
 mod dead_letters;
 #[cfg_attr(not(feature = "durable"), path = "no_durability.rs")]
@@ -22,6 +23,7 @@ mod locks;
 mod manage;
 #[cfg(test)]
 mod models;
+mod placement;
 mod receive;
 mod redrive;
 mod registry;
@@ -31,7 +33,6 @@ mod scripted;
 mod send;
 mod settle;
 mod shard;
-mod shards;
 mod sources;
 #[cfg(feature = "tokio")]
 mod stream;

@@ -61,8 +61,7 @@ fn bodies<const N: usize>(polls: [JoinHandle<Delivery>; N]) -> [String; N] {
 }
 
 fn held(queue: &AnyQueue) -> usize {
-    let stats = queue.stats();
-    stats.visible + stats.in_flight + stats.delayed
+    queue.stats().held()
 }
 
 mod waiting {

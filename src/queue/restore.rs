@@ -5,12 +5,11 @@ use super::registry::Registry;
 use super::tether::Tether;
 use super::vault::{QueueImage, Replay, Timebase, Vault};
 use crate::clock::Clock;
-use crate::delivery::Home;
 use crate::error::Result;
 use crate::faults::Faults;
+use crate::home::Home;
 use crate::journal::{Folder, Loss, Mode, Provider, Recovery};
 use crate::message::{Entry, Number};
-use crate::sync::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -110,7 +109,7 @@ impl Engine {
             let mut store = shard.store.lock();
             self.catch_up(&mut store);
             store.restore(&mut shard.inbox.lock(), messages, notes, Number(last));
-            self.counters.held.fetch_add(store.len(), Ordering::Relaxed);
+            self.counters.held.add(store.config(), store.len());
         }
         self.enrol(vault, image.particulars, false);
         // Expires what is overdue, now that this is recorded.

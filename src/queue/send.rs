@@ -6,14 +6,13 @@
 use super::engine::{Engine, Phase};
 use super::injector::Cue;
 use super::wait::Need;
-use crate::config::{Config, Dedup, Kind};
-use crate::delivery::Sent;
+use crate::config::{Dedup, Kind};
 use crate::error::{Error, Result};
 use crate::faults::QueueCall;
 use crate::limits::BATCH_LENGTH;
 use crate::message::Message;
+use crate::sent::Sent;
 use crate::store::{Occasion, Store};
-use crate::sync::Ordering;
 use std::ops::DerefMut;
 use std::slice;
 use std::time::Duration;
@@ -34,7 +33,7 @@ impl Engine {
         self.send_begun(message, commit)
     }
 
-    pub(super) fn send_begun(&self, message: &mut Message, commit: Commit) -> Result<Sent> {
+    fn send_begun(&self, message: &mut Message, commit: Commit) -> Result<Sent> {
         let mut answer = None;
         self.send_all(slice::from_mut(message), commit, |sent| answer = Some(sent))?;
         self.cue(QueueCall::Send, Cue::LoseReply)?;
@@ -43,12 +42,11 @@ impl Engine {
 
     pub(super) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
         self.begin_send(slice::from_ref(&message))?;
-        let mut attempt = || self.try_send(&mut message);
-        let sent = match attempt()? {
-            None => self.block_on(Need::Room, wait, attempt)?,
-            sent => sent,
-        };
-        let sent = sent.map_or_else(|| self.send_begun(&mut message, Commit::ByCaller), Ok)?;
+        let mut sent = self.try_send(&mut message)?;
+        if sent.is_none() {
+            sent = self.block_on(Need::Room, wait, || self.try_send(&mut message))?;
+        }
+        let sent = self.conclude_send(sent, &mut message)?;
         self.commit_send().map(|()| sent)
     }
 
@@ -58,6 +56,11 @@ impl Engine {
             Err(Error::Full { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
+    }
+
+    /// The result of a send whose wait is over. If it found no room, a last try hands it back.
+    pub(super) fn conclude_send(&self, sent: Option<Sent>, message: &mut Message) -> Result<Sent> {
+        sent.map_or_else(|| self.send_begun(message, Commit::ByCaller), Ok)
     }
 
     pub(super) fn send_batch(
@@ -77,18 +80,6 @@ impl Engine {
         Ok(answers)
     }
 
-    /// Collects a batch from a user's iterator, which may be far too long, or endless.
-    #[inline]
-    pub(super) fn collect_batch<T>(&self, mut entries: impl Iterator<Item = T>) -> Result<Vec<T>> {
-        let limits = self.limits();
-        let batch: Vec<T> = entries.by_ref().take(BATCH_LENGTH.max(limits)).collect();
-        if batch.len() == BATCH_LENGTH.max(limits) && entries.next().is_some() {
-            let at_least = entries.size_hint().0.saturating_add(batch.len() + 1);
-            BATCH_LENGTH.check(limits, at_least)?;
-        }
-        Ok(batch)
-    }
-
     /// The usual send to a standard queue in memory takes the inbox's lock and no other.
     #[inline(always)]
     fn send_all(
@@ -106,9 +97,9 @@ impl Engine {
             let count = messages.len();
             // A store that only gets sends must still expire its messages.
             let simple = !inbox.is_due(now) && messages.iter().all(|message| inbox.takes(message));
-            if simple && self.reserve(&inbox.config, 0, || count) {
+            if simple && self.counters.held.reserve(&inbox.config, 0, || count) {
                 for message in messages {
-                    answer(self.home.sent(inbox.push(message, now)));
+                    answer(Sent::new(self.home, inbox.push(message, now)));
                 }
                 drop(inbox);
                 self.receivers.wake(count);
@@ -171,7 +162,7 @@ impl Engine {
             };
             stores.iter().map(|store| &**store).enumerate().map(count_in).sum()
         };
-        if !self.reserve(config, freed, count_new) {
+        if !self.counters.held.reserve(config, freed, count_new) {
             let (queue, capacity) = (self.name.to_string(), config.capacity.unwrap_or(usize::MAX));
             return Err(Error::Full { queue, capacity, messages: Vec::new() });
         }
@@ -187,17 +178,5 @@ impl Engine {
             });
         }
         Ok(())
-    }
-
-    /// Claims room for `count` messages, if there is that much. `freed` messages have left under
-    /// the caller's locks, and are counted as held until it releases them.
-    #[inline(always)]
-    fn reserve(&self, config: &Config, freed: usize, count: impl FnOnce() -> usize) -> bool {
-        config.capacity.is_none_or(|capacity| {
-            let (held, count) = (&self.counters.held, count());
-            let capacity = capacity.saturating_add(freed);
-            let claim = |held: usize| held.checked_add(count).filter(|&total| total <= capacity);
-            count == 0 || held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok()
-        })
     }
 }

@@ -3,9 +3,9 @@
 use super::engine::Engine;
 use super::shard::Shard;
 use super::waiters::{Role, Ticket, Waiters};
-use crate::clock::{Alarm, Time};
+use crate::clock::{Reminder, Time};
 use crate::error::Result;
-use crate::sync::{self, Condvar, Mutex, Ordering};
+use crate::sync::{self, Condvar, Mutex};
 use crossbeam_utils::Backoff;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -27,7 +27,7 @@ pub(super) struct Wait<'q> {
     /// When the wait ends by the queue's clock.
     deadline: Time,
     ticket: Option<Ticket>,
-    alarm: Option<Alarm<'q>>,
+    reminder: Option<Reminder<'q>>,
 }
 
 pub(super) enum Step<T> {
@@ -41,7 +41,7 @@ pub(super) enum Step<T> {
 impl<'q> Wait<'q> {
     pub(super) fn new(engine: &'q Engine, need: Need, role: Role, length: Duration) -> Self {
         let deadline = engine.clock.time().plus(length);
-        Self { engine, need, role, deadline, ticket: None, alarm: None }
+        Self { engine, need, role, deadline, ticket: None, reminder: None }
     }
 
     /// Makes `attempt`, having arranged that `waker` hears of anything that it just missed.
@@ -55,7 +55,7 @@ impl<'q> Wait<'q> {
         overdue: bool,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Step<T>> {
-        self.alarm = None;
+        self.reminder = None;
         loop {
             let ticket = self.waiters().enlist(self.ticket, self.role, waker);
             self.ticket = Some(ticket);
@@ -74,8 +74,8 @@ impl<'q> Wait<'q> {
             let Some(clock) = self.engine.clock.manual() else {
                 return Ok(Step::Sleep((next_look < self.deadline).then_some(next_look)));
             };
-            self.alarm = clock.set_alarm(now, waker);
-            if self.alarm.is_some() {
+            self.reminder = clock.set_reminder(now, waker);
+            if self.reminder.is_some() {
                 return Ok(Step::Sleep(None));
             }
         }
@@ -92,7 +92,7 @@ impl<'q> Wait<'q> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.alarm = None;
+        self.reminder = None;
         let (Some(ticket), waiters) = (self.ticket, self.waiters()) else { return };
         waiters.leave(ticket);
         if waiters.any() && self.role == Role::InLine {
@@ -154,10 +154,7 @@ impl Engine {
                 };
                 self.shards.iter().map(in_shard).sum()
             }
-            Need::Room => {
-                let capacity = self.config().capacity.unwrap_or(usize::MAX);
-                capacity.saturating_sub(self.counters.held.load(Ordering::Relaxed))
-            }
+            Need::Room => self.counters.held.room(&self.config()),
             // They are only ever woken all together.
             Need::Drain => 0,
         }

@@ -3,7 +3,7 @@
 use super::actions::receive::system_attributes;
 use super::address::{Address, QueueArn};
 use super::digest::Digest;
-use crate::config::invalid_config;
+use crate::config::{Kind, invalid_config};
 use crate::drive::Driver;
 use crate::error::{Error, Quantity, Result};
 use crate::limits::out_of_range;
@@ -148,7 +148,7 @@ impl LambdaWorkerBuilder {
             let allowed = format_args!("at most {LONGEST_WINDOW:?}, as in Lambda");
             return Err(out_of_range(Quantity::BatchWindow, batching.window, allowed));
         }
-        if name.ends_with(".fifo") && !batching.window.is_zero() {
+        if Kind::of_name(name) == Kind::Fifo && !batching.window.is_zero() {
             let allowed = "zero on a FIFO queue, as in Lambda";
             return Err(out_of_range(Quantity::BatchWindow, batching.window, allowed));
         }

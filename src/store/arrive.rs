@@ -4,11 +4,12 @@ use super::dedup::Identity;
 use super::inbox::Inbox;
 use super::slot::{Order, Slot};
 use super::state::Store;
-use super::window::Lookup;
 use crate::clock::Time;
+use crate::collections::Lookup;
 use crate::config::Kind;
-use crate::delivery::{Sent, SentId, View};
+use crate::delivery::View;
 use crate::message::{Extras, Message, Number, Origin};
+use crate::sent::{Sent, SentId};
 use std::collections::HashSet;
 
 /// Why a message is being sent.
@@ -45,14 +46,14 @@ impl Store {
             self.record_push(inbox);
             self.refill(inbox);
             self.changes.readied += 1;
-            return self.home.sent(number);
+            return Sent::new(self.home, number);
         }
         let (number, delay) = (inbox.next_number(), inbox.delay_of(message));
         self.count_send(message);
         // The inbox reads the clock for itself, and may be a moment ahead.
         let opening = if delay.is_zero() { now.min(self.now) } else { self.deadline(now, delay) };
         self.insert(opening, |slot| slot.fill(message.stamp(now, number)));
-        self.home.sent(number)
+        Sent::new(self.home, number)
     }
 
     /// Enqueues a FIFO queue's message, unless it is a duplicate.
@@ -67,7 +68,7 @@ impl Store {
         let number = self.accept(lookup, &message.entry.extras);
         let now = self.now;
         self.insert(now.plus(self.spans.delay), |slot| slot.fill(message.stamp(now, number)));
-        self.home.sent(number)
+        Sent::new(self.home, number)
     }
 
     /// How many of `messages` would be stored, and so need room.
@@ -133,7 +134,7 @@ impl Store {
     #[inline]
     fn original(&self, lookup: Option<&Lookup>, occasion: Occasion) -> Option<Sent> {
         let accepted = self.fifo.as_ref()?.accepted.get(lookup?)?;
-        let sent = Sent { duplicate: true, ..self.home.sent(accepted.number) };
+        let sent = Sent { duplicate: true, ..Sent::new(self.home, accepted.number) };
         match (accepted.dead_letter, occasion) {
             (false, _) => Some(sent),
             (true, Occasion::Send) => {

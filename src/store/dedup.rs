@@ -1,8 +1,8 @@
 //! The deduplication ids that a FIFO queue has accepted lately.
 
 use super::change::Note;
-use super::window::{Lookup, Window};
 use crate::clock::Time;
+use crate::collections::{Lookup, Window};
 use crate::config::{Config, Dedup, DedupScope};
 use crate::message::{Extras, Number};
 use compact_str::CompactString;

@@ -6,6 +6,9 @@
 //! A standard queue's fresh sends wait in a ring, at 56 bytes each. A message moves to a
 //! *slot* once there is more to know about it: when it is delayed, received or dead-lettered,
 //! or belongs to a FIFO group.
+//!
+//! The code that records changes is in every build, so that no call needs a `cfg`. Only a durable
+//! queue switches it on.
 
 mod arrive;
 #[cfg_attr(not(feature = "durable"), allow(dead_code))]
@@ -31,7 +34,6 @@ mod state;
 mod sweep;
 mod table;
 mod tenants;
-mod window;
 
 pub(crate) use arrive::{Letter, Occasion};
 #[cfg(feature = "durable")]

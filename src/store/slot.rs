@@ -2,7 +2,8 @@
 
 use crate::clock::Time;
 use crate::collections::Key;
-use crate::delivery::{Home, MessageState, View};
+use crate::delivery::{MessageState, View};
+use crate::home::Home;
 use crate::message::{Entry, Number};
 use bytes::Bytes;
 use std::mem;

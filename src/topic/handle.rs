@@ -3,10 +3,12 @@
 use super::publication::{Gate, Hub, Published, Subscriber};
 use super::subscription::Subscription;
 use crate::config::{Dedup, Kind, invalid_config};
-use crate::error::{Error, NameKind, Result, Undelivered};
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::{NameKind, Result, Undelivered};
 use crate::limits::check_name;
 use crate::message::{Message, QueueKey};
-use crate::queue::AnyQueue;
+use crate::queue::{AnyQueue, Queue};
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -68,9 +70,10 @@ impl TopicBuilder {
     pub fn build(self) -> Result<Topic> {
         let Self { name, dedup, arn, gate } = self;
         check_name(NameKind::Topic, &name)?;
-        let (kind, dedup) = match dedup {
-            _ if name.ends_with(".fifo") => (Kind::Fifo, dedup.unwrap_or_default()),
-            None | Some(Dedup::Off) => (Kind::Standard, Dedup::Off),
+        let kind = Kind::of_name(&name);
+        let dedup = match dedup {
+            _ if kind == Kind::Fifo => dedup.unwrap_or_default(),
+            None | Some(Dedup::Off) => Dedup::Off,
             Some(_) => {
                 let problem = "a standard topic does not deduplicate; end its name in `.fifo`";
                 return Err(invalid_config(&name, problem));
@@ -120,11 +123,8 @@ impl Topic {
     /// [`Error::WrongKind`] for a FIFO queue on a standard topic. A FIFO topic feeds both kinds.
     pub fn subscribe(&self, subscription: impl Into<Subscription>) -> Result<()> {
         let terms = subscription.into();
-        if self.hub.kind == Kind::Standard && terms.queue.is_fifo() {
-            return Err(Error::WrongKind {
-                queue: terms.queue.name().into(),
-                expected: "standard",
-            });
+        if self.hub.kind == Kind::Standard {
+            Queue::try_from(terms.queue.clone())?;
         }
         let mut new = Subscriber::new(terms, &self.hub);
         let mut subscribers = self.hub.subscribers.write();

@@ -6,10 +6,10 @@ use super::failure::Failure;
 use super::feed::{Order, may_pass};
 use super::groups::Turn;
 use super::job::Job;
+use super::loading::Loaded;
 use super::outcome::Outcome;
 use super::report::Fate;
 use super::seat::{Context, Desk, Seat, Stage};
-use super::unloading::Unloaded;
 use crate::clock::{Reading, Time};
 use crate::delivery::Delivery;
 use crate::error::Result;
@@ -134,7 +134,7 @@ impl Consumer {
             }
             if !can_start || context.has_reached(Stage::Stopping) {
                 outcomes.resize(jobs.len(), Outcome::Untried);
-            } else if Unloaded::is_needed(jobs) {
+            } else if Loaded::is_needed(jobs) {
                 // Boxed, so that other jobs have a small future.
                 Box::pin(self.work_with_payloads(handler)).await;
                 continue;
@@ -151,12 +151,12 @@ impl Consumer {
 
     async fn work_with_payloads(&mut self, handler: &mut impl Handler) {
         let (seat, Hand { jobs, outcomes, .. }) = (&*self.member.seat, &mut self.hand);
-        let unloaded = Unloaded::load(jobs, &seat.context).await;
-        call_in_parts(seat, handler, self.batching, jobs, &unloaded.failures, outcomes).await;
+        let loaded = Loaded::load(jobs, &seat.context).await;
+        call_in_parts(seat, handler, self.batching, jobs, &loaded.failures, outcomes).await;
         while !self.settle_and_take() {
             self.pause().await;
         }
-        self.context().driver.blocking(move || drop(unloaded)).await;
+        self.context().driver.blocking(move || drop(loaded)).await;
     }
 
     /// Both under one lock of the desk. Returns `false` if it must be called again.

@@ -19,6 +19,7 @@ mod idle;
 mod job;
 mod keeper;
 mod launch;
+mod loading;
 mod local;
 mod outcome;
 mod policy;
@@ -26,7 +27,6 @@ mod report;
 mod scaler;
 mod seat;
 mod telemetry;
-mod unloading;
 
 pub use backoff::Backoff;
 pub use batches::{BatchResult, BatchWorkerBuilder};

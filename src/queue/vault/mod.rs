@@ -4,6 +4,7 @@
 //! released, so the journal has them in their true order, and are written after.
 
 mod book;
+mod decode;
 mod encode;
 mod format;
 mod keeper;

@@ -6,9 +6,9 @@
 //! disk could outrun this, so they do wait once it is three times, plus a segment and a half.
 
 use super::keeper::{Shared, Vault, Yardstick};
+use crate::error::StoreError;
 use crate::queue::shard::Shard;
 use crate::store::{Inbox, Store};
-use crate::store_error::StoreError;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, iter, thread};

@@ -4,19 +4,19 @@
 //! no error: whatever was still there has been restated further on.
 
 use super::book::Particulars;
-use super::format::{self, Field, Record, Setting, State};
+use super::decode::{self, Definition, is_possible, offset, require};
+use super::format::{self, Record};
 use super::timebase::{Anchor, Anchors, Timebase};
 use crate::clock::{Clock, Time};
-use crate::config::{Config, Dedup, DedupScope, Kind};
-use crate::delivery::{Home, MessageState};
+use crate::config::{Config, Dedup, Kind};
 use crate::error::NameKind;
+use crate::home::Home;
 use crate::journal::Unreadable;
 use crate::limits::{Limits, check_name};
-use crate::message::{Attribute, Entry, Extras, Number, Origin, QueueKey};
+use crate::message::{Entry, Number, QueueKey};
 use crate::store::{Note, Progress};
 use bytes::Bytes;
 use std::collections::{BTreeMap, HashSet};
-use uuid::Uuid;
 
 /// The times in here are still those of the records.
 #[derive(Default)]
@@ -31,12 +31,6 @@ struct Records {
     /// With how many definitions came before it.
     definition: Option<(u64, Definition)>,
     shards: Vec<ShardImage>,
-}
-
-struct Definition {
-    name: String,
-    config: Config,
-    particulars: Particulars,
 }
 
 /// A queue as the journal left it.
@@ -90,7 +84,8 @@ impl Replay {
             Record::Clock { .. } | Record::Queue(_) => {}
             Record::Defined { name, settings } => {
                 self.definitions += 1;
-                queue.definition = Some((self.definitions, define(kind(key), name, settings)?));
+                queue.definition =
+                    Some((self.definitions, decode::definition(kind(key), name, settings)?));
             }
             Record::Deleted => _ = self.queues.remove(&key.0),
             Record::Numbered { last, first_noted } => {
@@ -104,7 +99,8 @@ impl Replay {
             Record::Present { number, sent_at, kept_since, body, fields, progress } => {
                 require(!body.is_empty() && number >= Number::SHARDS as u64)?;
                 require(progress.as_ref().is_none_or(is_possible))?;
-                let (body, extras) = (Bytes::copy_from_slice(body), extras(kind(key), fields)?);
+                let (body, extras) =
+                    (Bytes::copy_from_slice(body), decode::extras(kind(key), fields)?);
                 let saved = Saved {
                     entry: Entry { body, extras, sent_at: Time(sent_at), number: Number(number) },
                     kept_since: offset(sent_at, kept_since),
@@ -175,90 +171,13 @@ impl ShardImage {
         let message = move |Saved { mut entry, kept_since, progress }| {
             entry.sent_at = timebase.of_wall(entry.sent_at);
             let kept_since = timebase.of_store_time(kept_since);
-            let restored = progress.map(|progress| restore(&progress, kept_since, timebase));
+            let restored =
+                progress.map(|progress| decode::progress(&progress, kept_since, timebase));
             (entry, restored.unwrap_or_else(|| Progress::fresh(kept_since)))
         };
         let note = move |note: Note<_>| Note { at: timebase.of_store_time(note.at), ..note };
         (self.messages.into_values().map(message), self.notes.into_values().map(note))
     }
-}
-
-fn restore(progress: &format::Progress, kept_since: Time, timebase: Timebase) -> Progress {
-    let time = |difference| timebase.of_store_time(offset(progress.received_at, difference));
-    Progress {
-        state: match progress.state {
-            State::Visible => MessageState::Visible,
-            State::InFlight => MessageState::InFlight,
-            State::Delayed => MessageState::Delayed,
-        },
-        turn: time(progress.turn),
-        kept_since,
-        opening: time(progress.opening),
-        received_at: time(0),
-        first_received_at: timebase
-            .of_wall(offset(progress.received_at, progress.first_received_at)),
-        receive_count: progress.receive_count,
-        inherited_receives: progress.inherited_receives,
-        deliveries: progress.deliveries,
-    }
-}
-
-fn is_possible(progress: &format::Progress) -> bool {
-    progress.inherited_receives <= progress.receive_count
-        && (progress.receive_count > 0 || !matches!(progress.state, State::InFlight))
-}
-
-fn extras(kind: Kind, fields: Vec<Field<'_>>) -> Option<Extras> {
-    let mut extras = Extras::default();
-    for field in fields {
-        match field {
-            Field::Id(id) => extras.edit_history().id = Some(Uuid::from_bytes(id).into()),
-            Field::Group(group) => extras.edit().group = Some(group.into()),
-            Field::DedupId(id) => extras.edit().dedup_id = Some(id.into()),
-            Field::TraceHeader(header) => extras.edit_history().trace_header = Some(header.into()),
-            Field::Origin { queue, reason } => {
-                extras.edit_history().origin =
-                    Some(Origin::named(queue_name(kind, queue)?, reason));
-            }
-            Field::Attribute { name, data_type, value } => {
-                extras.set_attribute(name, Attribute::typed(data_type, value)?);
-            }
-        }
-    }
-    Some(extras)
-}
-
-fn define(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> Option<Definition> {
-    let (mut config, mut particulars) =
-        (Config::defaults(kind, Limits::Sqs), Particulars::default());
-    let size = |size: u64| usize::try_from(size).unwrap_or(usize::MAX);
-    for setting in settings {
-        match setting {
-            Setting::VisibilityTimeout(span) => config.visibility_timeout = span,
-            Setting::Delay(span) => config.delay = span,
-            Setting::Retention(span) => config.retention = span,
-            Setting::DefaultWait(span) => config.default_wait = span,
-            Setting::MaxMessageSize(bytes) => config.max_message_size = size(bytes),
-            Setting::MaxReceives(count) => config.max_receives = Some(count),
-            Setting::DeadLetterQueue(name) => {
-                particulars.dead_letter_queue = Some(queue_name(kind, name)?.into());
-            }
-            Setting::Capacity(messages) => config.capacity = Some(size(messages)),
-            Setting::RelaxedLimits => config.limits = Limits::Relaxed,
-            Setting::Shards(count) => config.shards = count.into(),
-            Setting::DedupById => config.dedup = Dedup::ById,
-            Setting::DedupByContent => config.dedup = Dedup::ByContent,
-            Setting::DedupOff => config.dedup = Dedup::Off,
-            Setting::DedupByGroup => config.dedup_scope = DedupScope::Group,
-            Setting::DedupWindow(span) => config.dedup_window = span,
-            Setting::CreatedAt(wall) => particulars.created_at = Time(wall),
-            Setting::Attachment(owner, bytes) => {
-                particulars.attachments.insert(owner.into(), bytes.into());
-            }
-        }
-    }
-    require((1..=Number::SHARDS).contains(&config.shards))?;
-    Some(Definition { name: queue_name(kind, name)?.into(), config, particulars })
 }
 
 /// Settings under which none of a nameless queue's messages expires.
@@ -273,17 +192,4 @@ fn foundling(key: QueueKey, clock: &Clock) -> Definition {
 
 fn kind(key: QueueKey) -> Kind {
     Home { key }.kind()
-}
-
-fn queue_name(kind: Kind, name: &str) -> Option<&str> {
-    let form = if kind == Kind::Fifo { NameKind::FifoQueue } else { NameKind::Queue };
-    check_name(form, name).ok().map(|()| name)
-}
-
-fn offset(base: u64, difference: i64) -> Time {
-    Time(base.wrapping_add_signed(difference))
-}
-
-fn require(condition: bool) -> Option<()> {
-    condition.then_some(())
 }

@@ -125,7 +125,7 @@ impl StartMessageMoveTask {
             paced_until: mover::pace_from(now, rate),
             moved: 0,
             to_move: stats.visible,
-            most: stats.visible + stats.in_flight + stats.delayed,
+            most: stats.held(),
         })
     }
 }

@@ -2,8 +2,6 @@
 
 use super::tags::{self, Tags};
 use crate::config::Kind;
-use crate::error::NameKind;
-use crate::limits::check_name;
 use crate::queue::AnyQueue;
 use crate::sqs::access::RequestTags;
 use crate::sqs::call::{Call, Input, Service, queue_inputs};
@@ -39,11 +37,8 @@ impl CreateQueue {
         let name = required(self.queue_name, "QueueName")?;
         let attributes = self.attributes.unwrap_or_default();
         let is_fifo = attributes.get(Setting::FifoQueue.name()).and_then(|text| boolean(text));
-        let (kind, name_kind) = match is_fifo {
-            Some(true) => (Kind::Fifo, NameKind::FifoQueue),
-            _ => (Kind::Standard, NameKind::Queue),
-        };
-        check_name(name_kind, &name)?;
+        let kind = if is_fifo == Some(true) { Kind::Fifo } else { Kind::Standard };
+        kind.check_queue_name(&name)?;
         let tags = tags::merge(&Tags::new(), self.tags.unwrap_or_default())?;
 
         let deletions = service.account().administer();

@@ -2,11 +2,11 @@
 
 use super::batch::Batch;
 use super::message_attributes::{SentAttributes, TRACE_HEADER};
-use crate::delivery::Sent;
 use crate::error::{Error, NameKind, Quantity};
 use crate::limits::{self, check_name};
 use crate::message::{Attribute, Message, MessageId};
 use crate::queue::AnyQueue;
+use crate::sent::Sent;
 use crate::sqs::action::Action;
 use crate::sqs::address::queue_in_url;
 use crate::sqs::call::{Call, Input, Service, queue_inputs};

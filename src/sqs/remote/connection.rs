@@ -1,5 +1,6 @@
 //! Calling one remote queue, and making sense of what goes wrong.
 
+use crate::config::Kind;
 use crate::error::{Error, Result};
 use crate::sqs::action::Action;
 use crate::text::excerpt;
@@ -29,8 +30,12 @@ impl Connection {
         Self { client, url: url.into(), name, runtime: Mutex::default() }
     }
 
+    pub(super) fn kind(&self) -> Kind {
+        Kind::of_name(&self.name)
+    }
+
     pub(super) fn is_fifo(&self) -> bool {
-        self.name.ends_with(".fifo")
+        self.kind() == Kind::Fifo
     }
 
     /// A runtime that makes progress however its caller blocks.
@@ -119,9 +124,9 @@ impl Connection {
         transient: bool,
     ) -> Error {
         Error::Remote {
-            queue: excerpt(&self.name).into(),
-            code: code.map(|code| excerpt(code).into()),
-            message: format!("{action:?}: {}", excerpt(message)).into(),
+            queue: excerpt(&self.name),
+            code: code.map(excerpt),
+            message: format!("{action:?}: {}", excerpt(message)),
             transient,
         }
     }

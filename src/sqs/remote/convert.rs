@@ -3,8 +3,9 @@
 use super::connection::whole_seconds;
 use crate::clock::Time;
 use crate::config::Kind;
-use crate::delivery::{Delivery, Home, View};
+use crate::delivery::{Delivery, View};
 use crate::error::{Error, Result};
+use crate::home::Home;
 use crate::limits::{self, Limits};
 use crate::message::{Attribute, Message, MessageId, Number, Origin};
 use crate::text::{excerpt, forbidden_character, sqs_text};

@@ -2,10 +2,11 @@
 
 use super::connection::{Connection, whole_seconds};
 use super::convert;
-use super::terms::Terms;
+use super::terms::{DeadLetters, Terms};
 use crate::clock::{Clock, Time, Timeline};
-use crate::delivery::{Delivery, Home, View};
+use crate::delivery::{Delivery, View};
 use crate::error::Result;
+use crate::home::Home;
 use crate::message::Number;
 use crate::receipt::ReceiptHandle;
 use crate::sqs::action::Action;
@@ -35,7 +36,7 @@ pub(super) struct Leases {
     setup: Setup,
     home: Home,
     /// Asked for before the first receive.
-    pub(super) terms: OnceCell<Terms>,
+    terms: OnceCell<Terms>,
     pub(super) held: Mutex<HashMap<ReceiptHandle, Lease>>,
     last_number: Mutex<Number>,
 }
@@ -71,8 +72,12 @@ impl Leases {
         Duration::from_secs(whole_seconds(self.setup.visibility(of_queue)) as u64)
     }
 
+    pub(super) fn dead_letters(&self) -> Option<&DeadLetters> {
+        self.terms.get()?.dead_letters.as_ref()
+    }
+
     pub(super) fn max_receives(&self) -> Option<u32> {
-        Some(self.terms.get()?.dead_letters.as_ref()?.max_receives)
+        Some(self.dead_letters()?.max_receives)
     }
 
     pub(super) fn holds(&self, receipt: ReceiptHandle) -> bool {

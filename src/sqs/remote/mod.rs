@@ -7,6 +7,7 @@ mod leases;
 mod line;
 mod outbox;
 mod queue;
+mod settle;
 mod terms;
 
 pub use queue::{RemoteQueue, RemoteSent};

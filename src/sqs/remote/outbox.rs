@@ -3,19 +3,14 @@
 //! Orders go out in rounds, and a round ends before the next begins. So a heartbeat cannot
 //! overtake the order that ends its delivery.
 
-use super::connection::{is_transient, whole_seconds};
-use super::convert::{self, complete};
+use super::connection::is_transient;
 use super::leases::{Lease, Leases, retry_delay};
 use crate::clock::Time;
 use crate::drive::{Bell, Driver};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::limits::{BATCH_LENGTH, Limits};
 use crate::receipt::ReceiptHandle;
-use crate::sqs::action::Action;
 use crate::worker::{Fate, Order};
-use aws_sdk_sqs::types::{
-    ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
-};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,6 +51,14 @@ enum Task {
     Hide(Duration, Fate),
     Delete(Fate),
     DeadLetter { reason: String, otherwise: Duration },
+}
+
+impl Errand {
+    /// The server's receipt and its new timeout, if that is the task.
+    fn change(&self) -> Option<(&str, Duration)> {
+        let (Task::Heartbeat(timeout) | Task::Hide(timeout, _)) = self.task else { return None };
+        Some((&self.lease.handle, timeout))
+    }
 }
 
 impl Outbox {
@@ -174,9 +177,13 @@ impl Outbox {
     }
 
     async fn send_batch(self: Arc<Self>, errands: Vec<Errand>, sent_at: Time) {
-        let answer = match errands[0].task {
-            Task::Delete(_) => self.delete(&errands).await,
-            _ => self.change_visibility(&errands).await,
+        let connection = &self.leases.connection;
+        let answer = if let Task::Delete(_) = errands[0].task {
+            connection.delete(&Vec::from_iter(errands.iter().map(|it| &*it.lease.handle))).await
+        } else {
+            connection
+                .change_visibility(&Vec::from_iter(errands.iter().filter_map(Errand::change)))
+                .await
         };
         let retry_at = self.retry_at(&errands);
         match answer {
@@ -237,39 +244,14 @@ impl Outbox {
         }
     }
 
-    async fn delete(&self, errands: &[Errand]) -> Result<Vec<Result<()>>> {
-        let (connection, action) = (&self.leases.connection, Action::DeleteMessageBatch);
-        let mut request = connection.client.delete_message_batch().queue_url(&connection.url);
-        for (index, errand) in errands.iter().enumerate() {
-            let entry = DeleteMessageBatchRequestEntry::builder().id(index.to_string());
-            request = request.entries(complete(entry.receipt_handle(&errand.lease.handle).build()));
-        }
-        let answer = connection.call(action, Duration::ZERO, request.send()).await?;
-        let successful = answer.successful().iter().map(|entry| (entry.id(), ()));
-        Ok(connection.entries(action, errands.len(), successful, answer.failed()))
-    }
-
-    async fn change_visibility(&self, errands: &[Errand]) -> Result<Vec<Result<()>>> {
-        let (connection, action) = (&self.leases.connection, Action::ChangeMessageVisibilityBatch);
-        let mut request = connection.client.change_message_visibility_batch();
-        for (index, errand) in errands.iter().enumerate() {
-            let (Task::Heartbeat(timeout) | Task::Hide(timeout, _)) = errand.task else { continue };
-            let entry = ChangeMessageVisibilityBatchRequestEntry::builder()
-                .id(index.to_string())
-                .receipt_handle(&errand.lease.handle)
-                .visibility_timeout(whole_seconds(timeout));
-            request = request.entries(complete(entry.build()));
-        }
-        let request = request.queue_url(&connection.url).send();
-        let answer = connection.call(action, Duration::ZERO, request).await?;
-        let successful = answer.successful().iter().map(|entry| (entry.id(), ()));
-        Ok(connection.entries(action, errands.len(), successful, answer.failed()))
-    }
-
     /// SQS has no call for this, so it sends a copy and only then deletes the message.
     async fn dead_letter(self: Arc<Self>, errand: Errand) {
         let Task::DeadLetter { ref reason, otherwise } = errand.task else { return };
-        let copied = self.copy_to_dead_letters(&errand.lease, reason).await;
+        let (connection, message) = (&self.leases.connection, &errand.lease.view);
+        let copied = match self.leases.dead_letters() {
+            Some(target) => connection.copy_to_dead_letters(target, message, reason).await,
+            None => Ok(false),
+        };
         let task = match copied.inspect_err(|error| self.leases.ledger().record_error(error)) {
             Ok(true) => Task::Delete(Fate::DeadLettered),
             Err(error) if is_transient(&error) => {
@@ -279,26 +261,5 @@ impl Outbox {
             Ok(false) | Err(_) => Task::Hide(otherwise, Fate::Kept),
         };
         self.post(errand.receipt, errand.lease, task);
-    }
-
-    /// Returns whether there is a dead-letter queue.
-    async fn copy_to_dead_letters(&self, lease: &Lease, reason: &str) -> Result<bool> {
-        let connection = &self.leases.connection;
-        let target = self.leases.terms.get().and_then(|terms| terms.dead_letters.as_ref());
-        let Some(target) = target else { return Ok(false) };
-        let request = connection.client.get_queue_url().queue_name(&target.name);
-        let request = request.queue_owner_aws_account_id(&target.account).send();
-        let url = match connection.call(Action::GetQueueUrl, Duration::ZERO, request).await {
-            Err(Error::QueueNotFound { .. }) => return Ok(false),
-            answer => answer?.queue_url.unwrap_or_default(),
-        };
-        let letter = convert::dead_letter(&lease.view);
-        let explained = convert::with_reason(letter.clone(), &connection.name, reason);
-        match connection.send_one(&url, explained).await {
-            // The reason may have been one attribute, or one byte, too many.
-            Err(error) if !is_transient(&error) => connection.send_one(&url, letter).await,
-            outcome => outcome,
-        }
-        .map(|_| true)
     }
 }

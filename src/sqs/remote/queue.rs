@@ -2,7 +2,6 @@
 
 use super::connection::Connection;
 use super::convert;
-use crate::config::Kind;
 use crate::drive::block_on;
 use crate::error::{BatchFailure, Error, Result};
 use crate::limits::{self, Limits};
@@ -165,19 +164,13 @@ impl RemoteQueue {
     }
 }
 
-/// Reads no further than it must to see that a batch is too long.
 fn collect(messages: impl IntoIterator<Item: Into<Message>>) -> Result<Vec<Message>> {
-    let most = limits::BATCH_LENGTH.max(Limits::Sqs);
-    let messages: Vec<_> = messages.into_iter().take(most + 1).map(Into::into).collect();
+    let messages = limits::collect_batch(Limits::Sqs, messages.into_iter().map(Into::into))?;
     limits::BATCH_LENGTH.check(Limits::Sqs, messages.len())?;
     Ok(messages)
 }
 
 impl Connection {
-    pub(super) fn kind(&self) -> Kind {
-        if self.is_fifo() { Kind::Fifo } else { Kind::Standard }
-    }
-
     pub(super) async fn send_one(&self, url: &str, message: Message) -> Result<RemoteSent> {
         let entry = convert::entry(0, &message, self.kind())?;
         let request = (self.client.send_message().queue_url(url))

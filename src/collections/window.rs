@@ -1,10 +1,11 @@
 //! Notes that can be looked up by key, and are forgotten oldest first.
 
+use super::index::{Digest, Index};
+use super::ring::Ring;
 use crate::clock::Time;
-use crate::collections::{Digest, Index, Ring};
 use std::hash::Hash;
 
-pub(super) struct Window<T> {
+pub(crate) struct Window<T> {
     log: Ring<Note<T>>,
     /// The position of the log's front. Positions wrap.
     start: u32,
@@ -25,26 +26,26 @@ impl<T> Default for Window<T> {
 }
 
 /// The result of a search, which lets a note be added without hashing its key again.
-pub(super) struct Lookup {
+pub(crate) struct Lookup {
     digest: Digest,
     position: Option<u32>,
 }
 
 impl<T> Window<T> {
     #[inline]
-    pub(super) fn look_up(&self, key: impl Hash, has_key: impl Fn(&T) -> bool) -> Lookup {
+    pub(crate) fn look_up(&self, key: impl Hash, has_key: impl Fn(&T) -> bool) -> Lookup {
         let digest = self.latest.digest(key);
         Lookup { digest, position: self.latest.find(digest, |at| has_key(self.value(at))) }
     }
 
     #[inline]
-    pub(super) fn get(&self, lookup: &Lookup) -> Option<&T> {
+    pub(crate) fn get(&self, lookup: &Lookup) -> Option<&T> {
         lookup.position.map(|position| self.value(position))
     }
 
     /// Adds a note, which supersedes the one that `lookup` found.
     #[inline]
-    pub(super) fn note(&mut self, lookup: Lookup, at: Time, value: T) {
+    pub(crate) fn note(&mut self, lookup: Lookup, at: Time, value: T) {
         let Lookup { digest, position } = lookup;
         if let Some(superseded) = position {
             self.latest.remove(digest, superseded);
@@ -55,7 +56,7 @@ impl<T> Window<T> {
 
     /// Drops notes from the front for as long as their time `is_old`.
     #[inline(always)]
-    pub(super) fn forget(&mut self, is_old: impl Fn(Time) -> bool) {
+    pub(crate) fn forget(&mut self, is_old: impl Fn(Time) -> bool) {
         while self.log.front().is_some_and(|note| is_old(note.at)) {
             self.forget_oldest();
         }
@@ -70,21 +71,21 @@ impl<T> Window<T> {
     }
 
     /// The notes, oldest first.
-    pub(super) fn into_notes(mut self) -> impl Iterator<Item = (Time, T)> {
+    pub(crate) fn into_notes(mut self) -> impl Iterator<Item = (Time, T)> {
         std::iter::from_fn(move || self.log.pop_front()).map(|note| (note.at, note.value))
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.log.len()
     }
 
-    pub(super) fn last(&self) -> Option<(Time, &T)> {
+    pub(crate) fn last(&self) -> Option<(Time, &T)> {
         let note = &self.log[self.log.len().checked_sub(1)?];
         Some((note.at, &note.value))
     }
 
     /// The notes after those that are `early`, all of which must come first.
-    pub(super) fn skip(&self, early: impl Fn(&T) -> bool) -> impl Iterator<Item = (Time, &T)> {
+    pub(crate) fn skip(&self, early: impl Fn(&T) -> bool) -> impl Iterator<Item = (Time, &T)> {
         self.log.skip_sorted(move |note| early(&note.value)).map(|note| (note.at, &note.value))
     }
 

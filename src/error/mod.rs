@@ -1,7 +1,16 @@
 //! What can go wrong.
 
+mod payload;
+#[cfg(feature = "durable")]
+mod store;
+mod subjects;
+
+pub use payload::PayloadFault;
+#[cfg(feature = "durable")]
+pub use store::StoreError;
+pub use subjects::{NameKind, Quantity};
+
 use crate::message::{AttributeFault, Message, Number, ParseMessageIdError, QueueKey};
-use crate::payload_fault::PayloadFault;
 use std::fmt;
 
 /// The result of a call on a queue.
@@ -87,9 +96,9 @@ pub enum Error {
         /// The builder method whose value differs.
         setting: &'static str,
         /// The queue's value.
-        existing: Box<str>,
+        existing: String,
         /// The builder's value.
-        requested: Box<str>,
+        requested: String,
     },
 
     /// The receipt's visibility timeout has ended, so the message may be with someone else.
@@ -152,9 +161,9 @@ pub enum Error {
         /// What was measured.
         quantity: Quantity,
         /// The value given.
-        value: Box<str>,
+        value: String,
         /// The range, and the setting that widens it if there is one.
-        allowed: Box<str>,
+        allowed: String,
     },
 
     /// A name or an id is not of the form that SQS allows.
@@ -219,10 +228,10 @@ pub enum Error {
     },
 
     /// Settings contradict one another, or one of them cannot change.
-    #[error("the settings of queue {queue:?} are not valid: {problem}")]
+    #[error("the settings of {queue:?} are not valid: {problem}")]
     #[non_exhaustive]
     InvalidConfig {
-        /// The queue's name.
+        /// The name of the queue, or of a topic.
         queue: String,
         /// What is wrong, and what to do.
         problem: String,
@@ -276,11 +285,11 @@ pub enum Error {
     #[non_exhaustive]
     Remote {
         /// The queue's name.
-        queue: Box<str>,
+        queue: String,
         /// The server's error code, if it answered with one.
-        code: Option<Box<str>>,
+        code: Option<String>,
         /// The action, and what the server or the client said.
-        message: Box<str>,
+        message: String,
         /// Whether the same call may succeed later: after throttling, a timeout or an outage.
         transient: bool,
     },
@@ -346,7 +355,13 @@ pub enum Error {
     /// A store on disk could not be opened or written. It needs the feature `durable`.
     #[cfg(feature = "durable")]
     #[error(transparent)]
-    Store(#[from] crate::store_error::StoreError),
+    Store(#[from] StoreError),
+}
+
+impl From<PayloadFault> for Error {
+    fn from(fault: PayloadFault) -> Self {
+        Error::Payload { fault: Box::new(fault), receipt: None }
+    }
 }
 
 /// One failed entry of a batch.
@@ -409,96 +424,4 @@ pub struct Miss {
     pub error: Error,
     /// Unlike the name, no other subscription has it.
     pub(crate) subscription: uuid::Uuid,
-}
-
-/// Declares an enum of things that an error can be about, each with its name in prose.
-macro_rules! subjects {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident: $text:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name {
-            $(#[doc = concat!("The ", $text, ".")] $variant,)+
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self {
-                    $(Self::$variant => $text,)+
-                })
-            }
-        }
-    };
-}
-
-subjects! {
-    /// What an [`Error::OutOfRange`] is about.
-    Quantity {
-        VisibilityTimeout: "visibility timeout",
-        VisibilityExtension: "new visibility timeout",
-        Delay: "delay",
-        FifoMessageDelay: "FIFO message's own delay",
-        Retention: "retention",
-        Wait: "wait",
-        MaxMessageSize: "maximum message size",
-        MaxReceives: "maximum receive count",
-        Capacity: "capacity",
-        Shards: "shard count",
-        DedupWindow: "deduplication window",
-        BatchLength: "batch length",
-        BatchSize: "batch size in bytes",
-        AttributeCount: "attribute count",
-        SegmentSize: "segment size",
-        Probability: "fault probability",
-        Concurrency: "concurrency",
-        BacklogPerWorker: "backlog per worker",
-        BatchWindow: "batch window",
-        TimeLimit: "time limit",
-        Interval: "interval",
-    }
-}
-
-subjects! {
-    /// What an [`Error::InvalidName`] is about.
-    NameKind {
-        Queue: "standard queue name",
-        FifoQueue: "FIFO queue name",
-        Topic: "topic name",
-        Group: "group",
-        DedupId: "deduplication id",
-        AttemptId: "receive attempt id",
-        TraceHeader: "trace header",
-        Account: "AWS account id",
-        Region: "AWS region",
-        Role: "IAM role name",
-        Service: "AWS service name",
-        Arn: "ARN",
-    }
-}
-
-impl NameKind {
-    fn form(self) -> &'static str {
-        match self {
-            Self::Queue => {
-                "1 to 80 ASCII letters, digits, `-` and `_` (only a `FifoQueue` ends in `.fifo`)"
-            }
-            Self::FifoQueue => {
-                "ASCII letters, digits, `-` and `_`, then `.fifo`: 80 at most in all"
-            }
-            Self::Topic => {
-                "ASCII letters, digits, `-` and `_`, then `.fifo` for a FIFO topic: 1 to 256 in all"
-            }
-            Self::Group | Self::DedupId | Self::AttemptId => {
-                "1 to 128 ASCII letters, digits and punctuation marks, without spaces"
-            }
-            Self::Account => "12 digits",
-            Self::Role => "1 to 64 ASCII letters, digits and `+=,.@_-`, after any path and its `/`",
-            Self::Service => "a host name in lower case, as in `sns.amazonaws.com`",
-            Self::Arn => "six fields that start with `arn`, as in `arn:aws:s3:::bucket`",
-            Self::Region => "lower-case ASCII letters, digits and `-`, as in `us-east-1`",
-            Self::TraceHeader => {
-                "up to 1024 ASCII characters, with a field `Root=1-<8 hex digits>-<24 hex digits>`"
-            }
-        }
-    }
 }

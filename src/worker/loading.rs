@@ -8,7 +8,7 @@ use crate::payload;
 
 /// What is left over from loading a batch.
 #[derive(Default)]
-pub(super) struct Unloaded {
+pub(super) struct Loaded {
     /// For each job, why it has no body to give the handler.
     pub(super) failures: Vec<Option<Failure>>,
     /// Kept until the jobs are settled, so that no payload is freed under the desk's lock or on a
@@ -16,7 +16,7 @@ pub(super) struct Unloaded {
     pointers: Vec<Entry>,
 }
 
-impl Unloaded {
+impl Loaded {
     #[inline]
     pub(super) fn is_needed(jobs: &[Job]) -> bool {
         jobs.iter().any(|job| payload::is_pointer(&job.view.entry))
@@ -24,11 +24,11 @@ impl Unloaded {
 
     /// Replaces the jobs' pointers with their payloads.
     pub(super) async fn load(jobs: &mut [Job], context: &Context) -> Self {
-        let mut unloaded = Self::default();
+        let mut loaded = Self::default();
         for Job { view, .. } in jobs {
             let mut failure = None;
             if payload::is_pointer(&view.entry) {
-                unloaded.pointers.push(view.entry.clone());
+                loaded.pointers.push(view.entry.clone());
                 let (mut entry, attached) = (view.entry.clone(), context.payloads.clone());
                 let load = move || payload::load(&mut entry, attached.as_ref()).map(|()| entry);
                 match context.driver.blocking(load).await {
@@ -36,8 +36,8 @@ impl Unloaded {
                     Err(fault) => failure = Some(Failure::new(fault)),
                 }
             }
-            unloaded.failures.push(failure);
+            loaded.failures.push(failure);
         }
-        unloaded
+        loaded
     }
 }
