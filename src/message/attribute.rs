@@ -48,7 +48,12 @@ enum Value {
 pub(crate) trait Claim: Any + Send + Sync {
     fn number(&self) -> &str;
 
-    /// Its message is being written to a journal, and may outlive this process.
+    /// Whether the journal behind this `Tether` may record it. A reopened store counts only its
+    /// own messages, so a claim belongs to one journal or to none.
+    #[cfg(feature = "durable")]
+    fn belongs_to(&self, tether: &dyn Any) -> bool;
+
+    /// Its message is being written to its journal, and may outlive this process.
     #[cfg(feature = "durable")]
     fn note_recorded(&self);
 }
@@ -78,6 +83,10 @@ pub enum AttributeFault {
     /// A `Number` is not a decimal number within SQS's precision and range.
     #[error("its value must be a decimal number of at most 38 digits, from 1e-128 to 1e126")]
     NotANumber,
+    /// A durable queue was sent the marker of a [large payload](crate::Payloads) that another
+    /// store, or a queue in memory, is to free.
+    #[error("it marks a payload that is freed outside this store; send the whole body instead")]
+    ForeignPayload,
 }
 
 impl Attribute {
@@ -152,6 +161,12 @@ impl Attribute {
 
     pub(crate) fn claiming(claim: Arc<dyn Claim>) -> Self {
         Value::Claim(claim).into()
+    }
+
+    /// The same number, with its label, as another claim.
+    #[cfg(feature = "durable")]
+    pub(crate) fn reclaimed(&self, claim: Arc<dyn Claim>) -> Self {
+        Self { value: Value::Claim(claim), labelled: self.labelled.clone() }
     }
 
     pub(crate) fn claim(&self) -> Option<&dyn Claim> {

@@ -7,7 +7,7 @@
 use super::lease::{Depot, Lease};
 use super::pointer::{MARKERS, Pointer};
 use super::store::{PayloadKey, PayloadStore};
-use crate::message::{Attribute, Entry};
+use crate::message::Entry;
 use crate::queue::{AnyQueue, Tether};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -36,15 +36,16 @@ struct Heirs {
 pub(crate) fn reviver() -> impl FnMut(&mut Entry, &Tether) {
     let mut leases = HashMap::new();
     move |entry, tether| {
-        if entry.extras.attribute(MARKERS[0]).is_some()
+        if let Some(marker) = entry.extras.attribute(MARKERS[0])
+            && marker.claim().is_some()
             && let Ok(Some(Pointer { bucket, key, size })) = Pointer::of(entry)
-            && key.is_heritable()
             && let Some(stand_in) = tether.with_attachment(|estate| StandIn::of(estate, &bucket))
         {
             let lease = leases.entry((bucket, key)).or_insert_with_key(|(_, key)| {
                 Arc::new(Lease::inherited(Depot::new(stand_in), key.clone(), size, tether))
             });
-            entry.extras.set_attribute(MARKERS[0], Attribute::claiming(lease.clone()));
+            let marker = marker.reclaimed(lease.clone());
+            entry.extras.set_attribute(MARKERS[0], marker);
         }
     }
 }

@@ -63,16 +63,6 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    /// A new key, for a payload that is to be leased to `queue`.
-    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
-    pub(super) fn key_for(queue: &AnyQueue) -> PayloadKey {
-        #[cfg(feature = "durable")]
-        if queue.tether().is_some() {
-            return PayloadKey::heritable();
-        }
-        PayloadKey::random()
-    }
-
     #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
     pub(super) fn new(depot: Arc<Depot>, key: PayloadKey, size: usize, queue: &AnyQueue) -> Self {
         Self {
@@ -96,14 +86,18 @@ impl Lease {
         Self { depot, key, size: size.to_string(), is_inherited: true, journal }
     }
 
-    /// Whether a message in `queue` may hold it. A reopened store counts only its own messages,
-    /// so it shares no payload with any other queue.
+    /// Whether a message in `queue` may hold it: no payload is shared across stores.
     #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
     pub(super) fn can_serve(&self, queue: &AnyQueue) -> bool {
         #[cfg(feature = "durable")]
-        return self.journal.as_ref().map(|(tether, _)| tether) == queue.tether().as_ref();
+        return self.tether() == queue.tether().as_ref();
         #[cfg(not(feature = "durable"))]
         true
+    }
+
+    #[cfg(feature = "durable")]
+    fn tether(&self) -> Option<&Tether> {
+        self.journal.as_ref().map(|(tether, _)| tether)
     }
 
     pub(super) fn of(entry: &Entry) -> Option<&Lease> {
@@ -114,6 +108,11 @@ impl Lease {
 impl Claim for Lease {
     fn number(&self) -> &str {
         &self.size
+    }
+
+    #[cfg(feature = "durable")]
+    fn belongs_to(&self, tether: &dyn Any) -> bool {
+        self.tether() == tether.downcast_ref()
     }
 
     #[cfg(feature = "durable")]

@@ -146,7 +146,7 @@ impl Payloads {
         if let Some((_, lease)) = written.iter().find(is_same) {
             return Ok(lease.clone());
         }
-        let key = Lease::key_for(queue);
+        let key = PayloadKey::random();
         self.put(&key, body)?;
         let lease = Arc::new(Lease::new(self.depot.clone(), key, body.len(), queue));
         written.push((body.clone(), lease.clone()));

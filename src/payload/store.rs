@@ -39,19 +39,6 @@ impl PayloadKey {
         &self.0
     }
 
-    /// A key for a payload that a durable queue frees with its messages. It is a UUID of version
-    /// 8, which tells it from other keys when the queue is reopened.
-    #[cfg(feature = "durable")]
-    pub(super) fn heritable() -> Self {
-        Self(Uuid::new_v8(Uuid::new_v4().into_bytes()).to_string().into())
-    }
-
-    #[cfg(feature = "durable")]
-    pub(super) fn is_heritable(&self) -> bool {
-        Uuid::try_parse(&self.0).is_ok_and(|uuid| uuid.get_version() == Some(uuid::Version::Custom))
-    }
-
-    /// A key for a payload that no reopened queue will free.
     pub(super) fn random() -> Self {
         Self(Uuid::new_v4().to_string().into())
     }

@@ -2,9 +2,11 @@
 
 use super::engine::{Engine, Phase};
 use super::registry::Registry;
+use super::tether::Tether;
 use super::vault::{Book, Ledger, Particulars, Vault};
 use crate::config::invalid_config;
 use crate::error::{Error, Result};
+use crate::message::{AttributeFault, Claim, Message};
 use crate::store::Store;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -116,6 +118,21 @@ impl Engine {
     /// The failure of the disk that shut the queue down, if one did.
     pub(super) fn failure(&self) -> Option<Error> {
         self.ledger.get()?.vault.failure()
+    }
+
+    /// Refuses a message that owns something which this store could not keep for it.
+    #[inline]
+    pub(super) fn require_own_claims(&self, messages: &[Message]) -> Result<()> {
+        let Some(ledger) = self.ledger.get() else { return Ok(()) };
+        let is_foreign = |claim: &dyn Claim| !claim.belongs_to(&Tether::to(&ledger.vault));
+        let mut attributes = messages.iter().flat_map(Message::attributes);
+        match attributes.find(|(_, value)| value.claim().is_some_and(is_foreign)) {
+            Some((name, _)) => Err(Error::InvalidAttribute {
+                name: name.into(),
+                fault: AttributeFault::ForeignPayload,
+            }),
+            None => Ok(()),
+        }
     }
 
     /// A move is all or nothing only within one journal.

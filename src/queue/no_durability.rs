@@ -3,6 +3,7 @@
 use super::engine::Engine;
 use super::registry::Registry;
 use crate::error::{Error, Result};
+use crate::message::Message;
 use crate::store::Store;
 
 impl Registry<Engine> {
@@ -50,6 +51,10 @@ impl Engine {
 
     pub(super) fn failure(&self) -> Option<Error> {
         None
+    }
+
+    pub(super) fn require_own_claims(&self, _: &[Message]) -> Result<()> {
+        Ok(())
     }
 
     pub(super) fn require_same_store(&self, _: &Engine) -> Result<()> {

@@ -115,6 +115,7 @@ impl Engine {
 
     #[inline(never)]
     fn send_to_stores(&self, messages: &mut [Message], mut answer: impl FnMut(Sent)) -> Result<()> {
+        self.require_own_claims(messages)?;
         if self.dedups_by_content() {
             messages.iter_mut().for_each(Message::identify_by_content);
         }

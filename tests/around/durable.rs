@@ -164,3 +164,52 @@ fn a_plain_worker_fails_a_stored_pointer_until_the_store_is_attached() {
     Payloads::new(site.store.clone()).attach(&jobs);
     assert_eq!((run().succeeded, site.stored()), (1, 0));
 }
+
+#[test]
+fn a_copy_of_a_pointer_in_another_store_cannot_free_the_payload() {
+    let site = Site::new();
+    let other = Site { store: site.store.clone(), ..Site::new() };
+    let (_broker, [original]) = site.open(["jobs"]);
+    original.send(large()).unwrap();
+    let text = Message::new(original.queue().peek(1)[0].body());
+    other.open(["jobs"]).1[0].send(text.attribute("ExtendedPayloadSize", large().len())).unwrap();
+    let (_other, [copy]) = other.open(["jobs"]);
+    copy.delete(whole(&copy)).unwrap();
+    whole(&original);
+}
+
+/// The queue's first message, rebuilt from its body and clones of its attributes.
+fn relayed(queue: &PayloadQueue) -> Message {
+    let raw = queue.queue().peek(1).remove(0);
+    raw.attributes().fold(Message::new(raw.body()), |copy, (name, it)| copy.attribute(name, it))
+}
+
+#[test]
+fn a_durable_queue_refuses_a_relayed_pointer_that_is_freed_elsewhere() {
+    let site = Site::new();
+    let other = Site { store: site.store.clone(), ..Site::new() };
+    let in_memory = Payloads::new(site.store.clone()).attach(Queue::new("jobs").unwrap());
+    let (_broker, [destination]) = site.open(["jobs"]);
+    for source in [&in_memory, &other.open(["jobs"]).1[0]] {
+        source.send(large()).unwrap();
+        refused!(
+            destination.queue().send_message(relayed(source)),
+            Error::InvalidAttribute { fault: AttributeFault::ForeignPayload, .. }
+        );
+    }
+    assert_eq!(destination.queue().stats().sent, 0);
+}
+
+#[test]
+fn a_pointer_relayed_within_a_store_keeps_its_payload_to_the_end() {
+    let site = Site::new();
+    {
+        let (_broker, [source, destination]) = site.open(["a", "b"]);
+        source.send(large()).unwrap();
+        destination.queue().send_message(relayed(&source)).unwrap();
+        source.delete(whole(&source)).unwrap();
+    }
+    let (_broker, [destination]) = site.open(["b"]);
+    destination.delete(whole(&destination)).unwrap();
+    assert_eq!(site.stored(), 0);
+}

@@ -7,14 +7,31 @@ use crate::clock::Time;
 use crate::config::{Config, Dedup, DedupScope, Kind};
 use crate::delivery::MessageState;
 use crate::limits::Limits;
-use crate::message::{Attribute, Extras, Number, Origin};
+use crate::message::{Attribute, Claim, Extras, Number, Origin};
 use crate::store::Progress;
+use std::any::Any;
+use std::sync::Arc;
 use uuid::Uuid;
 
 pub(super) struct Definition {
     pub(super) name: String,
     pub(super) config: Config,
     pub(super) particulars: Particulars,
+}
+
+/// A claim that has been read back, until the floor that made it takes it up again.
+struct Dormant(Box<str>);
+
+impl Claim for Dormant {
+    fn number(&self) -> &str {
+        &self.0
+    }
+
+    fn belongs_to(&self, _: &dyn Any) -> bool {
+        false
+    }
+
+    fn note_recorded(&self) {}
 }
 
 pub(super) fn progress(
@@ -60,6 +77,11 @@ pub(super) fn extras(kind: Kind, fields: Vec<Field<'_>>) -> Option<Extras> {
             }
             Field::Attribute { name, data_type, value } => {
                 extras.set_attribute(name, Attribute::typed(data_type, value)?);
+            }
+            Field::Claim(name) => {
+                let number = extras.attribute(name).filter(|it| it.base_type() == "Number")?;
+                let claimed = number.reclaimed(Arc::new(Dormant(number.as_str()?.into())));
+                extras.set_attribute(name, claimed);
             }
         }
     }

@@ -5,7 +5,7 @@ use super::timebase::Timebase;
 use crate::config::{Config, Dedup, DedupScope};
 use crate::delivery::MessageState;
 use crate::limits::Limits;
-use crate::message::{Claim, Extras};
+use crate::message::Extras;
 use crate::store::{Change, Note, Progress};
 use uuid::Uuid;
 
@@ -73,13 +73,16 @@ fn fields(extras: &Extras) -> Vec<Field<'_>> {
             .origin()
             .map(|from| Field::Origin { queue: &from.name, reason: from.reason.as_deref() }),
     ];
-    extras.attributes().filter_map(|(_, value)| value.claim()).for_each(Claim::note_recorded);
+    let claims = extras.attributes().filter_map(|(name, value)| {
+        value.claim()?.note_recorded();
+        Some(Field::Claim(name))
+    });
     let attributes = extras.attributes().map(|(name, value)| Field::Attribute {
         name,
         data_type: value.data_type(),
         value: value.as_bytes(),
     });
-    singles.into_iter().flatten().chain(attributes).collect()
+    singles.into_iter().flatten().chain(attributes).chain(claims).collect()
 }
 
 pub(super) fn settings(config: &Config) -> Vec<Setting<'static>> {

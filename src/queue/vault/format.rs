@@ -101,6 +101,8 @@ pub(super) enum Field<'a> {
         #[serde(serialize_with = "at_once")]
         value: &'a [u8],
     },
+    /// The attribute of this name, which came earlier, owns something.
+    Claim(&'a str),
 }
 
 /// The other times are differences from `received_at`, which makes them short.
