@@ -160,13 +160,21 @@ impl Engine {
         self.ledger.get()?.book.particulars.lock().attachments.get(owner).cloned()
     }
 
+    /// Leaves the attachment to be recorded by the caller, who holds the first store's lock.
+    pub(super) fn stage_attachment(&self, owner: &str, bytes: impl FnOnce() -> Vec<u8>) {
+        if let Some(Ledger { book, .. }) = self.ledger.get() {
+            let bytes = bytes().into();
+            book.particulars.lock().attachments.insert(owner.into(), bytes);
+        }
+    }
+
     pub(super) fn store_attachment(&self, owner: &str, bytes: impl FnOnce() -> Vec<u8>) {
         let Some(Ledger { book, .. }) = self.ledger.get() else { return };
-        let bytes = Box::from(bytes());
-        if self.stored_attachment(owner).as_ref() != Some(&bytes) {
+        let bytes = bytes();
+        if self.stored_attachment(owner).as_deref() != Some(&bytes) {
             // Not through `with_store`, since the caller has a lock that no waker may run under.
             let mut first = self.shards[0].store.lock();
-            book.particulars.lock().attachments.insert(owner.into(), bytes);
+            self.stage_attachment(owner, || bytes);
             book.define(&mut first);
             self.record(std::iter::once(&mut *first));
         }

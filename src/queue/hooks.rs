@@ -34,6 +34,12 @@ impl AnyQueue {
         self.engine.store_attachment(OWNER, bytes);
     }
 
+    /// Like [`store_attachment`](Self::store_attachment), during a change of settings. A crash
+    /// keeps both or neither.
+    pub(crate) fn stage_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
+        self.engine.stage_attachment(OWNER, bytes);
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         self.engine.home.kind()
     }
@@ -52,10 +58,11 @@ impl AnyQueue {
         (0..self.engine.shards.len()).map(in_shard).sum()
     }
 
-    /// Changes the settings and the dead-letter queue together, by [`Config::check_as_sqs`].
-    pub(crate) fn configure_as_sqs(
+    /// Changes the settings and the dead-letter queue together, by [`Config::check_as_sqs`]. What
+    /// `edit` returns runs if they are accepted, and may [stage](Self::stage_attachment).
+    pub(crate) fn configure_as_sqs<A: FnOnce()>(
         &self,
-        edit: impl FnOnce(&mut Config),
+        edit: impl FnOnce(&mut Config) -> A,
         dead_letter: Option<&AnyQueue>,
     ) -> Result<()> {
         let target = dead_letter.map(|queue| &queue.engine);

@@ -73,12 +73,18 @@ impl Engine {
         edit: impl FnOnce(&mut Config),
         target: Option<&Arc<Engine>>,
     ) -> Result<()> {
+        let edit = |config: &mut Config| {
+            edit(config);
+            || ()
+        };
         self.configure_checking(edit, target, Config::check_change)
     }
 
-    pub(super) fn configure_checking(
+    /// If the change is accepted, what `edit` returns is run under the queue's locks, just before
+    /// the change is recorded.
+    pub(super) fn configure_checking<A: FnOnce()>(
         &self,
-        edit: impl FnOnce(&mut Config),
+        edit: impl FnOnce(&mut Config) -> A,
         target: Option<&Arc<Engine>>,
         check: fn(&Config, &Config, &str, Kind) -> Result<()>,
     ) -> Result<()> {
@@ -92,7 +98,7 @@ impl Engine {
         self.require_before(Phase::Deleted)?;
         let old = self.config();
         let mut config = old.clone();
-        edit(&mut config);
+        let alongside = edit(&mut config);
         check(&config, &old, &self.name, self.home.kind())?;
         if config.shards != self.shards.len() {
             let problem = format!(
@@ -125,6 +131,7 @@ impl Engine {
             self.copy_settings(&config);
             let old_link = mem::replace(&mut *self.dead_letter.lock(), link);
             drop(linking);
+            alongside();
             first.into_iter().for_each(|store| self.redefine(store));
             old_link
         });

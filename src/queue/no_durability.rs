@@ -72,5 +72,7 @@ impl Engine {
         None
     }
 
+    pub(super) fn stage_attachment(&self, _: &str, _: impl FnOnce() -> Vec<u8>) {}
+
     pub(super) fn store_attachment(&self, _: &str, _: impl FnOnce() -> Vec<u8>) {}
 }

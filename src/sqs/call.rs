@@ -1,11 +1,11 @@
 //! One call, and the service that it is made to.
 
 use super::access::{Decision, Principal, RequestTags};
+use super::account::Account;
 use super::action::Action;
 use super::address::{Address, QueueArn};
 use super::error::{Result, no_such_queue};
 use super::head::Head;
-use super::record::Account;
 use super::script::Script;
 use super::usage::Usage;
 use crate::broker::Broker;

@@ -15,6 +15,7 @@
 //! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the feature `aws-sdk` |
 
 mod access;
+mod account;
 mod action;
 mod actions;
 mod address;

@@ -3,8 +3,9 @@
 //! Every call first moves what has come due, so what a test sees follows from the clock alone.
 //! A background task does the same between calls, for long polls and native handles.
 
+use super::account::Account;
 use super::error::NO_SUCH_QUEUE;
-use super::record::{Account, MoveStatus, MoveTask, Record, elapsed};
+use super::record::{MoveStatus, MoveTask, Record, elapsed};
 use crate::broker::Broker;
 use crate::error::Error;
 use crate::queue::AnyQueue;
@@ -46,10 +47,7 @@ pub(super) fn resume(broker: &Broker) {
     let mut moving = account.moving.lock();
     for source in broker.list("").into_iter().filter_map(|name| broker.get(name)) {
         source.set_high_throughput(Record::of(&source).attributes.throughput_per_group);
-        let is_active = |task: &MoveTask| task.status.is_active();
-        if !moving.contains(&source)
-            && Record::of(&source).move_tasks.front().is_some_and(is_active)
-        {
+        if !moving.contains(&source) && Record::of(&source).active_task().is_some() {
             let task = &mut Record::of(&source).move_tasks[0];
             task.paced_until = broker.clock().now();
             drive(broker.clone(), source.clone(), task.id.clone());
@@ -62,10 +60,7 @@ pub(super) fn resume(broker: &Broker) {
 /// Keeps the task of this id going until it ends, if there is a runtime to do it on.
 pub(super) fn drive(broker: Broker, source: AnyQueue, id: String) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-    let is_active = move || {
-        let record = Record::of(&source);
-        record.move_tasks.front().is_some_and(|task| task.id == id && task.status.is_active())
-    };
+    let is_active = move || Record::of(&source).active_task().is_some_and(|task| task.id == id);
     runtime.spawn(async move {
         while is_active() {
             broker.clock().sleep_async(TICK).await;

@@ -1,18 +1,16 @@
-//! What the protocol remembers that the engine has no use for.
+//! What the protocol remembers of a queue that the engine has no use for.
 //!
-//! It is attached to the engine's queues and broker, so it ends when they do, and every
+//! It is attached to the engine's queue, so it ends when that does, and every
 //! [`Sqs`](super::Sqs) on one broker sees the same.
 
 use super::policy::Policy;
-use crate::broker::Broker;
 use crate::config::DedupScope;
 use crate::queue::AnyQueue;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Everything kept about one queue. Its lock is held briefly, and before any of the queue's own.
@@ -22,23 +20,36 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Record {
-    /// Written under [`Account::administer`].
+    /// Written under `Account::administer`.
     pub(super) attributes: Attributes,
     pub(super) modified_at: Option<SystemTime>,
     pub(super) purged_at: Option<SystemTime>,
     pub(super) tags: BTreeMap<String, String>,
     /// The latest of those that this queue is the source of, newest first. Written under
-    /// [`Account::moving`].
+    /// `Account::moving`.
     pub(super) move_tasks: VecDeque<MoveTask>,
+    /// Why what was stored could not be read. Calls are then refused, so that none overlooks a
+    /// policy or overwrites it.
+    #[serde(skip)]
+    pub(super) unreadable: Option<String>,
 }
 
 impl Record {
     pub(super) fn of(queue: &AnyQueue) -> RecordGuard<'_> {
-        let stored =
-            || queue.stored_attachment().and_then(|json| serde_json::from_slice(&json).ok());
+        let stored = || queue.stored_attachment().map(|json| Self::from_json(&json));
         let record = queue.attachment::<OnceLock<Mutex<Record>>>();
         let record = record.get_or_init(|| Mutex::new(stored().unwrap_or_default())).lock();
         RecordGuard { queue, record, is_edited: false }
+    }
+
+    /// The move task that has not ended, if there is one.
+    pub(super) fn active_task(&self) -> Option<&MoveTask> {
+        self.move_tasks.front().filter(|task| task.status.is_active())
+    }
+
+    fn from_json(json: &[u8]) -> Self {
+        serde_json::from_slice(json)
+            .unwrap_or_else(|cause| Self { unreadable: Some(cause.to_string()), ..Self::default() })
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {
@@ -51,6 +62,14 @@ pub(super) struct RecordGuard<'q> {
     queue: &'q AnyQueue,
     record: MutexGuard<'q, Record>,
     is_edited: bool,
+}
+
+impl RecordGuard<'_> {
+    /// Unlocks it, and has it stored with the change of settings that is under way.
+    pub(super) fn stage(mut self) {
+        self.queue.stage_attachment(|| self.record.to_json());
+        self.is_edited = false;
+    }
 }
 
 impl Deref for RecordGuard<'_> {
@@ -155,27 +174,6 @@ impl MoveStatus {
     }
 }
 
-/// What is kept about a whole broker.
-#[derive(Default)]
-pub(super) struct Account {
-    deletions: Mutex<Deletions>,
-    /// The queues that have an active move task.
-    pub(super) moving: Mutex<Vec<AnyQueue>>,
-    /// Whether `moving` has any. Written under its lock.
-    pub(super) any_moving: AtomicBool,
-}
-
-impl Account {
-    pub(super) fn of(broker: &Broker) -> &Account {
-        broker.attachment()
-    }
-
-    /// Lets one call at a time create, delete or change a queue.
-    pub(super) fn administer(&self) -> MutexGuard<'_, Deletions> {
-        self.deletions.lock()
-    }
-}
-
 /// How long SQS takes over a purge, a deletion or a change of deduplication scope.
 pub(super) const SETTLING: Duration = Duration::from_secs(60);
 
@@ -189,23 +187,4 @@ pub(super) fn elapsed(since: SystemTime, now: SystemTime) -> Duration {
 
 pub(super) fn since_epoch(time: SystemTime) -> Duration {
     elapsed(UNIX_EPOCH, time)
-}
-
-/// When queues were last deleted, by name.
-#[derive(Default)]
-pub(super) struct Deletions(HashMap<String, SystemTime>);
-
-impl Deletions {
-    pub(super) fn note(&mut self, queue: &str, now: SystemTime) {
-        // Sweeping only before the table would grow keeps the cost of a deletion constant.
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, at| is_settling(*at, now));
-            self.0.reserve(self.0.len());
-        }
-        self.0.insert(queue.into(), now);
-    }
-
-    pub(super) fn is_recent(&self, queue: &str, now: SystemTime) -> bool {
-        self.0.get(queue).is_some_and(|&at| is_settling(at, now))
-    }
 }

@@ -15,6 +15,7 @@ use crate::queue::AnyQueue;
 use crate::text::excerpt;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::SystemTime;
 
 const KMS_REUSE_SECONDS: RangeInclusive<u32> = 60..=86_400;
 const MAX_KMS_KEY: usize = 2048;
@@ -239,15 +240,20 @@ impl<'a> Settings<'a> {
     }
 
     /// Gives a queue these attributes at once: all of them or, on an error, none.
-    pub(super) fn store(self, queue: &AnyQueue) -> Result<()> {
-        // What SQS has no attribute for may have been changed natively meanwhile.
+    pub(super) fn store(self, queue: &AnyQueue, modified_at: Option<SystemTime>) -> Result<()> {
+        let is_high_throughput = self.attributes.throughput_per_group;
         let edit = |config: &mut Config| {
+            // What SQS has no attribute for may have been changed natively meanwhile.
             let Config { capacity, limits, dedup_window, .. } = *config;
             *config = Config { capacity, limits, dedup_window, ..self.config };
+            let mut record = Record::of(queue);
+            move || {
+                (record.attributes, record.modified_at) = (self.attributes, modified_at);
+                record.stage();
+            }
         };
         queue.configure_as_sqs(edit, self.new_dead_letter.as_ref())?;
-        queue.set_high_throughput(self.attributes.throughput_per_group);
-        Record::of(queue).attributes = self.attributes;
+        queue.set_high_throughput(is_high_throughput);
         Ok(())
     }
 
@@ -261,9 +267,7 @@ impl<'a> Settings<'a> {
             self.attributes.coming_scope = coming.or(Some((wanted, now + SETTLING)));
             self.config.dedup_scope = in_force;
         }
-        self.store(queue)?;
-        Record::of(queue).modified_at = Some(now);
-        Ok(())
+        self.store(queue, Some(now))
     }
 }
 
@@ -283,7 +287,11 @@ pub(super) fn catch_up(service: &Service, queue: &AnyQueue) -> Result<()> {
     }
     let _alone = service.account().administer();
     if let Some((scope, _)) = due() {
-        let outcome = queue.configure_as_sqs(|config| config.dedup_scope = scope, None);
+        let edit = |config: &mut Config| {
+            config.dedup_scope = scope;
+            || ()
+        };
+        let outcome = queue.configure_as_sqs(edit, None);
         Record::of(queue).attributes.coming_scope = None;
         outcome?;
     }

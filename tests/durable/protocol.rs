@@ -141,3 +141,48 @@ async fn a_failed_disk_is_an_internal_error() {
         try_call(&sqs, "TagQueue", json!({"QueueUrl": "jobs", "Tags": {"a": "b"}})).await;
     assert_eq!(status, 500);
 }
+
+#[tokio::test]
+async fn a_crash_keeps_all_of_a_change_of_attributes_or_none() {
+    let (disk, clock) = (FakeDisk::default(), ManualClock::new());
+    let by_hand = |disk| Sqs::with_broker(open(&Broker::builder().clock(&clock), &disk));
+    let sqs = by_hand(disk.clone());
+    call(&sqs, "CreateQueue", json!({"QueueName": "jobs"})).await;
+    let images = disk.images();
+    let attributes = json!({"DelaySeconds": "7", "KmsMasterKeyId": "alias/key"});
+    call(&sqs, "SetQueueAttributes", json!({"QueueUrl": "jobs", "Attributes": attributes})).await;
+    disk.clear_hook();
+
+    let mut outcomes = Vec::new();
+    for image in images.try_iter().chain([disk.image()]) {
+        let input =
+            json!({"QueueUrl": "jobs", "AttributeNames": ["DelaySeconds", "KmsMasterKeyId"]});
+        let found = call(&by_hand(image.after_kill()), "GetQueueAttributes", input).await;
+        outcomes.push(found["Attributes"].clone());
+    }
+    outcomes.dedup();
+    assert_eq!(outcomes, [json!({"DelaySeconds": "0"}), attributes]);
+}
+
+#[tokio::test]
+async fn tags_and_policies_that_cannot_be_read_are_neither_ignored_nor_overwritten() {
+    let (disk, clock) = (FakeDisk::default(), ManualClock::new());
+    let sqs = serve(&disk, &clock);
+    call(&sqs, "CreateQueue", json!({"QueueName": "jobs", "tags": {"team": "billing"}})).await;
+    sqs.broker().close().unwrap();
+    let (sound, broken) = (br#""billing""#, b"123456789");
+    let find = |file: &[u8], text: &[u8]| file.windows(text.len()).position(|it| it == text);
+    let disk = edited(&disk.files(), &segments(&disk.files())[0], |file| {
+        let at = find(file, sound).unwrap();
+        file[at..at + broken.len()].copy_from_slice(broken);
+        frames(file).into_iter().for_each(|frame| reseal(file, frame));
+    });
+
+    let sqs = serve(&disk, &clock);
+    let tag = json!({"QueueUrl": "jobs", "Tags": {"stage": "test"}});
+    let (status, refusal) = try_call(&sqs, "TagQueue", tag).await;
+    assert_eq!(status, 500);
+    assert!(refusal["message"].as_str().unwrap().contains("of queue jobs cannot be read"));
+    assert!(disk.files().values().all(|file| find(file, b"stage").is_none()));
+    call(&sqs, "DeleteQueue", json!({"QueueUrl": "jobs"})).await;
+}

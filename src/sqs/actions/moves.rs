@@ -73,9 +73,7 @@ impl StartMessageMoveTask {
 
         let account = service.account();
         let mut moving = account.moving.lock();
-        moving.retain(|queue| {
-            Record::of(queue).move_tasks.front().is_some_and(|task| task.status.is_active())
-        });
+        moving.retain(|queue| Record::of(queue).active_task().is_some());
         if moving.contains(source) {
             return Err(INVALID_PARAMETER.with(
                 "There is already a task running. Only one active task is allowed for a source \

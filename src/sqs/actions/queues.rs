@@ -54,7 +54,7 @@ impl CreateQueue {
                 let mut settings = Settings::defaults(service, &name, kind);
                 settings.apply(&attributes)?;
                 let draft = service.broker.registry().draft(&name, kind)?;
-                settings.store(&draft)?;
+                settings.store(&draft, None)?;
                 Record::of(&draft).tags = tags;
                 // A native declaration may have got there first.
                 let attachment = || Record::of(&draft).to_json();
