@@ -215,6 +215,10 @@ impl Shared {
         self.journal.append(|frame| anchor.add_to(frame));
     }
 
+    pub(super) fn queue_count(&self) -> u32 {
+        self.books.lock().len().try_into().unwrap_or(u32::MAX)
+    }
+
     pub(super) fn books(&self) -> Vec<Arc<Book>> {
         self.books.lock().values().cloned().collect()
     }

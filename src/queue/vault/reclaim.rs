@@ -18,6 +18,9 @@ type Result<T> = std::result::Result<T, StoreError>;
 /// How often a journal that is not growing is looked at, since messages also expire.
 const PATROL: Duration = Duration::from_millis(250);
 
+/// A look visits every queue, so it is rarer among many, and an idle store stays idle.
+const PATROL_PER_QUEUE: Duration = Duration::from_micros(250);
+
 impl Yardstick {
     fn correct(&self, estimate: u64) -> u64 {
         let share = (estimate as f64 / self.estimated.max(1) as f64).min(1.0);
@@ -34,7 +37,8 @@ impl Vault {
             .spawn(move || shared.journal.keep_synced())?;
         let shared = self.shared.clone();
         let reclaim = move || {
-            while shared.journal.wait_for_growth(PATROL).and_then(|()| shared.tend()).is_ok() {}
+            let patrol = || PATROL.max(PATROL_PER_QUEUE.saturating_mul(shared.queue_count()));
+            while shared.journal.wait_for_growth(patrol()).and_then(|()| shared.tend()).is_ok() {}
         };
         thread::Builder::new().name("inqueue-reclaim".into()).spawn(reclaim).map(drop)
     }
