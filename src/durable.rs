@@ -4,7 +4,7 @@
 use crate::blocking::unblock;
 use crate::broker::{Broker, BrokerBuilder};
 use crate::error::{Quantity, Result, StoreError};
-use crate::journal::{Disk, Folder, Loss, Mode};
+use crate::journal::{Folder, Loss, Mode};
 #[cfg(feature = "encryption")]
 use crate::journal::{KeyProvider, Provider};
 use crate::limits::out_of_range;
@@ -92,7 +92,7 @@ impl BrokerBuilder {
         self.salvage_in(Folder::lock_existing(dir.as_ref())?)
     }
 
-    fn salvage_in(self, folder: Folder) -> Result<Salvage> {
+    pub(crate) fn salvage_in(self, folder: Folder) -> Result<Salvage> {
         let Restored { registry, vault, losses, foundlings } =
             self.restore(folder, Mode::Salvage)?;
         vault.rewrite()?;
@@ -102,7 +102,7 @@ impl BrokerBuilder {
         broker.close().map(|()| Salvage { messages, losses, renamed: foundlings })
     }
 
-    fn restore(self, folder: Folder, mode: Mode) -> Result<Restored> {
+    pub(crate) fn restore(self, folder: Folder, mode: Mode) -> Result<Restored> {
         restore(folder, mode, &self.store, self.clock, self.faults, payload::reviver())
     }
 
@@ -117,7 +117,7 @@ impl BrokerBuilder {
     }
 }
 
-fn start(Restored { registry, vault, .. }: Restored, dir: &Path) -> Result<Broker> {
+pub(crate) fn start(Restored { registry, vault, .. }: Restored, dir: &Path) -> Result<Broker> {
     // A program that soon ends would cut the thread short, and leave one more partial copy each time.
     vault.tend()?;
     vault.start_threads().map_err(|cause| StoreError::Io {
@@ -201,36 +201,4 @@ impl Broker {
         let broker = self.clone();
         unblock(move || broker.rotate_key(key)).await
     }
-}
-
-/// What the crash tests need. None of it is a stable part of the API.
-#[doc(hidden)]
-pub mod simulation {
-    use super::*;
-    pub use crate::journal::{Disk, DiskFile};
-
-    /// Opens a store on `disk`, with its threads.
-    pub fn open(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
-        start(builder.restore(folder(disk), Mode::Refuse)?, Path::new(NAME))
-    }
-
-    /// Opens a store on `disk` that does nothing unless it is called.
-    pub fn open_by_hand(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
-        Ok(Broker { registry: builder.restore(folder(disk), Mode::Refuse)?.registry })
-    }
-
-    pub fn salvage(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Salvage> {
-        builder.salvage_in(folder(disk))
-    }
-
-    /// Does the reclaiming that is due.
-    pub fn tend(broker: &Broker) -> Result<()> {
-        broker.registry.vault.iter().try_for_each(|vault| vault.report(vault.tend()))
-    }
-}
-
-const NAME: &str = "simulated";
-
-fn folder(disk: Arc<dyn Disk>) -> Folder {
-    Folder::on(disk, Path::new(NAME))
 }

@@ -66,6 +66,9 @@ mod payload;
 mod queue;
 mod receipt;
 mod sent;
+#[cfg(all(feature = "durable", feature = "_simulation"))]
+#[doc(hidden)]
+pub mod simulation;
 #[cfg(feature = "sqs")]
 pub mod sqs;
 mod stats;
@@ -81,7 +84,7 @@ pub use clock::{Clock, ManualClock};
 pub use config::{Config, Dedup, DedupScope};
 pub use delivery::{Delivery, MessageState, Peeked};
 #[cfg(feature = "durable")]
-pub use durable::{Salvage, simulation};
+pub use durable::Salvage;
 #[cfg(feature = "durable")]
 pub use error::StoreError;
 pub use error::{BatchFailure, Error, Miss, NameKind, PayloadFault, Quantity, Result, Undelivered};

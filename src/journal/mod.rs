@@ -18,6 +18,7 @@ pub(crate) use cipher::Provider;
 #[cfg(feature = "encryption")]
 pub use cipher::{EncryptionKey, KeyError, KeyProvider};
 pub(crate) use disk::Folder;
+#[cfg(feature = "_simulation")]
 pub use disk::{Disk, DiskFile};
 pub(crate) use log::Journal;
 pub use recovery::Loss;
