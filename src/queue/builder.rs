@@ -214,7 +214,7 @@ impl<Q> QueueBuilder<Q> {
         let engine = self.create(kind, registry.clock.clone())?;
         engine.set_faults(self.faults.clone().unwrap_or_else(|| names.faults.clone()))?;
         registry.enrol(&engine, || None);
-        names.queues.insert(engine.name.clone(), engine.clone());
+        names.queues.insert(self.name.as_str().into(), engine.clone());
         drop(names);
         engine.commit().map(|()| AnyQueue { engine })
     }

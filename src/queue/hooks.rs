@@ -134,7 +134,7 @@ impl Registry<Engine> {
             return Err(Error::Closed { queue: draft.name().into() });
         }
         draft.set_faults(names.faults.clone())?;
-        let entry = names.queues.entry(draft.engine.name.clone());
+        let entry = names.queues.entry(draft.name().into());
         let engine = entry.or_insert_with(|| {
             self.enrol(&draft.engine, || Some((OWNER, attachment())));
             draft.engine.clone()

@@ -4,6 +4,7 @@ use super::sources::Sources;
 use crate::clock::Clock;
 use crate::faults::Faults;
 use crate::sync::Mutex;
+use compact_str::CompactString;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
@@ -20,7 +21,8 @@ pub(crate) struct Registry<Q> {
 }
 
 pub(crate) struct Names<Q> {
-    pub(crate) queues: BTreeMap<Arc<str>, Arc<Q>>,
+    /// A short name lies in its node, which spares a search a cache miss at each comparison.
+    pub(crate) queues: BTreeMap<CompactString, Arc<Q>>,
     pub(crate) closed: bool,
     /// For queues that are declared without faults of their own.
     pub(crate) faults: Faults,

@@ -10,6 +10,7 @@ use crate::faults::Faults;
 use crate::home::Home;
 use crate::journal::{Folder, Loss, Mode, Provider, Recovery};
 use crate::message::{Entry, Number};
+use compact_str::CompactString;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -42,7 +43,7 @@ pub(crate) struct Restored {
     pub(crate) foundlings: Vec<String>,
 }
 
-type Queues = BTreeMap<Arc<str>, Arc<Engine>>;
+type Queues = BTreeMap<CompactString, Arc<Engine>>;
 
 /// `revive` sees each message before its queue does.
 pub(crate) fn restore(
@@ -71,7 +72,7 @@ pub(crate) fn restore(
         Engine::new(&image.name, home, &image.config, clock, registry, None)
     };
     let engines: Vec<_> = images.iter().map(create).collect();
-    let queues: Queues = engines.iter().map(|it| (it.name.clone(), it.clone())).collect();
+    let queues: Queues = engines.iter().map(|it| ((*it.name).into(), it.clone())).collect();
     let foundlings = images.iter().filter(|it| it.is_foundling).map(|it| it.name.clone()).collect();
     let skipped = if mode == Mode::Salvage { NUMBERS_SKIPPED_BY_SALVAGE } else { NUMBERS_SKIPPED };
     for (engine, image) in engines.iter().zip(images) {
@@ -95,7 +96,7 @@ impl Engine {
     ) {
         let tether = Tether::to(vault);
         let link = image.particulars.dead_letter_queue.clone().map(|name| {
-            let link = queues.get(&name).and_then(|target| self.link_to(target).ok());
+            let link = queues.get(&*name).and_then(|target| self.link_to(target).ok());
             link.unwrap_or_else(|| Link::new(self, &self.name, name, None))
         });
         *self.dead_letter.lock() = link;
@@ -119,7 +120,7 @@ impl Engine {
 
 /// Points a dead letter at the queue that has its source's name.
 fn with_origin(mut entry: Entry, queues: &Queues) -> Entry {
-    if let Some(source) = entry.extras.origin().and_then(|origin| queues.get(&origin.name))
+    if let Some(source) = entry.extras.origin().and_then(|origin| queues.get(&*origin.name))
         && let Some(origin) = &mut entry.extras.edit_history().origin
     {
         (origin.name, origin.queue) = (source.name.clone(), source.myself.clone());
