@@ -79,6 +79,7 @@ mod topic;
 mod worker;
 
 pub use broker::{Broker, BrokerBuilder};
+#[doc(no_inline)]
 pub use bytes::Bytes;
 pub use clock::{Clock, ManualClock};
 pub use config::{Config, Dedup, DedupScope};

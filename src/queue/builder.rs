@@ -234,7 +234,8 @@ impl<Q> QueueBuilder<Q> {
     }
 
     /// The first declaration of a queue from disk replaces its settings, so that a new release
-    /// of a program can change them. Any other must agree with them.
+    /// of a program can change them, but no default may cost it a message. Any other declaration
+    /// must agree with them.
     fn declare_again(&self, existing: &Engine) -> Result<()> {
         let _alone = existing.configuring.lock();
         if !existing.awaits_declaration() {
@@ -245,6 +246,17 @@ impl<Q> QueueBuilder<Q> {
         self.faults.iter().try_for_each(Faults::check)?;
         let shards = self.settings.shards.unwrap_or(existing.shards.len());
         let config = Config { shards, ..self.config(existing.home.kind()) };
+        if self.settings.retention.is_none()
+            && let Some(age) = existing.longest_kept().filter(|&age| age >= config.retention)
+        {
+            let problem = format!(
+                "it holds a message that is {} seconds old, which the default retention of {:?} \
+                 would remove; name a `retention`",
+                age.as_secs(),
+                config.retention
+            );
+            return Err(invalid_config(&self.name, problem));
+        }
         let target = self.dead_letter.as_ref().map(|queue| &queue.engine);
         existing.configure(|old| *old = config, target)?;
         existing.note_declaration();

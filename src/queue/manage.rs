@@ -33,6 +33,14 @@ impl Engine {
         found.into_iter().take(max).map(|(_, peeked)| peeked).collect()
     }
 
+    /// How much of its retention the oldest message has used.
+    pub(super) fn longest_kept(&self) -> Option<Duration> {
+        let since = self.with_everything(|shards| {
+            shards.flat_map(|(store, inbox)| store.peek(inbox, 1)).collect::<Vec<_>>()
+        });
+        since.iter().map(|&(since, _)| self.clock.time().since(since)).max()
+    }
+
     pub(super) fn is_drained(&self) -> bool {
         self.with_everything(|shards| {
             shards.map(|(store, inbox)| store.len() + inbox.len()).sum::<usize>() == 0

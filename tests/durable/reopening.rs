@@ -113,6 +113,20 @@ fn the_first_declaration_replaces_the_settings_and_later_ones_must_agree() {
 }
 
 #[test]
+fn a_declaration_shortens_the_retention_past_a_message_only_if_it_says_so() {
+    const DAY: u64 = 86_400;
+    let mut store = Store::new();
+    jobs(&store.broker).send("old").unwrap();
+    store.restart_at(store.clock.now() + seconds(5 * DAY));
+
+    let refusal = store.broker.queue("jobs").build().unwrap_err();
+    assert!(refusal.to_string().contains("name a `retention`"), "{refusal}");
+    assert_eq!(stored(&store.broker), ["old"]);
+    let queue = store.broker.queue("jobs").retention(seconds(4 * DAY)).build().unwrap();
+    assert_eq!(queue.stats().expired, 1);
+}
+
+#[test]
 fn time_passes_while_the_store_is_closed() {
     use MessageState::*;
     let mut store = Store::new();

@@ -50,9 +50,6 @@ impl Trial {
         let mut steps = Vec::new();
         for _ in 0..2 * QUEUES + FOLLOWING_STEPS {
             let step = looks.next().or_else(|| history.next(&model)).unwrap();
-            if !model.can_predict(&step) {
-                continue;
-            }
             let (found, due) = (real.apply(&step), model.apply(&step));
             let (found, due) = (without_expiries(found), without_expiries(due));
             steps.push(step);
@@ -111,9 +108,6 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
     let (mut since_sync, mut crashes) = (Vec::<Moment>::new(), 0);
     for index in 0.. {
         let Some(step) = history.next(&model) else { break };
-        if !model.can_predict(&step) {
-            continue;
-        }
         let context = format!("at step {index} of seed {seed}: {step:?}");
         let is_restart = index == 0 || trial.rng.u8(..25) == 0;
         let is_synced = if is_restart {

@@ -23,9 +23,6 @@ pub struct Model {
     ids: Labels<u64>,
     sequences: Labels<u64>,
     receipts: Labels<Receipt>,
-    /// The arrivals that had departed at a restart.
-    #[cfg(feature = "durable")]
-    half_forgotten: BTreeSet<u64>,
 }
 
 #[derive(Clone, Default)]
@@ -201,8 +198,6 @@ impl Model {
             ids: Labels::new(),
             sequences: Labels::new(),
             receipts: Labels::new(),
-            #[cfg(feature = "durable")]
-            half_forgotten: BTreeSet::new(),
         }
     }
 
@@ -217,23 +212,9 @@ impl Model {
         self.now = now;
         for queue in &mut self.queues {
             queue.expire(now);
-            let Queue { settings, messages, accepted, departed, .. } = std::mem::take(queue);
-            self.half_forgotten.extend(departed.iter().map(|message| message.arrival));
+            let Queue { settings, messages, accepted, .. } = std::mem::take(queue);
             *queue = Queue { settings, messages, accepted, ..Queue::default() };
         }
-    }
-
-    /// Whether the answer is certain. A restart forgets departures, but sees a message depart
-    /// again if its expiry had not been recorded.
-    #[cfg(feature = "durable")]
-    pub fn can_predict(&self, step: &Step) -> bool {
-        let labels = match step {
-            Step::Call(_, Call::Delete(label)) => std::slice::from_ref(label),
-            Step::Call(_, Call::DeleteBatch(labels)) => labels,
-            _ => &[],
-        };
-        let is_hazy = |&it: &Label| self.half_forgotten.contains(&self.receipts.values[it].arrival);
-        self.kind == Kind::Standard || !labels.iter().any(is_hazy)
     }
 
     pub fn longest_queue(&self) -> usize {
