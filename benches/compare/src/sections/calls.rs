@@ -26,6 +26,7 @@ pub fn section() -> Section {
             row("With 16 shards", || standard::cycle_on(built(|b| b.shards(16)))),
             row("With a delay, on a manual clock", delayed),
             row("With ten attributes", attributes),
+            row("With ten attributes, of 36-byte names and values", long_attributes),
             row("With a JSON body", json),
             row("With the id and the receipt as text", as_text),
             row("With the usual faults", faulty),
@@ -71,6 +72,16 @@ fn attributes() -> Workload {
     let queue = standard::queue();
     Workload::repeating(1, move || {
         black_box(queue.send(Shape::Attributes.message(0)).unwrap());
+        consume(&queue);
+    })
+}
+
+fn long_attributes() -> Workload {
+    let queue = standard::queue();
+    let texts: Vec<_> = (0..10).map(|n| format!("{:036}", n * 7 % 10)).collect();
+    Workload::repeating(1, move || {
+        let add = |message: Message, text| message.attribute(text, text);
+        black_box(queue.send(texts.iter().fold(Message::new(fresh_body()), add)).unwrap());
         consume(&queue);
     })
 }

@@ -1,5 +1,6 @@
 //! Queues on disk, against other embedded queues that keep files.
 
+use std::io::Write;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, iter, thread};
@@ -9,7 +10,7 @@ use inqueue::{Broker, BrokerBuilder, EncryptionKey, Limits, Queue};
 use super::{MILLION, Section, scale};
 use crate::peers::{qoxide, scratch, yaque};
 use crate::row::{Figures, Row};
-use crate::shape::Shape;
+use crate::shape::{MIB, Shape};
 use crate::target::{Scale, Target};
 use crate::timing::{in_turns, median, nanos};
 use crate::unit::Unit;
@@ -33,10 +34,10 @@ pub fn section() -> Section {
     Section {
         title: "On disk",
         note: "Time for a message's send + receive + delete, in a directory under the working one. \
-               A synced send waits for the disk, as each of qoxide's calls does. A relaxed one is \
+               A synced send waits for the disk, as each of qoxide's calls does. An unsynced one, under `sync_sends(false)`, is \
                synced in the background; yaque never syncs. Reopening is timed for each message \
                held, against reading the store's files from the page cache. The last two rows \
-               cycle 300,000 messages of 1 KiB with relaxed sends, while space is reclaimed.",
+               cycle 300,000 messages of 1 KiB with unsynced sends, while space is reclaimed.",
         rows: vec![
             Row::race("Synced", ours(synced, cycle_on), qoxide::NAME, qoxide::cycle)
                 .target(faster(2.0)),
@@ -49,19 +50,19 @@ pub fn section() -> Section {
                 qoxide::batches,
             )
             .target(faster(20.0)),
-            Row::race("Relaxed", ours(relaxed, cycle_on), yaque::NAME, yaque::cycle)
+            Row::race("Unsynced", ours(unsynced, cycle_on), yaque::NAME, yaque::cycle)
                 .target(faster(1.0)),
             Row::race(
-                "Relaxed, batches of 10",
-                ours(relaxed, batches_on),
+                "Unsynced, batches of 10",
+                ours(unsynced, batches_on),
                 yaque::NAME,
                 yaque::batches,
             )
             .target(faster(1.0)),
             encrypted("Encrypted, synced", synced, cycle_on),
             encrypted("Encrypted, synced, batches of 10", synced, batches_on),
-            encrypted("Encrypted, relaxed", relaxed, cycle_on),
-            encrypted("Encrypted, relaxed, batches of 10", relaxed, batches_on),
+            encrypted("Encrypted, unsynced", unsynced, cycle_on),
+            encrypted("Encrypted, unsynced, batches of 10", unsynced, batches_on),
             reopening("Reopening 100,000 messages", MILLION / 10),
             reopening("Reopening 1,000,000 messages", MILLION),
             Row::new(
@@ -83,12 +84,18 @@ pub fn section() -> Section {
 
 pub fn shapes() -> Section {
     fn row(case: &str, work: impl Fn(Broker) -> Workload + 'static) -> Row {
-        let plain = || in_store(relaxed(), |broker| shaped(&broker, Shape::Plain, 0));
-        Row::race(case, move || in_store(relaxed(), &work), "the plain relaxed cycle", plain)
+        let plain = || in_store(unsynced(), |broker| shaped(&broker, Shape::Plain, 0));
+        Row::race(case, move || in_store(unsynced(), &work), "the plain unsynced cycle", plain)
     }
     let shapes =
         Shape::OTHERS.map(|(case, shape)| row(case, move |broker| shaped(&broker, shape, 0)));
     let others = [
+        Row::race(
+            "A 1 MiB body",
+            || in_store(unsynced(), |broker| shaped(&broker, Shape::Large, 0)),
+            "writing it to a file",
+            large_writes,
+        ),
         row("By way of a dead-letter queue", dead_lettering),
         row("1M queued", |broker| shaped(&broker, Shape::Plain, MILLION)),
         row("100,000 queues, each found by name", |broker| scale::by_name(broker, 100_000)),
@@ -97,7 +104,7 @@ pub fn shapes() -> Section {
     ];
     Section {
         title: "On disk, in other shapes",
-        note: "Time for a message's whole life with relaxed sends, or for a call.",
+        note: "Time for a message's whole life with unsynced sends, or for a call.",
         rows: shapes.into_iter().chain(others).collect(),
     }
 }
@@ -107,6 +114,18 @@ fn shaped(broker: &Broker, shape: Shape, backlog: usize) -> Workload {
     Workload::repeating(1, move || {
         queue.send_message(shape.message(serials.next().unwrap())).unwrap();
         consume(&queue);
+    })
+}
+
+/// Syncs and removes the file as often as an empty store reclaims its space.
+fn large_writes() -> Workload {
+    let (dir, body, count) = (scratch(), vec![b'x'; MIB], SEGMENT / 2 / MIB);
+    Workload::repeating(count, move || {
+        let path = dir.path().join("bodies");
+        let mut file = fs::File::create(&path).unwrap();
+        (0..count).for_each(|_| file.write_all(&body).unwrap());
+        file.sync_data().unwrap();
+        fs::remove_file(path).unwrap();
     })
 }
 
@@ -132,7 +151,7 @@ fn synced() -> BrokerBuilder {
     Broker::builder()
 }
 
-fn relaxed() -> BrokerBuilder {
+fn unsynced() -> BrokerBuilder {
     Broker::builder().sync_sends(false)
 }
 
@@ -181,7 +200,7 @@ fn crowd(cycle: impl Fn() + Sync + 'static) -> Workload {
 fn reopening(case: &str, count: usize) -> Row {
     Row::new(case, "reading its files", Unit::Nanoseconds, move || {
         let dir = scratch();
-        let broker = relaxed().open(&dir).unwrap();
+        let broker = unsynced().open(&dir).unwrap();
         let queue = broker.queue("bench").limits(Limits::Relaxed).build().unwrap();
         iter::repeat_with(fresh_body).take(count).for_each(|body| _ = queue.send(body).unwrap());
         broker.close().unwrap();
@@ -209,7 +228,7 @@ fn reopening(case: &str, count: usize) -> Row {
 /// Returns the nanoseconds of the longest cycle, and the most bytes that the files were seen to take.
 fn churn(held: usize) -> (f64, f64) {
     let dir = scratch();
-    let queue = relaxed().open(&dir).unwrap().queue("bench").build().unwrap();
+    let queue = unsynced().open(&dir).unwrap().queue("bench").build().unwrap();
     let send = || _ = queue.send(vec![b'x'; KIB]).unwrap();
     (0..held).for_each(|_| send());
     let (mut longest, mut most) = (Duration::ZERO, 0);
