@@ -2,7 +2,7 @@
 
 use crate::error::{Error, NameKind, Quantity, Result};
 use crate::message::Number;
-use crate::text::{excerpt, is_word_byte};
+use crate::text::{all_bytes, excerpt, is_word};
 use serde::{Deserialize, Serialize};
 use std::fmt::{Debug, Display};
 use std::time::Duration;
@@ -153,16 +153,12 @@ pub(crate) fn collect_batch<T>(
 /// Checks that `text` has the form that SQS gives names of this kind, under either [`Limits`].
 #[inline]
 pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
-    let is_word = |word: &str, longest| {
-        text.len() <= longest && !word.is_empty() && word.bytes().all(is_word_byte)
-    };
     let valid = match kind {
-        NameKind::Queue => is_word(text, 80),
-        NameKind::FifoQueue => text.strip_suffix(".fifo").is_some_and(|word| is_word(word, 80)),
-        NameKind::Topic => is_word(text.strip_suffix(".fifo").unwrap_or(text), 256),
+        NameKind::Queue => text.len() <= 80 && is_word(text),
+        NameKind::FifoQueue => text.len() <= 80 && text.strip_suffix(".fifo").is_some_and(is_word),
+        NameKind::Topic => text.len() <= 256 && is_word(text.strip_suffix(".fifo").unwrap_or(text)),
         NameKind::Group | NameKind::DedupId | NameKind::AttemptId => {
-            (1..=128).contains(&text.len())
-                && text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic())
+            (1..=128).contains(&text.len()) && all_bytes(text, |byte| byte.is_ascii_graphic())
         }
         NameKind::TraceHeader => is_trace_header(text),
         NameKind::Account => text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit()),

@@ -8,21 +8,28 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
-/// Whether it is an ASCII letter or digit, `-` or `_`.
+/// Whether it is some ASCII letters, digits, `-` and `_`.
 #[inline]
-pub(crate) fn is_word_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_'
+pub(crate) fn is_word(text: &str) -> bool {
+    !text.is_empty()
+        && all_bytes(text, |it| it.is_ascii_alphanumeric() | (it == b'-') | (it == b'_'))
+}
+
+/// Unlike `Iterator::all` it never stops early, so it tests many bytes at once.
+#[inline]
+pub(crate) fn all_bytes(text: &str, test: impl Fn(u8) -> bool) -> bool {
+    text.bytes().fold(true, |all, byte| all & test(byte))
 }
 
 /// The first character that SQS does not carry in a string. It allows those of XML 1.0.
 #[inline]
 pub(crate) fn forbidden_character(text: &str) -> Option<char> {
-    // A loop that cannot stop early reads many bytes at once. U+FFFE and U+FFFF start with 0xef.
-    let is_suspect =
-        |byte| (byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r')) | (byte == 0xef);
-    let is_allowed = |c: &char| matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..);
-    let any_suspect = text.bytes().fold(false, |any, byte| any | is_suspect(byte));
-    any_suspect.then(|| text.chars().find(|c| !is_allowed(c)))?
+    // U+FFFE and U+FFFF start with 0xef.
+    let is_safe = |byte| matches!(byte, b'\t' | b'\n' | b'\r' | b' '..) & (byte != 0xef);
+    if all_bytes(text, is_safe) {
+        return None;
+    }
+    text.chars().find(|c| !matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..))
 }
 
 /// `body` as text, if SQS can carry it.

@@ -16,8 +16,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-/// The most memory that a buffer keeps between frames.
-const BUFFER_KEPT: usize = 1 << 20;
+/// The most memory that a buffer keeps between frames: enough for SQS's largest message.
+const BUFFER_KEPT: usize = 2 << 20;
 
 /// How far a segment is extended beyond its frames, at most. A sync is a quarter quicker when
 /// the file's length has not changed.

@@ -1,7 +1,7 @@
 //! Typed metadata that travels beside a body.
 
 use super::decimal::Decimal;
-use crate::text::{forbidden_character, is_word_byte};
+use crate::text::{forbidden_character, is_word};
 use bytes::Bytes;
 use compact_str::{CompactString, format_compact};
 use std::any::Any;
@@ -244,12 +244,11 @@ impl Eq for Attribute {}
 
 #[inline]
 fn check_name(name: &str) -> Result<(), AttributeFault> {
-    let is_plain = (1..=MAX_LABEL).contains(&name.len()) && name.bytes().all(is_word_byte);
-    if is_plain { Ok(()) } else { check_unusual_name(name) }
+    if name.len() <= MAX_LABEL && is_word(name) { Ok(()) } else { check_unusual_name(name) }
 }
 
 fn check_unusual_name(name: &str) -> Result<(), AttributeFault> {
-    let is_word = |word: &str| {
+    let is_part = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
     };
     let starts_with = |prefix: &str| {
@@ -257,7 +256,7 @@ fn check_unusual_name(name: &str) -> Result<(), AttributeFault> {
     };
     if name.len() > MAX_LABEL {
         Err(AttributeFault::NameTooLong)
-    } else if !name.split('.').all(is_word) {
+    } else if !name.split('.').all(is_part) {
         Err(AttributeFault::NameMalformed)
     } else if starts_with("aws.") || starts_with("amazon.") {
         Err(AttributeFault::NameReserved)

@@ -131,6 +131,7 @@ impl Fields {
     /// Most names differ in their first byte, which is quicker to compare than to call `memcmp`.
     #[inline]
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.attributes.binary_search_by(|(other, _)| other.bytes().cmp(name.bytes()))
+        let key = |name| (str::bytes(name).next(), name);
+        self.attributes.binary_search_by_key(&key(name), |(other, _)| key(other))
     }
 }
