@@ -23,7 +23,7 @@ macro_rules! subjects {
 }
 
 subjects! {
-    /// What an [`Error::OutOfRange`] is about.
+    /// What an [`Error::OutOfRange`](crate::Error::OutOfRange) is about.
     Quantity {
         VisibilityTimeout: "visibility timeout",
         VisibilityExtension: "new visibility timeout",
@@ -50,7 +50,7 @@ subjects! {
 }
 
 subjects! {
-    /// What an [`Error::InvalidName`] is about.
+    /// What an [`Error::InvalidName`](crate::Error::InvalidName) is about.
     NameKind {
         Queue: "standard queue name",
         FifoQueue: "FIFO queue name",

@@ -3,7 +3,7 @@
 //! The directories under `fixtures` are never edited. For a new version, add its own.
 
 use crate::support::*;
-use inqueue::{Attribute, ReceiptHandle};
+use inqueue::{Attribute, MemoryStore, PayloadKey, PayloadStore, Payloads, Peeked, ReceiptHandle};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -141,6 +141,22 @@ fn a_plain_store_of_version_1_opens() {
 #[test]
 fn an_encrypted_store_of_version_1_opens() {
     check("v1-encrypted", with_key(1));
+}
+
+/// It was sent one large message, and then the pointer to an exported one.
+#[test]
+fn a_store_of_version_1_frees_only_the_payloads_that_it_leased() {
+    let (dir, store) = (copy_of("v1-payloads"), MemoryStore::new());
+    let queue = Broker::builder().clock(clock()).open(&dir).unwrap().get("jobs").unwrap();
+    let key = |pointer: &Peeked| -> PayloadKey {
+        let pointer: serde_json::Value = pointer.json().unwrap();
+        pointer[1]["s3Key"].as_str().unwrap().parse().unwrap()
+    };
+    let keys: Vec<_> = queue.peek(2).iter().map(key).collect();
+    keys.iter().for_each(|key| store.put(key, "a payload".into()).unwrap());
+    Payloads::new(store.clone()).attach(&queue);
+    queue.purge().unwrap();
+    assert_eq!(store.keys(), keys[1..]);
 }
 
 #[test]
