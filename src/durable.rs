@@ -137,8 +137,8 @@ impl Broker {
     ///
     /// A send returns once its message is on the disk. Any other change survives the process
     /// being killed, and reaches the disk within 50 ms. The first declaration of a queue after
-    /// opening replaces its settings, and keeps its messages: if the default retention would
-    /// remove any, it is refused until it names one.
+    /// opening replaces its settings, defaults included. It is refused if it would remove a
+    /// message at once by leaving out the retention.
     ///
     /// The directory is in use until [`close`](Self::close), or until the broker and all its
     /// queues have been dropped.

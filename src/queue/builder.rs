@@ -247,6 +247,7 @@ impl<Q> QueueBuilder<Q> {
         let shards = self.settings.shards.unwrap_or(existing.shards.len());
         let config = Config { shards, ..self.config(existing.home.kind()) };
         if self.settings.retention.is_none()
+            && config.retention < existing.config().retention
             && let Some(age) = existing.longest_kept().filter(|&age| age >= config.retention)
         {
             let problem = format!(
@@ -281,6 +282,9 @@ impl<Q> QueueBuilder<Q> {
 
 impl QueueBuilder<Queue> {
     /// Builds the queue. On a broker that already has the name, it returns that queue.
+    ///
+    /// The first declaration after a durable broker is opened replaces the stored settings. Those
+    /// that it leaves out, the retention and the dead-letter queue too, return to their defaults.
     ///
     /// # Errors
     ///
