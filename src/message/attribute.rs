@@ -48,6 +48,9 @@ enum Value {
 pub(crate) trait Claim: Any + Send + Sync {
     fn number(&self) -> &str;
 
+    /// Whether it is at home under this name, on a message with this body.
+    fn marks(&self, name: &str, body: &[u8]) -> bool;
+
     /// Whether the journal behind this `Tether` may record it. A reopened store counts only its
     /// own messages, so a claim belongs to one journal or to none.
     #[cfg(feature = "durable")]
@@ -167,6 +170,15 @@ impl Attribute {
     #[cfg(feature = "durable")]
     pub(crate) fn reclaimed(&self, claim: Arc<dyn Claim>) -> Self {
         Self { value: Value::Claim(claim), labelled: self.labelled.clone() }
+    }
+
+    /// What it is on a message with this body: a claim that is out of place is only its number.
+    #[inline]
+    pub(super) fn placed(mut self, name: &str, body: &[u8]) -> Self {
+        if let Some(claim) = self.claim().filter(|claim| !claim.marks(name, body)) {
+            self.value = Value::Number(claim.number().into());
+        }
+        self
     }
 
     pub(crate) fn claim(&self) -> Option<&dyn Claim> {

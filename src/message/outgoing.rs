@@ -58,7 +58,8 @@ impl Message {
 
     /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
     pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
-        self.entry.extras.set_attribute(name.as_ref(), value.into());
+        let value = value.into().placed(name.as_ref(), &self.entry.body);
+        self.entry.extras.set_attribute(name.as_ref(), value);
         self
     }
 

@@ -7,7 +7,7 @@
 //! A durable queue also drops its messages when it closes, though they are still on the disk. So
 //! a lease that has been recorded frees nothing unless the journal is open, and has synced.
 
-use super::pointer::marker;
+use super::pointer::{MARKERS, Pointer, marker};
 use super::store::{PayloadKey, PayloadStore};
 use crate::error::PayloadFault;
 use crate::message::{Claim, Entry};
@@ -108,6 +108,10 @@ impl Lease {
 impl Claim for Lease {
     fn number(&self) -> &str {
         &self.size
+    }
+
+    fn marks(&self, name: &str, body: &[u8]) -> bool {
+        name == MARKERS[0] && Pointer::parse(body, 0).is_ok_and(|it| it.key == self.key)
     }
 
     #[cfg(feature = "durable")]

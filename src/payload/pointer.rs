@@ -35,17 +35,23 @@ impl Pointer {
     /// `None` for a message without the marker, whatever its body looks like.
     pub(super) fn of(entry: &Entry) -> Result<Option<Self>, PayloadFault> {
         let Some(marker) = marker(entry) else { return Ok(None) };
-        let refuse = |problem: String| PayloadFault::NotAPointer { problem: excerpt(&problem) };
         let size = marker.as_str().and_then(|size| size.trim().parse().ok());
         let size = size.ok_or_else(|| refuse("its size is not a whole number".into()))?;
-        let (class, Location::<String> { bucket, key }): (String, _) =
-            serde_json::from_slice(&entry.body)
-                .map_err(|cause| refuse(format!("its body is not a pointer ({cause})")))?;
+        Self::parse(&entry.body, size).map(Some)
+    }
+
+    pub(super) fn parse(body: &[u8], size: usize) -> Result<Self, PayloadFault> {
+        let (class, Location::<String> { bucket, key }): (String, _) = serde_json::from_slice(body)
+            .map_err(|cause| refuse(format!("its body is not a pointer ({cause})")))?;
         if !CLASSES.contains(&&*class) {
             return Err(refuse(format!("its pointer is of the unknown class {class:?}")));
         }
-        Ok(Some(Self { bucket, key: key.parse()?, size }))
+        Ok(Self { bucket, key: key.parse()?, size })
     }
+}
+
+fn refuse(problem: String) -> PayloadFault {
+    PayloadFault::NotAPointer { problem: excerpt(&problem) }
 }
 
 #[inline]

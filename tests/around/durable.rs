@@ -213,3 +213,21 @@ fn a_pointer_relayed_within_a_store_keeps_its_payload_to_the_end() {
     destination.delete(whole(&destination)).unwrap();
     assert_eq!(site.stored(), 0);
 }
+
+#[test]
+fn a_marker_that_is_cloned_out_of_place_holds_no_payload() {
+    let site = Site::new();
+    let exported = Payloads::new(site.store.clone()).export(large().into()).unwrap();
+    let exported_keys = site.store.keys();
+    {
+        let (_broker, [source, destination]) = site.open(["a", "b"]);
+        source.send(large()).unwrap();
+        let marker = source.queue().peek(1)[0].attribute("ExtendedPayloadSize").unwrap().clone();
+        destination.send(Message::new("a note").attribute("size", &marker)).unwrap();
+        destination.send(exported.attribute("ExtendedPayloadSize", marker)).unwrap();
+        source.queue().purge().unwrap();
+        assert_eq!(site.store.keys(), exported_keys);
+    }
+    site.open(["b"]).1[0].queue().purge().unwrap();
+    assert_eq!(site.store.keys(), exported_keys);
+}

@@ -27,6 +27,10 @@ impl Claim for Dormant {
         &self.0
     }
 
+    fn marks(&self, _: &str, _: &[u8]) -> bool {
+        false
+    }
+
     fn belongs_to(&self, _: &dyn Any) -> bool {
         false
     }
