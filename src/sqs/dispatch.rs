@@ -6,14 +6,13 @@ use super::actions::{
     attributes, listing, moves, permissions, queues, receive, send, settle, tags,
 };
 use super::call::{Call, Input, Service};
-use super::error::{ACCESS_DENIED, INTERNAL, Result};
+use super::error::{ACCESS_DENIED, Result};
 use super::guard::Attempt;
 use super::head::Head;
 use super::record::Record;
 use super::script::Mishap;
 use super::wire::{self, Reply};
 use super::{mover, settings};
-use crate::queue::AnyQueue;
 use bytes::Bytes;
 use http::Response;
 
@@ -95,9 +94,7 @@ fn admit<'a>(
     mover::catch_up(&service.broker);
     let queue = queue_name.and_then(|name| service.broker.get(name));
     if let Some(queue) = &queue {
-        if action != Action::DeleteQueue {
-            require_readable(queue)?;
-        }
+        Record::of(queue).require_readable()?;
         settings::catch_up(service, queue)?;
     }
     let caller = request.caller.unwrap_or(&service.administrator);
@@ -108,13 +105,4 @@ fn admit<'a>(
         attempt.require_permission(service).map_err(|it| ACCESS_DENIED.with(it.to_string()))?;
     }
     Ok(Call { service, request, caller, action, queue })
-}
-
-fn require_readable(queue: &AnyQueue) -> Result<()> {
-    let Some(cause) = &Record::of(queue).unreadable else { return Ok(()) };
-    Err(INTERNAL.with(format!(
-        "The stored tags and policies of queue {} cannot be read: {cause}. Open the store with the \
-         release that wrote them, or take the messages natively and delete the queue.",
-        queue.name()
-    )))
 }

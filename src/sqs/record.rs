@@ -3,6 +3,7 @@
 //! It is attached to the engine's queue, so it ends when that does, and every
 //! [`Sqs`](super::Sqs) on one broker sees the same.
 
+use super::error::{INTERNAL, Result};
 use super::policy::Policy;
 use crate::config::DedupScope;
 use crate::queue::AnyQueue;
@@ -31,7 +32,7 @@ pub(super) struct Record {
     /// Why what was stored could not be read. Calls are then refused, so that none overlooks a
     /// policy or overwrites it.
     #[serde(skip)]
-    pub(super) unreadable: Option<String>,
+    unreadable: Option<String>,
 }
 
 impl Record {
@@ -65,6 +66,15 @@ pub(super) struct RecordGuard<'q> {
 }
 
 impl RecordGuard<'_> {
+    pub(super) fn require_readable(&self) -> Result<()> {
+        let Some(cause) = &self.unreadable else { return Ok(()) };
+        Err(INTERNAL.with(format!(
+            "The stored tags and policies of queue {} cannot be read: {cause}. Open the store with \
+             the release that wrote them, or empty and delete the queue natively.",
+            self.queue.name()
+        )))
+    }
+
     /// Unlocks it, and has it stored with the change of settings that is under way.
     pub(super) fn stage(mut self) {
         self.queue.stage_attachment(|| self.record.to_json());

@@ -55,6 +55,7 @@ impl RedrivePolicy {
         if target.kind() != kind {
             return Err(refuse("Dead-letter queue must be same type of queue as the source.."));
         }
+        Record::of(&target).require_readable()?;
         let allowed = Record::of(&target).attributes.redrive_allow_policy.clone();
         if allowed.is_some_and(|policy| !policy.allows(&service.address.arn(source))) {
             return Err(invalid(

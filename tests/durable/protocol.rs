@@ -184,5 +184,8 @@ async fn tags_and_policies_that_cannot_be_read_are_neither_ignored_nor_overwritt
     assert_eq!(status, 500);
     assert!(refusal["message"].as_str().unwrap().contains("of queue jobs cannot be read"));
     assert!(disk.files().values().all(|file| find(file, b"stage").is_none()));
-    call(&sqs, "DeleteQueue", json!({"QueueUrl": "jobs"})).await;
+    let redrive = json!({"deadLetterTargetArn": sqs.queue_arn("jobs"), "maxReceiveCount": 1});
+    let source = json!({"QueueName": "new", "Attributes": {"RedrivePolicy": redrive.to_string()}});
+    assert_eq!(try_call(&sqs, "CreateQueue", source).await.0, 500);
+    assert_eq!(try_call(&sqs, "DeleteQueue", json!({"QueueUrl": "jobs"})).await.0, 500);
 }
