@@ -5,8 +5,9 @@ use crate::collections::Key;
 use crate::config::Kind;
 use crate::error::{Error, Result};
 use crate::home::Home;
-use crate::message::{Attribute, BodyExcerpt, Entry, Message, MessageId};
+use crate::message::{Attribute, Entry, Message, MessageId};
 use crate::receipt::ReceiptHandle;
+use crate::text::BytesExcerpt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -61,7 +62,7 @@ impl View {
         let mut fields = f.debug_struct(name);
         fields
             .field("id", &self.entry.id(self.home.key))
-            .field("body", &BodyExcerpt(&self.entry.body))
+            .field("body", &BytesExcerpt(&self.entry.body))
             .field("group", &self.entry.extras.group())
             .field("receive_count", &self.receive_count);
         fields

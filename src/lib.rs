@@ -83,6 +83,8 @@ pub use broker::{Broker, BrokerBuilder};
 pub use bytes::Bytes;
 pub use clock::{Clock, ManualClock};
 pub use config::{Config, Dedup, DedupScope};
+#[doc(no_inline)]
+pub use crossbeam_channel::Receiver;
 pub use delivery::{Delivery, MessageState, Peeked};
 #[cfg(feature = "durable")]
 pub use durable::Salvage;

@@ -1,10 +1,26 @@
 //! Small facts about text that several rules share.
 
+use std::fmt;
+
 /// `text`, cut short if it would swamp an error message.
 pub(crate) fn excerpt(text: &str) -> String {
     match text.char_indices().nth(300) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
+    }
+}
+
+/// Shows the start of a body or a value, so that a large one does not flood a log.
+pub(crate) struct BytesExcerpt<'a>(pub(crate) &'a [u8]);
+
+impl fmt::Debug for BytesExcerpt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = &self.0[..self.0.len().min(100)];
+        write!(f, "b\"{}\"", start.escape_ascii())?;
+        if start.len() < self.0.len() {
+            write!(f, "… ({} bytes)", self.0.len())?;
+        }
+        Ok(())
     }
 }
 

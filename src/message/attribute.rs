@@ -1,7 +1,7 @@
 //! Typed metadata that travels beside a body.
 
 use super::decimal::Decimal;
-use crate::text::{forbidden_character, is_word};
+use crate::text::{BytesExcerpt, forbidden_character, is_word};
 use bytes::Bytes;
 use compact_str::{CompactString, format_compact};
 use std::any::Any;
@@ -77,6 +77,9 @@ pub enum AttributeFault {
     /// The data type, with its label, is longer than 256 bytes.
     #[error("its data type is too long; use at most 256 bytes, label included")]
     TypeTooLong,
+    /// The label has no characters.
+    #[error("its label is empty; give it one, or leave the label out")]
+    EmptyLabel,
     /// The value has no bytes.
     #[error("its value is empty; give it one, or leave the attribute out")]
     Empty,
@@ -211,6 +214,9 @@ impl Attribute {
         if self.data_type().len() > MAX_LABEL {
             return Err(AttributeFault::TypeTooLong);
         }
+        if self.data_type().len() == self.base_type().len() + 1 {
+            return Err(AttributeFault::EmptyLabel);
+        }
         if self.as_bytes().is_empty() {
             return Err(AttributeFault::Empty);
         }
@@ -237,12 +243,7 @@ impl From<Value> for Attribute {
 
 impl Debug for Attribute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut tuple = f.debug_tuple(self.data_type());
-        match &self.value {
-            Value::Binary(bytes) => tuple.field(bytes),
-            _ => tuple.field(&self.as_str().unwrap_or_default()),
-        };
-        tuple.finish()
+        f.debug_tuple(self.data_type()).field(&BytesExcerpt(self.as_bytes())).finish()
     }
 }
 

@@ -13,5 +13,4 @@ pub(crate) use entry::Entry;
 pub(crate) use extras::{Extras, Origin};
 pub use id::{MessageId, ParseMessageIdError};
 pub(crate) use id::{Number, QueueKey, scramble};
-pub(crate) use outgoing::BodyExcerpt;
 pub use outgoing::Message;

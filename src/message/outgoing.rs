@@ -4,6 +4,7 @@ use super::attribute::Attribute;
 use super::entry::Entry;
 use super::id::Number;
 use crate::clock::Time;
+use crate::text::BytesExcerpt;
 use bytes::Bytes;
 use std::borrow::Cow;
 use std::time::Duration;
@@ -98,6 +99,26 @@ impl Message {
         &self.entry.body
     }
 
+    /// The message's own [delay](Self::delay), if it has one.
+    pub fn get_delay(&self) -> Option<Duration> {
+        self.delay
+    }
+
+    /// The [group](Self::group), if it has one.
+    pub fn get_group(&self) -> Option<&str> {
+        self.entry.extras.group()
+    }
+
+    /// The [deduplication id](Self::dedup_id), if it has one.
+    pub fn get_dedup_id(&self) -> Option<&str> {
+        self.entry.extras.dedup_id()
+    }
+
+    /// The attribute of this name. Names are case-sensitive.
+    pub fn get_attribute(&self, name: &str) -> Option<&Attribute> {
+        self.entry.extras.attribute(name)
+    }
+
     /// The attributes, sorted by name.
     pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
         self.entry.extras.attributes()
@@ -164,25 +185,11 @@ impl<const N: usize> From<[u8; N]> for Message {
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Message")
-            .field("body", &BodyExcerpt(&self.entry.body))
+            .field("body", &BytesExcerpt(&self.entry.body))
             .field("delay", &self.delay)
             .field("group", &self.entry.extras.group())
             .field("dedup_id", &self.entry.extras.dedup_id())
             .field("attributes", &Vec::from_iter(self.attributes()))
             .finish()
-    }
-}
-
-/// Shows the start of a body, so that a large one does not flood a log.
-pub(crate) struct BodyExcerpt<'a>(pub(crate) &'a [u8]);
-
-impl fmt::Debug for BodyExcerpt<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let start = &self.0[..self.0.len().min(100)];
-        write!(f, "b\"{}\"", start.escape_ascii())?;
-        if start.len() < self.0.len() {
-            write!(f, "… ({} bytes)", self.0.len())?;
-        }
-        Ok(())
     }
 }

@@ -2,6 +2,8 @@
 
 use super::publication::{Gate, Hub, Published, Subscriber};
 use super::subscription::Subscription;
+#[cfg(feature = "tokio")]
+use crate::blocking::unblock;
 use crate::config::{Dedup, Kind, invalid_config};
 #[cfg(doc)]
 use crate::error::Error;
@@ -170,14 +172,6 @@ impl Topic {
         self.hub.publish(&mut message.into(), Some(subject.as_ref()))
     }
 
-    /// [`publish`](Self::publish) on tokio's blocking pool, for subscribers that write to a disk
-    /// or a payload store. It needs the feature `tokio`. Dropping the future does not stop it.
-    #[cfg(feature = "tokio")]
-    pub async fn publish_async(&self, message: impl Into<Message>) -> Result<Published> {
-        let (topic, message) = (self.clone(), message.into());
-        crate::blocking::unblock(move || topic.publish(message)).await
-    }
-
     /// Sends a message to the subscribers that missed it and are still subscribed, and to no
     /// others. On a FIFO topic, do this before publishing the next message of its group.
     ///
@@ -205,6 +199,35 @@ impl Topic {
     /// topic's.
     pub fn retry(&self, undelivered: Box<Undelivered>) -> Result<Published> {
         self.hub.retry(undelivered)
+    }
+}
+
+/// # Async calls
+///
+/// These need the feature `tokio`, and run on its blocking pool, for subscribers that write to a
+/// disk or a payload store. Dropping a future that has been polled does not stop its call.
+#[cfg(feature = "tokio")]
+impl Topic {
+    /// [`publish`](Self::publish), without blocking.
+    pub async fn publish_async(&self, message: impl Into<Message>) -> Result<Published> {
+        let (topic, message) = (self.clone(), message.into());
+        unblock(move || topic.publish(message)).await
+    }
+
+    /// [`publish_with_subject`](Self::publish_with_subject), without blocking.
+    pub async fn publish_with_subject_async(
+        &self,
+        subject: impl AsRef<str>,
+        message: impl Into<Message>,
+    ) -> Result<Published> {
+        let (topic, subject, message) = (self.clone(), subject.as_ref().to_owned(), message.into());
+        unblock(move || topic.publish_with_subject(subject, message)).await
+    }
+
+    /// [`retry`](Self::retry), without blocking.
+    pub async fn retry_async(&self, undelivered: Box<Undelivered>) -> Result<Published> {
+        let topic = self.clone();
+        unblock(move || topic.retry(undelivered)).await
     }
 }
 

@@ -53,7 +53,7 @@ impl Subscription {
         let (name, values): (_, Vec<_>) =
             (name.into(), values.into_iter().map(Into::into).collect());
         self.filter(move |message| {
-            let found = message.entry.extras.attribute(&name);
+            let found = message.get_attribute(&name);
             found.is_some_and(|found| is_among(found, &values))
         })
     }

@@ -223,3 +223,15 @@ fn a_filter_compares_numbers_exactly_however_they_are_written() {
         assert_eq!(published.delivered(), expected, "{wanted} {sent}");
     }
 }
+
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn an_async_retry_keeps_the_subject_of_an_async_publish() {
+    let slow = Queue::builder("slow").capacity(1).build().unwrap();
+    let topic = topic_of("t", [Subscription::new(&slow).envelope()]);
+    slow.send("in the way").unwrap();
+    let missed = undelivered(topic.publish_with_subject_async("news", "a").await);
+    slow.purge().unwrap();
+    assert_eq!(topic.retry_async(missed).await.unwrap().delivered(), 1);
+    assert!(held(&slow)[0].contains(r#""Subject":"news""#));
+}

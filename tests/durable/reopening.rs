@@ -45,7 +45,7 @@ fn a_message_keeps_its_id_timestamps_and_attributes_on_the_system_clock() {
         .trace_header("Root=1-5759e988-bd862e3fe1be46a994272793")
         .attribute("text", Attribute::string("é").label("a.b"))
         .attribute("price", Attribute::number("1.50"))
-        .attribute("raw", Attribute::binary(vec![255]).label(""));
+        .attribute("raw", Attribute::binary(vec![255]).label("a.b"));
     let queue = jobs(&Broker::open(&dir).unwrap());
     queue.send(message.clone()).unwrap();
     let before = queue.receive().unwrap().unwrap();

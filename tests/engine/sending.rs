@@ -161,6 +161,26 @@ fn a_data_type_has_at_most_256_bytes() {
 }
 
 #[test]
+fn a_label_is_not_empty() {
+    assert_eq!(fault("k", Attribute::string("v").label("")), Some(AttributeFault::EmptyLabel));
+}
+
+#[test]
+fn a_large_attribute_does_not_flood_a_log() {
+    let shown = format!("{:?}", Message::new("a").attribute("k", "v".repeat(200_000)));
+    assert!(shown.len() < 1000 && shown.contains("(200000 bytes)"), "{shown}");
+}
+
+#[test]
+fn a_message_shows_what_it_was_given() {
+    let plain = Message::new("a");
+    let rich = plain.clone().group("g").dedup_id("d").delay(secs(1)).attribute("k", 7);
+    assert_eq!((plain.get_group(), plain.get_dedup_id(), plain.get_delay()), (None, None, None));
+    assert_eq!((rich.get_group(), rich.get_dedup_id()), (Some("g"), Some("d")));
+    assert_eq!((rich.get_delay(), rich.get_attribute("k")), (Some(secs(1)), Some(&7.into())));
+}
+
+#[test]
 fn an_attribute_value_is_not_empty_and_has_only_allowed_characters() {
     assert_eq!([fault("k", ""), fault("k", b"")], [Some(AttributeFault::Empty); 2]);
     assert_eq!(fault("k", "\t\n\r \u{d7ff}\u{e000}\u{fffd}\u{10000}\u{10ffff}"), None);

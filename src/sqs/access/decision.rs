@@ -50,6 +50,7 @@ pub struct Statement {
 
 /// One of the policies that judge a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PolicyKind {
     /// The queue's `Policy` attribute.
     Queue,

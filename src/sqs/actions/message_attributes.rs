@@ -13,6 +13,9 @@ use std::collections::BTreeMap;
 
 pub(super) const TRACE_HEADER: &str = "AWSTraceHeader";
 
+const UNKNOWN_TYPE: &str =
+    "must have the type String, Number or Binary, optionally followed by a dot and a label.";
+
 pub(super) type SentAttributes = BTreeMap<String, Object<SentAttribute>>;
 
 #[derive(Deserialize)]
@@ -49,13 +52,8 @@ impl SentAttribute {
             true => self.binary_value.map(|Blob(bytes)| bytes),
             false => self.string_value.map(String::into_bytes),
         };
-        let has_empty_label = data_type.split_once('.').is_some_and(|(_, label)| label.is_empty());
         let attribute = Attribute::typed(&data_type, &value.unwrap_or_default());
-        let attribute = attribute.filter(|_| !has_empty_label).ok_or_else(|| {
-            let problem = "must have the type String, Number or Binary, optionally followed by a \
-                           dot and a label.";
-            refuse(name, problem)
-        })?;
+        let attribute = attribute.ok_or_else(|| refuse(name, UNKNOWN_TYPE))?;
         attribute.check(name).map_err(|fault| describe(fault, name, attribute.base_type()))?;
         Ok(attribute)
     }
@@ -67,6 +65,7 @@ fn describe(fault: AttributeFault, name: &str, base_type: &str) -> ApiError {
     match fault {
         AttributeFault::NameTooLong => INVALID_PARAMETER.with(too_long("name")),
         AttributeFault::TypeTooLong => INVALID_PARAMETER.with(too_long("type")),
+        AttributeFault::EmptyLabel => refuse(name, UNKNOWN_TYPE),
         AttributeFault::Empty => {
             refuse(name, &format!("must contain a non-empty value of type '{base_type}'."))
         }
