@@ -175,15 +175,15 @@ impl Attribute {
         Self { value: Value::Claim(claim), labelled: self.labelled.clone() }
     }
 
-    /// What it is on a message with this body: a claim that is out of place is only its number.
+    /// Leaves only the number of a claim that would be out of place on a message with this body.
     #[inline]
-    pub(super) fn placed(mut self, name: &str, body: &[u8]) -> Self {
+    pub(super) fn fit(&mut self, name: &str, body: &[u8]) {
         if let Some(claim) = self.claim().filter(|claim| !claim.marks(name, body)) {
             self.value = Value::Number(claim.number().into());
         }
-        self
     }
 
+    #[inline]
     pub(crate) fn claim(&self) -> Option<&dyn Claim> {
         if let Value::Claim(claim) = &self.value { Some(&**claim) } else { None }
     }

@@ -112,22 +112,29 @@ impl Extras {
     }
 
     #[inline]
-    pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) {
-        let fields = self.edit();
-        match fields.position(name) {
-            Ok(index) => fields.attributes[index].1 = value,
-            Err(index) => {
-                let count = fields.attributes.len();
-                if let Some(room) = ATTRIBUTE_ROOM.iter().find(|&&room| room > count) {
-                    fields.attributes.reserve_exact(room - count);
-                }
-                fields.attributes.insert(index, (name.into(), value));
-            }
-        }
+    pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) -> &mut Attribute {
+        let place = self.edit().place_for(name);
+        *place = value;
+        place
     }
 }
 
 impl Fields {
+    /// The attribute of this name, or a blank one in its place. A new value is then written where
+    /// it will lie, since moving one that has just been made stalls the processor.
+    fn place_for(&mut self, name: &str) -> &mut Attribute {
+        let index = self.position(name).unwrap_or_else(|index| {
+            let count = self.attributes.len();
+            if let Some(room) = ATTRIBUTE_ROOM.iter().find(|&&room| room > count) {
+                self.attributes.reserve_exact(room - count);
+            }
+            self.attributes.insert(index, (CompactString::default(), Attribute::string("")));
+            self.attributes[index].0 = name.into();
+            index
+        });
+        &mut self.attributes[index].1
+    }
+
     /// Most names differ in their first byte, which is quicker to compare than to call `memcmp`.
     #[inline]
     fn position(&self, name: &str) -> Result<usize, usize> {

@@ -58,9 +58,10 @@ impl Message {
     }
 
     /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
+    #[inline]
     pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
-        let value = value.into().placed(name.as_ref(), &self.entry.body);
-        self.entry.extras.set_attribute(name.as_ref(), value);
+        let (name, Entry { body, extras, .. }) = (name.as_ref(), &mut self.entry);
+        extras.set_attribute(name, value.into()).fit(name, body);
         self
     }
 
