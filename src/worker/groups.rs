@@ -6,6 +6,7 @@
 use crate::drive::Bell;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use std::hash::{BuildHasher, RandomState};
 
 const STRIPES: usize = 64;
@@ -13,9 +14,12 @@ const STRIPES: usize = 64;
 pub(super) struct Groups {
     hasher: RandomState,
     /// The groups that are running. They are spread out, so that seats seldom share a lock.
-    stripes: Box<[CachePadded<Mutex<Vec<Running>>>]>,
+    stripes: Box<[CachePadded<Stripe>]>,
     pub(super) freed: Bell,
 }
+
+/// The usual few lie beside their lock, so that a seat takes only one cache line from another.
+type Stripe = Mutex<SmallVec<[Running; 2]>>;
 
 struct Running {
     /// Two groups that share one merely take turns.
@@ -71,7 +75,7 @@ impl Groups {
         }
     }
 
-    fn stripe(&self, hash: u64) -> &Mutex<Vec<Running>> {
+    fn stripe(&self, hash: u64) -> &Stripe {
         &self.stripes[hash as usize % STRIPES]
     }
 }
