@@ -7,7 +7,7 @@
 //! A durable queue also drops its messages when it closes, though they are still on the disk. So
 //! a lease that has been recorded frees nothing unless the journal is open, and has synced.
 
-use super::pointer::{MARKERS, Pointer, marker};
+use super::pointer::{MARKERS, locate, marker};
 use super::store::{PayloadKey, PayloadStore};
 use crate::error::PayloadFault;
 use crate::message::{Claim, Entry};
@@ -111,7 +111,7 @@ impl Claim for Lease {
     }
 
     fn marks(&self, name: &str, body: &[u8]) -> bool {
-        name == MARKERS[0] && Pointer::parse(body, 0).is_ok_and(|it| it.key == self.key)
+        name == MARKERS[0] && locate(body).is_ok_and(|(_, key)| key == self.key)
     }
 
     #[cfg(feature = "durable")]

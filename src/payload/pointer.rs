@@ -37,17 +37,19 @@ impl Pointer {
         let Some(marker) = marker(entry) else { return Ok(None) };
         let size = marker.as_str().and_then(|size| size.trim().parse().ok());
         let size = size.ok_or_else(|| refuse("its size is not a whole number".into()))?;
-        Self::parse(&entry.body, size).map(Some)
+        let (bucket, key) = locate(&entry.body)?;
+        Ok(Some(Self { bucket, key, size }))
     }
+}
 
-    pub(super) fn parse(body: &[u8], size: usize) -> Result<Self, PayloadFault> {
-        let (class, Location::<String> { bucket, key }): (String, _) = serde_json::from_slice(body)
-            .map_err(|cause| refuse(format!("its body is not a pointer ({cause})")))?;
-        if !CLASSES.contains(&&*class) {
-            return Err(refuse(format!("its pointer is of the unknown class {class:?}")));
-        }
-        Ok(Self { bucket, key: key.parse()?, size })
+/// The bucket and the key that a pointer's body names.
+pub(super) fn locate(body: &[u8]) -> Result<(String, PayloadKey), PayloadFault> {
+    let (class, Location::<String> { bucket, key }): (String, _) = serde_json::from_slice(body)
+        .map_err(|cause| refuse(format!("its body is not a pointer ({cause})")))?;
+    if !CLASSES.contains(&&*class) {
+        return Err(refuse(format!("its pointer is of the unknown class {class:?}")));
     }
+    Ok((bucket, key.parse()?))
 }
 
 fn refuse(problem: String) -> PayloadFault {

@@ -2,7 +2,7 @@
 
 use super::engine::{Engine, Link, Phase};
 use super::wait::Need;
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::config::{Config, Kind, invalid_config};
 use crate::delivery::Peeked;
 use crate::error::Result;
@@ -26,19 +26,21 @@ impl Engine {
     }
 
     pub(super) fn peek(&self, max: usize) -> Vec<Peeked> {
-        let mut found: Vec<_> = self.with_everything(|shards| {
-            shards.flat_map(|(store, inbox)| store.peek(inbox, max)).collect()
-        });
-        found.sort_by_key(|(kept_since, peeked)| (*kept_since, peeked.view.entry.number));
-        found.into_iter().take(max).map(|(_, peeked)| peeked).collect()
+        self.oldest(max).map(|(_, peeked)| peeked).collect()
     }
 
     /// How much of its retention the oldest message has used.
     pub(super) fn longest_kept(&self) -> Option<Duration> {
-        let since = self.with_everything(|shards| {
-            shards.flat_map(|(store, inbox)| store.peek(inbox, 1)).collect::<Vec<_>>()
+        self.oldest(1).next().map(|(kept_since, _)| self.clock.time().since(kept_since))
+    }
+
+    /// The `max` oldest messages, in order, each with the start of its retention.
+    fn oldest(&self, max: usize) -> impl Iterator<Item = (Time, Peeked)> {
+        let mut found: Vec<_> = self.with_everything(|shards| {
+            shards.flat_map(|(store, inbox)| store.peek(inbox, max)).collect()
         });
-        since.iter().map(|&(since, _)| self.clock.time().since(since)).max()
+        found.sort_by_key(|(kept_since, peeked)| (*kept_since, peeked.view.entry.number));
+        found.into_iter().take(max)
     }
 
     pub(super) fn is_drained(&self) -> bool {
