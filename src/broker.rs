@@ -144,6 +144,13 @@ impl Broker {
 /// What the SQS protocol needs of a broker.
 #[cfg(feature = "sqs")]
 impl Broker {
+    /// The broker that an `Sqs` makes for itself, whose queues have SQS's default retention.
+    pub(crate) fn for_sqs(clock: Clock) -> Self {
+        let mut registry = Registry::new(clock, Faults::default());
+        registry.default_retention = crate::limits::SQS_DEFAULT_RETENTION;
+        Self { registry: Arc::new(registry) }
+    }
+
     pub(crate) fn attachment<T: std::any::Any + Default + Send + Sync>(&self) -> &T {
         self.registry.attachment.get()
     }

@@ -89,7 +89,7 @@ impl Config {
             visibility_timeout: Duration::from_secs(30),
             delay: Duration::ZERO,
             retention: match limits {
-                Limits::Sqs => Duration::from_secs(4 * 86_400),
+                Limits::Sqs => limits::SQS_DEFAULT_RETENTION,
                 Limits::Relaxed => Duration::MAX,
             },
             default_wait: Duration::ZERO,

@@ -67,6 +67,9 @@ ranges! {
     ATTRIBUTE_COUNT: usize = AttributeCount, (0, 10), (0, usize::MAX);
 }
 
+/// How long SQS keeps a message unless it is told otherwise.
+pub(crate) const SQS_DEFAULT_RETENTION: Duration = Duration::from_secs(4 * 86_400);
+
 /// How long SQS and SNS remember a deduplication id.
 pub(crate) const DEFAULT_DEDUP_WINDOW: Duration = Duration::from_secs(5 * 60);
 

@@ -229,6 +229,9 @@ impl<Q> QueueBuilder<Q> {
 
     fn config(&self, kind: Kind) -> Config {
         let mut config = Config::defaults(kind, self.settings.limits.unwrap_or_default());
+        if let Some(registry) = self.registry.as_ref().filter(|_| config.limits == Limits::Sqs) {
+            config.retention = registry.default_retention;
+        }
         self.settings.apply(&mut config);
         config
     }

@@ -8,9 +8,12 @@ use compact_str::CompactString;
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) struct Registry<Q> {
     pub(crate) clock: Clock,
+    /// The retention of a queue that has SQS's limits and is declared without one.
+    pub(crate) default_retention: Duration,
     /// Taken before any queue's locks, never after.
     pub(crate) names: Mutex<Names<Q>>,
     pub(super) sources: Arc<Sources>,
@@ -34,6 +37,7 @@ impl<Q> Registry<Q> {
             #[cfg(feature = "sqs")]
             attachment: Default::default(),
             clock,
+            default_retention: crate::limits::SQS_DEFAULT_RETENTION,
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
             sources: Arc::default(),
             #[cfg(feature = "durable")]

@@ -274,7 +274,7 @@ impl SqsBuilder {
     }
 
     fn assemble(self) -> Sqs {
-        let broker = self.broker.unwrap_or_else(|| Broker::builder().clock(Clock::tokio()).build());
+        let broker = self.broker.unwrap_or_else(|| Broker::for_sqs(Clock::tokio()));
         super::mover::resume(&broker);
         Sqs { service: Arc::new(Service::new(broker, self.address, self.quotas)) }
     }

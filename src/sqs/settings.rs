@@ -15,7 +15,7 @@ use crate::queue::AnyQueue;
 use crate::text::excerpt;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 const KMS_REUSE_SECONDS: RangeInclusive<u32> = 60..=86_400;
 const MAX_KMS_KEY: usize = 2048;
@@ -68,6 +68,7 @@ impl<'a> Settings<'a> {
     pub(super) fn defaults(service: &'a Service, name: &'a str, kind: Kind) -> Self {
         let mut config = Config::defaults(kind, Limits::Sqs);
         config.max_message_size = limits::MAX_MESSAGE_SIZE.max(Limits::Sqs);
+        config.retention = limits::SQS_DEFAULT_RETENTION;
         let (attributes, dead_letter_name, new_dead_letter) = Default::default();
         Self { service, name, kind, config, attributes, dead_letter_name, new_dead_letter }
     }
@@ -91,6 +92,10 @@ impl<'a> Settings<'a> {
         Some(match setting {
             Setting::VisibilityTimeout => config.visibility_timeout.as_secs().to_string(),
             Setting::MaximumMessageSize => config.max_message_size.to_string(),
+            // SQS has no value for "until it is deleted", so its longest period stands for that.
+            Setting::MessageRetentionPeriod if config.retention == Duration::MAX => {
+                limits::RETENTION.max(Limits::Sqs).as_secs().to_string()
+            }
             Setting::MessageRetentionPeriod => config.retention.as_secs().to_string(),
             Setting::DelaySeconds => config.delay.as_secs().to_string(),
             Setting::ReceiveMessageWaitTimeSeconds => config.default_wait.as_secs().to_string(),
