@@ -89,6 +89,7 @@ impl Crew {
     pub(super) fn reach(&self, stage: Stage) {
         let context = &self.context;
         if context.stage.fetch_max(stage as u8, Relaxed) < stage as u8 {
+            context.feed.stop_receiving();
             context.feed.interrupt();
             self.seats().iter().for_each(|seat| seat.bell.ring());
             context.groups.iter().for_each(|groups| groups.freed.ring());

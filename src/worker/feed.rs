@@ -110,6 +110,9 @@ pub(crate) trait Feed: Send + Sync {
     /// Makes the polls consult their `give_up`.
     fn interrupt(&self);
 
+    /// Called when the worker starts to stop, so that messages fetched in advance are released.
+    fn stop_receiving(&self) {}
+
     /// Whether the message is still this worker's.
     fn holds(&self, receipt: ReceiptHandle) -> bool;
 
