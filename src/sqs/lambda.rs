@@ -1,8 +1,8 @@
 //! Driving a handler that was written for AWS Lambda, as an SQS event source would.
 
-use super::actions::receive::system_attributes;
-use super::address::{Address, QueueArn};
-use super::digest::Digest;
+use super::protocol::address::{Address, QueueArn};
+use super::protocol::digest::Digest;
+use super::server::actions::receive::system_attributes;
 use crate::config::{Kind, invalid_config};
 use crate::drive::Driver;
 use crate::error::{Error, Quantity, Result};

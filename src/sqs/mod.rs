@@ -14,40 +14,21 @@
 //! | count calls | [`Sqs::usage`] |
 //! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the feature `aws-sdk` |
 
-mod access;
-mod account;
-mod action;
-mod actions;
-mod address;
-mod call;
-mod digest;
-mod dispatch;
-mod error;
-mod guard;
-mod head;
-mod json;
+mod iam;
 #[cfg(feature = "lambda")]
 mod lambda;
-mod mover;
-mod policy;
-mod record;
-mod redrive_policy;
+mod protocol;
 #[cfg(feature = "aws-sdk")]
 mod remote;
-mod script;
-#[cfg(feature = "aws-sdk")]
-mod sdk;
-mod service;
-mod settings;
-mod usage;
-mod wire;
+mod server;
 
-pub use access::{Decision, PolicyKind, Principal, Reason, Statement};
-pub use action::{Action, BatchAction};
+#[cfg(feature = "aws-sdk")]
+use protocol::{action, address};
+
+pub use iam::{Decision, PolicyKind, Principal, Reason, Statement};
 #[cfg(feature = "lambda")]
 pub use lambda::LambdaWorkerBuilder;
+pub use protocol::action::{Action, BatchAction};
 #[cfg(feature = "aws-sdk")]
 pub use remote::{RemoteQueue, RemoteSent};
-pub use script::{LostReply, Refusal};
-pub use service::{Sqs, SqsBuilder};
-pub use usage::Usage;
+pub use server::{LostReply, Refusal, Sqs, SqsBuilder, Usage};

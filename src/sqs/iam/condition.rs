@@ -1,0 +1,207 @@
+//! A statement's `Condition`.
+
+use super::context::Key;
+use super::glob::Glob;
+use super::policy::{Dialect, Result, arn_fields, flaw, members, values};
+use ipnet::IpNet;
+use serde_json::value::RawValue;
+use std::cmp::Ordering;
+use std::net::IpAddr;
+use time::format_description::well_known::Iso8601;
+use time::{Date, OffsetDateTime};
+
+/// One operator applied to one key.
+#[derive(Debug)]
+pub(super) struct Condition {
+    pub(super) key: Key,
+    operator: Operator,
+    /// A value of the key's must match any of these.
+    patterns: Vec<Pattern>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Operator {
+    family: Family,
+    negated: bool,
+    /// Whether all of the key's values must pass, and not just one. If so, an absent key passes.
+    for_all: bool,
+    if_exists: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Family {
+    Exact,
+    IgnoreCase,
+    Like,
+    Arn,
+    Bool,
+    Null,
+    Ip,
+    Numeric(fn(Ordering) -> bool),
+    Date(fn(Ordering) -> bool),
+}
+
+#[derive(Debug)]
+enum Pattern {
+    Exact(String),
+    /// In lower case.
+    IgnoreCase(String),
+    Like(Glob),
+    Arn(Box<[Glob; 6]>),
+    Absent(bool),
+    Ip(IpNet),
+    /// A bound, what reads the key's value, and how the two must compare.
+    Compared(f64, fn(&str) -> Option<f64>, fn(Ordering) -> bool),
+}
+
+impl Condition {
+    /// Reads a statement's `Condition`, all of whose parts must hold.
+    pub(super) fn parse_all(element: &RawValue, dialect: Dialect) -> Result<Vec<Self>> {
+        let mut conditions = Vec::new();
+        for (name, keys) in members(element.get(), "Condition")? {
+            let operator = Operator::parse(&name).ok_or_else(|| {
+                let problem = "is not evaluated; check its spelling and case, or leave it out";
+                flaw(format_args!("the condition operator {name:?} {problem}"))
+            })?;
+            for (key, element) in members(keys.get(), &name)? {
+                let read = |text: &str| Pattern::parse(operator.family, dialect.literal(text)?);
+                let patterns = values(element, &key, read)?;
+                let key = Key::parse(&key)?;
+                let is_time = matches!(key, Key::CurrentTime | Key::EpochTime);
+                if is_time && patterns.iter().any(Pattern::is_past_the_calendar) {
+                    return Err(flaw(
+                        "a time is after the year 9999; give seconds, not milliseconds",
+                    ));
+                }
+                conditions.push(Self { key, operator, patterns });
+            }
+        }
+        Ok(conditions)
+    }
+
+    /// Whether it holds for a key with these values.
+    pub(super) fn holds(&self, found: &[&String]) -> bool {
+        let Operator { family, negated, for_all, if_exists } = self.operator;
+        if found.is_empty() && matches!(family, Family::Null) {
+            return self.patterns.iter().any(|pattern| matches!(pattern, Pattern::Absent(true)));
+        }
+        let matches = |value: &str| self.patterns.iter().any(|pattern| pattern.matches(value));
+        let mut passes = found.iter().map(|value| matches(value) != negated);
+        (found.is_empty() && if_exists)
+            || if for_all { passes.all(|passes| passes) } else { passes.any(|passes| passes) }
+    }
+}
+
+impl Operator {
+    fn parse(name: &str) -> Option<Self> {
+        let (quantifier, name) = name.split_once(':').map_or((None, name), |(q, n)| (Some(q), n));
+        let (name, if_exists) = name.strip_suffix("IfExists").map_or((name, false), |n| (n, true));
+        let negated = name.contains("Not");
+        let family = match name {
+            "StringEquals" | "StringNotEquals" => Family::Exact,
+            "StringEqualsIgnoreCase" | "StringNotEqualsIgnoreCase" => Family::IgnoreCase,
+            "StringLike" | "StringNotLike" => Family::Like,
+            "ArnEquals" | "ArnNotEquals" | "ArnLike" | "ArnNotLike" => Family::Arn,
+            "IpAddress" | "NotIpAddress" => Family::Ip,
+            "Bool" => Family::Bool,
+            "Null" if !if_exists && quantifier.is_none() => Family::Null,
+            _ => match name.strip_prefix("Numeric") {
+                Some(relation) => Family::Numeric(comparison(relation)?),
+                None => Family::Date(comparison(name.strip_prefix("Date")?)?),
+            },
+        };
+        let for_all = match quantifier {
+            None => negated,
+            Some("ForAllValues") => true,
+            Some("ForAnyValue") => false,
+            Some(_) => return None,
+        };
+        Some(Self { family, negated, for_all, if_exists })
+    }
+}
+
+fn comparison(relation: &str) -> Option<fn(Ordering) -> bool> {
+    Some(match relation {
+        "Equals" | "NotEquals" => Ordering::is_eq,
+        "LessThan" => Ordering::is_lt,
+        "LessThanEquals" => Ordering::is_le,
+        "GreaterThan" => Ordering::is_gt,
+        "GreaterThanEquals" => Ordering::is_ge,
+        _ => return None,
+    })
+}
+
+impl Pattern {
+    fn parse(family: Family, text: &str) -> Result<Self> {
+        const BOOLEAN: &str = "true or false";
+        let compared = |read: fn(&str) -> _, order| Some(Self::Compared(read(text)?, read, order));
+        let (pattern, form) = match family {
+            Family::Exact => return Ok(Self::Exact(text.into())),
+            Family::IgnoreCase => return Ok(Self::IgnoreCase(text.to_lowercase())),
+            Family::Like => return Ok(Self::Like(Glob::new(text))),
+            Family::Arn => (arn_pattern(text), "an ARN of six fields, as in arn:aws:s3:*:*:bucket"),
+            Family::Bool => (boolean(text).map(|it| Self::IgnoreCase(it.to_string())), BOOLEAN),
+            Family::Null => (boolean(text).map(Self::Absent), BOOLEAN),
+            Family::Ip => {
+                (network(text).map(Self::Ip), "an address or a range, as in 192.0.2.0/24")
+            }
+            Family::Numeric(order) => (compared(number, order), "a number"),
+            Family::Date(order) => {
+                (compared(moment, order), "a time, as in 2027-01-02T03:04:05Z, or epoch seconds")
+            }
+        };
+        pattern.ok_or_else(|| flaw(format_args!("the condition value {text:?} must be {form}")))
+    }
+
+    fn is_past_the_calendar(&self) -> bool {
+        matches!(self, Self::Compared(seconds, ..) if *seconds >= 253_402_300_800.0)
+    }
+
+    fn matches(&self, value: &str) -> bool {
+        match self {
+            Self::Exact(text) => value == text,
+            Self::IgnoreCase(text) if value.is_ascii() => value.eq_ignore_ascii_case(text),
+            Self::IgnoreCase(text) => value.to_lowercase() == *text,
+            Self::Like(pattern) => pattern.matches(value),
+            Self::Arn(patterns) => arn_fields(value).is_some_and(|fields| {
+                patterns.iter().zip(fields).all(|(pattern, field)| pattern.matches(field))
+            }),
+            Self::Absent(absent) => !absent,
+            Self::Ip(range) => value.parse::<IpAddr>().is_ok_and(|ip| range.contains(&ip)),
+            Self::Compared(bound, read, order) => {
+                read(value).and_then(|value| value.partial_cmp(bound)).is_some_and(order)
+            }
+        }
+    }
+}
+
+/// A final `*` stands for all the fields that are left.
+fn arn_pattern(text: &str) -> Option<Pattern> {
+    let missing = if text.ends_with('*') { 6 - text.splitn(6, ':').count() } else { 0 };
+    let whole = format!("{text}{}", ":*".repeat(missing));
+    Some(Pattern::Arn(Box::new(arn_fields(&whole)?.map(Glob::new))))
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    text.trim().to_ascii_lowercase().parse().ok()
+}
+
+fn network(text: &str) -> Option<IpNet> {
+    text.trim().parse().ok().or_else(|| text.trim().parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+fn number(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+/// Seconds since the epoch. A date alone is its midnight in UTC.
+fn moment(text: &str) -> Option<f64> {
+    let text = text.trim();
+    number(text).or_else(|| {
+        let time = match text.contains('T') {
+            true => OffsetDateTime::parse(text, &Iso8601::PARSING).ok()?,
+            false => Date::parse(text, &Iso8601::PARSING).ok()?.midnight().assume_utc(),
+        };
+        Some((time - OffsetDateTime::UNIX_EPOCH).as_seconds_f64())
+    })
+}

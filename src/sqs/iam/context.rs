@@ -1,0 +1,124 @@
+//! A call as a policy sees it, and the condition keys that describe it.
+
+use super::policy::{Result, flaw};
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::address::Address;
+use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The keys, after `aws:`, whose value is the caller's. One that ends in `/` is a prefix.
+const OF_THE_CALLER: [&str; 22] = [
+    "CalledViaFirst",
+    "CalledViaLast",
+    "MultiFactorAuthPresent",
+    "PrincipalAccount",
+    "PrincipalArn",
+    "PrincipalIsAWSService",
+    "PrincipalOrgID",
+    "PrincipalServiceName",
+    "PrincipalTag/",
+    "PrincipalType",
+    "ResourceOrgID",
+    "SecureTransport",
+    "SourceAccount",
+    "SourceArn",
+    "SourceIp",
+    "SourceOrgID",
+    "SourceOwner",
+    "SourceVpc",
+    "SourceVpce",
+    "ViaAWSService",
+    "VpcSourceIp",
+    "username",
+];
+
+/// A condition key. All of a key's name ignores case, a tag's too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Key {
+    /// In lower case, as the tags' names are.
+    OfCaller(String),
+    ResourceTag(String),
+    RequestTag(String),
+    TagKeys,
+    CurrentTime,
+    EpochTime,
+    ResourceAccount,
+    RequestedRegion,
+}
+
+impl Key {
+    pub(super) fn parse(key: &str) -> Result<Self> {
+        let lower = key.to_lowercase();
+        let name = lower.strip_prefix("aws:").unwrap_or_default();
+        let (stem, tag) = name.split_at(name.find('/').map_or(name.len(), |slash| slash + 1));
+        Ok(match stem {
+            "resourcetag/" => Self::ResourceTag(tag.into()),
+            "requesttag/" => Self::RequestTag(tag.into()),
+            "tagkeys" => Self::TagKeys,
+            "currenttime" => Self::CurrentTime,
+            "epochtime" => Self::EpochTime,
+            "resourceaccount" => Self::ResourceAccount,
+            "requestedregion" => Self::RequestedRegion,
+            _ if OF_THE_CALLER.iter().any(|known| known.eq_ignore_ascii_case(stem)) => {
+                Self::OfCaller(name.into())
+            }
+            _ => {
+                let problem = "is not evaluated; check its spelling, or leave it out";
+                return Err(flaw(format_args!("the condition key {key:?} {problem}")));
+            }
+        })
+    }
+}
+
+/// The tags that a call sets, or the keys of those that it removes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RequestTags<'a> {
+    pub(crate) set: Option<&'a BTreeMap<String, String>>,
+    pub(crate) removed: &'a [String],
+}
+
+/// A call, apart from who makes it.
+pub(crate) struct Request<'a> {
+    pub(crate) action: Action,
+    pub(crate) address: &'a Address,
+    /// The queue's ARN.
+    pub(crate) resource: &'a str,
+    pub(crate) resource_tags: Option<&'a BTreeMap<String, String>>,
+    pub(crate) tags: RequestTags<'a>,
+    pub(crate) now: &'a dyn Fn() -> SystemTime,
+}
+
+impl Request<'_> {
+    /// Applies `test` to a key's values, of which an absent key has none. `caller` has those of
+    /// [`Key::OfCaller`].
+    pub(super) fn test(
+        &self,
+        key: &Key,
+        caller: &BTreeMap<String, String>,
+        test: impl Fn(&[&String]) -> bool,
+    ) -> bool {
+        let tag = |tags: Option<&BTreeMap<String, String>>, wanted: &str| {
+            let is_wanted = |name: &str| name.to_lowercase() == wanted;
+            let found = tags.into_iter().flatten().filter(|(name, _)| is_wanted(name));
+            test(&Vec::from_iter(found.map(|(_, value)| value)))
+        };
+        match key {
+            Key::OfCaller(name) => test(caller.get(name).as_slice()),
+            Key::ResourceTag(name) => tag(self.resource_tags, name),
+            Key::RequestTag(name) => tag(self.tags.set, name),
+            Key::TagKeys => {
+                let set = self.tags.set.into_iter().flat_map(BTreeMap::keys);
+                test(&Vec::from_iter(set.chain(self.tags.removed)))
+            }
+            Key::CurrentTime => {
+                test(&[&humantime::format_rfc3339_seconds((self.now)()).to_string()])
+            }
+            Key::EpochTime => {
+                let since_epoch = (self.now)().duration_since(UNIX_EPOCH).unwrap_or_default();
+                test(&[&since_epoch.as_secs().to_string()])
+            }
+            Key::ResourceAccount => test(&[&self.address.account]),
+            Key::RequestedRegion => test(&[&self.address.region]),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Parsing and evaluating policies in the AWS IAM policy language.
+//!
+//! This module does not touch queues. The server passes it a description of each request.
+
+mod condition;
+mod context;
+mod evaluate;
+mod glob;
+mod policy;
+mod principal;
+pub(super) mod queue_policy;
+
+pub(super) use context::{Request, RequestTags};
+pub(super) use evaluate::judge;
+pub use evaluate::{Decision, PolicyKind, Reason, Statement};
+pub use principal::Principal;

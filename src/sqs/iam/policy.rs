@@ -1,0 +1,319 @@
+//! A policy document, read into the statements that judge a call.
+
+use super::condition::Condition;
+use super::evaluate::{PolicyKind, Statement};
+use super::glob::Glob;
+use crate::error::NameKind;
+use crate::limits::check_name;
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::json::Members;
+use crate::text::excerpt;
+use serde_json::value::RawValue;
+use std::collections::HashSet;
+use std::fmt::Display;
+
+/// The statements of a policy that bear on SQS.
+#[derive(Debug)]
+pub(crate) struct Rules(pub(super) Vec<Rule>);
+
+#[derive(Debug)]
+pub(super) struct Rule {
+    pub(super) statement: Statement,
+    pub(super) denies: bool,
+    pub(super) actions: Vec<Action>,
+    /// `None` in an identity policy, which is about its holder.
+    pub(super) principals: Option<Listing<Grantee>>,
+    /// `None` in a queue's policy that leaves the queue unsaid.
+    pub(super) resources: Option<Listing<Glob>>,
+    pub(super) conditions: Vec<Condition>,
+}
+
+/// The values of an element such as `Resource` or, if `inverted`, `NotResource`.
+#[derive(Debug)]
+pub(super) struct Listing<T> {
+    pub(super) listed: Vec<T>,
+    pub(super) inverted: bool,
+}
+
+impl<T> Listing<T> {
+    pub(super) fn covers(&self, matches: impl Fn(&T) -> bool) -> bool {
+        self.listed.iter().any(matches) != self.inverted
+    }
+}
+
+/// One value of a `Principal`.
+#[derive(Debug)]
+pub(super) enum Grantee {
+    Everyone,
+    Account(String),
+    /// The ARN of a user, a role or a role's session, or the name of a service.
+    Named(String),
+}
+
+/// The members of an object that have yet to be read.
+struct Unread<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'a> Unread<'a> {
+    fn of(json: &'a str, what: &str, known: &[&str]) -> Result<Self> {
+        let members = members(json, what)?;
+        match members.iter().find(|(name, _)| !known.contains(&name.as_str())) {
+            None => Ok(Self(members)),
+            Some((name, _)) => Err(flaw(format_args!(
+                "{what} has the element {name:?}, which is not evaluated; it may have {}",
+                known.join(", ")
+            ))),
+        }
+    }
+
+    fn take(&mut self, wanted: &str) -> Option<&'a RawValue> {
+        let position = self.0.iter().position(|(name, _)| name == wanted)?;
+        Some(self.0.swap_remove(position).1)
+    }
+
+    fn text(&mut self, name: &str) -> Result<Option<String>> {
+        self.take(name).map(|value| text(value, name)).transpose()
+    }
+
+    /// Reads the element `name`, or the one that inverts it.
+    fn listing<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&RawValue) -> Result<Vec<T>>,
+    ) -> Result<Option<Listing<T>>> {
+        match (self.take(name), self.take(&format!("Not{name}"))) {
+            (None, None) => Ok(None),
+            (Some(element), None) => Ok(Some(Listing { listed: read(element)?, inverted: false })),
+            (None, Some(element)) => Ok(Some(Listing { listed: read(element)?, inverted: true })),
+            _ => Err(flaw(format_args!("it has both {name} and Not{name}; keep one"))),
+        }
+    }
+}
+
+impl Rules {
+    pub(crate) fn parse(json: &str, policy: PolicyKind) -> Result<Self> {
+        let mut document = Unread::of(json, "a policy", &["Version", "Id", "Statement"])?;
+        let dialect = match document.text("Version")?.as_deref() {
+            Some("2012-10-17") => Dialect { has_variables: true },
+            Some("2008-10-17") | None => Dialect { has_variables: false },
+            Some(other) => {
+                return Err(flaw(format_args!("Version must be \"2012-10-17\", not {other:?}")));
+            }
+        };
+        let statements = document.take("Statement").map(each).unwrap_or_default();
+        let read = |(index, statement): (usize, &RawValue)| {
+            let rule = Rule::parse(statement, policy, index, dialect);
+            rule.map_err(|flaw| flaw.within(format_args!("Statement[{index}]"))).transpose()
+        };
+        statements.into_iter().enumerate().filter_map(read).collect::<Result<_>>().map(Self)
+    }
+}
+
+impl Rule {
+    const ELEMENTS: &[&str] = &[
+        "Sid",
+        "Effect",
+        "Principal",
+        "NotPrincipal",
+        "Action",
+        "NotAction",
+        "Resource",
+        "NotResource",
+        "Condition",
+    ];
+
+    /// `None` for an identity policy's statement about other services, which can say anything.
+    fn parse(
+        json: &RawValue,
+        policy: PolicyKind,
+        index: usize,
+        dialect: Dialect,
+    ) -> Result<Option<Self>> {
+        let mut elements = Unread::of(json.get(), "it", Self::ELEMENTS)?;
+        let is_queues = policy == PolicyKind::Queue;
+        let principals = elements.listing("Principal", grantees)?;
+        if principals.is_some() != is_queues {
+            return Err(flaw(
+                "a queue's policy needs a Principal, and an identity policy has none",
+            ));
+        }
+        let denies = match elements.text("Effect")?.as_deref() {
+            Some("Allow") => false,
+            Some("Deny") => true,
+            _ => return Err(flaw("Effect must be \"Allow\" or \"Deny\"")),
+        };
+        let actions = elements.listing("Action", |it| values(it, "Action", action_pattern))?;
+        let actions = covered(&actions.ok_or_else(|| flaw("it needs an Action"))?);
+        if actions.is_empty() && !is_queues {
+            return Ok(None);
+        }
+        let resource = |text: &str| {
+            // SQS takes any text here, and IAM does not.
+            if !(is_queues || text == "*" || text.starts_with("arn:")) {
+                return Err(flaw(format_args!("the resource {text:?} must be an ARN or \"*\"")));
+            }
+            Ok(Glob::new(dialect.literal(text)?))
+        };
+        let resources = elements.listing("Resource", |it| values(it, "Resource", resource))?;
+        if resources.is_none() && !is_queues {
+            return Err(flaw("it needs a Resource"));
+        }
+        let conditions = elements.take("Condition").map(|it| Condition::parse_all(it, dialect));
+        let conditions = conditions.transpose()?.unwrap_or_default();
+        let statement = Statement { policy, index, sid: elements.text("Sid")?.map(Into::into) };
+        Ok(Some(Self { statement, denies, actions, principals, resources, conditions }))
+    }
+}
+
+/// In lower case.
+fn action_pattern(text: &str) -> Result<Glob> {
+    if text != "*" && (!text.contains(':') || text.contains(char::is_whitespace)) {
+        return Err(flaw(format_args!("the action {text:?} must be written like sqs:SendMessage")));
+    }
+    Ok(Glob::new(&text.to_ascii_lowercase()))
+}
+
+fn covered(patterns: &Listing<Glob>) -> Vec<Action> {
+    let is_covered = |action: &Action| {
+        let name = action.permission();
+        patterns.covers(|pattern| pattern.matches(&name))
+    };
+    Action::ALL.iter().copied().filter(is_covered).collect()
+}
+
+fn grantees(element: &RawValue) -> Result<Vec<Grantee>> {
+    if !element.get().starts_with('{') {
+        return values(element, "Principal", |text| match text {
+            "*" => Ok(Grantee::Everyone),
+            _ => Err(flaw("Principal must be \"*\", or an object such as {\"AWS\": \"<ARN>\"}")),
+        });
+    }
+    let mut kinds = Unread::of(element.get(), "Principal", &["AWS", "Service"])?;
+    let mut of_kind = |kind, read: fn(&str) -> Result<Grantee>| {
+        kinds.take(kind).map_or(Ok(Vec::new()), |element| values(element, kind, read))
+    };
+    let mut grantees = of_kind("AWS", identity)?;
+    grantees.extend(of_kind("Service", service)?);
+    if grantees.is_empty() { Err(flaw("Principal is empty; name somebody")) } else { Ok(grantees) }
+}
+
+/// There is no IAM here to ask, so the form of a principal is all that can be checked.
+fn identity(text: &str) -> Result<Grantee> {
+    let (account, grantee) = match arn_fields(text) {
+        _ if text == "*" => return Ok(Grantee::Everyone),
+        _ if text.contains(['*', '?', ' ']) => return Err(Flaw::NoSuchPrincipal(excerpt(text))),
+        Some(["arn", _, "iam", "", account, "root"]) => (account, Grantee::Account(account.into())),
+        Some(["arn", _, service, "", account, name]) if is_identity(service, name) => {
+            (account, Grantee::Named(text.into()))
+        }
+        _ => (text, Grantee::Account(text.into())),
+    };
+    let is_sound = check_name(NameKind::Account, account).is_ok();
+    if is_sound { Ok(grantee) } else { Err(Flaw::NoSuchPrincipal(excerpt(text))) }
+}
+
+/// Whether an ARN's last field names something that can make a call, as a group cannot.
+fn is_identity(service: &str, name: &str) -> bool {
+    let parts = Vec::from_iter(name.split('/'));
+    !parts.contains(&"")
+        && matches!(
+            (service, &parts[..]),
+            ("iam", ["user" | "role", _, ..])
+                | ("sts", ["assumed-role", _, _] | ["federated-user", _])
+        )
+}
+
+fn service(text: &str) -> Result<Grantee> {
+    check_name(NameKind::Service, text).map_err(flaw)?;
+    Ok(Grantee::Named(text.into()))
+}
+
+/// Why a policy is refused.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("{0:?} is not \"*\", an account id of 12 digits or the ARN of a user or role")]
+    NoSuchPrincipal(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+pub(super) type Result<T> = std::result::Result<T, Flaw>;
+
+pub(super) fn flaw(problem: impl Display) -> Flaw {
+    Flaw::Other(excerpt(&problem.to_string()))
+}
+
+impl Flaw {
+    pub(super) fn within(self, place: impl Display) -> Self {
+        match self {
+            Self::Other(problem) => Self::Other(format!("{place}: {problem}")),
+            other => other,
+        }
+    }
+}
+
+/// An object's members. A name that is repeated would hide one of them, so it is refused.
+pub(super) fn members<'a>(json: &'a str, what: &str) -> Result<Vec<(String, &'a RawValue)>> {
+    let Members::<String, _>(members) = serde_json::from_str(json).map_err(|cause| {
+        if cause.is_data() {
+            flaw(format_args!("{what} must be a JSON object"))
+        } else {
+            flaw(format_args!("it is not valid JSON: {cause}"))
+        }
+    })?;
+    let mut seen = HashSet::new();
+    if let Some((name, _)) = members.iter().find(|(name, _)| !seen.insert(name.as_str())) {
+        return Err(flaw(format_args!("{what} has {name:?} twice; merge the two")));
+    }
+    Ok(members)
+}
+
+/// Any element may be one value or an array.
+pub(super) fn each(element: &RawValue) -> Vec<&RawValue> {
+    serde_json::from_str(element.get()).unwrap_or_else(|_| vec![element])
+}
+
+/// A string's text, or a bare number or boolean just as it was written.
+pub(super) fn text(value: &RawValue, what: &str) -> Result<String> {
+    match value.get() {
+        json if json.starts_with('"') => serde_json::from_str(json).map_err(flaw),
+        json if json.starts_with(['[', '{']) || json == "null" => {
+            Err(flaw(format_args!("{what} must be a string, not {json}")))
+        }
+        json => Ok(json.into()),
+    }
+}
+
+/// Reads each of an element's values, of which there must be some.
+pub(super) fn values<T>(
+    element: &RawValue,
+    what: &str,
+    mut read: impl FnMut(&str) -> Result<T>,
+) -> Result<Vec<T>> {
+    match &each(element)[..] {
+        [] => Err(flaw(format_args!("{what} is empty; give it a value"))),
+        values => values.iter().map(|value| read(&text(value, what)?)).collect(),
+    }
+}
+
+/// Whether `${...}` is a variable, as it is from version 2012-10-17, or plain text.
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub(super) has_variables: bool,
+}
+
+impl Dialect {
+    pub(super) fn literal(self, value: &str) -> Result<&str> {
+        if self.has_variables && value.contains("${") {
+            let problem = "has a policy variable, which is not evaluated; write its value";
+            return Err(flaw(format_args!("{value:?} {problem}")));
+        }
+        Ok(value)
+    }
+}
+
+/// The six fields of an ARN. The last may hold further colons.
+pub(super) fn arn_fields(arn: &str) -> Option<[&str; 6]> {
+    let mut fields = arn.splitn(6, ':');
+    let mut next = || fields.next();
+    Some([next()?, next()?, next()?, next()?, next()?, next()?])
+}

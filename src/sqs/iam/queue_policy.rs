@@ -1,0 +1,181 @@
+//! A queue's access policy, as a document that keeps the order it was written in.
+
+use super::PolicyKind;
+use super::policy::{Flaw, Rules};
+use crate::sqs::protocol::error::{OVER_LIMIT, Result, invalid, invalid_attribute_value};
+use crate::sqs::protocol::json::{Members, to_text};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use std::slice;
+use std::sync::Arc;
+
+const MAX_BYTES: usize = 8192;
+const MAX_STATEMENTS: usize = 20;
+const MAX_PRINCIPALS: usize = 50;
+const MAX_ACTIONS: usize = 7;
+
+/// A policy that can be evaluated. It is stored as its text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Policy {
+    /// As it reads back: without spacing.
+    pub(crate) text: String,
+    pub(crate) rules: Arc<Rules>,
+}
+
+impl Policy {
+    /// Checks a policy that is being set. SQS gives no reason for refusing one, and where its
+    /// answer is not on record, one is added.
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        Self::try_from(text.to_owned()).map_err(|flaw| {
+            let mut refusal = invalid_attribute_value("Policy");
+            if let Flaw::Other(reason) = flaw {
+                refusal.message += &format!(" Reason: {reason}.");
+            }
+            refusal
+        })
+    }
+}
+
+impl TryFrom<String> for Policy {
+    type Error = Flaw;
+
+    fn try_from(written: String) -> std::result::Result<Self, Flaw> {
+        let text = without_spacing(&written);
+        if text.len() > MAX_BYTES {
+            return Err(Flaw::Other(format!("it has over {MAX_BYTES} bytes")));
+        }
+        Ok(Self { text, rules: Arc::new(Rules::parse(&written, PolicyKind::Queue)?) })
+    }
+}
+
+impl From<Policy> for String {
+    fn from(policy: Policy) -> String {
+        policy.text
+    }
+}
+
+fn without_spacing(json: &str) -> String {
+    let (mut in_string, mut escaped) = (false, false);
+    let keep = |&character: &char| {
+        in_string ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+        in_string || !character.is_ascii_whitespace()
+    };
+    json.chars().filter(keep).collect()
+}
+
+/// Any element may be one value or an array.
+fn each(element: &Value) -> &[Value] {
+    match element {
+        Value::Null => &[],
+        Value::Array(values) => values,
+        value => slice::from_ref(value),
+    }
+}
+
+fn principals(policy: &Value) -> impl Iterator<Item = &Value> {
+    each(&policy["Statement"]).iter().flat_map(|statement| each(&statement["Principal"]["AWS"]))
+}
+
+/// What `AddPermission` allows.
+pub(crate) struct Grant<'a> {
+    pub(crate) label: &'a str,
+    pub(crate) accounts: &'a [String],
+    pub(crate) actions: &'a [String],
+    pub(crate) queue_arn: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Statement<'a> {
+    sid: &'a str,
+    effect: &'a str,
+    principal: Members<&'a str, Value>,
+    action: Value,
+    resource: &'a str,
+}
+
+/// A [`Policy`]'s text, opened to add or remove a statement.
+pub(crate) struct Document {
+    members: Members<String, Box<RawValue>>,
+    statements: Vec<Box<RawValue>>,
+}
+
+impl Document {
+    /// Opens `policy`, or else the empty one that SQS starts from.
+    pub(crate) fn open(policy: Option<&str>, queue_arn: &str) -> Result<Self> {
+        let id = format!("{queue_arn}/SQSDefaultPolicy");
+        let empty = to_text(&Members(vec![("Version", "2008-10-17"), ("Id", &id)]));
+        let members: Members<String, Box<RawValue>> =
+            serde_json::from_str(policy.unwrap_or(&empty))
+                .map_err(|_| invalid_attribute_value("Policy"))?;
+        let statements = match members.0.iter().rfind(|(key, _)| key == "Statement") {
+            None => Vec::new(),
+            Some((_, value)) => serde_json::from_str::<Option<_>>(value.get())
+                .map_or_else(|_| vec![value.clone()], Option::unwrap_or_default),
+        };
+        Ok(Self { members, statements })
+    }
+
+    pub(crate) fn add(mut self, grant: &Grant<'_>) -> Result<String> {
+        if self.position(grant.label).is_some() {
+            return Err(invalid("Label", grant.label, "Already exists."));
+        }
+        require_at_most(MAX_ACTIONS, grant.actions.len(), "actions")?;
+        require_at_most(MAX_STATEMENTS, self.statements.len() + 1, "statements")?;
+        let one_or_many = |names: &[String], spell: fn(&String) -> String| match names {
+            [name] => Value::from(spell(name)),
+            _ => names.iter().map(spell).collect(),
+        };
+        let accounts = one_or_many(grant.accounts, |id| format!("arn:aws:iam::{id}:root"));
+        self.statements.push(raw(&Statement {
+            sid: grant.label,
+            effect: "Allow",
+            principal: Members(vec![("AWS", accounts)]),
+            action: one_or_many(grant.actions, |action| format!("SQS:{action}")),
+            resource: grant.queue_arn,
+        }));
+        let policy = self.close();
+        require_at_most(MAX_BYTES, policy.len(), "bytes")?;
+        require_at_most(MAX_PRINCIPALS, principals(&parse(&policy)).count(), "principals")?;
+        Ok(policy)
+    }
+
+    /// The policy without the statement, unless that was its last.
+    pub(crate) fn remove(mut self, label: &str) -> Result<Option<String>> {
+        let position = self.position(label);
+        self.statements
+            .remove(position.ok_or_else(|| invalid("Label", label, "can't find label."))?);
+        Ok((!self.statements.is_empty()).then(|| self.close()))
+    }
+
+    fn position(&self, label: &str) -> Option<usize> {
+        self.statements.iter().position(|statement| parse(statement.get())["Sid"] == label)
+    }
+
+    fn close(mut self) -> String {
+        let statements = raw(&self.statements);
+        match self.members.0.iter_mut().rfind(|(key, _)| key == "Statement") {
+            Some((_, value)) => *value = statements,
+            None => self.members.0.push(("Statement".into(), statements)),
+        }
+        to_text(&self.members)
+    }
+}
+
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+fn raw(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).expect("every key is a string")
+}
+
+fn require_at_most(max: usize, found: usize, what: &str) -> Result<()> {
+    if found <= max {
+        return Ok(());
+    }
+    Err(OVER_LIMIT.with(format!("{found} {what} were found, maximum allowed is {max}.")))
+}

@@ -1,0 +1,45 @@
+//! The MD5 digests by which some clients check a message.
+
+use crate::message::Attribute;
+use md5::{Digest as _, Md5};
+use serde::{Serialize, Serializer};
+use uuid::Uuid;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Digest([u8; 16]);
+
+impl Digest {
+    pub(crate) fn of_body(body: &[u8]) -> Self {
+        Self(Md5::digest(body).into())
+    }
+
+    /// Takes attributes sorted by name. `None` if there are none.
+    pub(crate) fn of_attributes<'a>(
+        attributes: impl IntoIterator<Item = (&'a str, &'a Attribute)>,
+    ) -> Option<Self> {
+        fn add(md5: &mut Md5, field: &[u8]) {
+            md5.update((field.len() as u32).to_be_bytes());
+            md5.update(field);
+        }
+        let mut md5 = None;
+        for (name, attribute) in attributes {
+            let md5 = md5.get_or_insert_with(Md5::new);
+            add(md5, name.as_bytes());
+            add(md5, attribute.data_type().as_bytes());
+            md5.update([if attribute.as_str().is_some() { 1 } else { 2 }]);
+            add(md5, attribute.as_bytes());
+        }
+        Some(Self(md5?.finalize().into()))
+    }
+
+    /// A UUID's simple form is the hex of its 16 bytes.
+    pub(crate) fn hex(self) -> uuid::fmt::Simple {
+        Uuid::from_bytes(self.0).simple()
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.hex().encode_lower(&mut Uuid::encode_buffer()))
+    }
+}

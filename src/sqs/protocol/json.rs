@@ -1,0 +1,195 @@
+//! The JSON values that SQS reads and writes in a way of its own.
+
+use crate::limits::{BATCH_LENGTH, Limits, Range};
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::time::Duration;
+
+/// A 32-bit integer, which may be written `5.0` but not `"5"`.
+#[derive(Clone, Copy)]
+pub(crate) struct Int(pub(crate) i32);
+
+impl Int {
+    /// That many seconds, if SQS's `range` has them.
+    pub(crate) fn seconds_in(self, range: &Range<Duration>) -> Option<Duration> {
+        range.in_sqs(Duration::from_secs(self.0.try_into().ok()?))
+    }
+
+    /// The count, if SQS's `range` has it.
+    pub(crate) fn count_in(self, range: &Range<usize>) -> Option<usize> {
+        range.in_sqs(self.0.try_into().ok()?)
+    }
+
+    /// The count, if it is from 1 to `max`.
+    pub(crate) fn up_to(self, max: usize) -> Option<usize> {
+        usize::try_from(self.0).ok().filter(|count| (1..=max).contains(count))
+    }
+}
+
+impl Display for Int {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Int {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(IntVisitor)
+    }
+}
+
+struct IntVisitor;
+
+impl Visitor<'_> for IntVisitor {
+    type Value = Int;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an integer")
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Int, E> {
+        let whole = number as i32;
+        if f64::from(whole) == number {
+            Ok(Int(whole))
+        } else {
+            Err(E::custom(format_args!("{number:?} cannot be converted to Integer")))
+        }
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Int, E> {
+        self.visit_f64(number as f64)
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Int, E> {
+        self.visit_f64(number as f64)
+    }
+
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<Int, E> {
+        Err(E::custom("STRING_VALUE cannot be converted to Integer"))
+    }
+}
+
+/// Bytes, written in base64.
+pub(crate) struct Blob(pub(crate) Vec<u8>);
+
+impl<'de> Deserialize<'de> for Blob {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
+        bytes.map(Blob).map_err(|error| de::Error::custom(format_args!("Invalid base64: {error}")))
+    }
+}
+
+/// A struct that must be written as an object. Left to itself, serde also takes an array.
+pub(crate) struct Object<T>(pub(crate) T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(ObjectVisitor(PhantomData))
+    }
+}
+
+struct ObjectVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ObjectVisitor<T> {
+    type Value = Object<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Object<T>, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map)).map(Object)
+    }
+}
+
+/// The entries of a batch. Those past SQS's limit are counted, and not kept.
+pub(crate) struct Entries<T> {
+    pub(crate) kept: Vec<T>,
+    pub(crate) excess: usize,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Entries { kept: Vec::new(), excess: 0 })
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of entries")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while self.kept.len() < BATCH_LENGTH.max(Limits::Sqs) {
+            let Some(Object(entry)) = list.next_element()? else { return Ok(self) };
+            self.kept.push(entry);
+        }
+        while let Some(IgnoredAny) = list.next_element()? {
+            self.excess += 1;
+        }
+        Ok(self)
+    }
+}
+
+/// A value that is written as a string, without being made into one first.
+pub(crate) struct AsText<T>(pub(crate) T);
+
+impl<T: Display> Serialize for AsText<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+/// An object's members, in their order.
+pub(crate) struct Members<K, V>(pub(crate) Vec<(K, V)>);
+
+impl<K, V> Members<K, V> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<K, V> FromIterator<(K, V)> for Members<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(members: I) -> Self {
+        Self(members.into_iter().collect())
+    }
+}
+
+impl<K: Serialize, V: Serialize> Serialize for Members<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for Members<String, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de, V: Deserialize<'de>> Visitor<'de> for Members<String, V> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+/// The JSON text of one of this module's own types.
+pub(crate) fn to_text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("every key is a string")
+}

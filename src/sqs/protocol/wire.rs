@@ -1,0 +1,188 @@
+//! AWS JSON 1.0 over HTTP: what makes a request one of SQS's, and how it is answered.
+
+use super::action::Action;
+use super::error::{self, ApiError, Result};
+use super::json::{Members, Object, to_text};
+use crate::sqs::iam::Principal;
+use crate::sqs::server::faults::LostReply;
+use crate::text::excerpt;
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::uri::Authority;
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+/// Room for the largest batch, with every character written as a six-byte escape.
+pub(crate) const MAX_REQUEST_SIZE: usize = 8 << 20;
+
+const JSON: &str = "application/x-amz-json-1.0";
+const FORM: &str = "application/x-www-form-urlencoded";
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
+const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
+const CAUSE: HeaderName = HeaderName::from_static("x-inqueue-cause");
+
+const NO_QUERY_PROTOCOL: &str = "<ErrorResponse><Error><Type>Sender</Type>\
+    <Code>AWS.SimpleQueueService.UnsupportedOperation</Code><Message>The Query protocol is not \
+    supported. Use AWS JSON 1.0, as AWS SDKs have since November 2023.</Message></Error>\
+    </ErrorResponse>";
+
+/// The body of a successful call's response.
+pub(crate) struct Reply(Bytes);
+
+impl Reply {
+    /// For the actions that have no output.
+    pub(crate) const NOTHING: Reply = Reply(Bytes::new());
+
+    pub(crate) fn of(output: &impl Serialize) -> Self {
+        // Room for a small message, so that the usual reply never has to grow.
+        let mut json = Vec::with_capacity(512);
+        serde_json::to_writer(&mut json, output).expect("every key is a string");
+        Self(json.into())
+    }
+
+    /// An output of one member.
+    pub(crate) fn member(name: &str, value: impl Serialize) -> Self {
+        Self::of(&Members(vec![(name, value)]))
+    }
+
+    /// An output of one list or map, which SQS leaves out if it is empty.
+    pub(crate) fn collection(name: &str, value: impl Serialize, is_empty: bool) -> Self {
+        if is_empty { Self(Bytes::from_static(b"{}")) } else { Self::member(name, value) }
+    }
+}
+
+/// The answer to a request that is not AWS JSON 1.0, if this is one.
+pub(crate) fn refuse_other_protocols(request: &Head<'_>) -> Option<Response<Bytes>> {
+    let media_type =
+        request.content_type.and_then(|value| value.split(';').next()).unwrap_or("").trim();
+    if request.method == "POST" && media_type.eq_ignore_ascii_case(JSON) {
+        return None;
+    }
+    let names_action = |query: &str| query.split('&').any(|pair| pair.starts_with("Action="));
+    if media_type.eq_ignore_ascii_case(FORM) || request.query.is_some_and(names_action) {
+        return Some(response(400, "text/xml", NO_QUERY_PROTOCOL.into()));
+    }
+    // SQS's body says no more than this, so the cause goes in a header.
+    let mut refusal = response(404, "text/xml", "<UnknownOperationException/>\n".into());
+    let cause = "expected a POST with Content-Type: application/x-amz-json-1.0";
+    refusal.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
+    Some(refusal)
+}
+
+pub(crate) fn action(request: &Head<'_>) -> Result<Action> {
+    let target = request.target.unwrap_or_default();
+    target.strip_prefix("AmazonSQS.").and_then(Action::from_name).ok_or_else(|| {
+        error::UNKNOWN_OPERATION.with(format!(
+            "The X-Amz-Target {:?} is not an action of SQS, such as \"AmazonSQS.SendMessage\".",
+            excerpt(target)
+        ))
+    })
+}
+
+pub(crate) fn input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    if body.len() > MAX_REQUEST_SIZE {
+        return Err(error::REQUEST_TOO_LARGE.with(format!(
+            "The request is too large: it must be at most {MAX_REQUEST_SIZE} bytes."
+        )));
+    }
+    match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
+        Ok(Object(input)) => Ok(input),
+        Err(fault) => Err(error::SERIALIZATION.with(describe(&fault))),
+    }
+}
+
+fn describe(fault: &serde_json::Error) -> String {
+    let text = fault.to_string();
+    match text.split_once(" at line ") {
+        // This is SQS's own wording, which has no position.
+        Some((cause, _)) if cause.ends_with("converted to Integer") => excerpt(cause),
+        _ if fault.is_data() => excerpt(&text),
+        _ => format!("The request is not valid JSON: {text}"),
+    }
+}
+
+pub(crate) fn answer(outcome: Result<Reply>, request_id: Uuid) -> Response<Bytes> {
+    let mut answer = match outcome {
+        Ok(Reply(body)) => response(200, JSON, body),
+        Err(error) => refusal(&error),
+    };
+    set(&mut answer, REQUEST_ID, request_id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    answer
+}
+
+pub(crate) fn lost_reply() -> Response<Bytes> {
+    let mut timeout = refusal(&error::TIMEOUT.with(LostReply.to_string()));
+    timeout.extensions_mut().insert(LostReply);
+    timeout
+}
+
+fn refusal(ApiError { shape, message }: &ApiError) -> Response<Bytes> {
+    let body = to_text(&Members(vec![("__type", shape.name), (shape.key, message)]));
+    let mut refusal = response(shape.status, JSON, body.into());
+    let party = if shape.is_senders_fault() { "Sender" } else { "Receiver" };
+    set(&mut refusal, QUERY_ERROR, &format!("{};{party}", shape.code));
+    refusal
+}
+
+fn response(status: u16, content_type: &'static str, body: Bytes) -> Response<Bytes> {
+    let mut response = Response::new(body);
+    *response.status_mut() = StatusCode::from_u16(status).expect("a status has three digits");
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+fn set(response: &mut Response<Bytes>, header: HeaderName, value: &str) {
+    let value = HeaderValue::from_str(value).expect("ids and codes are printable");
+    response.headers_mut().insert(header, value);
+}
+
+/// Borrowed, so that the SDK's own type of request need not be converted first.
+pub(crate) struct Head<'a> {
+    pub(crate) method: &'a str,
+    pub(crate) content_type: Option<&'a str>,
+    pub(crate) target: Option<&'a str>,
+    pub(crate) trace_id: Option<&'a str>,
+    pub(crate) query: Option<&'a str>,
+    pub(crate) scheme: Option<&'a str>,
+    /// The host and port that the caller used. `None` in process.
+    pub(crate) authority: Option<&'a str>,
+    /// `None` for the account's administrator.
+    pub(crate) caller: Option<&'a Principal>,
+}
+
+impl<'a> Head<'a> {
+    pub(crate) fn in_process(
+        method: &'a str,
+        headers: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
+        let (content_type, target, trace_id, query, scheme, authority, caller) = Default::default();
+        let mut head =
+            Self { method, content_type, target, trace_id, query, scheme, authority, caller };
+        for (name, value) in headers {
+            match name {
+                "content-type" => head.content_type = Some(value),
+                "x-amz-target" => head.target = Some(value),
+                "x-amzn-trace-id" => head.trace_id = Some(value),
+                _ => {}
+            }
+        }
+        head
+    }
+
+    pub(crate) fn of(Parts { method, uri, headers, extensions, .. }: &'a Parts) -> Self {
+        let text =
+            headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let host = || headers.get(http::header::HOST)?.to_str().ok();
+        Self {
+            query: uri.query(),
+            scheme: uri.scheme_str(),
+            authority: uri.authority().map(Authority::as_str).or_else(host),
+            caller: extensions.get(),
+            ..Self::in_process(method.as_str(), text)
+        }
+    }
+}

@@ -1,0 +1,358 @@
+//! Reading and setting a queue's attributes.
+
+use crate::config::{Config, Dedup, DedupScope, Kind};
+use crate::limits::{self, Limits};
+use crate::queue::AnyQueue;
+use crate::sqs::iam::queue_policy::Policy;
+use crate::sqs::protocol::action::named;
+use crate::sqs::protocol::error::{
+    ApiError, INVALID_ATTRIBUTE_NAME, INVALID_ATTRIBUTE_VALUE, Result, invalid_attribute_value,
+    required,
+};
+use crate::sqs::protocol::json::{Int, Members, to_text};
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::{Call, queue_inputs};
+use crate::sqs::server::metadata::{Attributes, Record, RedriveAllowPolicy, SETTLING, since_epoch};
+use crate::sqs::server::redrive_policy::RedrivePolicy;
+use crate::sqs::server::service::Service;
+use crate::text::excerpt;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::{Duration, SystemTime};
+
+queue_inputs! {
+    GetQueueAttributes { attribute_names: Vec<String> }
+    SetQueueAttributes { attributes: BTreeMap<String, String> }
+}
+
+impl GetQueueAttributes {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let queue = call.queue()?;
+        let (stats, created) = (queue.stats(), queue.created_at());
+        let modified = Record::of(queue).modified_at.unwrap_or(created);
+        let facts = [
+            ("QueueArn", call.service.address.arn(queue.name())),
+            ("ApproximateNumberOfMessages", stats.visible.to_string()),
+            ("ApproximateNumberOfMessagesNotVisible", stats.in_flight.to_string()),
+            ("ApproximateNumberOfMessagesDelayed", stats.delayed.to_string()),
+            ("CreatedTimestamp", since_epoch(created).as_secs().to_string()),
+            ("LastModifiedTimestamp", since_epoch(modified).as_secs().to_string()),
+        ];
+
+        let names = self.attribute_names.unwrap_or_default();
+        let is_known = |name: &str| {
+            name == "All"
+                || Setting::from_name(name).is_some()
+                || facts.iter().any(|&(fact, _)| fact == name)
+        };
+        if let Some(name) = names.iter().find(|name| !is_known(name)) {
+            return Err(unknown_attribute(name));
+        }
+
+        let settings = Settings::of(call.service, queue);
+        let shown = Setting::ALL.iter().filter(|&&setting| settings.shows(setting));
+        let values = shown.filter_map(|&setting| Some((setting.name(), settings.get(setting)?)));
+        let is_wanted = |name: &str| names.iter().any(|wanted| wanted == name || wanted == "All");
+        let attributes: Members<_, _> =
+            facts.into_iter().chain(values).filter(|(name, _)| is_wanted(name)).collect();
+        Ok(Reply::collection("Attributes", &attributes, attributes.is_empty()))
+    }
+}
+
+impl SetQueueAttributes {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let queue = call.queue()?;
+        let attributes = required(self.attributes.filter(|map| !map.is_empty()), "Attributes")?;
+        let _alone = call.service.account().administer();
+        let mut settings = Settings::of(call.service, queue);
+        settings.apply(&attributes)?;
+        settings.update(queue)?;
+        Ok(Reply::NOTHING)
+    }
+}
+
+const KMS_REUSE_SECONDS: RangeInclusive<u32> = 60..=86_400;
+const MAX_KMS_KEY: usize = 2048;
+
+named! {
+    /// The attributes that can be set.
+    pub(crate) enum Setting {
+        VisibilityTimeout,
+        MaximumMessageSize,
+        MessageRetentionPeriod,
+        DelaySeconds,
+        ReceiveMessageWaitTimeSeconds,
+        Policy,
+        RedrivePolicy,
+        RedriveAllowPolicy,
+        KmsMasterKeyId,
+        KmsDataKeyReusePeriodSeconds,
+        SqsManagedSseEnabled,
+        FifoQueue,
+        ContentBasedDeduplication,
+        DeduplicationScope,
+        FifoThroughputLimit,
+    }
+}
+
+pub(crate) fn unknown_attribute(name: &str) -> ApiError {
+    INVALID_ATTRIBUTE_NAME.with(format!("Unknown Attribute {}.", excerpt(name)))
+}
+
+pub(crate) fn boolean(text: &str) -> Option<bool> {
+    text.to_ascii_lowercase().parse().ok()
+}
+
+/// A copy of a queue's attributes. Changing it changes nothing until it is stored.
+#[derive(Clone)]
+pub(crate) struct Settings<'a> {
+    service: &'a Service,
+    name: &'a str,
+    kind: Kind,
+    /// With the deduplication scope that reads back.
+    config: Config,
+    attributes: Attributes,
+    dead_letter_name: Option<String>,
+    /// A dead-letter queue that has just been chosen.
+    new_dead_letter: Option<AnyQueue>,
+}
+
+impl<'a> Settings<'a> {
+    /// Those of a queue that is yet to be created.
+    pub(crate) fn defaults(service: &'a Service, name: &'a str, kind: Kind) -> Self {
+        let mut config = Config::defaults(kind, Limits::Sqs);
+        config.max_message_size = limits::MAX_MESSAGE_SIZE.max(Limits::Sqs);
+        config.retention = limits::SQS_DEFAULT_RETENTION;
+        let (attributes, dead_letter_name, new_dead_letter) = Default::default();
+        Self { service, name, kind, config, attributes, dead_letter_name, new_dead_letter }
+    }
+
+    pub(crate) fn of(service: &'a Service, queue: &'a AnyQueue) -> Self {
+        let (mut config, dead_letter_name) = (queue.config(), queue.dead_letter_name());
+        let attributes = Record::of(queue).attributes.clone();
+        config.dedup_scope = attributes.coming_scope.map_or(config.dedup_scope, |(scope, _)| scope);
+        let (name, kind) = (queue.name(), queue.kind());
+        Self { service, name, kind, config, attributes, dead_letter_name, new_dead_letter: None }
+    }
+
+    /// Whether `GetQueueAttributes` shows the setting, if it has a value.
+    pub(crate) fn shows(&self, setting: Setting) -> bool {
+        setting != Setting::KmsDataKeyReusePeriodSeconds || self.attributes.kms_key.is_some()
+    }
+
+    pub(crate) fn get(&self, setting: Setting) -> Option<String> {
+        let Self { config, attributes, .. } = self;
+        let fifo_only = |value: &dyn ToString| (self.kind == Kind::Fifo).then(|| value.to_string());
+        Some(match setting {
+            Setting::VisibilityTimeout => config.visibility_timeout.as_secs().to_string(),
+            Setting::MaximumMessageSize => config.max_message_size.to_string(),
+            // SQS has no value for "until it is deleted", so its longest period stands for that.
+            Setting::MessageRetentionPeriod if config.retention == Duration::MAX => {
+                limits::RETENTION.max(Limits::Sqs).as_secs().to_string()
+            }
+            Setting::MessageRetentionPeriod => config.retention.as_secs().to_string(),
+            Setting::DelaySeconds => config.delay.as_secs().to_string(),
+            Setting::ReceiveMessageWaitTimeSeconds => config.default_wait.as_secs().to_string(),
+            Setting::Policy => attributes.policy.as_ref()?.text.clone(),
+            Setting::RedrivePolicy => {
+                let target = self.service.address.arn(self.dead_letter_name.as_ref()?);
+                RedrivePolicy::text(&target, config.max_receives?)
+            }
+            Setting::RedriveAllowPolicy => to_text(attributes.redrive_allow_policy.as_ref()?),
+            Setting::KmsMasterKeyId => attributes.kms_key.clone()?,
+            Setting::KmsDataKeyReusePeriodSeconds => attributes.kms_reuse_seconds.to_string(),
+            Setting::SqsManagedSseEnabled => attributes.managed_sse.to_string(),
+            Setting::FifoQueue => fifo_only(&true)?,
+            Setting::ContentBasedDeduplication => fifo_only(&(config.dedup == Dedup::ByContent))?,
+            Setting::DeduplicationScope => fifo_only(&match config.dedup_scope {
+                DedupScope::Queue => "queue",
+                DedupScope::Group => "messageGroup",
+            })?,
+            Setting::FifoThroughputLimit => fifo_only(&match attributes.throughput_per_group {
+                false => "perQueue",
+                true => "perMessageGroupId",
+            })?,
+        })
+    }
+
+    /// The first of a request's attributes that has another value here.
+    pub(crate) fn first_difference(
+        &self,
+        request: &BTreeMap<String, String>,
+    ) -> Result<Option<Setting>> {
+        let mut requested = self.clone();
+        let named = requested.set_each(request)?;
+        Ok(named.into_iter().find(|&setting| requested.get(setting) != self.get(setting)))
+    }
+
+    /// Returns which attributes the request named.
+    fn set_each(&mut self, request: &BTreeMap<String, String>) -> Result<Vec<Setting>> {
+        // In the order of their names, so a KMS key turns SQS's encryption off before the
+        // request can turn it on again, and be refused.
+        let set = |(name, value): (&String, &String)| {
+            let setting = Setting::from_name(name).ok_or_else(|| unknown_attribute(name))?;
+            self.require_applicable(setting)?;
+            self.set(setting, value).map(|()| setting)
+        };
+        request.iter().map(set).collect()
+    }
+
+    /// Applies a request's attributes, and checks that they fit the others.
+    pub(crate) fn apply(&mut self, request: &BTreeMap<String, String>) -> Result<()> {
+        self.set_each(request)?;
+        if self.attributes.kms_key.is_some() && self.attributes.managed_sse {
+            return Err(INVALID_ATTRIBUTE_NAME.with(
+                "You can use one type of server-side encryption (SSE) at one time. You can either \
+                 enable KMS SSE or SQS SSE.",
+            ));
+        }
+        if self.attributes.throughput_per_group && self.config.dedup_scope != DedupScope::Group {
+            return Err(invalid_because(
+                Setting::FifoThroughputLimit,
+                "perMessageGroupId needs the DeduplicationScope messageGroup.",
+            ));
+        }
+        Ok(())
+    }
+
+    fn require_applicable(&self, setting: Setting) -> Result<()> {
+        match setting {
+            _ if self.kind == Kind::Fifo => Ok(()),
+            Setting::FifoQueue | Setting::ContentBasedDeduplication => {
+                Err(unknown_attribute(setting.name()))
+            }
+            Setting::DeduplicationScope | Setting::FifoThroughputLimit => {
+                Err(INVALID_ATTRIBUTE_NAME.with(format!(
+                    "You can specify the {} only when FifoQueue is set to true.",
+                    setting.name()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn set(&mut self, setting: Setting, text: &str) -> Result<()> {
+        let Self { config, attributes, .. } = self;
+        let refuse = || invalid_attribute_value(setting.name());
+        let number = || text.parse().map(Int).map_err(|_| refuse());
+        let seconds = |range| number()?.seconds_in(range).ok_or_else(refuse);
+        let flag = || boolean(text).ok_or_else(refuse);
+        let unless_cleared = Some(text).filter(|text| !text.is_empty());
+        match setting {
+            Setting::VisibilityTimeout => {
+                config.visibility_timeout = seconds(&limits::VISIBILITY_TIMEOUT)?;
+            }
+            Setting::MaximumMessageSize => {
+                config.max_message_size =
+                    number()?.count_in(&limits::MAX_MESSAGE_SIZE).ok_or_else(refuse)?;
+            }
+            Setting::MessageRetentionPeriod => config.retention = seconds(&limits::RETENTION)?,
+            Setting::DelaySeconds => config.delay = seconds(&limits::DELAY)?,
+            Setting::ReceiveMessageWaitTimeSeconds => config.default_wait = seconds(&limits::WAIT)?,
+            Setting::Policy => attributes.policy = unless_cleared.map(Policy::parse).transpose()?,
+            Setting::RedrivePolicy => {
+                let parse = |text| RedrivePolicy::parse(text, self.service, self.name, self.kind);
+                let policy = unless_cleared.map(parse).transpose()?;
+                config.max_receives = policy.as_ref().map(|policy| policy.max_receives);
+                self.dead_letter_name = policy.as_ref().map(|policy| policy.target.name().into());
+                self.new_dead_letter = policy.map(|policy| policy.target);
+            }
+            Setting::RedriveAllowPolicy => {
+                attributes.redrive_allow_policy =
+                    unless_cleared.map(RedriveAllowPolicy::parse).transpose()?;
+            }
+            Setting::KmsMasterKeyId if text.len() > MAX_KMS_KEY => return Err(refuse()),
+            Setting::KmsMasterKeyId => {
+                attributes.kms_key = unless_cleared.map(str::to_owned);
+                attributes.managed_sse &= attributes.kms_key.is_none();
+            }
+            Setting::KmsDataKeyReusePeriodSeconds => {
+                let period = text.parse().ok().filter(|period| KMS_REUSE_SECONDS.contains(period));
+                attributes.kms_reuse_seconds = period.ok_or_else(refuse)?;
+            }
+            Setting::SqsManagedSseEnabled => attributes.managed_sse = flag()?,
+            Setting::FifoQueue if flag()? => {}
+            Setting::FifoQueue => {
+                return Err(invalid_because(setting, "Modifying queue type is not supported."));
+            }
+            Setting::ContentBasedDeduplication => match (flag()?, config.dedup) {
+                (true, _) => config.dedup = Dedup::ByContent,
+                (false, Dedup::ByContent) => config.dedup = Dedup::ById,
+                (false, _) => {}
+            },
+            Setting::DeduplicationScope => {
+                config.dedup_scope = match text {
+                    "queue" => DedupScope::Queue,
+                    "messageGroup" => DedupScope::Group,
+                    _ => return Err(refuse()),
+                };
+            }
+            Setting::FifoThroughputLimit => {
+                attributes.throughput_per_group = match text {
+                    "perQueue" => false,
+                    "perMessageGroupId" => true,
+                    _ => return Err(refuse()),
+                };
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a queue these attributes at once: all of them or, on an error, none.
+    pub(crate) fn store(self, queue: &AnyQueue, modified_at: Option<SystemTime>) -> Result<()> {
+        let is_high_throughput = self.attributes.throughput_per_group;
+        let edit = |config: &mut Config| {
+            // What SQS has no attribute for may have been changed natively meanwhile.
+            let Config { capacity, limits, dedup_window, .. } = *config;
+            *config = Config { capacity, limits, dedup_window, ..self.config };
+            let mut record = Record::of(queue);
+            move || {
+                (record.attributes, record.modified_at) = (self.attributes, modified_at);
+                record.stage();
+            }
+        };
+        queue.configure_as_sqs(edit, self.new_dead_letter.as_ref())?;
+        queue.set_high_throughput(is_high_throughput);
+        Ok(())
+    }
+
+    /// Like [`store`](Self::store), but a new deduplication scope takes its time, as in SQS.
+    pub(crate) fn update(mut self, queue: &AnyQueue) -> Result<()> {
+        let (now, wanted) = (self.service.now(), self.config.dedup_scope);
+        let in_force = queue.config().dedup_scope;
+        let coming = self.attributes.coming_scope.take();
+        if self.service.quotas && wanted != in_force {
+            self.config.check_as_sqs(self.name, self.kind)?;
+            self.attributes.coming_scope = coming.or(Some((wanted, now + SETTLING)));
+            self.config.dedup_scope = in_force;
+        }
+        self.store(queue, Some(now))
+    }
+}
+
+fn invalid_because(setting: Setting, reason: &str) -> ApiError {
+    let refusal = invalid_attribute_value(setting.name()).message;
+    INVALID_ATTRIBUTE_VALUE.with(format!("{refusal} Reason: {reason}"))
+}
+
+/// Puts a new deduplication scope in force, if its time has come.
+pub(crate) fn catch_up(service: &Service, queue: &AnyQueue) -> Result<()> {
+    let due = || {
+        let coming = Record::of(queue).attributes.coming_scope;
+        coming.filter(|&(_, from)| from <= service.now())
+    };
+    if due().is_none() {
+        return Ok(());
+    }
+    let _alone = service.account().administer();
+    if let Some((scope, _)) = due() {
+        let edit = |config: &mut Config| {
+            config.dedup_scope = scope;
+            || ()
+        };
+        let outcome = queue.configure_as_sqs(edit, None);
+        Record::of(queue).attributes.coming_scope = None;
+        outcome?;
+    }
+    Ok(())
+}

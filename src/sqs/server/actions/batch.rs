@@ -1,0 +1,118 @@
+//! What the three batch actions share: the rules for their entries, and their output.
+
+use crate::error::NameKind;
+use crate::limits::check_name;
+use crate::sqs::protocol::error::{self, ApiError, Result};
+use crate::sqs::protocol::json::Entries;
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::Call;
+use crate::sqs::server::faults::Refusal;
+use serde::Serialize;
+
+/// The ids of a batch's entries, and the failures so far. The other entries are still to run.
+pub(super) struct Batch {
+    entries: Vec<(String, Option<ApiError>)>,
+}
+
+impl Batch {
+    /// Checks the entries as a whole, and takes their ids out of them.
+    pub(super) fn open<E>(
+        call: &Call<'_>,
+        entries: Option<Entries<E>>,
+        take_id: impl Fn(&mut E) -> Option<String>,
+    ) -> Result<(Self, Vec<E>)> {
+        let Some(Entries { mut kept, excess }) = entries.filter(|list| !list.kept.is_empty())
+        else {
+            return Err(error::EMPTY_BATCH.with(format!(
+                "There should be at least one {}RequestEntry in the request.",
+                call.action
+            )));
+        };
+        if excess > 0 {
+            return Err(error::TOO_MANY_ENTRIES.with(format!(
+                "Maximum number of entries per request are 10. You have sent {}.",
+                kept.len() + excess
+            )));
+        }
+        let mut entries = Vec::with_capacity(kept.len());
+        for id in kept.iter_mut().map(|entry| take_id(entry).unwrap_or_default()) {
+            // An id has the form of a queue's name.
+            if check_name(NameKind::Queue, &id).is_err() {
+                return Err(error::INVALID_BATCH_ID.with(
+                    "A batch entry id can only contain alphanumeric characters, hyphens and \
+                     underscores. It can be at most 80 letters long.",
+                ));
+            }
+            if entries.iter().any(|(earlier, _)| *earlier == id) {
+                return Err(error::BATCH_IDS_REPEAT.with(format!("Id {id} repeated.")));
+            }
+            entries.push((id, None));
+        }
+        Ok((Self { entries }, kept))
+    }
+
+    /// Takes each entry as checked. Returns those that passed, and that no script fails.
+    pub(super) fn screen<T>(
+        &mut self,
+        call: &Call<'_>,
+        checked: impl IntoIterator<Item = Result<T>>,
+    ) -> Vec<T> {
+        let mut passed = Vec::with_capacity(self.entries.len());
+        for (index, ((_, failure), entry)) in self.entries.iter_mut().zip(checked).enumerate() {
+            match entry {
+                _ if call.service.script.fails_entry(call.action, index) => {
+                    *failure = Some(Refusal::Internal.into());
+                }
+                Ok(entry) => passed.push(entry),
+                Err(error) => *failure = Some(error),
+            }
+        }
+        passed
+    }
+
+    /// Takes the outcomes of the entries that [`screen`](Self::screen) returned, in order.
+    pub(super) fn reply<T: Serialize>(
+        self,
+        outcomes: impl IntoIterator<Item = Result<T>>,
+    ) -> Reply {
+        let mut outcomes = outcomes.into_iter();
+        let mut output = Output { successful: Vec::new(), failed: Vec::new() };
+        for (id, failure) in self.entries {
+            match failure.map(Err).or_else(|| outcomes.next()) {
+                Some(Ok(result)) => output.successful.push(Successful { id, result }),
+                Some(Err(ApiError { shape, message })) => {
+                    let (sender_fault, code) = (shape.is_senders_fault(), shape.code);
+                    output.failed.push(Failed { id, sender_fault, code, message });
+                }
+                None => unreachable!("every entry that ran has an outcome"),
+            }
+        }
+        Reply::of(&output)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Output<T> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    successful: Vec<Successful<T>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    failed: Vec<Failed>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Successful<T> {
+    id: String,
+    #[serde(flatten)]
+    result: T,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Failed {
+    id: String,
+    sender_fault: bool,
+    code: &'static str,
+    message: String,
+}

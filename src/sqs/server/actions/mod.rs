@@ -1,0 +1,11 @@
+//! The action handlers. Each action is a struct of its request parameters with a `run` method.
+
+pub(super) mod attributes;
+mod batch;
+pub(super) mod move_tasks;
+pub(super) mod permissions;
+pub(super) mod queues;
+pub(crate) mod receive;
+pub(super) mod send;
+pub(super) mod settle;
+pub(super) mod tags;

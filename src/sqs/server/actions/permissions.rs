@@ -1,0 +1,78 @@
+//! The shorthand for editing a queue's access policy.
+
+use crate::error::NameKind;
+use crate::limits::check_name;
+use crate::sqs::iam::queue_policy::{Document, Grant, Policy};
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::error::{Result, invalid, required};
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::{Call, queue_inputs};
+use crate::sqs::server::metadata::Record;
+
+const GRANTABLE: [Action; 8] = [
+    Action::ChangeMessageVisibility,
+    Action::DeleteMessage,
+    Action::GetQueueAttributes,
+    Action::GetQueueUrl,
+    Action::ListDeadLetterSourceQueues,
+    Action::PurgeQueue,
+    Action::ReceiveMessage,
+    Action::SendMessage,
+];
+
+queue_inputs! {
+    AddPermission {
+        label: String,
+        #[serde(rename = "AWSAccountIds")]
+        accounts: Vec<String>,
+        actions: Vec<String>,
+    }
+    RemovePermission { label: String }
+}
+
+impl AddPermission {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        edit_policy(call, |document, queue_arn| {
+            let label = &required(self.label, "Label")?;
+            let accounts = &required(self.accounts.filter(|ids| !ids.is_empty()), "AWSAccountIds")?;
+            let actions = &required(self.actions.filter(|names| !names.is_empty()), "Actions")?;
+            // A label has the form of a queue's name.
+            if check_name(NameKind::Queue, label).is_err() {
+                let form = "Must be 1 to 80 alphanumeric characters, hyphens or underscores.";
+                return Err(invalid("Label", label, form));
+            }
+            if let Some(id) = accounts.iter().find(|id| check_name(NameKind::Account, id).is_err())
+            {
+                return Err(invalid("AWSAccountIds", id, "An account id has 12 digits."));
+            }
+            let is_grantable =
+                |name: &str| name == "*" || GRANTABLE.iter().any(|action| action.name() == name);
+            if let Some(name) = actions.iter().find(|name| !is_grantable(name)) {
+                return Err(invalid("Actions", name, "This action cannot be granted."));
+            }
+            document.add(&Grant { label, accounts, actions, queue_arn }).map(Some)
+        })
+    }
+}
+
+impl RemovePermission {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        edit_policy(call, |document, _| document.remove(&required(self.label, "Label")?))
+    }
+}
+
+/// `edit` is given the policy and the queue's ARN.
+fn edit_policy(
+    call: &Call<'_>,
+    edit: impl FnOnce(Document, &str) -> Result<Option<String>>,
+) -> Result<Reply> {
+    let (queue, now) = (call.queue()?, call.service.now());
+    let arn = call.service.address.arn(queue.name());
+    let _alone = call.service.account().administer();
+    let mut record = Record::of(queue);
+    let current = record.attributes.policy.as_ref().map(|policy| &*policy.text);
+    let edited = edit(Document::open(current, &arn)?, &arn)?;
+    record.attributes.policy = edited.as_deref().map(Policy::parse).transpose()?;
+    record.modified_at = Some(now);
+    Ok(Reply::NOTHING)
+}

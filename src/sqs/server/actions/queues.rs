@@ -1,0 +1,226 @@
+//! Creating, finding, purging and deleting queues.
+
+use super::attributes::{Setting, Settings, boolean};
+use super::tags;
+use super::tags::Tags;
+use crate::config::Kind;
+use crate::queue::AnyQueue;
+use crate::sqs::iam::RequestTags;
+use crate::sqs::protocol::error::{
+    self, INVALID_PARAMETER, Result, invalid, no_such_queue, required,
+};
+use crate::sqs::protocol::json::{Int, Members};
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::{Call, Input, queue_inputs};
+use crate::sqs::server::metadata::{Record, is_settling};
+use crate::sqs::server::service::Service;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct CreateQueue {
+    queue_name: Option<String>,
+    attributes: Option<BTreeMap<String, String>>,
+    #[serde(rename = "tags")]
+    tags: Option<Tags>,
+}
+
+impl Input for CreateQueue {
+    fn queue_name(&self, _: &Service) -> Option<&str> {
+        self.queue_name.as_deref()
+    }
+
+    fn tags(&self) -> RequestTags<'_> {
+        RequestTags { set: self.tags.as_ref(), removed: &[] }
+    }
+}
+
+impl CreateQueue {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let service = call.service;
+        let name = required(self.queue_name, "QueueName")?;
+        let attributes = self.attributes.unwrap_or_default();
+        let is_fifo = attributes.get(Setting::FifoQueue.name()).and_then(|text| boolean(text));
+        let kind = if is_fifo == Some(true) { Kind::Fifo } else { Kind::Standard };
+        kind.check_queue_name(&name)?;
+        let tags = tags::merge(&Tags::new(), self.tags.unwrap_or_default())?;
+
+        let deletions = service.account().administer();
+        let existing = match service.broker.get(&name) {
+            Some(existing) => Some(existing),
+            None if service.quotas && deletions.is_recent(&name, service.now()) => {
+                return Err(error::DELETED_RECENTLY.with(
+                    "You must wait 60 seconds after deleting a queue before you can create \
+                     another with the same name.",
+                ));
+            }
+            None => {
+                let mut settings = Settings::defaults(service, &name, kind);
+                settings.apply(&attributes)?;
+                let draft = service.broker.registry().draft(&name, kind)?;
+                settings.store(&draft, None)?;
+                Record::of(&draft).tags = tags;
+                // A native declaration may have got there first.
+                let attachment = || Record::of(&draft).to_json();
+                Some(service.broker.registry().publish(&draft, attachment)?)
+                    .filter(|queue| *queue != draft)
+            }
+        };
+        if let Some(existing) = existing {
+            require_agreement(service, &existing, &attributes)?;
+        }
+        Ok(Reply::member("QueueUrl", call.urls()(&name)))
+    }
+}
+
+fn require_agreement(
+    service: &Service,
+    queue: &AnyQueue,
+    attributes: &BTreeMap<String, String>,
+) -> Result<()> {
+    match Settings::of(service, queue).first_difference(attributes)? {
+        None => Ok(()),
+        Some(setting) => Err(error::QUEUE_EXISTS.with(format!(
+            "A queue already exists with the same name and a different value for attribute {}",
+            setting.name()
+        ))),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct GetQueueUrl {
+    queue_name: Option<String>,
+    #[serde(rename = "QueueOwnerAWSAccountId")]
+    owner: Option<String>,
+}
+
+impl Input for GetQueueUrl {
+    fn queue_name(&self, service: &Service) -> Option<&str> {
+        let is_ours = self.owner.as_ref().is_none_or(|owner| *owner == service.address.account);
+        self.queue_name.as_deref().filter(|_| is_ours)
+    }
+}
+
+impl GetQueueUrl {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        required(self.queue_name, "QueueName")?;
+        // Without an owner, SQS looks in the caller's own account.
+        if self.owner.is_none() && !call.caller.is_of(&call.service.address.account) {
+            return Err(no_such_queue());
+        }
+        Ok(Reply::member("QueueUrl", call.urls()(call.queue()?.name())))
+    }
+}
+
+queue_inputs! {
+    DeleteQueue {}
+    PurgeQueue {}
+}
+
+impl DeleteQueue {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let (service, queue) = (call.service, call.queue()?);
+        let mut deletions = service.account().administer();
+        if service.broker.get(queue.name()).as_ref() != Some(queue) {
+            return Err(no_such_queue());
+        }
+        service.broker.delete_queue(queue.name())?;
+        deletions.note(queue.name(), service.now());
+        Ok(Reply::NOTHING)
+    }
+}
+
+impl PurgeQueue {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let (queue, now) = (call.queue()?, call.service.now());
+        let mut record = Record::of(queue);
+        if call.service.quotas && record.purged_at.is_some_and(|at| is_settling(at, now)) {
+            return Err(error::PURGE_IN_PROGRESS.with(format!(
+                "Only one PurgeQueue operation on {} is allowed every 60 seconds.",
+                queue.name()
+            )));
+        }
+        record.purged_at = Some(now);
+        drop(record);
+        queue.purge()?;
+        Ok(Reply::NOTHING)
+    }
+}
+
+const MAX_PAGE: usize = 1000;
+
+/// A token is this and the last name given out, so that changes between pages skip no queue.
+const TOKEN_PREFIX: &str = "after:";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct ListQueues {
+    queue_name_prefix: Option<String>,
+    max_results: Option<Int>,
+    next_token: Option<String>,
+}
+
+impl Input for ListQueues {
+    fn queue_name(&self, _: &Service) -> Option<&str> {
+        None
+    }
+}
+
+impl ListQueues {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let prefix = self.queue_name_prefix.unwrap_or_default();
+        let list = |after: &str, max| call.service.broker.registry().list(&prefix, after, max);
+        page(call, "QueueUrls", list, self.max_results, self.next_token)
+    }
+}
+
+queue_inputs! {
+    ListDeadLetterSourceQueues { max_results: Int, next_token: String }
+}
+
+impl ListDeadLetterSourceQueues {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let (registry, target) = (call.service.broker.registry(), call.queue()?);
+        let list = |after: &str, max| registry.dead_letter_sources(target, after, max);
+        page(call, "queueUrls", list, self.max_results, self.next_token)
+    }
+}
+
+/// `list` gives the names that follow one, in order, up to a count.
+fn page(
+    call: &Call<'_>,
+    member: &str,
+    list: impl FnOnce(&str, usize) -> Vec<String>,
+    max_results: Option<Int>,
+    token: Option<String>,
+) -> Result<Reply> {
+    let length = max_results.map_or(Ok(MAX_PAGE), |max| {
+        let reason = "MaxResults must be an integer between 1 and 1000.";
+        max.up_to(MAX_PAGE).ok_or_else(|| invalid("MaxResults", max, reason))
+    })?;
+    let after = token.map_or(Ok(String::new()), |token| {
+        name_in(&token).ok_or_else(|| INVALID_PARAMETER.with("Invalid NextToken value."))
+    })?;
+    let rest = list(&after, length + 1);
+    let (page, later) = rest.split_at(length.min(rest.len()));
+
+    let mut output = Vec::new();
+    if let Some(last) = page.last() {
+        output.push((member, page.iter().map(String::as_str).map(call.urls()).collect()));
+        if max_results.is_some() && !later.is_empty() {
+            let token = BASE64_STANDARD.encode(format!("{TOKEN_PREFIX}{last}"));
+            output.push(("NextToken", Value::from(token)));
+        }
+    }
+    Ok(Reply::of(&Members(output)))
+}
+
+fn name_in(token: &str) -> Option<String> {
+    let text = String::from_utf8(BASE64_STANDARD.decode(token).ok()?).ok()?;
+    text.strip_prefix(TOKEN_PREFIX).map(str::to_owned)
+}

@@ -1,0 +1,254 @@
+//! Receiving messages.
+
+use crate::delivery::Delivery;
+use crate::limits::{self, IN_FLIGHT_QUOTA};
+use crate::message::MessageId;
+use crate::options::ReceiveOptions;
+use crate::queue::AnyQueue;
+use crate::receipt::ReceiptHandle;
+use crate::sqs::protocol::address::Address;
+use crate::sqs::protocol::digest::Digest;
+use crate::sqs::protocol::error::{self, ApiError, INVALID_CONTENTS, Result, invalid};
+use crate::sqs::protocol::json::{Int, Members};
+use crate::sqs::protocol::message_attributes::{ReceivedAttribute, TRACE_HEADER};
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::{Call, queue_inputs};
+use crate::sqs::server::metadata::{elapsed, since_epoch};
+use crate::sqs::server::service::Service;
+use crate::text::sqs_text;
+use serde::Serialize;
+use std::time::{Duration, SystemTime};
+
+/// Every sender is the account's administrator, whose IAM user id this stands for.
+const SENDER_ID: &str = "AIDAINQUEUEADMINUSER0";
+
+/// How often a long poll looks whether its queue has come under the in-flight quota.
+const QUOTA_RECHECK: Duration = Duration::from_millis(250);
+
+queue_inputs! {
+    ReceiveMessage {
+        max_number_of_messages: Int,
+        visibility_timeout: Int,
+        wait_time_seconds: Int,
+        message_attribute_names: Vec<String>,
+        message_system_attribute_names: Vec<String>,
+        attribute_names: Vec<String>,
+        receive_request_attempt_id: String,
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Received<'a> {
+    message_id: MessageId,
+    receipt_handle: ReceiptHandle,
+    #[serde(rename = "MD5OfBody")]
+    body_digest: Digest,
+    body: &'a str,
+    #[serde(skip_serializing_if = "Members::is_empty")]
+    attributes: Members<&'static str, String>,
+    #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
+    attributes_digest: Option<Digest>,
+    #[serde(skip_serializing_if = "Members::is_empty")]
+    message_attributes: Members<&'a str, ReceivedAttribute<'a>>,
+}
+
+impl ReceiveMessage {
+    pub(crate) async fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let (service, queue) = (call.service, call.queue()?);
+        let mut options = self.options()?;
+        let wait = *options.wait.get_or_insert_with(|| queue.config().default_wait);
+        let deliveries = if !service.quotas || fit_quota(service, queue, &mut options).await? {
+            let again = options.follow_up();
+            only_text(queue, queue.receive_batch_async(options).await?, again)?
+        } else {
+            Vec::new()
+        };
+        service.usage.lock().count_receive(wait.is_zero(), deliveries.is_empty());
+
+        let messages = deliveries.iter().map(|delivery| self.present(service, delivery));
+        let messages = messages.collect::<Result<Vec<_>>>()?;
+        service.usage.lock().count_payload(messages.iter().map(Received::size).sum());
+        Ok(Reply::collection("Messages", &messages, messages.is_empty()))
+    }
+
+    fn options(&self) -> Result<ReceiveOptions> {
+        let max = self.max_number_of_messages.unwrap_or(Int(1));
+        let mut options =
+            ReceiveOptions::max(max.count_in(&limits::BATCH_LENGTH).ok_or_else(|| {
+                invalid("MaxNumberOfMessages", max, "Must be between 1 and 10, if provided.")
+            })?);
+        if let Some(wait) = self.wait_time_seconds {
+            options = options.wait(wait.seconds_in(&limits::WAIT).ok_or_else(|| {
+                invalid("WaitTimeSeconds", wait, "Must be >= 0 and <= 20, if provided.")
+            })?);
+        }
+        if let Some(timeout) = self.visibility_timeout {
+            options = options.visibility_timeout(visibility_timeout(timeout)?);
+        }
+        if let Some(id) = &self.receive_request_attempt_id {
+            options = options.attempt_id(id);
+        }
+        Ok(options)
+    }
+
+    fn present<'a>(&self, service: &Service, delivery: &'a Delivery) -> Result<Received<'a>> {
+        let attributes = delivery.attributes().filter(|(name, _)| self.wants_attribute(name));
+        let attributes: Members<_, _> =
+            attributes.map(|(name, value)| (name, ReceivedAttribute(value))).collect();
+        Ok(Received {
+            body: delivery.text()?,
+            message_id: delivery.id(),
+            receipt_handle: delivery.receipt_handle(),
+            body_digest: Digest::of_body(delivery.body()),
+            attributes: system_attributes(&service.address, delivery, |name| {
+                self.wants_system_attribute(name)
+            }),
+            attributes_digest: Digest::of_attributes(
+                attributes.0.iter().map(|(name, value)| (*name, value.0)),
+            ),
+            message_attributes: attributes,
+        })
+    }
+
+    fn wants_attribute(&self, name: &str) -> bool {
+        self.message_attribute_names.iter().flatten().any(|pattern| {
+            matches!(&**pattern, "All" | "*")
+                || pattern == name
+                || pattern.strip_suffix(".*").is_some_and(|prefix| name.starts_with(prefix))
+        })
+    }
+
+    fn wants_system_attribute(&self, name: &str) -> bool {
+        let wanted = self.message_system_attribute_names.iter().chain(&self.attribute_names);
+        wanted.flatten().any(|it| it == name || it == "All")
+    }
+}
+
+pub(crate) fn system_attributes(
+    address: &Address,
+    delivery: &Delivery,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Members<&'static str, String> {
+    let millis = |time: SystemTime| Some(since_epoch(time).as_millis().to_string());
+    let readers: [(_, &dyn Fn() -> Option<String>); _] = [
+        ("SenderId", &|| Some(SENDER_ID.into())),
+        ("SentTimestamp", &|| millis(delivery.sent_at())),
+        ("ApproximateReceiveCount", &|| Some(delivery.receive_count().to_string())),
+        ("ApproximateFirstReceiveTimestamp", &|| millis(delivery.first_received_at())),
+        ("MessageGroupId", &|| delivery.group().map(Into::into)),
+        ("MessageDeduplicationId", &|| delivery.dedup_id().map(Into::into)),
+        ("SequenceNumber", &|| delivery.sequence().map(|number| number.to_string())),
+        (TRACE_HEADER, &|| delivery.trace_header().map(Into::into)),
+        ("DeadLetterQueueSourceArn", &|| {
+            delivery.dead_letter_source().map(|name| address.arn(name))
+        }),
+    ];
+    let selected = readers.into_iter().filter(|&(name, _)| is_wanted(name));
+    selected.filter_map(|(name, read)| Some((name, read()?))).collect()
+}
+
+impl Received<'_> {
+    fn size(&self) -> usize {
+        let attributes = self.message_attributes.0.iter();
+        self.body.len() + attributes.map(|(name, value)| value.0.size(name)).sum::<usize>()
+    }
+}
+
+pub(super) fn visibility_timeout(seconds: Int) -> Result<Duration> {
+    seconds.seconds_in(&limits::VISIBILITY_TIMEOUT).ok_or_else(|| {
+        invalid("VisibilityTimeout", seconds, "Must be between 0 and 43200, if provided.")
+    })
+}
+
+/// Waits for room under the in-flight quota, and trims `options` to that room and the time
+/// left. Returns whether there is any.
+async fn fit_quota(
+    service: &Service,
+    queue: &AnyQueue,
+    options: &mut ReceiveOptions,
+) -> Result<bool> {
+    let room = || IN_FLIGHT_QUOTA.saturating_sub(queue.in_flight());
+    let (mut free, mut wait) = (room(), options.wait.unwrap_or_default());
+    if free == 0 && wait.is_zero() && !queue.is_fifo() {
+        return Err(error::OVER_LIMIT.with(format!(
+            "The queue has reached its limit of {IN_FLIGHT_QUOTA} messages in flight. Delete \
+             messages once they are processed."
+        )));
+    }
+    while free == 0 && !wait.is_zero() {
+        let (start, pause) = (service.now(), wait.min(QUOTA_RECHECK));
+        service.broker.clock().sleep_async(pause).await;
+        wait = wait.saturating_sub(pause.max(elapsed(start, service.now())));
+        free = room();
+    }
+    (options.max, options.wait) = (options.max.min(free), Some(wait));
+    Ok(free > 0)
+}
+
+/// The least time that a message which cannot be delivered stays out of the others' way.
+const SET_ASIDE: Duration = Duration::from_secs(30);
+
+/// The deliveries that SQS can carry. The others stay hidden, with the receive counted.
+///
+/// Such a message fails its first receive, so that it is noticed. Later receives look `again`
+/// for other messages, and fail only if there are none.
+pub(super) fn only_text(
+    queue: &AnyQueue,
+    mut deliveries: Vec<Delivery>,
+    again: ReceiveOptions,
+) -> Result<Vec<Delivery>> {
+    let mut passed_over = None;
+    while !deliveries.iter().all(is_text) {
+        let (text, binary) = set_aside(queue, deliveries);
+        if binary.iter().any(|delivery| delivery.receive_count() == 1) {
+            text.iter().for_each(|delivery| put_back(queue, delivery));
+            return Err(refusal(&binary));
+        }
+        deliveries = if text.is_empty() { queue.receive_batch(again.clone())? } else { text };
+        passed_over = Some(binary);
+    }
+    match passed_over {
+        Some(binary) if deliveries.is_empty() => Err(refusal(&binary)),
+        _ => Ok(deliveries),
+    }
+}
+
+fn is_text(delivery: &Delivery) -> bool {
+    sqs_text(delivery.body()).is_some()
+}
+
+/// Hides what is not text, and puts back what follows it in a FIFO group. Returns the text that
+/// is left, and what it hid.
+fn set_aside(queue: &AnyQueue, deliveries: Vec<Delivery>) -> (Vec<Delivery>, Vec<Delivery>) {
+    let (mut text, mut binary) = (Vec::new(), Vec::<Delivery>::new());
+    for delivery in deliveries {
+        if queue.is_fifo() && binary.iter().any(|ahead| ahead.group() == delivery.group()) {
+            put_back(queue, &delivery);
+        } else if is_text(&delivery) {
+            text.push(delivery);
+        } else {
+            queue.keep_hidden(delivery.receipt_handle(), SET_ASIDE);
+            binary.push(delivery);
+        }
+    }
+    (text, binary)
+}
+
+/// Undoes a receive, count included.
+fn put_back(queue: &AnyQueue, delivery: &Delivery) {
+    // Only a hidden message can be released, and a timeout of 0 has left this one visible.
+    queue.keep_hidden(delivery.receipt_handle(), SET_ASIDE);
+    // It fails only if another consumer has had the message since.
+    _ = queue.release(delivery);
+}
+
+fn refusal(binary: &[Delivery]) -> ApiError {
+    let ids: Vec<_> = binary.iter().map(|delivery| delivery.id().to_string()).collect();
+    INVALID_CONTENTS.with(format!(
+        "The body of message {} was sent natively and is not text that SQS can carry. It is \
+         hidden for now, so receive again for the other messages. Receive it natively, or send \
+         such bodies in base64.",
+        ids.join(", ")
+    ))
+}

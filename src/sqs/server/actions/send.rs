@@ -1,0 +1,240 @@
+//! Sending messages.
+
+use super::batch::Batch;
+use crate::error::{Error, NameKind, Quantity};
+use crate::limits::{self, check_name};
+use crate::message::{Attribute, Message, MessageId};
+use crate::queue::AnyQueue;
+use crate::sent::Sent;
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::address::queue_in_url;
+use crate::sqs::protocol::digest::Digest;
+use crate::sqs::protocol::error::{self, ApiError, INVALID_PARAMETER, Result, invalid, missing};
+use crate::sqs::protocol::json::{AsText, Entries, Int, Object};
+use crate::sqs::protocol::message_attributes::{SentAttributes, TRACE_HEADER};
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::{Call, Input, queue_inputs};
+use crate::sqs::server::service::Service;
+use crate::text::{excerpt, forbidden_character};
+use serde::{Deserialize, Serialize};
+
+const WRONG_QUEUE_TYPE: &str =
+    "The request include parameter that is not valid for this queue type.";
+
+/// Also an entry of a batch, which has an id in place of the URL.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct SendMessage {
+    queue_url: Option<String>,
+    id: Option<String>,
+    message_body: Option<String>,
+    delay_seconds: Option<Int>,
+    message_attributes: Option<SentAttributes>,
+    message_system_attributes: Option<SentAttributes>,
+    message_deduplication_id: Option<String>,
+    message_group_id: Option<String>,
+}
+
+impl Input for SendMessage {
+    fn queue_name(&self, _: &Service) -> Option<&str> {
+        self.queue_url.as_deref().map(queue_in_url)
+    }
+}
+
+#[derive(Serialize)]
+struct Digests {
+    #[serde(rename = "MD5OfMessageBody")]
+    body: Digest,
+    #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
+    attributes: Option<Digest>,
+    #[serde(rename = "MD5OfMessageSystemAttributes", skip_serializing_if = "Option::is_none")]
+    system_attributes: Option<Digest>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Output {
+    message_id: MessageId,
+    #[serde(flatten)]
+    digests: Digests,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sequence_number: Option<AsText<u128>>,
+}
+
+impl Output {
+    fn new(sent: Sent, digests: Digests) -> Self {
+        Self { message_id: sent.id(), digests, sequence_number: sent.sequence().map(AsText) }
+    }
+}
+
+/// Why a message was refused.
+struct Rejection {
+    error: ApiError,
+    /// Whether it concerns a FIFO queue's order, so that the rest of its batch must fail too.
+    spoils_batch: bool,
+}
+
+impl From<ApiError> for Rejection {
+    fn from(error: ApiError) -> Self {
+        Self { error, spoils_batch: false }
+    }
+}
+
+impl SendMessage {
+    pub(crate) async fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let queue = call.queue()?;
+        let (message, digests) = self.check(call, queue).map_err(|rejection| rejection.error)?;
+        let size = message.size();
+        let sent = queue.send_message_async(message).await?;
+        call.service.usage.lock().count_payload(size);
+        Ok(Reply::of(&Output::new(sent, digests)))
+    }
+
+    fn size(&self) -> usize {
+        let attributes = self.message_attributes.iter().flatten();
+        let body = self.message_body.as_ref().map_or(0, String::len);
+        attributes.fold(body, |size, (name, Object(value))| size + name.len() + value.size())
+    }
+
+    /// The message, if the queue would take it.
+    fn check(
+        self,
+        call: &Call<'_>,
+        queue: &AnyQueue,
+    ) -> std::result::Result<(Message, Digests), Rejection> {
+        let body = self.message_body.unwrap_or_default();
+        if let Some(character) = forbidden_character(&body) {
+            return Err(invalid_character(character).into());
+        }
+        let mut message = Message::new(body);
+        if let Some(seconds) = self.delay_seconds {
+            let delay = seconds.seconds_in(&limits::DELAY).ok_or_else(|| Rejection {
+                error: invalid("DelaySeconds", seconds, "DelaySeconds must be >= 0 and <= 900."),
+                spoils_batch: queue.is_fifo(),
+            })?;
+            message = message.delay_as_sqs(delay);
+        }
+        if let Some(group) = self.message_group_id {
+            message = message.group(group);
+        }
+        if let Some(id) = self.message_deduplication_id {
+            message = message.dedup_id(id);
+        }
+        message = with_attributes(message, self.message_attributes.unwrap_or_default())?;
+        let (header, system_attributes) = trace_header(self.message_system_attributes)?.unzip();
+        if let Some(header) = header.as_deref().or_else(|| ambient_trace_header(call)) {
+            message = message.trace_header(header);
+        }
+        queue.would_admit(&message).map_err(|error| reject(error, &message, call, queue))?;
+
+        let body = Digest::of_body(message.body());
+        let attributes = Digest::of_attributes(message.attributes());
+        Ok((message, Digests { body, attributes, system_attributes }))
+    }
+}
+
+fn invalid_character(character: char) -> ApiError {
+    error::INVALID_CONTENTS.with(format!(
+        "Invalid binary character '#x{:X}' was found in the message body, the set of allowed \
+         characters is #x9 | #xA | #xD | [#x20-#xD7FF] | [#xE000-#xFFFD] | [#x10000-#x10FFFF].",
+        u32::from(character)
+    ))
+}
+
+fn with_attributes(message: Message, attributes: SentAttributes) -> Result<Message> {
+    if limits::ATTRIBUTE_COUNT.in_sqs(attributes.len()).is_none() {
+        return Err(INVALID_PARAMETER.with(format!(
+            "Number of message attributes [{}] exceeds the allowed maximum [10].",
+            attributes.len()
+        )));
+    }
+    attributes.into_iter().try_fold(message, |message, (name, Object(value))| {
+        Ok(message.attribute(&name, value.check(&name)?))
+    })
+}
+
+/// The one system attribute that a sender may set, and its digest.
+fn trace_header(attributes: Option<SentAttributes>) -> Result<Option<(String, Digest)>> {
+    let mut found = None;
+    for (name, Object(value)) in attributes.unwrap_or_default() {
+        let is_string = |value: &Attribute| value.data_type() == "String";
+        let value = value.check(TRACE_HEADER).ok().filter(is_string);
+        let Some(value) = value.filter(|_| name == TRACE_HEADER) else {
+            return Err(INVALID_PARAMETER.with(format!(
+                "Message system attribute '{}' is invalid. Only {TRACE_HEADER} can be set, to a \
+                 non-empty value of type 'String'.",
+                excerpt(&name)
+            )));
+        };
+        found = value.as_str().map(Into::into).zip(Digest::of_attributes([(TRACE_HEADER, &value)]));
+    }
+    Ok(found)
+}
+
+/// The request's own trace. Tracing libraries add it unasked, so a malformed one fails nothing.
+fn ambient_trace_header<'a>(call: &Call<'a>) -> Option<&'a str> {
+    let header = call.request.trace_id?;
+    check_name(NameKind::TraceHeader, header).is_ok().then_some(header)
+}
+
+/// Words the engine's refusal as SQS does, which differs a little in a batch.
+fn reject(error: Error, message: &Message, call: &Call<'_>, queue: &AnyQueue) -> Rejection {
+    let in_batch = call.action == Action::SendMessageBatch;
+    let spoils_batch = queue.is_fifo()
+        && matches!(
+            error,
+            Error::MissingGroup
+                | Error::MissingDedupId
+                | Error::OutOfRange { quantity: Quantity::FifoMessageDelay, .. }
+                | Error::InvalidName { kind: NameKind::Group | NameKind::DedupId, .. }
+        );
+    let error = match error {
+        Error::EmptyBody => missing("MessageBody"),
+        Error::MissingGroup if in_batch => {
+            INVALID_PARAMETER.with(missing("MessageGroupId").message)
+        }
+        Error::MissingGroup => missing("MessageGroupId"),
+        Error::MissingDedupId => INVALID_PARAMETER.with(
+            "The queue should either have ContentBasedDeduplication enabled or \
+             MessageDeduplicationId provided explicitly",
+        ),
+        Error::DedupIdOnStandard { id } => invalid("MessageDeduplicationId", id, WRONG_QUEUE_TYPE),
+        Error::OutOfRange { quantity: Quantity::FifoMessageDelay, .. } => {
+            invalid("DelaySeconds", message.delay.unwrap_or_default().as_secs(), WRONG_QUEUE_TYPE)
+        }
+        Error::MessageTooLarge { limit, .. } => INVALID_PARAMETER.with(format!(
+            "One or more parameters {}. Reason: Message must be shorter than {limit} bytes.",
+            if in_batch { "cannot be validated" } else { "are invalid" }
+        )),
+        error => error.into(),
+    };
+    Rejection { error, spoils_batch }
+}
+
+queue_inputs! {
+    SendMessageBatch { entries: Entries<SendMessage> }
+}
+
+impl SendMessageBatch {
+    pub(crate) async fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let queue = call.queue()?;
+        let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
+        let size = entries.iter().map(SendMessage::size).sum();
+        if limits::BATCH_SIZE.in_sqs(size).is_none() {
+            return Err(error::BATCH_TOO_LONG.with(format!(
+                "Batch requests cannot be longer than 1048576 bytes. You have sent {size} bytes."
+            )));
+        }
+        let check = |entry: SendMessage| match entry.check(call, queue) {
+            Err(Rejection { error, spoils_batch: true }) => Err(error),
+            checked => Ok(checked.map_err(|rejection| rejection.error)),
+        };
+        let checked = entries.into_iter().map(check).collect::<Result<Vec<_>>>()?;
+        let (messages, digests): (Vec<_>, Vec<_>) = batch.screen(call, checked).into_iter().unzip();
+        let sent =
+            if messages.is_empty() { Vec::new() } else { queue.send_messages(messages).await? };
+        call.service.usage.lock().count_payload(size);
+        let outputs = sent.into_iter().zip(digests).map(|(sent, sums)| Ok(Output::new(sent, sums)));
+        Ok(batch.reply(outputs))
+    }
+}

@@ -1,0 +1,123 @@
+//! Deleting messages and changing their visibility.
+
+use super::batch::Batch;
+use super::receive::visibility_timeout;
+use crate::error::{Error, Quantity};
+use crate::queue::AnyQueue;
+use crate::receipt::ReceiptHandle;
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::error::{ApiError, INVALID_RECEIPT, Result, invalid, required};
+use crate::sqs::protocol::json::{Entries, Int};
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::{Call, queue_inputs};
+use serde::Deserialize;
+
+queue_inputs! {
+    DeleteMessage { receipt_handle: String }
+    DeleteMessageBatch { entries: Entries<DeleteEntry> }
+    ChangeMessageVisibility { receipt_handle: String, visibility_timeout: Int }
+    ChangeMessageVisibilityBatch { entries: Entries<VisibilityEntry> }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DeleteEntry {
+    id: Option<String>,
+    receipt_handle: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct VisibilityEntry {
+    id: Option<String>,
+    receipt_handle: Option<String>,
+    visibility_timeout: Option<Int>,
+}
+
+impl DeleteMessage {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let queue = call.queue()?;
+        queue.delete(parse(call, self.receipt_handle)?).map_err(|error| refuse(call, error))?;
+        Ok(Reply::NOTHING)
+    }
+}
+
+impl DeleteMessageBatch {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let queue = call.queue()?;
+        let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
+        let receipts = entries.into_iter().map(|entry| parse(call, entry.receipt_handle));
+        let receipts = batch.screen(call, receipts);
+        let mut outcomes: Vec<_> = receipts.iter().map(|_| Ok(())).collect();
+        match queue.delete_batch(receipts) {
+            Err(Error::Batch { failures }) => failures.into_iter().for_each(|failure| {
+                outcomes[failure.index] = Err(refuse(call, failure.error));
+            }),
+            outcome => outcome?,
+        }
+        Ok(batch.reply(outcomes))
+    }
+}
+
+impl ChangeMessageVisibility {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        change_visibility(call, call.queue()?, self.receipt_handle, self.visibility_timeout)?;
+        Ok(Reply::NOTHING)
+    }
+}
+
+impl ChangeMessageVisibilityBatch {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let queue = call.queue()?;
+        let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
+        let entries = batch.screen(call, entries.into_iter().map(Ok));
+        Ok(batch.reply(entries.into_iter().map(|entry| {
+            change_visibility(call, queue, entry.receipt_handle, entry.visibility_timeout)
+        })))
+    }
+}
+
+fn change_visibility(
+    call: &Call<'_>,
+    queue: &AnyQueue,
+    receipt: Option<String>,
+    seconds: Option<Int>,
+) -> Result<()> {
+    let receipt = parse(call, receipt)?;
+    let seconds = required(seconds, "VisibilityTimeout")?;
+    let outcome = queue.change_visibility_as_sqs(receipt, visibility_timeout(seconds)?);
+    outcome.map_err(|error| match error {
+        Error::OutOfRange { quantity: Quantity::VisibilityExtension, .. } => invalid(
+            "VisibilityTimeout",
+            seconds,
+            "Total VisibilityTimeout for the message is beyond the limit [43200 seconds]",
+        ),
+        error => refuse(call, error),
+    })
+}
+
+fn parse(call: &Call<'_>, receipt: Option<String>) -> Result<ReceiptHandle> {
+    required(receipt, "ReceiptHandle")?.parse().map_err(|error| refuse(call, error))
+}
+
+/// Words the engine's refusal of a receipt as SQS does, which differs in a batch.
+fn refuse(call: &Call<'_>, error: Error) -> ApiError {
+    let unusable = |receipt: String, reason: &str| match call.action {
+        Action::DeleteMessage | Action::ChangeMessageVisibility => {
+            invalid("ReceiptHandle", receipt, reason)
+        }
+        _ => INVALID_RECEIPT.with(reason),
+    };
+    match error {
+        Error::ReceiptInvalid { receipt, queue: None } => INVALID_RECEIPT
+            .with(format!("The input receipt handle \"{receipt}\" is not a valid receipt handle.")),
+        Error::ReceiptInvalid { receipt, queue: Some(_) } => INVALID_RECEIPT
+            .with(format!("The receipt handle \"{receipt}\" is not valid for this queue.")),
+        Error::ReceiptExpired { receipt } => unusable(receipt, "The receipt handle has expired."),
+        Error::MessageGone { receipt } => unusable(
+            receipt,
+            "Message does not exist or is not available for visibility timeout change.",
+        ),
+        error => error.into(),
+    }
+}

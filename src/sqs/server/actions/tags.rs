@@ -1,0 +1,82 @@
+//! A queue's tags.
+
+use crate::sqs::iam::RequestTags;
+use crate::sqs::protocol::error::{Result, invalid, required};
+use crate::sqs::protocol::wire::Reply;
+use crate::sqs::server::dispatch::{Call, queue_inputs};
+use crate::sqs::server::metadata::Record;
+use std::collections::BTreeMap;
+
+pub(super) type Tags = BTreeMap<String, String>;
+
+const MAX_TAGS: usize = 50;
+const MAX_KEY: usize = 128;
+const MAX_VALUE: usize = 256;
+
+queue_inputs! {
+    TagQueue { tags: Tags } => {
+        fn tags(&self) -> RequestTags<'_> {
+            RequestTags { set: self.tags.as_ref(), removed: &[] }
+        }
+    }
+    UntagQueue { tag_keys: Vec<String> } => {
+        fn tags(&self) -> RequestTags<'_> {
+            RequestTags { set: None, removed: self.tag_keys.as_deref().unwrap_or_default() }
+        }
+    }
+    ListQueueTags {}
+}
+
+impl TagQueue {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let mut record = Record::of(call.queue()?);
+        let tags = required(self.tags.filter(|tags| !tags.is_empty()), "Tags")?;
+        record.tags = merge(&record.tags, tags)?;
+        Ok(Reply::NOTHING)
+    }
+}
+
+impl UntagQueue {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let mut record = Record::of(call.queue()?);
+        for key in required(self.tag_keys.filter(|keys| !keys.is_empty()), "TagKeys")? {
+            record.tags.remove(&key);
+        }
+        Ok(Reply::NOTHING)
+    }
+}
+
+impl ListQueueTags {
+    pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
+        let tags = &Record::of(call.queue()?).tags;
+        Ok(Reply::collection("Tags", tags, tags.is_empty()))
+    }
+}
+
+/// The tags of a queue that has `existing` ones, once `added` are.
+pub(super) fn merge(existing: &Tags, added: Tags) -> Result<Tags> {
+    let mut tags = existing.clone();
+    for (key, value) in added {
+        check(&key, &value).map_err(|reason| invalid("Tags", &key, reason))?;
+        if tags.len() == MAX_TAGS && !tags.contains_key(&key) {
+            return Err(invalid("Tags", &key, "A queue can have at most 50 tags."));
+        }
+        tags.insert(key, value);
+    }
+    Ok(tags)
+}
+
+fn check(key: &str, value: &str) -> std::result::Result<(), &'static str> {
+    let is_allowed = |c: char| {
+        c.is_alphanumeric() || (c.is_whitespace() && !c.is_control()) || "_.:/=+-@".contains(c)
+    };
+    if !(1..=MAX_KEY).contains(&key.chars().count()) || value.chars().count() > MAX_VALUE {
+        Err("A tag's key must have 1 to 128 characters, and its value at most 256.")
+    } else if !key.chars().chain(value.chars()).all(is_allowed) {
+        Err("A tag can only include letters, digits, spaces and _ . : / = + - @.")
+    } else if key.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("aws:")) {
+        Err("The prefix aws: is reserved.")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! From a request to its action, and back.
+
+use super::actions::{attributes, move_tasks, permissions, queues, receive, send, settle, tags};
+use super::authorize::Attempt;
+use super::faults::Mishap;
+use super::metadata::Record;
+use super::service::Service;
+use crate::queue::AnyQueue;
+use crate::sqs::iam::{Principal, RequestTags};
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::error::{ACCESS_DENIED, Result, no_such_queue};
+use crate::sqs::protocol::wire;
+use crate::sqs::protocol::wire::{Head, Reply};
+use bytes::Bytes;
+use http::Response;
+use serde::de::DeserializeOwned;
+
+pub(crate) async fn respond(service: &Service, request: &Head<'_>, body: &[u8]) -> Response<Bytes> {
+    if let Some(refusal) = wire::refuse_other_protocols(request) {
+        return refusal;
+    }
+    let answer = |outcome| wire::answer(outcome, service.request_id().into());
+    let action = match wire::action(request) {
+        Ok(action) => action,
+        Err(error) => return answer(Err(error)),
+    };
+    service.usage.lock().count_call(action);
+    let mishap = service.script.for_call(action);
+    if let Some(Mishap::Refuse(refusal)) = mishap {
+        return answer(Err(refusal.into()));
+    }
+    let outcome = perform(service, request, action, body).await;
+    if let Some(Mishap::LoseReply) = mishap { wire::lost_reply() } else { answer(outcome) }
+}
+
+async fn perform(
+    service: &Service,
+    request: &Head<'_>,
+    action: Action,
+    body: &[u8],
+) -> Result<Reply> {
+    macro_rules! route {
+        ($($module:ident::$action:ident $(.$await:tt)?,)+) => {
+            match action {$(
+                Action::$action => {
+                    let input: $module::$action = wire::input(body)?;
+                    let call = admit(service, request, action, input.queue_name(service), input.tags())?;
+                    input.run(&call)$(.$await)?
+                }
+            )+}
+        };
+    }
+    let reply = route! {
+        attributes::GetQueueAttributes,
+        attributes::SetQueueAttributes,
+        queues::ListDeadLetterSourceQueues,
+        queues::ListQueues,
+        move_tasks::CancelMessageMoveTask,
+        move_tasks::ListMessageMoveTasks,
+        move_tasks::StartMessageMoveTask,
+        permissions::AddPermission,
+        permissions::RemovePermission,
+        queues::CreateQueue,
+        queues::DeleteQueue,
+        queues::GetQueueUrl,
+        queues::PurgeQueue,
+        receive::ReceiveMessage.await,
+        send::SendMessage.await,
+        send::SendMessageBatch.await,
+        settle::ChangeMessageVisibility,
+        settle::ChangeMessageVisibilityBatch,
+        settle::DeleteMessage,
+        settle::DeleteMessageBatch,
+        tags::ListQueueTags,
+        tags::TagQueue,
+        tags::UntagQueue,
+    }?;
+    // The engine has committed the calls that carry messages. Others may have edited a record.
+    if !matches!(action, Action::SendMessage | Action::SendMessageBatch | Action::ReceiveMessage) {
+        service.broker.registry().commit()?;
+    }
+    Ok(reply)
+}
+
+/// Every call passes through here, with its action and its queue, before it has any effect.
+fn admit<'a>(
+    service: &'a Service,
+    request: &'a Head<'a>,
+    action: Action,
+    queue_name: Option<&str>,
+    tags: RequestTags<'_>,
+) -> Result<Call<'a>> {
+    move_tasks::catch_up(&service.broker);
+    let queue = queue_name.and_then(|name| service.broker.get(name));
+    if let Some(queue) = &queue {
+        Record::of(queue).require_readable()?;
+        attributes::catch_up(service, queue)?;
+    }
+    let caller = request.caller.unwrap_or(&service.administrator);
+    // Any other call without a queue fails for that reason, whoever makes it.
+    if queue.is_some() || matches!(action, Action::CreateQueue | Action::ListQueues) {
+        let name = queue_name.unwrap_or_default();
+        let attempt = Attempt { caller, action, name, queue: queue.as_ref(), tags };
+        attempt.require_permission(service).map_err(|it| ACCESS_DENIED.with(it.to_string()))?;
+    }
+    Ok(Call { service, request, caller, action, queue })
+}
+
+/// The members of an action's request.
+pub(crate) trait Input: DeserializeOwned {
+    /// The name of the queue that the call is about, which may not exist.
+    fn queue_name(&self, service: &Service) -> Option<&str>;
+
+    /// The tags that it sets or removes, which a policy may test.
+    fn tags(&self) -> RequestTags<'_> {
+        RequestTags::default()
+    }
+}
+
+/// Declares the inputs of actions that name their queue by `QueueUrl`, and adds that member.
+macro_rules! queue_inputs {
+    ($(
+        $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* $(,)? }
+        $(=> { $method:item })?
+    )+) => {$(
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        pub(crate) struct $name {
+            queue_url: Option<String>,
+            $($(#[$meta])* $field: Option<$type>,)*
+        }
+
+        impl $crate::sqs::server::dispatch::Input for $name {
+            fn queue_name(&self, _: &$crate::sqs::server::service::Service) -> Option<&str> {
+                self.queue_url.as_deref().map($crate::sqs::protocol::address::queue_in_url)
+            }
+
+            $($method)?
+        }
+    )+};
+}
+
+pub(crate) use queue_inputs;
+
+/// A call that has been let in.
+pub(crate) struct Call<'a> {
+    pub(crate) service: &'a Service,
+    pub(crate) request: &'a Head<'a>,
+    pub(crate) caller: &'a Principal,
+    pub(crate) action: Action,
+    /// The queue that the input names, if it exists.
+    pub(crate) queue: Option<AnyQueue>,
+}
+
+impl Call<'_> {
+    pub(crate) fn queue(&self) -> Result<&AnyQueue> {
+        self.queue.as_ref().ok_or_else(no_such_queue)
+    }
+
+    /// Makes queues' URLs, at the host that the caller used.
+    pub(crate) fn urls(&self) -> impl Fn(&str) -> String {
+        let origin = self.service.address.origin(self.request.scheme, self.request.authority);
+        move |queue| self.service.address.url(&origin, queue)
+    }
+}

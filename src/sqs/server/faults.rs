@@ -1,0 +1,85 @@
+//! Failures that a test has asked for, one call at a time.
+
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::error::{self, ApiError};
+use parking_lot::Mutex;
+
+/// An error that SQS can give to a well-formed call: see [`fail_next`](crate::sqs::Sqs::fail_next).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// `InternalError`, status 500. The SDK retries it.
+    Internal,
+    /// `ServiceUnavailable`, status 503. The SDK retries it.
+    Unavailable,
+    /// `RequestThrottled`, status 403. The SDK retries it.
+    Throttled,
+    /// `AccessDenied`, status 403.
+    AccessDenied,
+    /// `OverLimit`, status 403.
+    OverLimit,
+    /// `KmsAccessDenied`, status 400.
+    KmsAccessDenied,
+    /// `KmsDisabled`, status 400.
+    KmsDisabled,
+    /// `KmsThrottled`, status 400.
+    KmsThrottled,
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let shape = match refusal {
+            Refusal::Internal => error::INTERNAL,
+            Refusal::Unavailable => error::UNAVAILABLE,
+            Refusal::Throttled => error::THROTTLED,
+            Refusal::AccessDenied => error::ACCESS_DENIED,
+            Refusal::OverLimit => error::OVER_LIMIT,
+            Refusal::KmsAccessDenied => error::KMS_ACCESS_DENIED,
+            Refusal::KmsDisabled => error::KMS_DISABLED,
+            Refusal::KmsThrottled => error::KMS_THROTTLED,
+        };
+        shape.with("This failure was scripted by the test.")
+    }
+}
+
+/// Marks, among a response's extensions, a reply that is [to be lost](crate::sqs::Sqs::lose_next_reply).
+///
+/// A server should close the connection instead of sending it. If it is sent, it reads as a
+/// gateway's timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the call was performed, and its reply was lost as the test had scripted")]
+#[non_exhaustive]
+pub struct LostReply;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Mishap {
+    Refuse(Refusal),
+    LoseReply,
+    FailEntry(usize),
+}
+
+/// The mishaps that are yet to happen, in order.
+#[derive(Default)]
+pub(crate) struct Script(Mutex<Vec<(Action, Mishap)>>);
+
+impl Script {
+    pub(crate) fn add(&self, action: Action, mishap: Mishap) {
+        self.0.lock().push((action, mishap));
+    }
+
+    /// Takes what is to befall the whole of this call.
+    pub(crate) fn for_call(&self, action: Action) -> Option<Mishap> {
+        self.take(action, |mishap| !matches!(mishap, Mishap::FailEntry(_)))
+    }
+
+    /// Takes the failure of the entry at `index`, and says whether there was one.
+    pub(crate) fn fails_entry(&self, action: Action, index: usize) -> bool {
+        self.take(action, |mishap| matches!(mishap, Mishap::FailEntry(at) if at == index)).is_some()
+    }
+
+    fn take(&self, action: Action, applies: impl Fn(Mishap) -> bool) -> Option<Mishap> {
+        let mut script = self.0.lock();
+        let position = script.iter().position(|&(of, mishap)| of == action && applies(mishap))?;
+        Some(script.remove(position).1)
+    }
+}

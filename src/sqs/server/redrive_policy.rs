@@ -1,0 +1,102 @@
+//! The two attributes that tie a queue to its dead-letter queue.
+
+use super::metadata::{Record, RedriveAllowPolicy, RedrivePermission};
+use super::service::Service;
+use crate::config::Kind;
+use crate::limits::MAX_RECEIVES;
+use crate::queue::AnyQueue;
+use crate::sqs::protocol::address::QueueArn;
+use crate::sqs::protocol::error::{Result, invalid};
+use crate::sqs::protocol::json::{Int, Object};
+use crate::text::excerpt;
+use serde_json::json;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+
+const TARGET: &str = "deadLetterTargetArn";
+const COUNT: &str = "maxReceiveCount";
+const MAX_SOURCES: usize = 10;
+
+pub(crate) struct RedrivePolicy {
+    pub(crate) target: AnyQueue,
+    pub(crate) max_receives: u32,
+}
+
+impl RedrivePolicy {
+    /// Reads the policy of the queue `source`, and checks that its target will have it.
+    pub(crate) fn parse(text: &str, service: &Service, source: &str, kind: Kind) -> Result<Self> {
+        let refuse = |reason: &str| invalid("RedrivePolicy", text, reason);
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)
+            .map_err(|_| refuse("Redrive policy is not a valid JSON map."))?;
+        // A string's contents, or else the value as it was written.
+        let member = |key: &str| match members.get(key).map(|value| value.get()) {
+            Some(value) => Ok(serde_json::from_str(value).unwrap_or_else(|_| value.to_owned())),
+            None => {
+                Err(refuse(&format!("Redrive policy does not contain mandatory attribute: {key}.")))
+            }
+        };
+        let (count, arn): (String, String) = (member(COUNT)?, member(TARGET)?);
+        if members.len() > 2 {
+            return Err(refuse(&format!(
+                "Only following attributes are supported: [{TARGET}, {COUNT}]."
+            )));
+        }
+        let max_receives = count.parse().ok().and_then(|count| Int(count).count_in(&MAX_RECEIVES));
+        let max_receives = max_receives.ok_or_else(|| {
+            refuse(&format!(
+                "Invalid value for {COUNT}: {}, valid values are from 1 to 1000 both inclusive.",
+                excerpt(&count)
+            ))
+        })? as u32;
+
+        QueueArn::parse(&arn).ok_or_else(|| refuse(&format!("Invalid value for {TARGET}.")))?;
+        let target = service.name_in_arn(&arn).and_then(|name| service.broker.get(name));
+        let target = target.ok_or_else(|| refuse("Dead letter target does not exist."))?;
+        if target.kind() != kind {
+            return Err(refuse("Dead-letter queue must be same type of queue as the source.."));
+        }
+        Record::of(&target).require_readable()?;
+        let allowed = Record::of(&target).attributes.redrive_allow_policy.clone();
+        if allowed.is_some_and(|policy| !policy.allows(&service.address.arn(source))) {
+            return Err(invalid(
+                "RedrivePolicy",
+                format_args!("RedrivePolicy({COUNT}={max_receives}, {TARGET}={arn})"),
+                "The value for the dead-letter queue's RedriveAllowPolicy attribute prevents you \
+                 from completing this request.",
+            ));
+        }
+        Ok(Self { target, max_receives })
+    }
+
+    pub(crate) fn text(target_arn: &str, max_receives: u32) -> String {
+        json!({ TARGET: target_arn, COUNT: max_receives }).to_string()
+    }
+}
+
+impl RedriveAllowPolicy {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let refuse = |reason: &str| invalid("RedriveAllowPolicy", text, reason);
+        let Object::<Self>(policy) =
+            serde_json::from_str(text).map_err(|fault| refuse(&excerpt(&fault.to_string())))?;
+        let sources = policy.sources();
+        if policy.redrive_permission != RedrivePermission::ByQueue {
+            if !sources.is_empty() {
+                return Err(refuse("sourceQueueArns needs the redrivePermission byQueue."));
+            }
+        } else if !(1..=MAX_SOURCES).contains(&sources.len()) {
+            return Err(refuse("The redrivePermission byQueue needs 1 to 10 sourceQueueArns."));
+        } else if !sources.iter().all(|arn| QueueArn::parse(arn).is_some()) {
+            return Err(refuse("Invalid value for sourceQueueArns."));
+        }
+        Ok(policy)
+    }
+
+    fn sources(&self) -> &[String] {
+        self.source_queue_arns.as_deref().unwrap_or_default()
+    }
+
+    fn allows(&self, source_arn: &str) -> bool {
+        self.redrive_permission == RedrivePermission::AllowAll
+            || self.sources().iter().any(|arn| arn == source_arn)
+    }
+}

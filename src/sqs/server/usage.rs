@@ -1,0 +1,74 @@
+//! Counting calls, as SQS's bill does.
+
+use crate::sqs::protocol::action::Action;
+use std::fmt;
+
+/// SQS bills each started 64 KiB of a call's messages as one request.
+const BILLED_CHUNK: usize = 64 * 1024;
+
+/// The calls that an [`Sqs`](crate::sqs::Sqs) has had, failed ones and the SDK's retries included.
+///
+/// Native calls on its queues are not counted.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Usage {
+    calls: [u64; Action::ALL.len()],
+    empty_receives: u64,
+    short_polls: u64,
+    extra_chunks: u64,
+}
+
+impl Usage {
+    /// The calls of one action. A batch is one call.
+    pub fn calls(&self, action: Action) -> u64 {
+        self.calls[action as usize]
+    }
+
+    /// The calls of all actions.
+    pub fn total_calls(&self) -> u64 {
+        self.calls.iter().sum()
+    }
+
+    /// The receives that succeeded with no message.
+    pub fn empty_receives(&self) -> u64 {
+        self.empty_receives
+    }
+
+    /// The successful receives that were not long polls, by their own `WaitTimeSeconds` or the
+    /// queue's.
+    pub fn short_polls(&self) -> u64 {
+        self.short_polls
+    }
+
+    /// The requests that SQS would bill: one for each call or, where a call sends or receives
+    /// more than 64 KiB of messages, one for each started 64 KiB.
+    pub fn billable_requests(&self) -> u64 {
+        self.total_calls() + self.extra_chunks
+    }
+
+    pub(crate) fn count_call(&mut self, action: Action) {
+        self.calls[action as usize] += 1;
+    }
+
+    pub(crate) fn count_payload(&mut self, bytes: usize) {
+        self.extra_chunks += (bytes.saturating_sub(1) / BILLED_CHUNK) as u64;
+    }
+
+    pub(crate) fn count_receive(&mut self, short: bool, empty: bool) {
+        self.short_polls += u64::from(short);
+        self.empty_receives += u64::from(empty);
+    }
+}
+
+impl fmt::Debug for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Usage");
+        for &action in Action::ALL.iter().filter(|&&action| self.calls(action) > 0) {
+            fields.field(action.name(), &self.calls(action));
+        }
+        fields
+            .field("empty_receives", &self.empty_receives)
+            .field("short_polls", &self.short_polls)
+            .field("billable_requests", &self.billable_requests())
+            .finish()
+    }
+}
