@@ -58,7 +58,7 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 #[must_use = "a builder runs nothing until it is given a handler"]
 pub struct LambdaWorkerBuilder {
     plan: Plan,
-    reads_reply: bool,
+    reports_failures: bool,
     source_arn: Option<String>,
 }
 
@@ -66,7 +66,7 @@ pub struct LambdaWorkerBuilder {
 struct Mapping {
     address: Address,
     arn: String,
-    reads_reply: bool,
+    reports_failures: bool,
 }
 
 /// An outcome for each job.
@@ -79,8 +79,8 @@ impl WorkerBuilder {
         let mut plan = self.0;
         (plan.policy.backoff, plan.policy.heartbeat, plan.policy.keeps_order) =
             (None, false, false);
-        (plan.batching.size, plan.batching.cut) = (10, fit_in_an_event);
-        LambdaWorkerBuilder { plan, reads_reply: true, source_arn: None }
+        (plan.batching.size, plan.batching.cut) = (10, event_batch_len);
+        LambdaWorkerBuilder { plan, reports_failures: true, source_arn: None }
     }
 }
 
@@ -102,7 +102,7 @@ impl LambdaWorkerBuilder {
     ///
     /// Lambda's own default is no, and then deletes them. Pass what your mapping is set to.
     pub fn report_batch_item_failures(mut self, report: bool) -> Self {
-        self.reads_reply = report;
+        self.reports_failures = report;
         self
     }
 
@@ -161,18 +161,18 @@ impl LambdaWorkerBuilder {
             let form = "arn:aws:sqs:<region>:<account>:<name>";
             invalid_config(name, format!("the source ARN {:?} is not {form}", excerpt(&arn)))
         })?;
-        Ok(Arc::new(Mapping { address, arn, reads_reply: self.reads_reply }))
+        Ok(Arc::new(Mapping { address, arn, reports_failures: self.reports_failures }))
     }
 }
 
 /// A message that no event can carry is set apart, so that it fails alone.
-fn fit_in_an_event(jobs: &[Job], _max_receives: Option<u32>) -> usize {
-    let (address, mut room) = (Address::default(), MAX_EVENT_SIZE);
+fn event_batch_len(jobs: &[Job], _max_receives: Option<u32>) -> usize {
+    let (address, mut remaining) = (Address::default(), MAX_EVENT_SIZE);
     let fits = |job: &&Job| {
         let json = record(job, &address, "").and_then(|record| serde_json::to_vec(&record).ok());
         // The ARN and the punctuation around the record take less than 256 bytes.
-        let left = json.and_then(|json| room.checked_sub(json.len() + 256));
-        left.inspect(|&left| room = left).is_some()
+        let left = json.and_then(|json| remaining.checked_sub(json.len() + 256));
+        left.inspect(|&left| remaining = left).is_some()
     };
     jobs.iter().take_while(fits).count().max(1)
 }
@@ -220,10 +220,10 @@ impl Mapping {
         invocation: Option<F>,
     ) -> impl Future<Output = Result<Outcomes, Failure>> + use<F, R, E> {
         let ids: Vec<_> = jobs.iter().map(|job| job.id().to_string()).collect();
-        let reads_reply = self.reads_reply;
+        let reports_failures = self.reports_failures;
         async move {
             let reply = serde_json::to_value(invocation.ok_or(Error::BodyNotSqsText)?.await?)?;
-            let failed = if reads_reply { failed_ids(&reply, &ids)? } else { HashSet::new() };
+            let failed = if reports_failures { failed_ids(&reply, &ids)? } else { HashSet::new() };
             let outcome = |id: &String| match failed.contains(&**id) {
                 true => Outcome::Failed(Failure::new("the reply listed it in batchItemFailures")),
                 false => Outcome::Done,

@@ -2,7 +2,7 @@
 
 use super::context::Key;
 use super::glob::Glob;
-use super::policy::{Dialect, Result, arn_fields, flaw, members, values};
+use super::policy::{PolicyVersion, Result, arn_fields, members, policy_error, values};
 use ipnet::IpNet;
 use serde_json::value::RawValue;
 use std::cmp::Ordering;
@@ -56,20 +56,20 @@ enum Pattern {
 
 impl Condition {
     /// Reads a statement's `Condition`, all of whose parts must hold.
-    pub(super) fn parse_all(element: &RawValue, dialect: Dialect) -> Result<Vec<Self>> {
+    pub(super) fn parse_all(element: &RawValue, version: PolicyVersion) -> Result<Vec<Self>> {
         let mut conditions = Vec::new();
         for (name, keys) in members(element.get(), "Condition")? {
             let operator = Operator::parse(&name).ok_or_else(|| {
                 let problem = "is not evaluated; check its spelling and case, or leave it out";
-                flaw(format_args!("the condition operator {name:?} {problem}"))
+                policy_error(format_args!("the condition operator {name:?} {problem}"))
             })?;
             for (key, element) in members(keys.get(), &name)? {
-                let read = |text: &str| Pattern::parse(operator.family, dialect.literal(text)?);
+                let read = |text: &str| Pattern::parse(operator.family, version.literal(text)?);
                 let patterns = values(element, &key, read)?;
                 let key = Key::parse(&key)?;
                 let is_time = matches!(key, Key::CurrentTime | Key::EpochTime);
-                if is_time && patterns.iter().any(Pattern::is_past_the_calendar) {
-                    return Err(flaw(
+                if is_time && patterns.iter().any(Pattern::is_after_year_9999) {
+                    return Err(policy_error(
                         "a time is after the year 9999; give seconds, not milliseconds",
                     ));
                 }
@@ -147,13 +147,15 @@ impl Pattern {
             }
             Family::Numeric(order) => (compared(number, order), "a number"),
             Family::Date(order) => {
-                (compared(moment, order), "a time, as in 2027-01-02T03:04:05Z, or epoch seconds")
+                (compared(timestamp, order), "a time, as in 2027-01-02T03:04:05Z, or epoch seconds")
             }
         };
-        pattern.ok_or_else(|| flaw(format_args!("the condition value {text:?} must be {form}")))
+        pattern.ok_or_else(|| {
+            policy_error(format_args!("the condition value {text:?} must be {form}"))
+        })
     }
 
-    fn is_past_the_calendar(&self) -> bool {
+    fn is_after_year_9999(&self) -> bool {
         matches!(self, Self::Compared(seconds, ..) if *seconds >= 253_402_300_800.0)
     }
 
@@ -195,7 +197,7 @@ fn number(text: &str) -> Option<f64> {
 }
 
 /// Seconds since the epoch. A date alone is its midnight in UTC.
-fn moment(text: &str) -> Option<f64> {
+fn timestamp(text: &str) -> Option<f64> {
     let text = text.trim();
     number(text).or_else(|| {
         let time = match text.contains('T') {

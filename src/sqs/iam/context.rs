@@ -1,13 +1,13 @@
 //! A call as a policy sees it, and the condition keys that describe it.
 
-use super::policy::{Result, flaw};
+use super::policy::{Result, policy_error};
 use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::address::Address;
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The keys, after `aws:`, whose value is the caller's. One that ends in `/` is a prefix.
-const OF_THE_CALLER: [&str; 22] = [
+const CALLER_KEYS: [&str; 22] = [
     "CalledViaFirst",
     "CalledViaLast",
     "MultiFactorAuthPresent",
@@ -36,7 +36,7 @@ const OF_THE_CALLER: [&str; 22] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Key {
     /// In lower case, as the tags' names are.
-    OfCaller(String),
+    Caller(String),
     ResourceTag(String),
     RequestTag(String),
     TagKeys,
@@ -59,12 +59,12 @@ impl Key {
             "epochtime" => Self::EpochTime,
             "resourceaccount" => Self::ResourceAccount,
             "requestedregion" => Self::RequestedRegion,
-            _ if OF_THE_CALLER.iter().any(|known| known.eq_ignore_ascii_case(stem)) => {
-                Self::OfCaller(name.into())
+            _ if CALLER_KEYS.iter().any(|known| known.eq_ignore_ascii_case(stem)) => {
+                Self::Caller(name.into())
             }
             _ => {
                 let problem = "is not evaluated; check its spelling, or leave it out";
-                return Err(flaw(format_args!("the condition key {key:?} {problem}")));
+                return Err(policy_error(format_args!("the condition key {key:?} {problem}")));
             }
         })
     }
@@ -78,7 +78,7 @@ pub(crate) struct RequestTags<'a> {
 }
 
 /// A call, apart from who makes it.
-pub(crate) struct Request<'a> {
+pub(crate) struct RequestContext<'a> {
     pub(crate) action: Action,
     pub(crate) address: &'a Address,
     /// The queue's ARN.
@@ -88,9 +88,9 @@ pub(crate) struct Request<'a> {
     pub(crate) now: &'a dyn Fn() -> SystemTime,
 }
 
-impl Request<'_> {
+impl RequestContext<'_> {
     /// Applies `test` to a key's values, of which an absent key has none. `caller` has those of
-    /// [`Key::OfCaller`].
+    /// [`Key::Caller`].
     pub(super) fn test(
         &self,
         key: &Key,
@@ -103,7 +103,7 @@ impl Request<'_> {
             test(&Vec::from_iter(found.map(|(_, value)| value)))
         };
         match key {
-            Key::OfCaller(name) => test(caller.get(name).as_slice()),
+            Key::Caller(name) => test(caller.get(name).as_slice()),
             Key::ResourceTag(name) => tag(self.resource_tags, name),
             Key::RequestTag(name) => tag(self.tags.set, name),
             Key::TagKeys => {

@@ -1,7 +1,7 @@
 //! What the policies made of a call.
 
-use super::context::Request;
-use super::policy::{Grantee, Rule, Rules};
+use super::context::RequestContext;
+use super::policy::{ParsedPolicy, ParsedStatement, PrincipalPattern};
 use super::principal::Principal;
 use crate::sqs::protocol::action::Action;
 use std::fmt;
@@ -111,25 +111,31 @@ impl fmt::Display for Decision {
     }
 }
 
-pub(crate) fn judge(caller: &Principal, request: &Request<'_>, queue: Option<&Rules>) -> Reason {
-    let of_queue = || queue.into_iter().flat_map(|rules| &rules.0);
-    let of_caller = || caller.policies.iter().flat_map(|rules| &rules.0);
-    let applies = |rule: &&Rule| rule.applies(caller, request);
-    if let Some(rule) = of_queue().chain(of_caller()).filter(|rule| rule.denies).find(applies) {
+pub(crate) fn evaluate(
+    caller: &Principal,
+    request: &RequestContext<'_>,
+    queue: Option<&ParsedPolicy>,
+) -> Reason {
+    let queue_rules = || queue.into_iter().flat_map(|rules| &rules.0);
+    let identity_rules = || caller.policies.iter().flat_map(|rules| &rules.0);
+    let applies = |rule: &&ParsedStatement| rule.applies(caller, request);
+    if let Some(rule) =
+        queue_rules().chain(identity_rules()).filter(|rule| rule.denies).find(applies)
+    {
         return Reason::Denied(rule.statement.clone());
     }
     if caller.is_administrator {
         return Reason::Administrator;
     }
-    let allowed = |rule: &Rule| Reason::Allowed(rule.statement.clone());
-    let by_identity = || of_caller().filter(|rule| !rule.denies).find(applies);
-    let mut by_queue = of_queue().filter(|rule| !rule.denies).filter(applies);
-    if caller.is_of(&request.address.account) {
+    let allowed = |rule: &ParsedStatement| Reason::Allowed(rule.statement.clone());
+    let by_identity = || identity_rules().filter(|rule| !rule.denies).find(applies);
+    let mut by_queue = queue_rules().filter(|rule| !rule.denies).filter(applies);
+    if caller.belongs_to(&request.address.account) {
         // A statement that names only the account leaves it to the account's identity policies.
-        let direct = by_queue.find(|rule| rule.is_personal(caller));
+        let direct = by_queue.find(|rule| rule.names_directly(caller));
         return direct.or_else(by_identity).map_or(Reason::NoIdentityAllow, allowed);
     }
-    if is_owners_alone(request.action) {
+    if is_owner_only(request.action) {
         return Reason::OwnerOnly;
     }
     match by_queue.next() {
@@ -139,7 +145,7 @@ pub(crate) fn judge(caller: &Principal, request: &Request<'_>, queue: Option<&Ru
     }
 }
 
-fn is_owners_alone(action: Action) -> bool {
+fn is_owner_only(action: Action) -> bool {
     use Action::*;
     matches!(
         action,
@@ -158,8 +164,8 @@ fn is_owners_alone(action: Action) -> bool {
     )
 }
 
-impl Rule {
-    fn applies(&self, caller: &Principal, request: &Request<'_>) -> bool {
+impl ParsedStatement {
+    fn applies(&self, caller: &Principal, request: &RequestContext<'_>) -> bool {
         self.actions.contains(&request.action)
             && self.principals.as_ref().is_none_or(|all| all.covers(|one| one.includes(caller)))
             && self
@@ -173,17 +179,19 @@ impl Rule {
     }
 
     /// Whether a rule that applies to the caller does so other than through its account.
-    fn is_personal(&self, caller: &Principal) -> bool {
-        let names = |one: &Grantee| !matches!(one, Grantee::Account(_)) && one.includes(caller);
+    fn names_directly(&self, caller: &Principal) -> bool {
+        let names = |one: &PrincipalPattern| {
+            !matches!(one, PrincipalPattern::Account(_)) && one.includes(caller)
+        };
         self.principals.as_ref().is_none_or(|all| all.covers(names))
     }
 }
 
-impl Grantee {
+impl PrincipalPattern {
     fn includes(&self, caller: &Principal) -> bool {
         match self {
             Self::Everyone => true,
-            Self::Account(account) => caller.is_of(account),
+            Self::Account(account) => caller.belongs_to(account),
             Self::Named(name) => *name == caller.caller || caller.alias.as_ref() == Some(name),
         }
     }

@@ -10,7 +10,7 @@ mod policy;
 mod principal;
 pub(super) mod queue_policy;
 
-pub(super) use context::{Request, RequestTags};
-pub(super) use evaluate::judge;
+pub(super) use context::{RequestContext, RequestTags};
+pub(super) use evaluate::evaluate;
 pub use evaluate::{Decision, PolicyKind, Reason, Statement};
 pub use principal::Principal;

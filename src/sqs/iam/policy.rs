@@ -14,28 +14,28 @@ use std::fmt::Display;
 
 /// The statements of a policy that bear on SQS.
 #[derive(Debug)]
-pub(crate) struct Rules(pub(super) Vec<Rule>);
+pub(crate) struct ParsedPolicy(pub(super) Vec<ParsedStatement>);
 
 #[derive(Debug)]
-pub(super) struct Rule {
+pub(super) struct ParsedStatement {
     pub(super) statement: Statement,
     pub(super) denies: bool,
     pub(super) actions: Vec<Action>,
     /// `None` in an identity policy, which is about its holder.
-    pub(super) principals: Option<Listing<Grantee>>,
+    pub(super) principals: Option<ValueSet<PrincipalPattern>>,
     /// `None` in a queue's policy that leaves the queue unsaid.
-    pub(super) resources: Option<Listing<Glob>>,
+    pub(super) resources: Option<ValueSet<Glob>>,
     pub(super) conditions: Vec<Condition>,
 }
 
 /// The values of an element such as `Resource` or, if `inverted`, `NotResource`.
 #[derive(Debug)]
-pub(super) struct Listing<T> {
+pub(super) struct ValueSet<T> {
     pub(super) listed: Vec<T>,
     pub(super) inverted: bool,
 }
 
-impl<T> Listing<T> {
+impl<T> ValueSet<T> {
     pub(super) fn covers(&self, matches: impl Fn(&T) -> bool) -> bool {
         self.listed.iter().any(matches) != self.inverted
     }
@@ -43,7 +43,7 @@ impl<T> Listing<T> {
 
 /// One value of a `Principal`.
 #[derive(Debug)]
-pub(super) enum Grantee {
+pub(super) enum PrincipalPattern {
     Everyone,
     Account(String),
     /// The ARN of a user, a role or a role's session, or the name of a service.
@@ -51,14 +51,14 @@ pub(super) enum Grantee {
 }
 
 /// The members of an object that have yet to be read.
-struct Unread<'a>(Vec<(String, &'a RawValue)>);
+struct Elements<'a>(Vec<(String, &'a RawValue)>);
 
-impl<'a> Unread<'a> {
+impl<'a> Elements<'a> {
     fn of(json: &'a str, what: &str, known: &[&str]) -> Result<Self> {
         let members = members(json, what)?;
         match members.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             None => Ok(Self(members)),
-            Some((name, _)) => Err(flaw(format_args!(
+            Some((name, _)) => Err(policy_error(format_args!(
                 "{what} has the element {name:?}, which is not evaluated; it may have {}",
                 known.join(", ")
             ))),
@@ -75,40 +75,43 @@ impl<'a> Unread<'a> {
     }
 
     /// Reads the element `name`, or the one that inverts it.
-    fn listing<T>(
+    fn value_set<T>(
         &mut self,
         name: &str,
         read: impl FnOnce(&RawValue) -> Result<Vec<T>>,
-    ) -> Result<Option<Listing<T>>> {
+    ) -> Result<Option<ValueSet<T>>> {
         match (self.take(name), self.take(&format!("Not{name}"))) {
             (None, None) => Ok(None),
-            (Some(element), None) => Ok(Some(Listing { listed: read(element)?, inverted: false })),
-            (None, Some(element)) => Ok(Some(Listing { listed: read(element)?, inverted: true })),
-            _ => Err(flaw(format_args!("it has both {name} and Not{name}; keep one"))),
+            (Some(element), None) => Ok(Some(ValueSet { listed: read(element)?, inverted: false })),
+            (None, Some(element)) => Ok(Some(ValueSet { listed: read(element)?, inverted: true })),
+            _ => Err(policy_error(format_args!("it has both {name} and Not{name}; keep one"))),
         }
     }
 }
 
-impl Rules {
+impl ParsedPolicy {
     pub(crate) fn parse(json: &str, policy: PolicyKind) -> Result<Self> {
-        let mut document = Unread::of(json, "a policy", &["Version", "Id", "Statement"])?;
-        let dialect = match document.text("Version")?.as_deref() {
-            Some("2012-10-17") => Dialect { has_variables: true },
-            Some("2008-10-17") | None => Dialect { has_variables: false },
+        let mut document = Elements::of(json, "a policy", &["Version", "Id", "Statement"])?;
+        let version = match document.text("Version")?.as_deref() {
+            Some("2012-10-17") => PolicyVersion { has_variables: true },
+            Some("2008-10-17") | None => PolicyVersion { has_variables: false },
             Some(other) => {
-                return Err(flaw(format_args!("Version must be \"2012-10-17\", not {other:?}")));
+                return Err(policy_error(format_args!(
+                    "Version must be \"2012-10-17\", not {other:?}"
+                )));
             }
         };
         let statements = document.take("Statement").map(each).unwrap_or_default();
         let read = |(index, statement): (usize, &RawValue)| {
-            let rule = Rule::parse(statement, policy, index, dialect);
-            rule.map_err(|flaw| flaw.within(format_args!("Statement[{index}]"))).transpose()
+            let rule = ParsedStatement::parse(statement, policy, index, version);
+            rule.map_err(|policy_error| policy_error.within(format_args!("Statement[{index}]")))
+                .transpose()
         };
         statements.into_iter().enumerate().filter_map(read).collect::<Result<_>>().map(Self)
     }
 }
 
-impl Rule {
+impl ParsedStatement {
     const ELEMENTS: &[&str] = &[
         "Sid",
         "Effect",
@@ -126,38 +129,40 @@ impl Rule {
         json: &RawValue,
         policy: PolicyKind,
         index: usize,
-        dialect: Dialect,
+        version: PolicyVersion,
     ) -> Result<Option<Self>> {
-        let mut elements = Unread::of(json.get(), "it", Self::ELEMENTS)?;
-        let is_queues = policy == PolicyKind::Queue;
-        let principals = elements.listing("Principal", grantees)?;
-        if principals.is_some() != is_queues {
-            return Err(flaw(
+        let mut elements = Elements::of(json.get(), "it", Self::ELEMENTS)?;
+        let is_queue_policy = policy == PolicyKind::Queue;
+        let principals = elements.value_set("Principal", principal_patterns)?;
+        if principals.is_some() != is_queue_policy {
+            return Err(policy_error(
                 "a queue's policy needs a Principal, and an identity policy has none",
             ));
         }
         let denies = match elements.text("Effect")?.as_deref() {
             Some("Allow") => false,
             Some("Deny") => true,
-            _ => return Err(flaw("Effect must be \"Allow\" or \"Deny\"")),
+            _ => return Err(policy_error("Effect must be \"Allow\" or \"Deny\"")),
         };
-        let actions = elements.listing("Action", |it| values(it, "Action", action_pattern))?;
-        let actions = covered(&actions.ok_or_else(|| flaw("it needs an Action"))?);
-        if actions.is_empty() && !is_queues {
+        let actions = elements.value_set("Action", |it| values(it, "Action", action_pattern))?;
+        let actions = matching_actions(&actions.ok_or_else(|| policy_error("it needs an Action"))?);
+        if actions.is_empty() && !is_queue_policy {
             return Ok(None);
         }
         let resource = |text: &str| {
             // SQS takes any text here, and IAM does not.
-            if !(is_queues || text == "*" || text.starts_with("arn:")) {
-                return Err(flaw(format_args!("the resource {text:?} must be an ARN or \"*\"")));
+            if !(is_queue_policy || text == "*" || text.starts_with("arn:")) {
+                return Err(policy_error(format_args!(
+                    "the resource {text:?} must be an ARN or \"*\""
+                )));
             }
-            Ok(Glob::new(dialect.literal(text)?))
+            Ok(Glob::new(version.literal(text)?))
         };
-        let resources = elements.listing("Resource", |it| values(it, "Resource", resource))?;
-        if resources.is_none() && !is_queues {
-            return Err(flaw("it needs a Resource"));
+        let resources = elements.value_set("Resource", |it| values(it, "Resource", resource))?;
+        if resources.is_none() && !is_queue_policy {
+            return Err(policy_error("it needs a Resource"));
         }
-        let conditions = elements.take("Condition").map(|it| Condition::parse_all(it, dialect));
+        let conditions = elements.take("Condition").map(|it| Condition::parse_all(it, version));
         let conditions = conditions.transpose()?.unwrap_or_default();
         let statement = Statement { policy, index, sid: elements.text("Sid")?.map(Into::into) };
         Ok(Some(Self { statement, denies, actions, principals, resources, conditions }))
@@ -167,12 +172,14 @@ impl Rule {
 /// In lower case.
 fn action_pattern(text: &str) -> Result<Glob> {
     if text != "*" && (!text.contains(':') || text.contains(char::is_whitespace)) {
-        return Err(flaw(format_args!("the action {text:?} must be written like sqs:SendMessage")));
+        return Err(policy_error(format_args!(
+            "the action {text:?} must be written like sqs:SendMessage"
+        )));
     }
     Ok(Glob::new(&text.to_ascii_lowercase()))
 }
 
-fn covered(patterns: &Listing<Glob>) -> Vec<Action> {
+fn matching_actions(patterns: &ValueSet<Glob>) -> Vec<Action> {
     let is_covered = |action: &Action| {
         let name = action.permission();
         patterns.covers(|pattern| pattern.matches(&name))
@@ -180,35 +187,45 @@ fn covered(patterns: &Listing<Glob>) -> Vec<Action> {
     Action::ALL.iter().copied().filter(is_covered).collect()
 }
 
-fn grantees(element: &RawValue) -> Result<Vec<Grantee>> {
+fn principal_patterns(element: &RawValue) -> Result<Vec<PrincipalPattern>> {
     if !element.get().starts_with('{') {
         return values(element, "Principal", |text| match text {
-            "*" => Ok(Grantee::Everyone),
-            _ => Err(flaw("Principal must be \"*\", or an object such as {\"AWS\": \"<ARN>\"}")),
+            "*" => Ok(PrincipalPattern::Everyone),
+            _ => Err(policy_error(
+                "Principal must be \"*\", or an object such as {\"AWS\": \"<ARN>\"}",
+            )),
         });
     }
-    let mut kinds = Unread::of(element.get(), "Principal", &["AWS", "Service"])?;
-    let mut of_kind = |kind, read: fn(&str) -> Result<Grantee>| {
+    let mut kinds = Elements::of(element.get(), "Principal", &["AWS", "Service"])?;
+    let mut of_kind = |kind, read: fn(&str) -> Result<PrincipalPattern>| {
         kinds.take(kind).map_or(Ok(Vec::new()), |element| values(element, kind, read))
     };
-    let mut grantees = of_kind("AWS", identity)?;
-    grantees.extend(of_kind("Service", service)?);
-    if grantees.is_empty() { Err(flaw("Principal is empty; name somebody")) } else { Ok(grantees) }
+    let mut principal_patterns = of_kind("AWS", aws_principal)?;
+    principal_patterns.extend(of_kind("Service", service)?);
+    if principal_patterns.is_empty() {
+        Err(policy_error("Principal is empty; name somebody"))
+    } else {
+        Ok(principal_patterns)
+    }
 }
 
 /// There is no IAM here to ask, so the form of a principal is all that can be checked.
-fn identity(text: &str) -> Result<Grantee> {
-    let (account, grantee) = match arn_fields(text) {
-        _ if text == "*" => return Ok(Grantee::Everyone),
-        _ if text.contains(['*', '?', ' ']) => return Err(Flaw::NoSuchPrincipal(excerpt(text))),
-        Some(["arn", _, "iam", "", account, "root"]) => (account, Grantee::Account(account.into())),
-        Some(["arn", _, service, "", account, name]) if is_identity(service, name) => {
-            (account, Grantee::Named(text.into()))
+fn aws_principal(text: &str) -> Result<PrincipalPattern> {
+    let (account, pattern) = match arn_fields(text) {
+        _ if text == "*" => return Ok(PrincipalPattern::Everyone),
+        _ if text.contains(['*', '?', ' ']) => {
+            return Err(PolicyError::InvalidPrincipal(excerpt(text)));
         }
-        _ => (text, Grantee::Account(text.into())),
+        Some(["arn", _, "iam", "", account, "root"]) => {
+            (account, PrincipalPattern::Account(account.into()))
+        }
+        Some(["arn", _, service, "", account, name]) if is_identity(service, name) => {
+            (account, PrincipalPattern::Named(text.into()))
+        }
+        _ => (text, PrincipalPattern::Account(text.into())),
     };
-    let is_sound = check_name(NameKind::Account, account).is_ok();
-    if is_sound { Ok(grantee) } else { Err(Flaw::NoSuchPrincipal(excerpt(text))) }
+    let is_valid = check_name(NameKind::Account, account).is_ok();
+    if is_valid { Ok(pattern) } else { Err(PolicyError::InvalidPrincipal(excerpt(text))) }
 }
 
 /// Whether an ARN's last field names something that can make a call, as a group cannot.
@@ -222,27 +239,27 @@ fn is_identity(service: &str, name: &str) -> bool {
         )
 }
 
-fn service(text: &str) -> Result<Grantee> {
-    check_name(NameKind::Service, text).map_err(flaw)?;
-    Ok(Grantee::Named(text.into()))
+fn service(text: &str) -> Result<PrincipalPattern> {
+    check_name(NameKind::Service, text).map_err(policy_error)?;
+    Ok(PrincipalPattern::Named(text.into()))
 }
 
 /// Why a policy is refused.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum PolicyError {
     #[error("{0:?} is not \"*\", an account id of 12 digits or the ARN of a user or role")]
-    NoSuchPrincipal(String),
+    InvalidPrincipal(String),
     #[error("{0}")]
     Other(String),
 }
 
-pub(super) type Result<T> = std::result::Result<T, Flaw>;
+pub(super) type Result<T> = std::result::Result<T, PolicyError>;
 
-pub(super) fn flaw(problem: impl Display) -> Flaw {
-    Flaw::Other(excerpt(&problem.to_string()))
+pub(super) fn policy_error(problem: impl Display) -> PolicyError {
+    PolicyError::Other(excerpt(&problem.to_string()))
 }
 
-impl Flaw {
+impl PolicyError {
     pub(super) fn within(self, place: impl Display) -> Self {
         match self {
             Self::Other(problem) => Self::Other(format!("{place}: {problem}")),
@@ -255,14 +272,14 @@ impl Flaw {
 pub(super) fn members<'a>(json: &'a str, what: &str) -> Result<Vec<(String, &'a RawValue)>> {
     let Members::<String, _>(members) = serde_json::from_str(json).map_err(|cause| {
         if cause.is_data() {
-            flaw(format_args!("{what} must be a JSON object"))
+            policy_error(format_args!("{what} must be a JSON object"))
         } else {
-            flaw(format_args!("it is not valid JSON: {cause}"))
+            policy_error(format_args!("it is not valid JSON: {cause}"))
         }
     })?;
     let mut seen = HashSet::new();
     if let Some((name, _)) = members.iter().find(|(name, _)| !seen.insert(name.as_str())) {
-        return Err(flaw(format_args!("{what} has {name:?} twice; merge the two")));
+        return Err(policy_error(format_args!("{what} has {name:?} twice; merge the two")));
     }
     Ok(members)
 }
@@ -275,9 +292,9 @@ pub(super) fn each(element: &RawValue) -> Vec<&RawValue> {
 /// A string's text, or a bare number or boolean just as it was written.
 pub(super) fn text(value: &RawValue, what: &str) -> Result<String> {
     match value.get() {
-        json if json.starts_with('"') => serde_json::from_str(json).map_err(flaw),
+        json if json.starts_with('"') => serde_json::from_str(json).map_err(policy_error),
         json if json.starts_with(['[', '{']) || json == "null" => {
-            Err(flaw(format_args!("{what} must be a string, not {json}")))
+            Err(policy_error(format_args!("{what} must be a string, not {json}")))
         }
         json => Ok(json.into()),
     }
@@ -290,22 +307,22 @@ pub(super) fn values<T>(
     mut read: impl FnMut(&str) -> Result<T>,
 ) -> Result<Vec<T>> {
     match &each(element)[..] {
-        [] => Err(flaw(format_args!("{what} is empty; give it a value"))),
+        [] => Err(policy_error(format_args!("{what} is empty; give it a value"))),
         values => values.iter().map(|value| read(&text(value, what)?)).collect(),
     }
 }
 
 /// Whether `${...}` is a variable, as it is from version 2012-10-17, or plain text.
 #[derive(Clone, Copy)]
-pub(super) struct Dialect {
+pub(super) struct PolicyVersion {
     pub(super) has_variables: bool,
 }
 
-impl Dialect {
+impl PolicyVersion {
     pub(super) fn literal(self, value: &str) -> Result<&str> {
         if self.has_variables && value.contains("${") {
             let problem = "has a policy variable, which is not evaluated; write its value";
-            return Err(flaw(format_args!("{value:?} {problem}")));
+            return Err(policy_error(format_args!("{value:?} {problem}")));
         }
         Ok(value)
     }

@@ -2,7 +2,7 @@
 
 use super::context::Key;
 use super::evaluate::PolicyKind;
-use super::policy::{Rules, arn_fields};
+use super::policy::{ParsedPolicy, arn_fields};
 use crate::error::{Error, NameKind, Result};
 use crate::limits::check_name;
 use std::collections::BTreeMap;
@@ -35,7 +35,7 @@ pub struct Principal {
     /// `None` for a service or an anonymous caller.
     pub(super) account: Option<String>,
     pub(super) is_administrator: bool,
-    pub(super) policies: Vec<Arc<Rules>>,
+    pub(super) policies: Vec<Arc<ParsedPolicy>>,
     /// The values of the condition keys that describe it.
     pub(super) context: BTreeMap<String, String>,
 }
@@ -83,13 +83,17 @@ impl Principal {
     pub fn policy(mut self, json: impl AsRef<str>) -> Result<Self> {
         let json = json.as_ref();
         if self.account.is_none() {
-            return Err(refuse("only a role has an identity policy; use the queue's policy"));
+            return Err(invalid_policy(
+                "only a role has an identity policy; use the queue's policy",
+            ));
         }
         if json.chars().filter(|c| !c.is_whitespace()).nth(MAX_POLICY).is_some() {
-            return Err(refuse(format_args!("it has over {MAX_POLICY} characters; split it")));
+            return Err(invalid_policy(format_args!(
+                "it has over {MAX_POLICY} characters; split it"
+            )));
         }
-        let rules =
-            Rules::parse(json, PolicyKind::Identity(self.policies.len())).map_err(refuse)?;
+        let rules = ParsedPolicy::parse(json, PolicyKind::Identity(self.policies.len()))
+            .map_err(invalid_policy)?;
         self.policies.push(Arc::new(rules));
         Ok(self)
     }
@@ -127,11 +131,11 @@ impl Principal {
     /// [`Error::InvalidPolicy`] for a key that is not evaluated, or that comes from the call.
     pub fn context(self, key: impl AsRef<str>, value: impl ToString) -> Result<Self> {
         let key = key.as_ref();
-        match Key::parse(key).map_err(refuse)? {
-            Key::OfCaller(name) => Ok(self.with([(&*name, &*value.to_string())])),
-            _ => {
-                Err(refuse(format_args!("the key {key:?} comes from the call, and cannot be set")))
-            }
+        match Key::parse(key).map_err(invalid_policy)? {
+            Key::Caller(name) => Ok(self.with([(&*name, &*value.to_string())])),
+            _ => Err(invalid_policy(format_args!(
+                "the key {key:?} comes from the call, and cannot be set"
+            ))),
         }
     }
 
@@ -151,7 +155,7 @@ impl Principal {
         &self.caller
     }
 
-    pub(crate) fn is_of(&self, account: &str) -> bool {
+    pub(crate) fn belongs_to(&self, account: &str) -> bool {
         self.account.as_deref() == Some(account)
     }
 
@@ -182,7 +186,7 @@ impl Principal {
     }
 }
 
-fn refuse(problem: impl ToString) -> Error {
+fn invalid_policy(problem: impl ToString) -> Error {
     Error::InvalidPolicy { problem: problem.to_string() }
 }
 

@@ -1,7 +1,7 @@
 //! A queue's access policy, as a document that keeps the order it was written in.
 
 use super::PolicyKind;
-use super::policy::{Flaw, Rules};
+use super::policy::{ParsedPolicy, PolicyError};
 use crate::sqs::protocol::error::{OVER_LIMIT, Result, invalid, invalid_attribute_value};
 use crate::sqs::protocol::json::{Members, to_text};
 use serde::{Deserialize, Serialize};
@@ -21,32 +21,32 @@ const MAX_ACTIONS: usize = 7;
 pub(crate) struct Policy {
     /// As it reads back: without spacing.
     pub(crate) text: String,
-    pub(crate) rules: Arc<Rules>,
+    pub(crate) rules: Arc<ParsedPolicy>,
 }
 
 impl Policy {
     /// Checks a policy that is being set. SQS gives no reason for refusing one, and where its
     /// answer is not on record, one is added.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        Self::try_from(text.to_owned()).map_err(|flaw| {
-            let mut refusal = invalid_attribute_value("Policy");
-            if let Flaw::Other(reason) = flaw {
-                refusal.message += &format!(" Reason: {reason}.");
+        Self::try_from(text.to_owned()).map_err(|policy_error| {
+            let mut error = invalid_attribute_value("Policy");
+            if let PolicyError::Other(reason) = policy_error {
+                error.message += &format!(" Reason: {reason}.");
             }
-            refusal
+            error
         })
     }
 }
 
 impl TryFrom<String> for Policy {
-    type Error = Flaw;
+    type Error = PolicyError;
 
-    fn try_from(written: String) -> std::result::Result<Self, Flaw> {
-        let text = without_spacing(&written);
+    fn try_from(written: String) -> std::result::Result<Self, PolicyError> {
+        let text = minify(&written);
         if text.len() > MAX_BYTES {
-            return Err(Flaw::Other(format!("it has over {MAX_BYTES} bytes")));
+            return Err(PolicyError::Other(format!("it has over {MAX_BYTES} bytes")));
         }
-        Ok(Self { text, rules: Arc::new(Rules::parse(&written, PolicyKind::Queue)?) })
+        Ok(Self { text, rules: Arc::new(ParsedPolicy::parse(&written, PolicyKind::Queue)?) })
     }
 }
 
@@ -56,7 +56,7 @@ impl From<Policy> for String {
     }
 }
 
-fn without_spacing(json: &str) -> String {
+fn minify(json: &str) -> String {
     let (mut in_string, mut escaped) = (false, false);
     let keep = |&character: &char| {
         in_string ^= character == '"' && !escaped;
@@ -105,7 +105,7 @@ pub(crate) struct Document {
 
 impl Document {
     /// Opens `policy`, or else the empty one that SQS starts from.
-    pub(crate) fn open(policy: Option<&str>, queue_arn: &str) -> Result<Self> {
+    pub(crate) fn parse_or_default(policy: Option<&str>, queue_arn: &str) -> Result<Self> {
         let id = format!("{queue_arn}/SQSDefaultPolicy");
         let empty = to_text(&Members(vec![("Version", "2008-10-17"), ("Id", &id)]));
         let members: Members<String, Box<RawValue>> =
@@ -125,9 +125,9 @@ impl Document {
         }
         require_at_most(MAX_ACTIONS, grant.actions.len(), "actions")?;
         require_at_most(MAX_STATEMENTS, self.statements.len() + 1, "statements")?;
-        let one_or_many = |names: &[String], spell: fn(&String) -> String| match names {
-            [name] => Value::from(spell(name)),
-            _ => names.iter().map(spell).collect(),
+        let one_or_many = |names: &[String], format: fn(&String) -> String| match names {
+            [name] => Value::from(format(name)),
+            _ => names.iter().map(format).collect(),
         };
         let accounts = one_or_many(grant.accounts, |id| format!("arn:aws:iam::{id}:root"));
         self.statements.push(raw(&Statement {
@@ -137,7 +137,7 @@ impl Document {
             action: one_or_many(grant.actions, |action| format!("SQS:{action}")),
             resource: grant.queue_arn,
         }));
-        let policy = self.close();
+        let policy = self.into_text();
         require_at_most(MAX_BYTES, policy.len(), "bytes")?;
         require_at_most(MAX_PRINCIPALS, principals(&parse(&policy)).count(), "principals")?;
         Ok(policy)
@@ -148,14 +148,14 @@ impl Document {
         let position = self.position(label);
         self.statements
             .remove(position.ok_or_else(|| invalid("Label", label, "can't find label."))?);
-        Ok((!self.statements.is_empty()).then(|| self.close()))
+        Ok((!self.statements.is_empty()).then(|| self.into_text()))
     }
 
     fn position(&self, label: &str) -> Option<usize> {
         self.statements.iter().position(|statement| parse(statement.get())["Sid"] == label)
     }
 
-    fn close(mut self) -> String {
+    fn into_text(mut self) -> String {
         let statements = raw(&self.statements);
         match self.members.0.iter_mut().rfind(|(key, _)| key == "Statement") {
             Some((_, value)) => *value = statements,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Declares an enum whose variants have the names that SQS uses.
-macro_rules! named {
+macro_rules! named_enum {
     ($(#[$meta:meta])* $visibility:vis enum $name:ident { $($variant:ident,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,9 +32,9 @@ macro_rules! named {
     };
 }
 
-pub(crate) use named;
+pub(crate) use named_enum;
 
-named! {
+named_enum! {
     /// One of the calls of SQS's API.
     #[non_exhaustive]
     pub enum Action {

@@ -17,7 +17,7 @@ impl Default for Address {
 
 impl Address {
     /// The origin of calls made in process. No resolver knows a name under `.invalid`.
-    pub(crate) fn reserved_origin(&self) -> String {
+    pub(crate) fn in_process_origin(&self) -> String {
         format!("http://sqs.{}.inqueue.invalid", self.region)
     }
 
@@ -31,7 +31,7 @@ impl Address {
             Some(authority) if !is_aws(&authority) => {
                 format!("{}://{authority}", scheme.unwrap_or("http"))
             }
-            _ => self.reserved_origin(),
+            _ => self.in_process_origin(),
         }
     }
 
@@ -61,8 +61,8 @@ impl<'a> QueueArn<'a> {
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
         let (region, rest) = text.strip_prefix("arn:aws:sqs:")?.split_once(':')?;
         let (account, queue) = rest.split_once(':')?;
-        let is_whole = ![region, account, queue].contains(&"") && !queue.contains(':');
-        is_whole.then_some(Self { region, account, queue })
+        let is_complete = ![region, account, queue].contains(&"") && !queue.contains(':');
+        is_complete.then_some(Self { region, account, queue })
     }
 
     #[cfg(feature = "lambda")]

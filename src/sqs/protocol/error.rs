@@ -8,7 +8,7 @@ pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
 /// A kind of error. Some clients recognise it by its `name`, and others by its `code`.
 #[derive(Debug)]
-pub(crate) struct Shape {
+pub(crate) struct ErrorKind {
     /// With its namespace.
     pub(crate) name: &'static str,
     pub(crate) code: &'static str,
@@ -17,11 +17,11 @@ pub(crate) struct Shape {
     pub(crate) key: &'static str,
 }
 
-macro_rules! shapes {
+macro_rules! error_kinds {
     ($($namespace:literal, $key:literal {
         $($constant:ident: $name:literal, $code:expr, $status:literal;)+
     })+) => {$($(
-        pub(crate) const $constant: &Shape = &Shape {
+        pub(crate) const $constant: &ErrorKind = &ErrorKind {
             name: concat!($namespace, "#", $name),
             code: $code,
             status: $status,
@@ -36,7 +36,7 @@ macro_rules! legacy {
     };
 }
 
-shapes! {
+error_kinds! {
     "com.amazon.coral.service", "Message" {
         ACCESS_DENIED: "AccessDeniedException", "AccessDenied", 403;
         SERIALIZATION: "SerializationException", "MalformedInput", 400;
@@ -74,12 +74,12 @@ shapes! {
     }
 }
 
-impl Shape {
+impl ErrorKind {
     pub(crate) fn with(&'static self, message: impl Into<String>) -> ApiError {
-        ApiError { shape: self, message: message.into() }
+        ApiError { kind: self, message: message.into() }
     }
 
-    pub(crate) fn is_senders_fault(&self) -> bool {
+    pub(crate) fn is_sender_fault(&self) -> bool {
         self.status < 500
     }
 }
@@ -87,7 +87,7 @@ impl Shape {
 /// The refusal of a call, or of one entry of a batch.
 #[derive(Debug)]
 pub(crate) struct ApiError {
-    pub(crate) shape: &'static Shape,
+    pub(crate) kind: &'static ErrorKind,
     pub(crate) message: String,
 }
 

@@ -42,7 +42,7 @@ impl SentAttribute {
             return Err(UNSUPPORTED.with("Message attribute list values are not supported."));
         }
         if self.string_value.is_some() && self.binary_value.is_some() {
-            return Err(refuse(
+            return Err(invalid_attribute(
                 name,
                 "must contain one value, not both a string and a binary one.",
             ));
@@ -53,30 +53,33 @@ impl SentAttribute {
             false => self.string_value.map(String::into_bytes),
         };
         let attribute = Attribute::typed(&data_type, &value.unwrap_or_default());
-        let attribute = attribute.ok_or_else(|| refuse(name, UNKNOWN_TYPE))?;
-        attribute.check(name).map_err(|fault| describe(fault, name, attribute.base_type()))?;
+        let attribute = attribute.ok_or_else(|| invalid_attribute(name, UNKNOWN_TYPE))?;
+        attribute
+            .check(name)
+            .map_err(|fault| attribute_error(fault, name, attribute.base_type()))?;
         Ok(attribute)
     }
 }
 
-fn describe(fault: AttributeFault, name: &str, base_type: &str) -> ApiError {
+fn attribute_error(fault: AttributeFault, name: &str, base_type: &str) -> ApiError {
     let too_long =
         |part| format!("Message (user) attribute {part} must be shorter than 256 bytes.");
     match fault {
         AttributeFault::NameTooLong => INVALID_PARAMETER.with(too_long("name")),
         AttributeFault::TypeTooLong => INVALID_PARAMETER.with(too_long("type")),
-        AttributeFault::EmptyLabel => refuse(name, UNKNOWN_TYPE),
-        AttributeFault::Empty => {
-            refuse(name, &format!("must contain a non-empty value of type '{base_type}'."))
-        }
+        AttributeFault::EmptyLabel => invalid_attribute(name, UNKNOWN_TYPE),
+        AttributeFault::Empty => invalid_attribute(
+            name,
+            &format!("must contain a non-empty value of type '{base_type}'."),
+        ),
         AttributeFault::NotANumber => INVALID_PARAMETER.with(format!(
             "Can't cast the value of message (user) attribute '{name}' to a number."
         )),
-        _ => refuse(name, &format!("is not valid: {fault}.")),
+        _ => invalid_attribute(name, &format!("is not valid: {fault}.")),
     }
 }
 
-fn refuse(name: &str, problem: &str) -> ApiError {
+fn invalid_attribute(name: &str, problem: &str) -> ApiError {
     INVALID_PARAMETER.with(format!("Message (user) attribute '{}' {problem}", excerpt(name)))
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct Reply(Bytes);
 
 impl Reply {
     /// For the actions that have no output.
-    pub(crate) const NOTHING: Reply = Reply(Bytes::new());
+    pub(crate) const EMPTY: Reply = Reply(Bytes::new());
 
     pub(crate) fn of(output: &impl Serialize) -> Self {
         // Room for a small message, so that the usual reply never has to grow.
@@ -56,7 +56,7 @@ impl Reply {
 }
 
 /// The answer to a request that is not AWS JSON 1.0, if this is one.
-pub(crate) fn refuse_other_protocols(request: &Head<'_>) -> Option<Response<Bytes>> {
+pub(crate) fn reject_other_protocols(request: &RequestHead<'_>) -> Option<Response<Bytes>> {
     let media_type =
         request.content_type.and_then(|value| value.split(';').next()).unwrap_or("").trim();
     if request.method == "POST" && media_type.eq_ignore_ascii_case(JSON) {
@@ -67,13 +67,13 @@ pub(crate) fn refuse_other_protocols(request: &Head<'_>) -> Option<Response<Byte
         return Some(response(400, "text/xml", NO_QUERY_PROTOCOL.into()));
     }
     // SQS's body says no more than this, so the cause goes in a header.
-    let mut refusal = response(404, "text/xml", "<UnknownOperationException/>\n".into());
+    let mut error_response = response(404, "text/xml", "<UnknownOperationException/>\n".into());
     let cause = "expected a POST with Content-Type: application/x-amz-json-1.0";
-    refusal.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
-    Some(refusal)
+    error_response.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
+    Some(error_response)
 }
 
-pub(crate) fn action(request: &Head<'_>) -> Result<Action> {
+pub(crate) fn action(request: &RequestHead<'_>) -> Result<Action> {
     let target = request.target.unwrap_or_default();
     target.strip_prefix("AmazonSQS.").and_then(Action::from_name).ok_or_else(|| {
         error::UNKNOWN_OPERATION.with(format!(
@@ -91,41 +91,45 @@ pub(crate) fn input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     }
     match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
         Ok(Object(input)) => Ok(input),
-        Err(fault) => Err(error::SERIALIZATION.with(describe(&fault))),
+        Err(cause) => Err(error::SERIALIZATION.with(describe(&cause))),
     }
 }
 
-fn describe(fault: &serde_json::Error) -> String {
-    let text = fault.to_string();
+fn describe(cause: &serde_json::Error) -> String {
+    let text = cause.to_string();
     match text.split_once(" at line ") {
         // This is SQS's own wording, which has no position.
         Some((cause, _)) if cause.ends_with("converted to Integer") => excerpt(cause),
-        _ if fault.is_data() => excerpt(&text),
+        _ if cause.is_data() => excerpt(&text),
         _ => format!("The request is not valid JSON: {text}"),
     }
 }
 
-pub(crate) fn answer(outcome: Result<Reply>, request_id: Uuid) -> Response<Bytes> {
-    let mut answer = match outcome {
+pub(crate) fn respond(outcome: Result<Reply>, request_id: Uuid) -> Response<Bytes> {
+    let mut respond = match outcome {
         Ok(Reply(body)) => response(200, JSON, body),
-        Err(error) => refusal(&error),
+        Err(error) => error_response(&error),
     };
-    set(&mut answer, REQUEST_ID, request_id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
-    answer
+    set_header(
+        &mut respond,
+        REQUEST_ID,
+        request_id.hyphenated().encode_lower(&mut Uuid::encode_buffer()),
+    );
+    respond
 }
 
 pub(crate) fn lost_reply() -> Response<Bytes> {
-    let mut timeout = refusal(&error::TIMEOUT.with(LostReply.to_string()));
+    let mut timeout = error_response(&error::TIMEOUT.with(LostReply.to_string()));
     timeout.extensions_mut().insert(LostReply);
     timeout
 }
 
-fn refusal(ApiError { shape, message }: &ApiError) -> Response<Bytes> {
-    let body = to_text(&Members(vec![("__type", shape.name), (shape.key, message)]));
-    let mut refusal = response(shape.status, JSON, body.into());
-    let party = if shape.is_senders_fault() { "Sender" } else { "Receiver" };
-    set(&mut refusal, QUERY_ERROR, &format!("{};{party}", shape.code));
-    refusal
+fn error_response(ApiError { kind, message }: &ApiError) -> Response<Bytes> {
+    let body = to_text(&Members(vec![("__type", kind.name), (kind.key, message)]));
+    let mut error_response = response(kind.status, JSON, body.into());
+    let party = if kind.is_sender_fault() { "Sender" } else { "Receiver" };
+    set_header(&mut error_response, QUERY_ERROR, &format!("{};{party}", kind.code));
+    error_response
 }
 
 fn response(status: u16, content_type: &'static str, body: Bytes) -> Response<Bytes> {
@@ -135,13 +139,13 @@ fn response(status: u16, content_type: &'static str, body: Bytes) -> Response<By
     response
 }
 
-fn set(response: &mut Response<Bytes>, header: HeaderName, value: &str) {
+fn set_header(response: &mut Response<Bytes>, header: HeaderName, value: &str) {
     let value = HeaderValue::from_str(value).expect("ids and codes are printable");
     response.headers_mut().insert(header, value);
 }
 
 /// Borrowed, so that the SDK's own type of request need not be converted first.
-pub(crate) struct Head<'a> {
+pub(crate) struct RequestHead<'a> {
     pub(crate) method: &'a str,
     pub(crate) content_type: Option<&'a str>,
     pub(crate) target: Option<&'a str>,
@@ -154,7 +158,7 @@ pub(crate) struct Head<'a> {
     pub(crate) caller: Option<&'a Principal>,
 }
 
-impl<'a> Head<'a> {
+impl<'a> RequestHead<'a> {
     pub(crate) fn in_process(
         method: &'a str,
         headers: impl Iterator<Item = (&'a str, &'a str)>,

@@ -1,14 +1,14 @@
 //! Putting a call before the policies that bear on it.
 
-use super::metadata::Record;
+use super::metadata::QueueMetadata;
 use super::service::Service;
 use crate::queue::AnyQueue;
-use crate::sqs::iam::{Decision, Principal, Reason, Request, RequestTags, judge};
+use crate::sqs::iam::{Decision, Principal, Reason, RequestContext, RequestTags, evaluate};
 use crate::sqs::protocol::action::Action;
 
 /// Somebody's wish to act on a queue.
 #[derive(Clone, Copy)]
-pub(crate) struct Attempt<'a> {
+pub(crate) struct AccessRequest<'a> {
     pub(crate) caller: &'a Principal,
     pub(crate) action: Action,
     /// The queue's name, which is empty for `ListQueues`.
@@ -18,9 +18,9 @@ pub(crate) struct Attempt<'a> {
     pub(crate) tags: RequestTags<'a>,
 }
 
-impl Attempt<'_> {
+impl AccessRequest<'_> {
     /// Refuses the attempt unless it is allowed, and keeps the refusal for a test to ask about.
-    pub(crate) fn require_permission(self, service: &Service) -> Result<(), Box<Decision>> {
+    pub(crate) fn authorize(self, service: &Service) -> Result<(), Box<Decision>> {
         let reason = self.reason(service);
         if !reason.allows() {
             let denial = self.decision(service, reason);
@@ -29,26 +29,26 @@ impl Attempt<'_> {
         }
         if self.action == Action::CreateQueue && self.tags.set.is_some_and(|tags| !tags.is_empty())
         {
-            return Self { action: Action::TagQueue, ..self }.require_permission(service);
+            return Self { action: Action::TagQueue, ..self }.authorize(service);
         }
         Ok(())
     }
 
     pub(crate) fn reason(self, service: &Service) -> Reason {
-        let record = self.queue.map(Record::of);
-        let policy = record.as_ref().and_then(|record| record.attributes.policy.as_ref());
+        let metadata = self.queue.map(QueueMetadata::of);
+        let policy = metadata.as_ref().and_then(|metadata| metadata.attributes.policy.as_ref());
         if policy.is_none() && std::ptr::eq(self.caller, &service.administrator) {
             return Reason::Administrator;
         }
-        let request = Request {
+        let request = RequestContext {
             action: self.action,
             address: &service.address,
             resource: &service.address.arn(self.name),
-            resource_tags: record.as_ref().map(|record| &record.tags),
+            resource_tags: metadata.as_ref().map(|metadata| &metadata.tags),
             tags: self.tags,
             now: &|| service.now(),
         };
-        judge(self.caller, &request, policy.map(|policy| &*policy.rules))
+        evaluate(self.caller, &request, policy.map(|policy| &*policy.rules))
     }
 
     pub(crate) fn decision(self, service: &Service, reason: Reason) -> Decision {

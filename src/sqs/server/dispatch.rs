@@ -1,41 +1,49 @@
 //! From a request to its action, and back.
 
 use super::actions::{attributes, move_tasks, permissions, queues, receive, send, settle, tags};
-use super::authorize::Attempt;
-use super::faults::Mishap;
-use super::metadata::Record;
+use super::authorize::AccessRequest;
+use super::faults::ScriptedFault;
+use super::metadata::QueueMetadata;
 use super::service::Service;
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Principal, RequestTags};
 use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{ACCESS_DENIED, Result, no_such_queue};
 use crate::sqs::protocol::wire;
-use crate::sqs::protocol::wire::{Head, Reply};
+use crate::sqs::protocol::wire::{Reply, RequestHead};
 use bytes::Bytes;
 use http::Response;
 use serde::de::DeserializeOwned;
 
-pub(crate) async fn respond(service: &Service, request: &Head<'_>, body: &[u8]) -> Response<Bytes> {
-    if let Some(refusal) = wire::refuse_other_protocols(request) {
+pub(crate) async fn respond(
+    service: &Service,
+    request: &RequestHead<'_>,
+    body: &[u8],
+) -> Response<Bytes> {
+    if let Some(refusal) = wire::reject_other_protocols(request) {
         return refusal;
     }
-    let answer = |outcome| wire::answer(outcome, service.request_id().into());
+    let reply_with = |outcome| wire::respond(outcome, service.request_id().into());
     let action = match wire::action(request) {
         Ok(action) => action,
-        Err(error) => return answer(Err(error)),
+        Err(error) => return reply_with(Err(error)),
     };
     service.usage.lock().count_call(action);
-    let mishap = service.script.for_call(action);
-    if let Some(Mishap::Refuse(refusal)) = mishap {
-        return answer(Err(refusal.into()));
+    let fault = service.faults.take_call_fault(action);
+    if let Some(ScriptedFault::Refuse(refusal)) = fault {
+        return reply_with(Err(refusal.into()));
     }
-    let outcome = perform(service, request, action, body).await;
-    if let Some(Mishap::LoseReply) = mishap { wire::lost_reply() } else { answer(outcome) }
+    let outcome = run_action(service, request, action, body).await;
+    if let Some(ScriptedFault::LoseReply) = fault {
+        wire::lost_reply()
+    } else {
+        reply_with(outcome)
+    }
 }
 
-async fn perform(
+async fn run_action(
     service: &Service,
-    request: &Head<'_>,
+    request: &RequestHead<'_>,
     action: Action,
     body: &[u8],
 ) -> Result<Reply> {
@@ -44,7 +52,7 @@ async fn perform(
             match action {$(
                 Action::$action => {
                     let input: $module::$action = wire::input(body)?;
-                    let call = admit(service, request, action, input.queue_name(service), input.tags())?;
+                    let call = prepare_call(service, request, action, input.queue_name(service), input.tags())?;
                     input.run(&call)$(.$await)?
                 }
             )+}
@@ -83,25 +91,25 @@ async fn perform(
 }
 
 /// Every call passes through here, with its action and its queue, before it has any effect.
-fn admit<'a>(
+fn prepare_call<'a>(
     service: &'a Service,
-    request: &'a Head<'a>,
+    request: &'a RequestHead<'a>,
     action: Action,
     queue_name: Option<&str>,
     tags: RequestTags<'_>,
 ) -> Result<Call<'a>> {
-    move_tasks::catch_up(&service.broker);
+    move_tasks::advance_all(&service.broker);
     let queue = queue_name.and_then(|name| service.broker.get(name));
     if let Some(queue) = &queue {
-        Record::of(queue).require_readable()?;
-        attributes::catch_up(service, queue)?;
+        QueueMetadata::of(queue).require_readable()?;
+        attributes::apply_pending_scope(service, queue)?;
     }
     let caller = request.caller.unwrap_or(&service.administrator);
     // Any other call without a queue fails for that reason, whoever makes it.
     if queue.is_some() || matches!(action, Action::CreateQueue | Action::ListQueues) {
         let name = queue_name.unwrap_or_default();
-        let attempt = Attempt { caller, action, name, queue: queue.as_ref(), tags };
-        attempt.require_permission(service).map_err(|it| ACCESS_DENIED.with(it.to_string()))?;
+        let access = AccessRequest { caller, action, name, queue: queue.as_ref(), tags };
+        access.authorize(service).map_err(|it| ACCESS_DENIED.with(it.to_string()))?;
     }
     Ok(Call { service, request, caller, action, queue })
 }
@@ -145,7 +153,7 @@ pub(crate) use queue_inputs;
 /// A call that has been let in.
 pub(crate) struct Call<'a> {
     pub(crate) service: &'a Service,
-    pub(crate) request: &'a Head<'a>,
+    pub(crate) request: &'a RequestHead<'a>,
     pub(crate) caller: &'a Principal,
     pub(crate) action: Action,
     /// The queue that the input names, if it exists.

@@ -28,7 +28,7 @@ pub enum Refusal {
 
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
-        let shape = match refusal {
+        let kind = match refusal {
             Refusal::Internal => error::INTERNAL,
             Refusal::Unavailable => error::UNAVAILABLE,
             Refusal::Throttled => error::THROTTLED,
@@ -38,7 +38,7 @@ impl From<Refusal> for ApiError {
             Refusal::KmsDisabled => error::KMS_DISABLED,
             Refusal::KmsThrottled => error::KMS_THROTTLED,
         };
-        shape.with("This failure was scripted by the test.")
+        kind.with("This failure was scripted by the test.")
     }
 }
 
@@ -52,7 +52,7 @@ impl From<Refusal> for ApiError {
 pub struct LostReply;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Mishap {
+pub(crate) enum ScriptedFault {
     Refuse(Refusal),
     LoseReply,
     FailEntry(usize),
@@ -60,26 +60,31 @@ pub(crate) enum Mishap {
 
 /// The mishaps that are yet to happen, in order.
 #[derive(Default)]
-pub(crate) struct Script(Mutex<Vec<(Action, Mishap)>>);
+pub(crate) struct FaultScript(Mutex<Vec<(Action, ScriptedFault)>>);
 
-impl Script {
-    pub(crate) fn add(&self, action: Action, mishap: Mishap) {
-        self.0.lock().push((action, mishap));
+impl FaultScript {
+    pub(crate) fn add(&self, action: Action, fault: ScriptedFault) {
+        self.0.lock().push((action, fault));
     }
 
     /// Takes what is to befall the whole of this call.
-    pub(crate) fn for_call(&self, action: Action) -> Option<Mishap> {
-        self.take(action, |mishap| !matches!(mishap, Mishap::FailEntry(_)))
+    pub(crate) fn take_call_fault(&self, action: Action) -> Option<ScriptedFault> {
+        self.take(action, |fault| !matches!(fault, ScriptedFault::FailEntry(_)))
     }
 
     /// Takes the failure of the entry at `index`, and says whether there was one.
-    pub(crate) fn fails_entry(&self, action: Action, index: usize) -> bool {
-        self.take(action, |mishap| matches!(mishap, Mishap::FailEntry(at) if at == index)).is_some()
+    pub(crate) fn take_entry_fault(&self, action: Action, index: usize) -> bool {
+        self.take(action, |fault| matches!(fault, ScriptedFault::FailEntry(at) if at == index))
+            .is_some()
     }
 
-    fn take(&self, action: Action, applies: impl Fn(Mishap) -> bool) -> Option<Mishap> {
-        let mut script = self.0.lock();
-        let position = script.iter().position(|&(of, mishap)| of == action && applies(mishap))?;
-        Some(script.remove(position).1)
+    fn take(
+        &self,
+        action: Action,
+        applies: impl Fn(ScriptedFault) -> bool,
+    ) -> Option<ScriptedFault> {
+        let mut faults = self.0.lock();
+        let position = faults.iter().position(|&(of, fault)| of == action && applies(fault))?;
+        Some(faults.remove(position).1)
     }
 }

@@ -22,14 +22,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// never change, and a new field needs a default.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Record {
-    /// Written under `Account::administer`.
+pub(crate) struct QueueMetadata {
+    /// Written under `AccountState::lock_admin`.
     pub(crate) attributes: Attributes,
     pub(crate) modified_at: Option<SystemTime>,
     pub(crate) purged_at: Option<SystemTime>,
     pub(crate) tags: BTreeMap<String, String>,
     /// The latest of those that this queue is the source of, newest first. Written under
-    /// `Account::moving`.
+    /// `AccountState::move_sources`.
     pub(crate) move_tasks: VecDeque<MoveTask>,
     /// Why what was stored could not be read. Calls are then refused, so that none overlooks a
     /// policy or overwrites it.
@@ -37,12 +37,12 @@ pub(crate) struct Record {
     unreadable: Option<String>,
 }
 
-impl Record {
-    pub(crate) fn of(queue: &AnyQueue) -> RecordGuard<'_> {
+impl QueueMetadata {
+    pub(crate) fn of(queue: &AnyQueue) -> MetadataGuard<'_> {
         let stored = || queue.stored_attachment().map(|json| Self::from_json(&json));
-        let record = queue.attachment::<OnceLock<Mutex<Record>>>();
-        let record = record.get_or_init(|| Mutex::new(stored().unwrap_or_default())).lock();
-        RecordGuard { queue, record, is_edited: false }
+        let metadata = queue.attachment::<OnceLock<Mutex<QueueMetadata>>>();
+        let metadata = metadata.get_or_init(|| Mutex::new(stored().unwrap_or_default())).lock();
+        MetadataGuard { queue, metadata, is_dirty: false }
     }
 
     /// The move task that has not ended, if there is one.
@@ -61,13 +61,13 @@ impl Record {
 }
 
 /// A locked record. If it is edited, it is stored as it is unlocked.
-pub(crate) struct RecordGuard<'q> {
+pub(crate) struct MetadataGuard<'q> {
     queue: &'q AnyQueue,
-    record: MutexGuard<'q, Record>,
-    is_edited: bool,
+    metadata: MutexGuard<'q, QueueMetadata>,
+    is_dirty: bool,
 }
 
-impl RecordGuard<'_> {
+impl MetadataGuard<'_> {
     pub(crate) fn require_readable(&self) -> Result<()> {
         let Some(cause) = &self.unreadable else { return Ok(()) };
         Err(INTERNAL.with(format!(
@@ -79,30 +79,30 @@ impl RecordGuard<'_> {
 
     /// Unlocks it, and has it stored with the change of settings that is under way.
     pub(crate) fn stage(mut self) {
-        self.queue.stage_attachment(|| self.record.to_json());
-        self.is_edited = false;
+        self.queue.stage_attachment(|| self.metadata.to_json());
+        self.is_dirty = false;
     }
 }
 
-impl Deref for RecordGuard<'_> {
-    type Target = Record;
+impl Deref for MetadataGuard<'_> {
+    type Target = QueueMetadata;
 
-    fn deref(&self) -> &Record {
-        &self.record
+    fn deref(&self) -> &QueueMetadata {
+        &self.metadata
     }
 }
 
-impl DerefMut for RecordGuard<'_> {
-    fn deref_mut(&mut self) -> &mut Record {
-        self.is_edited = true;
-        &mut self.record
+impl DerefMut for MetadataGuard<'_> {
+    fn deref_mut(&mut self) -> &mut QueueMetadata {
+        self.is_dirty = true;
+        &mut self.metadata
     }
 }
 
-impl Drop for RecordGuard<'_> {
+impl Drop for MetadataGuard<'_> {
     fn drop(&mut self) {
-        if self.is_edited {
-            self.queue.store_attachment(|| self.record.to_json());
+        if self.is_dirty {
+            self.queue.store_attachment(|| self.metadata.to_json());
         }
     }
 }
@@ -118,7 +118,8 @@ pub(crate) struct Attributes {
     pub(crate) kms_reuse_seconds: u32,
     pub(crate) throughput_per_group: bool,
     /// A deduplication scope that already reads back, and when sends start to follow it.
-    pub(crate) coming_scope: Option<(DedupScope, SystemTime)>,
+    #[serde(rename = "coming_scope")]
+    pub(crate) pending_scope: Option<(DedupScope, SystemTime)>,
 }
 
 impl Default for Attributes {
@@ -130,7 +131,7 @@ impl Default for Attributes {
             kms_key: None,
             kms_reuse_seconds: 300,
             throughput_per_group: false,
-            coming_scope: None,
+            pending_scope: None,
         }
     }
 }
@@ -168,7 +169,8 @@ pub(crate) struct MoveTask {
     pub(crate) to_move: usize,
     /// The messages of any state at the start. Moving no more than these ends the task, even
     /// if they keep coming back.
-    pub(crate) most: usize,
+    #[serde(rename = "most")]
+    pub(crate) max_moves: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,10 +189,10 @@ impl MoveStatus {
 }
 
 /// How long SQS takes over a purge, a deletion or a change of deduplication scope.
-pub(crate) const SETTLING: Duration = Duration::from_secs(60);
+pub(crate) const COOLDOWN: Duration = Duration::from_secs(60);
 
-pub(crate) fn is_settling(since: SystemTime, now: SystemTime) -> bool {
-    elapsed(since, now) < SETTLING
+pub(crate) fn in_cooldown(since: SystemTime, now: SystemTime) -> bool {
+    elapsed(since, now) < COOLDOWN
 }
 
 pub(crate) fn elapsed(since: SystemTime, now: SystemTime) -> Duration {
@@ -202,21 +204,21 @@ pub(crate) fn since_epoch(time: SystemTime) -> Duration {
 }
 
 #[derive(Default)]
-pub(crate) struct Account {
+pub(crate) struct AccountState {
     deletions: Mutex<Deletions>,
     /// The queues that have an active move task.
-    pub(crate) moving: Mutex<Vec<AnyQueue>>,
+    pub(crate) move_sources: Mutex<Vec<AnyQueue>>,
     /// Whether `moving` has any. Written under its lock.
-    pub(crate) any_moving: AtomicBool,
+    pub(crate) has_move_tasks: AtomicBool,
 }
 
-impl Account {
-    pub(crate) fn of(broker: &Broker) -> &Account {
+impl AccountState {
+    pub(crate) fn of(broker: &Broker) -> &AccountState {
         broker.attachment()
     }
 
     /// Lets one call at a time create, delete or change a queue.
-    pub(crate) fn administer(&self) -> MutexGuard<'_, Deletions> {
+    pub(crate) fn lock_admin(&self) -> MutexGuard<'_, Deletions> {
         self.deletions.lock()
     }
 }
@@ -226,16 +228,16 @@ impl Account {
 pub(crate) struct Deletions(HashMap<String, SystemTime>);
 
 impl Deletions {
-    pub(crate) fn note(&mut self, queue: &str, now: SystemTime) {
+    pub(crate) fn insert(&mut self, queue: &str, now: SystemTime) {
         // Sweeping only before the table would grow keeps the cost of a deletion constant.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, at| is_settling(*at, now));
+            self.0.retain(|_, at| in_cooldown(*at, now));
             self.0.reserve(self.0.len());
         }
         self.0.insert(queue.into(), now);
     }
 
     pub(crate) fn is_recent(&self, queue: &str, now: SystemTime) -> bool {
-        self.0.get(queue).is_some_and(|&at| is_settling(at, now))
+        self.0.get(queue).is_some_and(|&at| in_cooldown(at, now))
     }
 }

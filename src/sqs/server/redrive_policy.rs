@@ -1,6 +1,6 @@
 //! The two attributes that tie a queue to its dead-letter queue.
 
-use super::metadata::{Record, RedriveAllowPolicy, RedrivePermission};
+use super::metadata::{QueueMetadata, RedriveAllowPolicy, RedrivePermission};
 use super::service::Service;
 use crate::config::Kind;
 use crate::limits::MAX_RECEIVES;
@@ -25,38 +25,38 @@ pub(crate) struct RedrivePolicy {
 impl RedrivePolicy {
     /// Reads the policy of the queue `source`, and checks that its target will have it.
     pub(crate) fn parse(text: &str, service: &Service, source: &str, kind: Kind) -> Result<Self> {
-        let refuse = |reason: &str| invalid("RedrivePolicy", text, reason);
+        let reject = |reason: &str| invalid("RedrivePolicy", text, reason);
         let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)
-            .map_err(|_| refuse("Redrive policy is not a valid JSON map."))?;
+            .map_err(|_| reject("Redrive policy is not a valid JSON map."))?;
         // A string's contents, or else the value as it was written.
         let member = |key: &str| match members.get(key).map(|value| value.get()) {
             Some(value) => Ok(serde_json::from_str(value).unwrap_or_else(|_| value.to_owned())),
             None => {
-                Err(refuse(&format!("Redrive policy does not contain mandatory attribute: {key}.")))
+                Err(reject(&format!("Redrive policy does not contain mandatory attribute: {key}.")))
             }
         };
         let (count, arn): (String, String) = (member(COUNT)?, member(TARGET)?);
         if members.len() > 2 {
-            return Err(refuse(&format!(
+            return Err(reject(&format!(
                 "Only following attributes are supported: [{TARGET}, {COUNT}]."
             )));
         }
         let max_receives = count.parse().ok().and_then(|count| Int(count).count_in(&MAX_RECEIVES));
         let max_receives = max_receives.ok_or_else(|| {
-            refuse(&format!(
+            reject(&format!(
                 "Invalid value for {COUNT}: {}, valid values are from 1 to 1000 both inclusive.",
                 excerpt(&count)
             ))
         })? as u32;
 
-        QueueArn::parse(&arn).ok_or_else(|| refuse(&format!("Invalid value for {TARGET}.")))?;
+        QueueArn::parse(&arn).ok_or_else(|| reject(&format!("Invalid value for {TARGET}.")))?;
         let target = service.name_in_arn(&arn).and_then(|name| service.broker.get(name));
-        let target = target.ok_or_else(|| refuse("Dead letter target does not exist."))?;
+        let target = target.ok_or_else(|| reject("Dead letter target does not exist."))?;
         if target.kind() != kind {
-            return Err(refuse("Dead-letter queue must be same type of queue as the source.."));
+            return Err(reject("Dead-letter queue must be same type of queue as the source.."));
         }
-        Record::of(&target).require_readable()?;
-        let allowed = Record::of(&target).attributes.redrive_allow_policy.clone();
+        QueueMetadata::of(&target).require_readable()?;
+        let allowed = QueueMetadata::of(&target).attributes.redrive_allow_policy.clone();
         if allowed.is_some_and(|policy| !policy.allows(&service.address.arn(source))) {
             return Err(invalid(
                 "RedrivePolicy",
@@ -75,18 +75,18 @@ impl RedrivePolicy {
 
 impl RedriveAllowPolicy {
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let refuse = |reason: &str| invalid("RedriveAllowPolicy", text, reason);
+        let reject = |reason: &str| invalid("RedriveAllowPolicy", text, reason);
         let Object::<Self>(policy) =
-            serde_json::from_str(text).map_err(|fault| refuse(&excerpt(&fault.to_string())))?;
+            serde_json::from_str(text).map_err(|cause| reject(&excerpt(&cause.to_string())))?;
         let sources = policy.sources();
         if policy.redrive_permission != RedrivePermission::ByQueue {
             if !sources.is_empty() {
-                return Err(refuse("sourceQueueArns needs the redrivePermission byQueue."));
+                return Err(reject("sourceQueueArns needs the redrivePermission byQueue."));
             }
         } else if !(1..=MAX_SOURCES).contains(&sources.len()) {
-            return Err(refuse("The redrivePermission byQueue needs 1 to 10 sourceQueueArns."));
+            return Err(reject("The redrivePermission byQueue needs 1 to 10 sourceQueueArns."));
         } else if !sources.iter().all(|arn| QueueArn::parse(arn).is_some()) {
-            return Err(refuse("Invalid value for sourceQueueArns."));
+            return Err(reject("Invalid value for sourceQueueArns."));
         }
         Ok(policy)
     }

@@ -5,7 +5,7 @@ use super::faults::LostReply;
 use super::service::Sqs;
 use crate::limits::{Limits, WAIT};
 use crate::sqs::iam::Principal;
-use crate::sqs::protocol::wire::Head;
+use crate::sqs::protocol::wire::RequestHead;
 use aws_runtime::invocation_id::InvocationIdInterceptor;
 use aws_runtime::request_info::RequestInfoInterceptor;
 use aws_runtime::service_clock_skew::ServiceClockSkewInterceptor;
@@ -80,12 +80,14 @@ impl Sqs {
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(address.region.clone()))
             .http_client(transport)
-            .endpoint_resolver(Fixed(Endpoint::builder().url(address.reserved_origin()).build()))
+            .endpoint_resolver(FixedEndpoint(
+                Endpoint::builder().url(address.in_process_origin()).build(),
+            ))
             .allow_no_auth()
             .identity_cache(IdentityCache::no_cache())
             .retry_partition(RetryPartition::custom("inqueue").build())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        config.push_interceptor(SharedInterceptor::permanent(SkipNetworkChores::new()));
+        config.push_interceptor(SharedInterceptor::permanent(DisableNetworkInterceptors::new()));
         config.build()
     }
 }
@@ -103,9 +105,9 @@ impl HttpConnector for InProcess {
         HttpConnectorFuture::new(async move {
             // A consumer that never had to wait would keep every other task off its thread.
             tokio::task::coop::consume_budget().await;
-            let mut head = Head::in_process(request.method(), request.headers().iter());
+            let mut head = RequestHead::in_process(request.method(), request.headers().iter());
             head.caller = caller.as_deref();
-            let body = request.body().bytes().ok_or_else(|| unusable("the body is a stream"))?;
+            let body = request.body().bytes().ok_or_else(|| user_error("the body is a stream"))?;
             let respond = || dispatch::respond(&sqs.service, &head, body);
             let response = match read_timeout {
                 None => respond().await,
@@ -116,19 +118,19 @@ impl HttpConnector for InProcess {
             if let Some(&lost) = response.extensions().get::<LostReply>() {
                 return Err(ConnectorError::io(lost.into()));
             }
-            HttpResponse::try_from(response.map(SdkBody::from)).map_err(unusable)
+            HttpResponse::try_from(response.map(SdkBody::from)).map_err(user_error)
         })
     }
 }
 
-fn unusable(cause: impl Into<BoxError>) -> ConnectorError {
+fn user_error(cause: impl Into<BoxError>) -> ConnectorError {
     ConnectorError::user(cause.into())
 }
 
 #[derive(Debug)]
-struct Fixed(Endpoint);
+struct FixedEndpoint(Endpoint);
 
-impl ResolveEndpoint for Fixed {
+impl ResolveEndpoint for FixedEndpoint {
     fn resolve_endpoint<'a>(&'a self, _: &'a endpoint::Params) -> EndpointFuture<'a> {
         EndpointFuture::ready(Ok(self.0.clone()))
     }
@@ -136,9 +138,9 @@ impl ResolveEndpoint for Fixed {
 
 /// Switches off the SDK's interceptors whose work nothing here reads.
 #[derive(Debug)]
-struct SkipNetworkChores(FrozenLayer);
+struct DisableNetworkInterceptors(FrozenLayer);
 
-impl SkipNetworkChores {
+impl DisableNetworkInterceptors {
     fn new() -> Self {
         const CAUSE: &str = "the call stays in this process";
         let mut layer = Layer::new("inqueue");
@@ -151,9 +153,9 @@ impl SkipNetworkChores {
 }
 
 #[dyn_dispatch_hint]
-impl Intercept for SkipNetworkChores {
+impl Intercept for DisableNetworkInterceptors {
     fn name(&self) -> &'static str {
-        "SkipNetworkChores"
+        "DisableNetworkInterceptors"
     }
 
     fn read_before_execution(

@@ -1,9 +1,9 @@
 //! The public face of the protocol.
 
-use super::authorize::Attempt;
+use super::authorize::AccessRequest;
 use super::dispatch;
-use super::faults::{Mishap, Refusal, Script};
-use super::metadata::Account;
+use super::faults::{FaultScript, Refusal, ScriptedFault};
+use super::metadata::AccountState;
 use super::usage::Usage;
 use crate::broker::Broker;
 use crate::clock::Clock;
@@ -16,7 +16,7 @@ use crate::sqs::iam::{Decision, Principal};
 use crate::sqs::protocol::action::{Action, BatchAction};
 use crate::sqs::protocol::address::{Address, QueueArn};
 use crate::sqs::protocol::wire;
-use crate::sqs::protocol::wire::Head;
+use crate::sqs::protocol::wire::RequestHead;
 use crate::topic::{Topic, TopicBuilder};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -54,12 +54,12 @@ impl Sqs {
 
     /// A service with no queues, on [`Clock::tokio`], so that paused time applies to it.
     pub fn new() -> Self {
-        Self::builder().assemble()
+        Self::builder().build_unchecked()
     }
 
     /// A service for the queues of `broker`, on that broker's clock.
     pub fn with_broker(broker: Broker) -> Self {
-        Self::builder().broker(broker).assemble()
+        Self::builder().broker(broker).build_unchecked()
     }
 
     /// Starts a service with settings of your own.
@@ -76,7 +76,7 @@ impl Sqs {
     /// so a client that was not meant to be in process reaches nothing through it.
     pub fn queue_url(&self, name: impl AsRef<str>) -> String {
         let address = &self.service.address;
-        address.url(&address.reserved_origin(), name.as_ref())
+        address.url(&address.in_process_origin(), name.as_ref())
     }
 
     /// The ARN of a queue of this name.
@@ -94,7 +94,7 @@ impl Sqs {
     /// Only a receive waits. Dropping it takes no message, unless [`Faults`] say otherwise.
     pub async fn handle(&self, request: http::Request<impl AsRef<[u8]>>) -> http::Response<Bytes> {
         let (head, body) = request.into_parts();
-        dispatch::respond(&self.service, &Head::of(&head), body.as_ref()).await
+        dispatch::respond(&self.service, &RequestHead::of(&head), body.as_ref()).await
     }
 
     /// The calls made so far.
@@ -121,19 +121,19 @@ impl Sqs {
 
     /// Refuses the next call of `action`, which then has no effect.
     pub fn fail_next(&self, action: Action, refusal: Refusal) {
-        self.service.script.add(action, Mishap::Refuse(refusal));
+        self.service.faults.add(action, ScriptedFault::Refuse(refusal));
     }
 
     /// Fails the entry at `index`, from 0, of the next such batch that has one. The entry has no
     /// effect and is listed under `Failed` as an `InternalError`, while the call succeeds.
     pub fn fail_next_entry(&self, action: BatchAction, index: usize) {
-        self.service.script.add(action.into(), Mishap::FailEntry(index));
+        self.service.faults.add(action.into(), ScriptedFault::FailEntry(index));
     }
 
     /// Performs the next call of `action`, but loses its reply. The SDK sees a broken connection
     /// and tries again, which is how a standard queue comes to hold a message twice.
     pub fn lose_next_reply(&self, action: Action) {
-        self.service.script.add(action, Mishap::LoseReply);
+        self.service.faults.add(action, ScriptedFault::LoseReply);
     }
 }
 
@@ -159,8 +159,8 @@ impl Sqs {
     pub fn explain(&self, caller: &Principal, action: Action, queue: impl AsRef<str>) -> Decision {
         let name = if action == Action::ListQueues { "" } else { queue.as_ref() };
         let (queue, tags) = (self.broker().get(name), Default::default());
-        let attempt = Attempt { caller, action, name, queue: queue.as_ref(), tags };
-        attempt.decision(&self.service, attempt.reason(&self.service))
+        let access = AccessRequest { caller, action, name, queue: queue.as_ref(), tags };
+        access.decision(&self.service, access.reason(&self.service))
     }
 
     /// The latest call that was denied, with the statement that decided it.
@@ -178,13 +178,13 @@ impl Sqs {
         let Address { account, region } = &service.address;
         let arn = format!("arn:aws:sns:{region}:{account}:{name}");
         let sns = Principal::topic(&arn, account);
-        let gate = move |queue: &AnyQueue| {
+        let authorizer = move |queue: &AnyQueue| {
             let (action, name, tags) = (Action::SendMessage, queue.name(), Default::default());
-            let attempt = Attempt { caller: &sns, action, name, queue: Some(queue), tags };
-            let outcome = attempt.require_permission(&service);
+            let access = AccessRequest { caller: &sns, action, name, queue: Some(queue), tags };
+            let outcome = access.authorize(&service);
             outcome.map_err(|denial| Error::AccessDenied { denial: denial.to_string() })
         };
-        Topic::builder(name).guarded(arn, Arc::new(gate))
+        Topic::builder(name).guarded(arn, Arc::new(authorizer))
     }
 }
 
@@ -273,12 +273,12 @@ impl SqsBuilder {
         check_name(NameKind::Account, &self.address.account)?;
         check_name(NameKind::Region, &self.address.region)?;
         let faults = self.faults.take();
-        let sqs = self.assemble();
+        let sqs = self.build_unchecked();
         faults.map_or(Ok(()), |faults| sqs.set_faults(faults))?;
         Ok(sqs)
     }
 
-    fn assemble(self) -> Sqs {
+    fn build_unchecked(self) -> Sqs {
         let broker = self.broker.unwrap_or_else(|| Broker::for_sqs(Clock::tokio()));
         super::actions::move_tasks::resume(&broker);
         Sqs { service: Arc::new(Service::new(broker, self.address, self.quotas)) }
@@ -291,7 +291,7 @@ pub(crate) struct Service {
     pub(crate) address: Address,
     /// Whether the 60-second rules and the in-flight quota apply.
     pub(crate) quotas: bool,
-    pub(crate) script: Script,
+    pub(crate) faults: FaultScript,
     pub(crate) usage: Mutex<Usage>,
     /// Who calls, unless a client acts as somebody else.
     pub(crate) administrator: Principal,
@@ -302,17 +302,17 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(broker: Broker, address: Address, quotas: bool) -> Self {
-        let (script, usage, last_denial, requests) = Default::default();
+        let (faults, usage, last_denial, requests) = Default::default();
         let (administrator, key) = (Principal::administrator(&address.account), QueueKey::random());
-        Self { broker, address, quotas, script, usage, administrator, last_denial, key, requests }
+        Self { broker, address, quotas, faults, usage, administrator, last_denial, key, requests }
     }
 
     pub(crate) fn now(&self) -> SystemTime {
         self.broker.clock().now()
     }
 
-    pub(crate) fn account(&self) -> &Account {
-        Account::of(&self.broker)
+    pub(crate) fn account(&self) -> &AccountState {
+        AccountState::of(&self.broker)
     }
 
     /// A fresh UUID, made as cheaply as a message's.

@@ -4,7 +4,7 @@ use crate::config::{Config, Dedup, DedupScope, Kind};
 use crate::limits::{self, Limits};
 use crate::queue::AnyQueue;
 use crate::sqs::iam::queue_policy::Policy;
-use crate::sqs::protocol::action::named;
+use crate::sqs::protocol::action::named_enum;
 use crate::sqs::protocol::error::{
     ApiError, INVALID_ATTRIBUTE_NAME, INVALID_ATTRIBUTE_VALUE, Result, invalid_attribute_value,
     required,
@@ -12,7 +12,9 @@ use crate::sqs::protocol::error::{
 use crate::sqs::protocol::json::{Int, Members, to_text};
 use crate::sqs::protocol::wire::Reply;
 use crate::sqs::server::dispatch::{Call, queue_inputs};
-use crate::sqs::server::metadata::{Attributes, Record, RedriveAllowPolicy, SETTLING, since_epoch};
+use crate::sqs::server::metadata::{
+    Attributes, COOLDOWN, QueueMetadata, RedriveAllowPolicy, since_epoch,
+};
 use crate::sqs::server::redrive_policy::RedrivePolicy;
 use crate::sqs::server::service::Service;
 use crate::text::excerpt;
@@ -29,8 +31,8 @@ impl GetQueueAttributes {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         let (stats, created) = (queue.stats(), queue.created_at());
-        let modified = Record::of(queue).modified_at.unwrap_or(created);
-        let facts = [
+        let modified = QueueMetadata::of(queue).modified_at.unwrap_or(created);
+        let read_only = [
             ("QueueArn", call.service.address.arn(queue.name())),
             ("ApproximateNumberOfMessages", stats.visible.to_string()),
             ("ApproximateNumberOfMessagesNotVisible", stats.in_flight.to_string()),
@@ -43,18 +45,18 @@ impl GetQueueAttributes {
         let is_known = |name: &str| {
             name == "All"
                 || Setting::from_name(name).is_some()
-                || facts.iter().any(|&(fact, _)| fact == name)
+                || read_only.iter().any(|&(known, _)| known == name)
         };
         if let Some(name) = names.iter().find(|name| !is_known(name)) {
             return Err(unknown_attribute(name));
         }
 
         let settings = Settings::of(call.service, queue);
-        let shown = Setting::ALL.iter().filter(|&&setting| settings.shows(setting));
+        let shown = Setting::ALL.iter().filter(|&&setting| settings.is_reported(setting));
         let values = shown.filter_map(|&setting| Some((setting.name(), settings.get(setting)?)));
         let is_wanted = |name: &str| names.iter().any(|wanted| wanted == name || wanted == "All");
         let attributes: Members<_, _> =
-            facts.into_iter().chain(values).filter(|(name, _)| is_wanted(name)).collect();
+            read_only.into_iter().chain(values).filter(|(name, _)| is_wanted(name)).collect();
         Ok(Reply::collection("Attributes", &attributes, attributes.is_empty()))
     }
 }
@@ -63,18 +65,18 @@ impl SetQueueAttributes {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         let attributes = required(self.attributes.filter(|map| !map.is_empty()), "Attributes")?;
-        let _alone = call.service.account().administer();
+        let _guard = call.service.account().lock_admin();
         let mut settings = Settings::of(call.service, queue);
         settings.apply(&attributes)?;
         settings.update(queue)?;
-        Ok(Reply::NOTHING)
+        Ok(Reply::EMPTY)
     }
 }
 
 const KMS_REUSE_SECONDS: RangeInclusive<u32> = 60..=86_400;
 const MAX_KMS_KEY: usize = 2048;
 
-named! {
+named_enum! {
     /// The attributes that can be set.
     pub(crate) enum Setting {
         VisibilityTimeout,
@@ -129,14 +131,15 @@ impl<'a> Settings<'a> {
 
     pub(crate) fn of(service: &'a Service, queue: &'a AnyQueue) -> Self {
         let (mut config, dead_letter_name) = (queue.config(), queue.dead_letter_name());
-        let attributes = Record::of(queue).attributes.clone();
-        config.dedup_scope = attributes.coming_scope.map_or(config.dedup_scope, |(scope, _)| scope);
+        let attributes = QueueMetadata::of(queue).attributes.clone();
+        config.dedup_scope =
+            attributes.pending_scope.map_or(config.dedup_scope, |(scope, _)| scope);
         let (name, kind) = (queue.name(), queue.kind());
         Self { service, name, kind, config, attributes, dead_letter_name, new_dead_letter: None }
     }
 
     /// Whether `GetQueueAttributes` shows the setting, if it has a value.
-    pub(crate) fn shows(&self, setting: Setting) -> bool {
+    pub(crate) fn is_reported(&self, setting: Setting) -> bool {
         setting != Setting::KmsDataKeyReusePeriodSeconds || self.attributes.kms_key.is_some()
     }
 
@@ -181,8 +184,8 @@ impl<'a> Settings<'a> {
         request: &BTreeMap<String, String>,
     ) -> Result<Option<Setting>> {
         let mut requested = self.clone();
-        let named = requested.set_each(request)?;
-        Ok(named.into_iter().find(|&setting| requested.get(setting) != self.get(setting)))
+        let settings = requested.set_each(request)?;
+        Ok(settings.into_iter().find(|&setting| requested.get(setting) != self.get(setting)))
     }
 
     /// Returns which attributes the request named.
@@ -233,42 +236,42 @@ impl<'a> Settings<'a> {
 
     fn set(&mut self, setting: Setting, text: &str) -> Result<()> {
         let Self { config, attributes, .. } = self;
-        let refuse = || invalid_attribute_value(setting.name());
-        let number = || text.parse().map(Int).map_err(|_| refuse());
-        let seconds = |range| number()?.seconds_in(range).ok_or_else(refuse);
-        let flag = || boolean(text).ok_or_else(refuse);
-        let unless_cleared = Some(text).filter(|text| !text.is_empty());
+        let invalid_value = || invalid_attribute_value(setting.name());
+        let number = || text.parse().map(Int).map_err(|_| invalid_value());
+        let seconds = |range| number()?.seconds_in(range).ok_or_else(invalid_value);
+        let flag = || boolean(text).ok_or_else(invalid_value);
+        let non_empty = Some(text).filter(|text| !text.is_empty());
         match setting {
             Setting::VisibilityTimeout => {
                 config.visibility_timeout = seconds(&limits::VISIBILITY_TIMEOUT)?;
             }
             Setting::MaximumMessageSize => {
                 config.max_message_size =
-                    number()?.count_in(&limits::MAX_MESSAGE_SIZE).ok_or_else(refuse)?;
+                    number()?.count_in(&limits::MAX_MESSAGE_SIZE).ok_or_else(invalid_value)?;
             }
             Setting::MessageRetentionPeriod => config.retention = seconds(&limits::RETENTION)?,
             Setting::DelaySeconds => config.delay = seconds(&limits::DELAY)?,
             Setting::ReceiveMessageWaitTimeSeconds => config.default_wait = seconds(&limits::WAIT)?,
-            Setting::Policy => attributes.policy = unless_cleared.map(Policy::parse).transpose()?,
+            Setting::Policy => attributes.policy = non_empty.map(Policy::parse).transpose()?,
             Setting::RedrivePolicy => {
                 let parse = |text| RedrivePolicy::parse(text, self.service, self.name, self.kind);
-                let policy = unless_cleared.map(parse).transpose()?;
+                let policy = non_empty.map(parse).transpose()?;
                 config.max_receives = policy.as_ref().map(|policy| policy.max_receives);
                 self.dead_letter_name = policy.as_ref().map(|policy| policy.target.name().into());
                 self.new_dead_letter = policy.map(|policy| policy.target);
             }
             Setting::RedriveAllowPolicy => {
                 attributes.redrive_allow_policy =
-                    unless_cleared.map(RedriveAllowPolicy::parse).transpose()?;
+                    non_empty.map(RedriveAllowPolicy::parse).transpose()?;
             }
-            Setting::KmsMasterKeyId if text.len() > MAX_KMS_KEY => return Err(refuse()),
+            Setting::KmsMasterKeyId if text.len() > MAX_KMS_KEY => return Err(invalid_value()),
             Setting::KmsMasterKeyId => {
-                attributes.kms_key = unless_cleared.map(str::to_owned);
+                attributes.kms_key = non_empty.map(str::to_owned);
                 attributes.managed_sse &= attributes.kms_key.is_none();
             }
             Setting::KmsDataKeyReusePeriodSeconds => {
                 let period = text.parse().ok().filter(|period| KMS_REUSE_SECONDS.contains(period));
-                attributes.kms_reuse_seconds = period.ok_or_else(refuse)?;
+                attributes.kms_reuse_seconds = period.ok_or_else(invalid_value)?;
             }
             Setting::SqsManagedSseEnabled => attributes.managed_sse = flag()?,
             Setting::FifoQueue if flag()? => {}
@@ -284,14 +287,14 @@ impl<'a> Settings<'a> {
                 config.dedup_scope = match text {
                     "queue" => DedupScope::Queue,
                     "messageGroup" => DedupScope::Group,
-                    _ => return Err(refuse()),
+                    _ => return Err(invalid_value()),
                 };
             }
             Setting::FifoThroughputLimit => {
                 attributes.throughput_per_group = match text {
                     "perQueue" => false,
                     "perMessageGroupId" => true,
-                    _ => return Err(refuse()),
+                    _ => return Err(invalid_value()),
                 };
             }
         }
@@ -305,10 +308,10 @@ impl<'a> Settings<'a> {
             // What SQS has no attribute for may have been changed natively meanwhile.
             let Config { capacity, limits, dedup_window, .. } = *config;
             *config = Config { capacity, limits, dedup_window, ..self.config };
-            let mut record = Record::of(queue);
+            let mut metadata = QueueMetadata::of(queue);
             move || {
-                (record.attributes, record.modified_at) = (self.attributes, modified_at);
-                record.stage();
+                (metadata.attributes, metadata.modified_at) = (self.attributes, modified_at);
+                metadata.stage();
             }
         };
         queue.configure_as_sqs(edit, self.new_dead_letter.as_ref())?;
@@ -319,12 +322,12 @@ impl<'a> Settings<'a> {
     /// Like [`store`](Self::store), but a new deduplication scope takes its time, as in SQS.
     pub(crate) fn update(mut self, queue: &AnyQueue) -> Result<()> {
         let (now, wanted) = (self.service.now(), self.config.dedup_scope);
-        let in_force = queue.config().dedup_scope;
-        let coming = self.attributes.coming_scope.take();
-        if self.service.quotas && wanted != in_force {
+        let current = queue.config().dedup_scope;
+        let pending = self.attributes.pending_scope.take();
+        if self.service.quotas && wanted != current {
             self.config.check_as_sqs(self.name, self.kind)?;
-            self.attributes.coming_scope = coming.or(Some((wanted, now + SETTLING)));
-            self.config.dedup_scope = in_force;
+            self.attributes.pending_scope = pending.or(Some((wanted, now + COOLDOWN)));
+            self.config.dedup_scope = current;
         }
         self.store(queue, Some(now))
     }
@@ -336,22 +339,22 @@ fn invalid_because(setting: Setting, reason: &str) -> ApiError {
 }
 
 /// Puts a new deduplication scope in force, if its time has come.
-pub(crate) fn catch_up(service: &Service, queue: &AnyQueue) -> Result<()> {
+pub(crate) fn apply_pending_scope(service: &Service, queue: &AnyQueue) -> Result<()> {
     let due = || {
-        let coming = Record::of(queue).attributes.coming_scope;
-        coming.filter(|&(_, from)| from <= service.now())
+        let pending = QueueMetadata::of(queue).attributes.pending_scope;
+        pending.filter(|&(_, from)| from <= service.now())
     };
     if due().is_none() {
         return Ok(());
     }
-    let _alone = service.account().administer();
+    let _guard = service.account().lock_admin();
     if let Some((scope, _)) = due() {
         let edit = |config: &mut Config| {
             config.dedup_scope = scope;
             || ()
         };
         let outcome = queue.configure_as_sqs(edit, None);
-        Record::of(queue).attributes.coming_scope = None;
+        QueueMetadata::of(queue).attributes.pending_scope = None;
         outcome?;
     }
     Ok(())

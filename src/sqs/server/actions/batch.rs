@@ -52,7 +52,7 @@ impl Batch {
     }
 
     /// Takes each entry as checked. Returns those that passed, and that no script fails.
-    pub(super) fn screen<T>(
+    pub(super) fn filter_entries<T>(
         &mut self,
         call: &Call<'_>,
         checked: impl IntoIterator<Item = Result<T>>,
@@ -60,7 +60,7 @@ impl Batch {
         let mut passed = Vec::with_capacity(self.entries.len());
         for (index, ((_, failure), entry)) in self.entries.iter_mut().zip(checked).enumerate() {
             match entry {
-                _ if call.service.script.fails_entry(call.action, index) => {
+                _ if call.service.faults.take_entry_fault(call.action, index) => {
                     *failure = Some(Refusal::Internal.into());
                 }
                 Ok(entry) => passed.push(entry),
@@ -70,7 +70,7 @@ impl Batch {
         passed
     }
 
-    /// Takes the outcomes of the entries that [`screen`](Self::screen) returned, in order.
+    /// Takes the outcomes of the entries that [`filter_entries`](Self::filter_entries) returned, in order.
     pub(super) fn reply<T: Serialize>(
         self,
         outcomes: impl IntoIterator<Item = Result<T>>,
@@ -80,8 +80,8 @@ impl Batch {
         for (id, failure) in self.entries {
             match failure.map(Err).or_else(|| outcomes.next()) {
                 Some(Ok(result)) => output.successful.push(Successful { id, result }),
-                Some(Err(ApiError { shape, message })) => {
-                    let (sender_fault, code) = (shape.is_senders_fault(), shape.code);
+                Some(Err(ApiError { kind, message })) => {
+                    let (sender_fault, code) = (kind.is_sender_fault(), kind.code);
                     output.failed.push(Failed { id, sender_fault, code, message });
                 }
                 None => unreachable!("every entry that ran has an outcome"),

@@ -9,7 +9,9 @@ use crate::sqs::protocol::error::{
 use crate::sqs::protocol::json::{Int, Object, to_text};
 use crate::sqs::protocol::wire::Reply;
 use crate::sqs::server::dispatch::{Call, Input};
-use crate::sqs::server::metadata::{Account, MoveStatus, MoveTask, Record, elapsed, since_epoch};
+use crate::sqs::server::metadata::{
+    AccountState, MoveStatus, MoveTask, QueueMetadata, elapsed, since_epoch,
+};
 use crate::sqs::server::service::Service;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
@@ -19,7 +21,7 @@ use std::time::{Duration, SystemTime};
 use uuid::Uuid;
 
 /// How many of a queue's tasks can be listed, and so are kept.
-const TASKS_KEPT: usize = 10;
+const TASK_HISTORY: usize = 10;
 
 /// How many tasks an account can have active.
 const MAX_ACTIVE: usize = 100;
@@ -72,34 +74,34 @@ impl StartMessageMoveTask {
         let service = call.service;
         let source_arn = required(self.source_arn.as_ref(), "SourceArn")?;
         let source = source(call)?;
-        let task = self.plan(service, source)?;
+        let task = self.new_task(service, source)?;
 
         let account = service.account();
-        let mut moving = account.moving.lock();
-        moving.retain(|queue| Record::of(queue).active_task().is_some());
-        if moving.contains(source) {
+        let mut move_sources = account.move_sources.lock();
+        move_sources.retain(|queue| QueueMetadata::of(queue).active_task().is_some());
+        if move_sources.contains(source) {
             return Err(INVALID_PARAMETER.with(
                 "There is already a task running. Only one active task is allowed for a source \
                  queue arn at a given time.",
             ));
         }
-        if moving.len() >= MAX_ACTIVE {
+        if move_sources.len() >= MAX_ACTIVE {
             return Err(OVER_LIMIT.with("An account can have at most 100 active move tasks."));
         }
         let (handle, id) = (TaskHandle::encode(&task, source_arn), task.id.clone());
-        let mut record = Record::of(source);
-        record.move_tasks.push_front(task);
-        record.move_tasks.truncate(TASKS_KEPT);
-        moving.push(source.clone());
-        account.any_moving.store(true, Ordering::Relaxed);
-        drop((record, moving));
+        let mut metadata = QueueMetadata::of(source);
+        metadata.move_tasks.push_front(task);
+        metadata.move_tasks.truncate(TASK_HISTORY);
+        move_sources.push(source.clone());
+        account.has_move_tasks.store(true, Ordering::Relaxed);
+        drop((metadata, move_sources));
 
-        catch_up(&service.broker);
-        drive(service.broker.clone(), source.clone(), id);
+        advance_all(&service.broker);
+        spawn_ticker(service.broker.clone(), source.clone(), id);
         Ok(Reply::member("TaskHandle", handle))
     }
 
-    fn plan(&self, service: &Service, source: &AnyQueue) -> Result<MoveTask> {
+    fn new_task(&self, service: &Service, source: &AnyQueue) -> Result<MoveTask> {
         if service.broker.registry().dead_letter_sources(source, "", 1).is_empty() {
             return Err(
                 INVALID_PARAMETER.with("Source queue must be configured as a Dead Letter Queue.")
@@ -126,7 +128,7 @@ impl StartMessageMoveTask {
             paced_until: pace_from(now, rate),
             moved: 0,
             to_move: stats.visible,
-            most: stats.held(),
+            max_moves: stats.held(),
         })
     }
 }
@@ -155,7 +157,7 @@ impl Input for ListMessageMoveTasks {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Listed<'a> {
+struct ListedTask<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     task_handle: Option<String>,
     status: &'static str,
@@ -171,7 +173,7 @@ struct Listed<'a> {
     started_timestamp: u128,
 }
 
-impl<'a> Listed<'a> {
+impl<'a> ListedTask<'a> {
     fn new(service: &Service, task: &'a MoveTask, source_arn: &'a str) -> Self {
         let (status, failure_reason) = match &task.status {
             MoveStatus::Running => ("RUNNING", None),
@@ -201,12 +203,12 @@ impl ListMessageMoveTasks {
         let source = source(call)?;
         let max = self.max_results.unwrap_or(Int(1));
         let max = max
-            .up_to(TASKS_KEPT)
+            .up_to(TASK_HISTORY)
             .ok_or_else(|| invalid("MaxResults", max, "Must be between 1 and 10, if provided."))?;
 
-        let _alone = call.service.account().moving.lock();
-        let tasks = &mut Record::of(source).move_tasks;
-        let list = |task| Listed::new(call.service, task, &source_arn);
+        let _guard = call.service.account().move_sources.lock();
+        let tasks = &mut QueueMetadata::of(source).move_tasks;
+        let list = |task| ListedTask::new(call.service, task, &source_arn);
         let results: Vec<_> = tasks.iter().take(max).map(list).collect();
         let reply = Reply::collection("Results", &results, results.is_empty());
         // A caller that polls for the end of a cancellation gets it even on a stopped clock.
@@ -222,13 +224,13 @@ impl ListMessageMoveTasks {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct CancelMessageMoveTask {
-    task_handle: Option<GivenHandle>,
+    task_handle: Option<TaskHandleParam>,
 }
 
 /// `None` if it could not be decoded.
-struct GivenHandle(Option<TaskHandle>);
+struct TaskHandleParam(Option<TaskHandle>);
 
-impl<'de> Deserialize<'de> for GivenHandle {
+impl<'de> Deserialize<'de> for TaskHandleParam {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
         Ok(Self(TaskHandle::decode(&String::deserialize(deserializer)?)))
     }
@@ -242,14 +244,14 @@ impl Input for CancelMessageMoveTask {
 
 impl CancelMessageMoveTask {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
-        let GivenHandle(handle) = required(self.task_handle, "TaskHandle")?;
+        let TaskHandleParam(handle) = required(self.task_handle, "TaskHandle")?;
         let handle = handle
             .ok_or_else(|| INVALID_PARAMETER.with("Value for parameter TaskHandle is invalid."))?;
         let (source, since) = (source(call)?, call.service.now());
 
-        let _alone = call.service.account().moving.lock();
-        let mut record = Record::of(source);
-        let task = record.move_tasks.iter_mut().find(|task| task.id == handle.task_id);
+        let _guard = call.service.account().move_sources.lock();
+        let mut metadata = QueueMetadata::of(source);
+        let task = metadata.move_tasks.iter_mut().find(|task| task.id == handle.task_id);
         let task = task.ok_or_else(|| NOT_FOUND.with("Task does not exist."))?;
         if task.status != MoveStatus::Running {
             return Err(INVALID_PARAMETER.with("Only active tasks can be cancelled."));
@@ -265,53 +267,56 @@ pub(crate) const MAX_RATE: u32 = 500;
 const MAX_DURATION: Duration = Duration::from_secs(36 * 3600);
 
 /// How long a task takes to stop once cancelled, unless it is listed meanwhile.
-const CANCELLING: Duration = Duration::from_secs(1);
+const CANCEL_DELAY: Duration = Duration::from_secs(1);
 
 const TICK: Duration = Duration::from_millis(200);
 
 /// Moves the messages whose time has come.
-pub(crate) fn catch_up(broker: &Broker) {
-    let account = Account::of(broker);
-    if !account.any_moving.load(Ordering::Relaxed) {
+pub(crate) fn advance_all(broker: &Broker) {
+    let account = AccountState::of(broker);
+    if !account.has_move_tasks.load(Ordering::Relaxed) {
         return;
     }
-    let mut moving = account.moving.lock();
+    let mut move_sources = account.move_sources.lock();
     let now = broker.clock().now();
-    moving.retain(|source| {
-        let Some(mut task) = Record::of(source).move_tasks.front().cloned() else { return false };
+    move_sources.retain(|source| {
+        let Some(mut task) = QueueMetadata::of(source).move_tasks.front().cloned() else {
+            return false;
+        };
         task.advance(broker, source, now);
         let is_active = task.status.is_active();
-        Record::of(source).move_tasks[0] = task;
+        QueueMetadata::of(source).move_tasks[0] = task;
         is_active
     });
-    account.any_moving.store(!moving.is_empty(), Ordering::Relaxed);
+    account.has_move_tasks.store(!move_sources.is_empty(), Ordering::Relaxed);
 }
 
 /// Takes up what was going on when a durable broker's store was last open: its active tasks, and
 /// the throughput modes, which the engine does not store.
 pub(crate) fn resume(broker: &Broker) {
-    let account = Account::of(broker);
-    let mut moving = account.moving.lock();
+    let account = AccountState::of(broker);
+    let mut move_sources = account.move_sources.lock();
     for source in broker.list("").into_iter().filter_map(|name| broker.get(name)) {
-        source.set_high_throughput(Record::of(&source).attributes.throughput_per_group);
-        if !moving.contains(&source) && Record::of(&source).active_task().is_some() {
-            let task = &mut Record::of(&source).move_tasks[0];
+        source.set_high_throughput(QueueMetadata::of(&source).attributes.throughput_per_group);
+        if !move_sources.contains(&source) && QueueMetadata::of(&source).active_task().is_some() {
+            let task = &mut QueueMetadata::of(&source).move_tasks[0];
             task.paced_until = broker.clock().now();
-            drive(broker.clone(), source.clone(), task.id.clone());
-            moving.push(source.clone());
+            spawn_ticker(broker.clone(), source.clone(), task.id.clone());
+            move_sources.push(source.clone());
         }
     }
-    account.any_moving.store(!moving.is_empty(), Ordering::Relaxed);
+    account.has_move_tasks.store(!move_sources.is_empty(), Ordering::Relaxed);
 }
 
 /// Keeps the task of this id going until it ends, if there is a runtime to do it on.
-pub(crate) fn drive(broker: Broker, source: AnyQueue, id: String) {
+pub(crate) fn spawn_ticker(broker: Broker, source: AnyQueue, id: String) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-    let is_active = move || Record::of(&source).active_task().is_some_and(|task| task.id == id);
+    let is_active =
+        move || QueueMetadata::of(&source).active_task().is_some_and(|task| task.id == id);
     runtime.spawn(async move {
         while is_active() {
             broker.clock().sleep_async(TICK).await;
-            catch_up(&broker);
+            advance_all(&broker);
         }
     });
 }
@@ -320,7 +325,7 @@ impl MoveTask {
     fn advance(&mut self, broker: &Broker, source: &AnyQueue, now: SystemTime) {
         match self.status {
             MoveStatus::Running => self.status = self.run(broker, source, now),
-            MoveStatus::Cancelling { since } if elapsed(since, now) >= CANCELLING => {
+            MoveStatus::Cancelling { since } if elapsed(since, now) >= CANCEL_DELAY => {
                 self.status = MoveStatus::Cancelled;
             }
             _ => {}
@@ -335,7 +340,7 @@ impl MoveTask {
         };
         let interval = Duration::from_secs(1) / self.rate.unwrap_or(MAX_RATE);
         let deadline = self.started_at + MAX_DURATION;
-        while self.moved < self.most && self.paced_until + interval <= now.min(deadline) {
+        while self.moved < self.max_moves && self.paced_until + interval <= now.min(deadline) {
             match source.redrive_next(destination.as_ref()) {
                 Ok(true) => {
                     self.moved += 1;
@@ -355,7 +360,7 @@ impl MoveTask {
             }
         }
         let stats = source.stats();
-        if self.moved == self.most || stats.visible + stats.in_flight == 0 {
+        if self.moved == self.max_moves || stats.visible + stats.in_flight == 0 {
             MoveStatus::Completed
         } else if now < deadline {
             MoveStatus::Running

@@ -7,7 +7,7 @@ use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{Result, invalid, required};
 use crate::sqs::protocol::wire::Reply;
 use crate::sqs::server::dispatch::{Call, queue_inputs};
-use crate::sqs::server::metadata::Record;
+use crate::sqs::server::metadata::QueueMetadata;
 
 const GRANTABLE: [Action; 8] = [
     Action::ChangeMessageVisibility,
@@ -68,11 +68,11 @@ fn edit_policy(
 ) -> Result<Reply> {
     let (queue, now) = (call.queue()?, call.service.now());
     let arn = call.service.address.arn(queue.name());
-    let _alone = call.service.account().administer();
-    let mut record = Record::of(queue);
-    let current = record.attributes.policy.as_ref().map(|policy| &*policy.text);
-    let edited = edit(Document::open(current, &arn)?, &arn)?;
-    record.attributes.policy = edited.as_deref().map(Policy::parse).transpose()?;
-    record.modified_at = Some(now);
-    Ok(Reply::NOTHING)
+    let _guard = call.service.account().lock_admin();
+    let mut metadata = QueueMetadata::of(queue);
+    let current = metadata.attributes.policy.as_ref().map(|policy| &*policy.text);
+    let edited = edit(Document::parse_or_default(current, &arn)?, &arn)?;
+    metadata.attributes.policy = edited.as_deref().map(Policy::parse).transpose()?;
+    metadata.modified_at = Some(now);
+    Ok(Reply::EMPTY)
 }

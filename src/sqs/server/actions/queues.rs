@@ -12,7 +12,7 @@ use crate::sqs::protocol::error::{
 use crate::sqs::protocol::json::{Int, Members};
 use crate::sqs::protocol::wire::Reply;
 use crate::sqs::server::dispatch::{Call, Input, queue_inputs};
-use crate::sqs::server::metadata::{Record, is_settling};
+use crate::sqs::server::metadata::{QueueMetadata, in_cooldown};
 use crate::sqs::server::service::Service;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
@@ -49,7 +49,7 @@ impl CreateQueue {
         kind.check_queue_name(&name)?;
         let tags = tags::merge(&Tags::new(), self.tags.unwrap_or_default())?;
 
-        let deletions = service.account().administer();
+        let deletions = service.account().lock_admin();
         let existing = match service.broker.get(&name) {
             Some(existing) => Some(existing),
             None if service.quotas && deletions.is_recent(&name, service.now()) => {
@@ -63,21 +63,21 @@ impl CreateQueue {
                 settings.apply(&attributes)?;
                 let draft = service.broker.registry().draft(&name, kind)?;
                 settings.store(&draft, None)?;
-                Record::of(&draft).tags = tags;
+                QueueMetadata::of(&draft).tags = tags;
                 // A native declaration may have got there first.
-                let attachment = || Record::of(&draft).to_json();
+                let attachment = || QueueMetadata::of(&draft).to_json();
                 Some(service.broker.registry().publish(&draft, attachment)?)
                     .filter(|queue| *queue != draft)
             }
         };
         if let Some(existing) = existing {
-            require_agreement(service, &existing, &attributes)?;
+            require_same_attributes(service, &existing, &attributes)?;
         }
         Ok(Reply::member("QueueUrl", call.urls()(&name)))
     }
 }
 
-fn require_agreement(
+fn require_same_attributes(
     service: &Service,
     queue: &AnyQueue,
     attributes: &BTreeMap<String, String>,
@@ -110,7 +110,7 @@ impl GetQueueUrl {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         required(self.queue_name, "QueueName")?;
         // Without an owner, SQS looks in the caller's own account.
-        if self.owner.is_none() && !call.caller.is_of(&call.service.address.account) {
+        if self.owner.is_none() && !call.caller.belongs_to(&call.service.address.account) {
             return Err(no_such_queue());
         }
         Ok(Reply::member("QueueUrl", call.urls()(call.queue()?.name())))
@@ -125,30 +125,30 @@ queue_inputs! {
 impl DeleteQueue {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let (service, queue) = (call.service, call.queue()?);
-        let mut deletions = service.account().administer();
+        let mut deletions = service.account().lock_admin();
         if service.broker.get(queue.name()).as_ref() != Some(queue) {
             return Err(no_such_queue());
         }
         service.broker.delete_queue(queue.name())?;
-        deletions.note(queue.name(), service.now());
-        Ok(Reply::NOTHING)
+        deletions.insert(queue.name(), service.now());
+        Ok(Reply::EMPTY)
     }
 }
 
 impl PurgeQueue {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let (queue, now) = (call.queue()?, call.service.now());
-        let mut record = Record::of(queue);
-        if call.service.quotas && record.purged_at.is_some_and(|at| is_settling(at, now)) {
+        let mut metadata = QueueMetadata::of(queue);
+        if call.service.quotas && metadata.purged_at.is_some_and(|at| in_cooldown(at, now)) {
             return Err(error::PURGE_IN_PROGRESS.with(format!(
                 "Only one PurgeQueue operation on {} is allowed every 60 seconds.",
                 queue.name()
             )));
         }
-        record.purged_at = Some(now);
-        drop(record);
+        metadata.purged_at = Some(now);
+        drop(metadata);
         queue.purge()?;
-        Ok(Reply::NOTHING)
+        Ok(Reply::EMPTY)
     }
 }
 

@@ -39,7 +39,7 @@ queue_inputs! {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Received<'a> {
+struct ReceivedMessage<'a> {
     message_id: MessageId,
     receipt_handle: ReceiptHandle,
     #[serde(rename = "MD5OfBody")]
@@ -58,17 +58,17 @@ impl ReceiveMessage {
         let (service, queue) = (call.service, call.queue()?);
         let mut options = self.options()?;
         let wait = *options.wait.get_or_insert_with(|| queue.config().default_wait);
-        let deliveries = if !service.quotas || fit_quota(service, queue, &mut options).await? {
-            let again = options.follow_up();
-            only_text(queue, queue.receive_batch_async(options).await?, again)?
+        let deliveries = if !service.quotas || wait_for_quota(service, queue, &mut options).await? {
+            let retry = options.follow_up();
+            keep_text_bodies(queue, queue.receive_batch_async(options).await?, retry)?
         } else {
             Vec::new()
         };
         service.usage.lock().count_receive(wait.is_zero(), deliveries.is_empty());
 
-        let messages = deliveries.iter().map(|delivery| self.present(service, delivery));
+        let messages = deliveries.iter().map(|delivery| self.to_output(service, delivery));
         let messages = messages.collect::<Result<Vec<_>>>()?;
-        service.usage.lock().count_payload(messages.iter().map(Received::size).sum());
+        service.usage.lock().count_payload(messages.iter().map(ReceivedMessage::size).sum());
         Ok(Reply::collection("Messages", &messages, messages.is_empty()))
     }
 
@@ -92,11 +92,15 @@ impl ReceiveMessage {
         Ok(options)
     }
 
-    fn present<'a>(&self, service: &Service, delivery: &'a Delivery) -> Result<Received<'a>> {
+    fn to_output<'a>(
+        &self,
+        service: &Service,
+        delivery: &'a Delivery,
+    ) -> Result<ReceivedMessage<'a>> {
         let attributes = delivery.attributes().filter(|(name, _)| self.wants_attribute(name));
         let attributes: Members<_, _> =
             attributes.map(|(name, value)| (name, ReceivedAttribute(value))).collect();
-        Ok(Received {
+        Ok(ReceivedMessage {
             body: delivery.text()?,
             message_id: delivery.id(),
             receipt_handle: delivery.receipt_handle(),
@@ -148,7 +152,7 @@ pub(crate) fn system_attributes(
     selected.filter_map(|(name, read)| Some((name, read()?))).collect()
 }
 
-impl Received<'_> {
+impl ReceivedMessage<'_> {
     fn size(&self) -> usize {
         let attributes = self.message_attributes.0.iter();
         self.body.len() + attributes.map(|(name, value)| value.0.size(name)).sum::<usize>()
@@ -163,7 +167,7 @@ pub(super) fn visibility_timeout(seconds: Int) -> Result<Duration> {
 
 /// Waits for room under the in-flight quota, and trims `options` to that room and the time
 /// left. Returns whether there is any.
-async fn fit_quota(
+async fn wait_for_quota(
     service: &Service,
     queue: &AnyQueue,
     options: &mut ReceiveOptions,
@@ -187,29 +191,29 @@ async fn fit_quota(
 }
 
 /// The least time that a message which cannot be delivered stays out of the others' way.
-const SET_ASIDE: Duration = Duration::from_secs(30);
+const BINARY_HIDE_TIME: Duration = Duration::from_secs(30);
 
 /// The deliveries that SQS can carry. The others stay hidden, with the receive counted.
 ///
 /// Such a message fails its first receive, so that it is noticed. Later receives look `again`
 /// for other messages, and fail only if there are none.
-pub(super) fn only_text(
+pub(super) fn keep_text_bodies(
     queue: &AnyQueue,
     mut deliveries: Vec<Delivery>,
-    again: ReceiveOptions,
+    retry: ReceiveOptions,
 ) -> Result<Vec<Delivery>> {
-    let mut passed_over = None;
+    let mut skipped = None;
     while !deliveries.iter().all(is_text) {
-        let (text, binary) = set_aside(queue, deliveries);
+        let (text, binary) = hide_binary(queue, deliveries);
         if binary.iter().any(|delivery| delivery.receive_count() == 1) {
-            text.iter().for_each(|delivery| put_back(queue, delivery));
-            return Err(refusal(&binary));
+            text.iter().for_each(|delivery| undo_receive(queue, delivery));
+            return Err(binary_body_error(&binary));
         }
-        deliveries = if text.is_empty() { queue.receive_batch(again.clone())? } else { text };
-        passed_over = Some(binary);
+        deliveries = if text.is_empty() { queue.receive_batch(retry.clone())? } else { text };
+        skipped = Some(binary);
     }
-    match passed_over {
-        Some(binary) if deliveries.is_empty() => Err(refusal(&binary)),
+    match skipped {
+        Some(binary) if deliveries.is_empty() => Err(binary_body_error(&binary)),
         _ => Ok(deliveries),
     }
 }
@@ -220,15 +224,15 @@ fn is_text(delivery: &Delivery) -> bool {
 
 /// Hides what is not text, and puts back what follows it in a FIFO group. Returns the text that
 /// is left, and what it hid.
-fn set_aside(queue: &AnyQueue, deliveries: Vec<Delivery>) -> (Vec<Delivery>, Vec<Delivery>) {
+fn hide_binary(queue: &AnyQueue, deliveries: Vec<Delivery>) -> (Vec<Delivery>, Vec<Delivery>) {
     let (mut text, mut binary) = (Vec::new(), Vec::<Delivery>::new());
     for delivery in deliveries {
         if queue.is_fifo() && binary.iter().any(|ahead| ahead.group() == delivery.group()) {
-            put_back(queue, &delivery);
+            undo_receive(queue, &delivery);
         } else if is_text(&delivery) {
             text.push(delivery);
         } else {
-            queue.keep_hidden(delivery.receipt_handle(), SET_ASIDE);
+            queue.keep_hidden(delivery.receipt_handle(), BINARY_HIDE_TIME);
             binary.push(delivery);
         }
     }
@@ -236,14 +240,14 @@ fn set_aside(queue: &AnyQueue, deliveries: Vec<Delivery>) -> (Vec<Delivery>, Vec
 }
 
 /// Undoes a receive, count included.
-fn put_back(queue: &AnyQueue, delivery: &Delivery) {
+fn undo_receive(queue: &AnyQueue, delivery: &Delivery) {
     // Only a hidden message can be released, and a timeout of 0 has left this one visible.
-    queue.keep_hidden(delivery.receipt_handle(), SET_ASIDE);
+    queue.keep_hidden(delivery.receipt_handle(), BINARY_HIDE_TIME);
     // It fails only if another consumer has had the message since.
     _ = queue.release(delivery);
 }
 
-fn refusal(binary: &[Delivery]) -> ApiError {
+fn binary_body_error(binary: &[Delivery]) -> ApiError {
     let ids: Vec<_> = binary.iter().map(|delivery| delivery.id().to_string()).collect();
     INVALID_CONTENTS.with(format!(
         "The body of message {} was sent natively and is not text that SQS can carry. It is \

@@ -71,12 +71,12 @@ impl Output {
 struct Rejection {
     error: ApiError,
     /// Whether it concerns a FIFO queue's order, so that the rest of its batch must fail too.
-    spoils_batch: bool,
+    fails_batch: bool,
 }
 
 impl From<ApiError> for Rejection {
     fn from(error: ApiError) -> Self {
-        Self { error, spoils_batch: false }
+        Self { error, fails_batch: false }
     }
 }
 
@@ -110,7 +110,7 @@ impl SendMessage {
         if let Some(seconds) = self.delay_seconds {
             let delay = seconds.seconds_in(&limits::DELAY).ok_or_else(|| Rejection {
                 error: invalid("DelaySeconds", seconds, "DelaySeconds must be >= 0 and <= 900."),
-                spoils_batch: queue.is_fifo(),
+                fails_batch: queue.is_fifo(),
             })?;
             message = message.delay_as_sqs(delay);
         }
@@ -122,7 +122,7 @@ impl SendMessage {
         }
         message = with_attributes(message, self.message_attributes.unwrap_or_default())?;
         let (header, system_attributes) = trace_header(self.message_system_attributes)?.unzip();
-        if let Some(header) = header.as_deref().or_else(|| ambient_trace_header(call)) {
+        if let Some(header) = header.as_deref().or_else(|| request_trace_header(call)) {
             message = message.trace_header(header);
         }
         queue.would_admit(&message).map_err(|error| reject(error, &message, call, queue))?;
@@ -172,7 +172,7 @@ fn trace_header(attributes: Option<SentAttributes>) -> Result<Option<(String, Di
 }
 
 /// The request's own trace. Tracing libraries add it unasked, so a malformed one fails nothing.
-fn ambient_trace_header<'a>(call: &Call<'a>) -> Option<&'a str> {
+fn request_trace_header<'a>(call: &Call<'a>) -> Option<&'a str> {
     let header = call.request.trace_id?;
     check_name(NameKind::TraceHeader, header).is_ok().then_some(header)
 }
@@ -180,7 +180,7 @@ fn ambient_trace_header<'a>(call: &Call<'a>) -> Option<&'a str> {
 /// Words the engine's refusal as SQS does, which differs a little in a batch.
 fn reject(error: Error, message: &Message, call: &Call<'_>, queue: &AnyQueue) -> Rejection {
     let in_batch = call.action == Action::SendMessageBatch;
-    let spoils_batch = queue.is_fifo()
+    let fails_batch = queue.is_fifo()
         && matches!(
             error,
             Error::MissingGroup
@@ -208,7 +208,7 @@ fn reject(error: Error, message: &Message, call: &Call<'_>, queue: &AnyQueue) ->
         )),
         error => error.into(),
     };
-    Rejection { error, spoils_batch }
+    Rejection { error, fails_batch }
 }
 
 queue_inputs! {
@@ -226,11 +226,12 @@ impl SendMessageBatch {
             )));
         }
         let check = |entry: SendMessage| match entry.check(call, queue) {
-            Err(Rejection { error, spoils_batch: true }) => Err(error),
+            Err(Rejection { error, fails_batch: true }) => Err(error),
             checked => Ok(checked.map_err(|rejection| rejection.error)),
         };
         let checked = entries.into_iter().map(check).collect::<Result<Vec<_>>>()?;
-        let (messages, digests): (Vec<_>, Vec<_>) = batch.screen(call, checked).into_iter().unzip();
+        let (messages, digests): (Vec<_>, Vec<_>) =
+            batch.filter_entries(call, checked).into_iter().unzip();
         let sent =
             if messages.is_empty() { Vec::new() } else { queue.send_messages(messages).await? };
         call.service.usage.lock().count_payload(size);

@@ -37,8 +37,10 @@ struct VisibilityEntry {
 impl DeleteMessage {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
-        queue.delete(parse(call, self.receipt_handle)?).map_err(|error| refuse(call, error))?;
-        Ok(Reply::NOTHING)
+        queue
+            .delete(parse(call, self.receipt_handle)?)
+            .map_err(|error| receipt_error(call, error))?;
+        Ok(Reply::EMPTY)
     }
 }
 
@@ -47,11 +49,11 @@ impl DeleteMessageBatch {
         let queue = call.queue()?;
         let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
         let receipts = entries.into_iter().map(|entry| parse(call, entry.receipt_handle));
-        let receipts = batch.screen(call, receipts);
+        let receipts = batch.filter_entries(call, receipts);
         let mut outcomes: Vec<_> = receipts.iter().map(|_| Ok(())).collect();
         match queue.delete_batch(receipts) {
             Err(Error::Batch { failures }) => failures.into_iter().for_each(|failure| {
-                outcomes[failure.index] = Err(refuse(call, failure.error));
+                outcomes[failure.index] = Err(receipt_error(call, failure.error));
             }),
             outcome => outcome?,
         }
@@ -62,7 +64,7 @@ impl DeleteMessageBatch {
 impl ChangeMessageVisibility {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         change_visibility(call, call.queue()?, self.receipt_handle, self.visibility_timeout)?;
-        Ok(Reply::NOTHING)
+        Ok(Reply::EMPTY)
     }
 }
 
@@ -70,7 +72,7 @@ impl ChangeMessageVisibilityBatch {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
-        let entries = batch.screen(call, entries.into_iter().map(Ok));
+        let entries = batch.filter_entries(call, entries.into_iter().map(Ok));
         Ok(batch.reply(entries.into_iter().map(|entry| {
             change_visibility(call, queue, entry.receipt_handle, entry.visibility_timeout)
         })))
@@ -92,16 +94,16 @@ fn change_visibility(
             seconds,
             "Total VisibilityTimeout for the message is beyond the limit [43200 seconds]",
         ),
-        error => refuse(call, error),
+        error => receipt_error(call, error),
     })
 }
 
 fn parse(call: &Call<'_>, receipt: Option<String>) -> Result<ReceiptHandle> {
-    required(receipt, "ReceiptHandle")?.parse().map_err(|error| refuse(call, error))
+    required(receipt, "ReceiptHandle")?.parse().map_err(|error| receipt_error(call, error))
 }
 
 /// Words the engine's refusal of a receipt as SQS does, which differs in a batch.
-fn refuse(call: &Call<'_>, error: Error) -> ApiError {
+fn receipt_error(call: &Call<'_>, error: Error) -> ApiError {
     let unusable = |receipt: String, reason: &str| match call.action {
         Action::DeleteMessage | Action::ChangeMessageVisibility => {
             invalid("ReceiptHandle", receipt, reason)

@@ -4,7 +4,7 @@ use crate::sqs::iam::RequestTags;
 use crate::sqs::protocol::error::{Result, invalid, required};
 use crate::sqs::protocol::wire::Reply;
 use crate::sqs::server::dispatch::{Call, queue_inputs};
-use crate::sqs::server::metadata::Record;
+use crate::sqs::server::metadata::QueueMetadata;
 use std::collections::BTreeMap;
 
 pub(super) type Tags = BTreeMap<String, String>;
@@ -29,26 +29,26 @@ queue_inputs! {
 
 impl TagQueue {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
-        let mut record = Record::of(call.queue()?);
+        let mut metadata = QueueMetadata::of(call.queue()?);
         let tags = required(self.tags.filter(|tags| !tags.is_empty()), "Tags")?;
-        record.tags = merge(&record.tags, tags)?;
-        Ok(Reply::NOTHING)
+        metadata.tags = merge(&metadata.tags, tags)?;
+        Ok(Reply::EMPTY)
     }
 }
 
 impl UntagQueue {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
-        let mut record = Record::of(call.queue()?);
+        let mut metadata = QueueMetadata::of(call.queue()?);
         for key in required(self.tag_keys.filter(|keys| !keys.is_empty()), "TagKeys")? {
-            record.tags.remove(&key);
+            metadata.tags.remove(&key);
         }
-        Ok(Reply::NOTHING)
+        Ok(Reply::EMPTY)
     }
 }
 
 impl ListQueueTags {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
-        let tags = &Record::of(call.queue()?).tags;
+        let tags = &QueueMetadata::of(call.queue()?).tags;
         Ok(Reply::collection("Tags", tags, tags.is_empty()))
     }
 }
