@@ -1,4 +1,4 @@
-//! Driving a handler that was written for AWS Lambda, as an SQS event source would.
+//! Runs an AWS Lambda handler the way an SQS event source mapping does.
 
 use super::protocol::address::{Address, QueueArn};
 use super::protocol::digest::Digest;
@@ -19,15 +19,16 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The largest event, in bytes of JSON.
+/// The maximum size of an event, in bytes of JSON.
 const MAX_EVENT_SIZE: usize = 6 << 20;
 const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 
-/// The settings of a [`Worker`] that feeds a Lambda handler. It needs the feature `lambda`.
+/// Builds a [`Worker`] that invokes a Lambda handler. Requires the `lambda` feature.
 ///
-/// The handler takes an `SqsEvent`, and returns an `SqsBatchResponse`, `()` or anything else
-/// that can be written as JSON. As in Lambda, a failed message waits out its visibility timeout,
-/// no heartbeat extends that, and keeping a FIFO group in order is up to the handler.
+/// The handler takes an `SqsEvent` and returns an `SqsBatchResponse`, `()` or any other value that
+/// serializes to JSON. As in Lambda, a failed message stays hidden until its visibility timeout
+/// expires, no heartbeat extends the timeout, and the handler is responsible for keeping a FIFO
+/// group in order.
 ///
 /// ```
 /// use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
@@ -55,26 +56,26 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-#[must_use = "a builder runs nothing until it is given a handler"]
+#[must_use = "a builder does nothing until it is given a handler"]
 pub struct LambdaWorkerBuilder {
     plan: Plan,
     reports_failures: bool,
     source_arn: Option<String>,
 }
 
-/// What it takes to make an event, and to read its reply.
+/// The event source mapping: the settings needed to build an event and interpret the response.
 struct Mapping {
     address: Address,
     arn: String,
     reports_failures: bool,
 }
 
-/// An outcome for each job.
+/// One outcome per job, in order.
 struct Outcomes(Vec<Outcome>);
 
 impl WorkerBuilder {
-    /// Gives the handler Lambda's events. Make the other settings first; the backoff and the
-    /// heartbeat are switched off.
+    /// Switches to a handler that takes Lambda events. Call this after the other setters. It
+    /// disables the backoff and the heartbeat.
     pub fn lambda(self) -> LambdaWorkerBuilder {
         let mut plan = self.0;
         (plan.policy.backoff, plan.policy.heartbeat, plan.policy.keeps_order) =
@@ -85,29 +86,32 @@ impl WorkerBuilder {
 }
 
 impl LambdaWorkerBuilder {
-    /// The most records in an event: 10 by default. A standard queue with a
-    /// [window](Self::window) allows up to 10,000. An event is also held to 6 MiB.
+    /// Sets the maximum number of records in an event. The default is 10. A standard queue with a
+    /// [window](Self::window) allows up to 10,000. An event is also limited to 6 MiB.
     pub fn batch_size(mut self, size: usize) -> Self {
         self.plan.batching.size = size;
         self
     }
 
-    /// How long a batch waits to fill: up to 5 minutes, and not at all on a FIFO queue.
+    /// Sets how long to wait for a batch to fill. The maximum is 5 minutes, and it must be zero on
+    /// a FIFO queue.
     pub fn window(mut self, window: Duration) -> Self {
         self.plan.batching.window = window;
         self
     }
 
-    /// Whether the reply's `batchItemFailures` are kept in the queue: yes by default.
+    /// Sets whether the messages listed in the response's `batchItemFailures` stay in the queue.
+    /// The default is `true`.
     ///
-    /// Lambda's own default is no, and then deletes them. Pass what your mapping is set to.
+    /// In Lambda the default is `false`, which deletes those messages. Pass the value that your
+    /// event source mapping uses.
     pub fn report_batch_item_failures(mut self, report: bool) -> Self {
         self.reports_failures = report;
         self
     }
 
-    /// The `eventSourceARN`, which also gives the `awsRegion`. By default the queue is in
-    /// account 123456789012 and us-east-1.
+    /// Sets the `eventSourceARN`, from which `awsRegion` is also taken. By default the queue is in
+    /// account 123456789012 and region us-east-1.
     pub fn source_arn(mut self, arn: impl AsRef<str>) -> Self {
         self.source_arn = Some(arn.as_ref().trim().into());
         self
@@ -165,7 +169,8 @@ impl LambdaWorkerBuilder {
     }
 }
 
-/// A message that no event can carry is set apart, so that it fails alone.
+/// Returns how many leading jobs fit in one event. A message that cannot be put in any event gets a
+/// batch of its own, so that it does not fail the others.
 fn event_batch_len(jobs: &[Job], _max_receives: Option<u32>) -> usize {
     let (address, mut remaining) = (Address::default(), MAX_EVENT_SIZE);
     let fits = |job: &&Job| {
@@ -177,7 +182,7 @@ fn event_batch_len(jobs: &[Job], _max_receives: Option<u32>) -> usize {
     jobs.iter().take_while(fits).count().max(1)
 }
 
-/// `None` if the body is not text that SQS can carry.
+/// Builds the event record for a job. Returns `None` if the body is not valid SQS text.
 fn record(job: &Job, address: &Address, arn: &str) -> Option<SqsMessage> {
     let mut record = SqsMessage::default();
     record.body = Some(sqs_text(job.body())?.into());
@@ -213,7 +218,7 @@ impl Mapping {
         Some(event)
     }
 
-    /// Waits for the handler's reply, and applies it.
+    /// Awaits the handler's response and converts it to one outcome per job.
     fn finish<F: Future<Output = Result<R, E>>, R: Serialize, E: Display>(
         &self,
         jobs: &[Job],
@@ -225,7 +230,9 @@ impl Mapping {
             let reply = serde_json::to_value(invocation.ok_or(Error::BodyNotSqsText)?.await?)?;
             let failed = if reports_failures { failed_ids(&reply, &ids)? } else { HashSet::new() };
             let outcome = |id: &String| match failed.contains(&**id) {
-                true => Outcome::Failed(Failure::new("the reply listed it in batchItemFailures")),
+                true => Outcome::Failed(Failure::new(
+                    "the response listed the message in batchItemFailures",
+                )),
                 false => Outcome::Done,
             };
             Ok(Outcomes(ids.iter().map(outcome).collect()))
@@ -233,18 +240,21 @@ impl Mapping {
     }
 }
 
-/// The ids that a reply lists. A reply that Lambda cannot follow fails the whole batch.
+/// Returns the message ids in `batchItemFailures`. As in Lambda, a malformed response fails the
+/// whole batch.
 fn failed_ids<'r>(reply: &'r Value, ids: &[String]) -> Result<HashSet<&'r str>, Failure> {
     let items = match (reply, &reply["batchItemFailures"]) {
         (Value::Null | Value::Object(_), Value::Null) => &[][..],
         (_, Value::Array(items)) => items,
-        _ => return Err("the reply is not an object with a list of batchItemFailures".into()),
+        _ => return Err("the response is not an object with a list of batchItemFailures".into()),
     };
     let ids: HashSet<_> = ids.iter().map(String::as_str).collect();
     let listed = |item: &'r Value| {
         item["itemIdentifier"].as_str().filter(|id| ids.contains(id)).ok_or_else(|| {
             let item = excerpt(&item.to_string());
-            Failure::new(format_args!("{item} has no itemIdentifier that is in the event"))
+            Failure::new(format_args!(
+                "{item} has no itemIdentifier that matches a message in the event"
+            ))
         })
     };
     items.iter().map(listed).collect()

@@ -1,18 +1,18 @@
-//! Amazon SQS's own protocol, served from a [`Broker`](crate::Broker)'s queues.
+//! The Amazon SQS protocol, served from a [`Broker`](crate::Broker)'s queues.
 //!
-//! [`Sqs::handle`] answers all 23 actions over AWS JSON 1.0. With the feature `aws-sdk`,
-//! `Sqs::client` gives a real `aws_sdk_sqs::Client` that reaches it with no socket, credentials
-//! or environment.
+//! [`Sqs::handle`] implements all 23 actions over AWS JSON 1.0. With the `aws-sdk` feature,
+//! `Sqs::client` returns a real `aws_sdk_sqs::Client` that calls it in process, and needs no
+//! socket, credentials or environment variables.
 //!
 //! | To | Use |
 //! |---|---|
-//! | seed and inspect the same queues natively | [`Sqs::broker`] |
+//! | seed and inspect the same queues through the native API | [`Sqs::broker`] |
 //! | choose the account, the region or the clock | [`SqsBuilder`] |
-//! | have queues duplicate and reorder as SQS does | [`Sqs::set_faults`] |
-//! | fail one call or one batch entry, or lose a reply | [`Sqs::fail_next`] and its neighbours |
-//! | have calls judged by access policies | [`Principal`], [`Sqs::explain`] |
+//! | duplicate and reorder messages as SQS does | [`Sqs::set_faults`] |
+//! | fail one call or one batch entry, or lose a reply | [`Sqs::fail_next`] and related methods |
+//! | check calls against access policies | [`Principal`], [`Sqs::explain`] |
 //! | count calls | [`Sqs::usage`] |
-//! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the feature `aws-sdk` |
+//! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the `aws-sdk` feature |
 
 mod iam;
 #[cfg(feature = "lambda")]

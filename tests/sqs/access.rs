@@ -2,8 +2,8 @@ use crate::support::*;
 use inqueue::sqs::{Action, PolicyKind, Principal, Reason};
 use inqueue::{Error, Subscription};
 
-const OURS: &str = "123456789012";
-const THEIRS: &str = "111122223333";
+const OWN_ACCOUNT: &str = "123456789012";
+const OTHER_ACCOUNT: &str = "111122223333";
 const DENIED: &str = "AccessDenied";
 
 fn policy(statements: Value) -> String {
@@ -45,8 +45,8 @@ impl Queue {
         Self { client: self.sqs.client_as(principal), ..self.clone() }
     }
 
-    /// Whether a send succeeds, which `explain` must have foreseen.
-    async fn admits(&self, principal: &Principal) -> bool {
+    /// Returns whether a send succeeds, and asserts that `explain` predicted it.
+    async fn can_send(&self, principal: &Principal) -> bool {
         let foreseen = self.sqs.explain(principal, Action::SendMessage, &self.name);
         match self.used_by(principal).message("m").send().await {
             Ok(_) => assert!(foreseen.is_allowed()),
@@ -60,7 +60,7 @@ impl Queue {
 }
 
 #[tokio::test]
-async fn a_denial_is_worded_as_sqs_words_it_and_changes_nothing() {
+async fn a_denial_uses_the_sqs_wording_and_changes_nothing() {
     let jobs = Queue::under(statement("Deny", json!("*"), "sqs:PurgeQueue")).await;
     let text = |account: &str, ending: &str| {
         format!(
@@ -70,14 +70,14 @@ async fn a_denial_is_worded_as_sqs_words_it_and_changes_nothing() {
             jobs.arn
         )
     };
-    let refusal = refused(jobs.used_by(&bare(OURS)).message("m").send().await);
-    refusal.is(DENIED, &text(OURS, "identity"));
+    let refusal = refused(jobs.used_by(&bare(OWN_ACCOUNT)).message("m").send().await);
+    refusal.is(DENIED, &text(OWN_ACCOUNT, "identity"));
     assert_eq!(
         (refusal.status, &*refusal.shape),
         (403, "com.amazon.coral.service#AccessDeniedException")
     );
-    let batch = jobs.used_by(&bare(THEIRS)).batch([entry("a", "m")]);
-    refused(batch.send().await).is(DENIED, &text(THEIRS, "resource"));
+    let batch = jobs.used_by(&bare(OTHER_ACCOUNT)).batch([entry("a", "m")]);
+    refused(batch.send().await).is(DENIED, &text(OTHER_ACCOUNT, "resource"));
     assert_eq!(jobs.counts().await, [0, 0, 0]);
 
     let purge = refused(jobs.client.purge_queue().queue_url(&jobs.url).send().await);
@@ -87,42 +87,45 @@ async fn a_denial_is_worded_as_sqs_words_it_and_changes_nothing() {
 }
 
 #[tokio::test]
-async fn who_needs_which_policy() {
+async fn each_kind_of_caller_needs_the_right_policies() {
     let role = |account| json!({"AWS": format!("arn:aws:iam::{account}:role/worker")});
     let callers = [
-        bare(OURS),
-        allowed(OURS, "sqs:*"),
-        bare(THEIRS),
-        allowed(THEIRS, "sqs:*"),
-        bucket("uploads", OURS),
+        bare(OWN_ACCOUNT),
+        allowed(OWN_ACCOUNT, "sqs:*"),
+        bare(OTHER_ACCOUNT),
+        allowed(OTHER_ACCOUNT, "sqs:*"),
+        bucket("uploads", OWN_ACCOUNT),
         Principal::anonymous(),
     ];
     let cases = [
         (json!({"AWS": "999999999999"}), "-x----"),
-        (json!({"AWS": OURS}), "-x----"),
-        (role(OURS), "xx----"),
-        (json!({"AWS": format!("arn:aws:sts::{OURS}:assumed-role/worker/inqueue")}), "xx----"),
-        (json!({"AWS": format!("arn:aws:iam::{THEIRS}:root")}), "-x-x--"),
-        (role(THEIRS), "-x-x--"),
+        (json!({"AWS": OWN_ACCOUNT}), "-x----"),
+        (role(OWN_ACCOUNT), "xx----"),
+        (
+            json!({"AWS": format!("arn:aws:sts::{OWN_ACCOUNT}:assumed-role/worker/inqueue")}),
+            "xx----",
+        ),
+        (json!({"AWS": format!("arn:aws:iam::{OTHER_ACCOUNT}:root")}), "-x-x--"),
+        (role(OTHER_ACCOUNT), "-x-x--"),
         (json!({"Service": "sns.amazonaws.com"}), "-x----"),
-        (json!({"Service": "s3.amazonaws.com", "AWS": THEIRS}), "-x-xx-"),
+        (json!({"Service": "s3.amazonaws.com", "AWS": OTHER_ACCOUNT}), "-x-xx-"),
         (json!("*"), "xx-xxx"),
         (json!({"AWS": "*"}), "xx-xxx"),
     ];
     for (principal, expected) in cases {
         let jobs = Queue::under(statement("Allow", principal.clone(), "sqs:SendMessage")).await;
         for (caller, expected) in callers.iter().zip(expected.chars()) {
-            assert_eq!(jobs.admits(caller).await, expected == 'x', "{principal} {caller:?}");
+            assert_eq!(jobs.can_send(caller).await, expected == 'x', "{principal} {caller:?}");
         }
     }
 }
 
 #[tokio::test]
-async fn a_deny_in_either_policy_wins_wherever_it_stands() {
+async fn a_deny_in_either_policy_wins_in_any_position() {
     let [allow, deny] = ["Allow", "Deny"].map(|effect| statement(effect, json!("*"), "sqs:Send*"));
     for (statements, index) in [(json!([allow, deny]), 1), (json!([deny, allow]), 0)] {
         let jobs = Queue::under(statements).await;
-        assert!(!jobs.admits(&allowed(OURS, "*")).await);
+        assert!(!jobs.can_send(&allowed(OWN_ACCOUNT, "*")).await);
         let denial = jobs.sqs.last_denial().unwrap();
         assert_eq!(
             denial.statement().map(|it| (it.policy, it.index)),
@@ -131,31 +134,38 @@ async fn a_deny_in_either_policy_wins_wherever_it_stands() {
     }
     let jobs = Queue::under(allow).await;
     let barred = policy(json!({"Effect": "Deny", "Action": "sqs:*", "Resource": jobs.arn}));
-    assert!(!jobs.admits(&allowed(OURS, "*").policy(barred).unwrap()).await);
+    assert!(!jobs.can_send(&allowed(OWN_ACCOUNT, "*").policy(barred).unwrap()).await);
     let denial = jobs.sqs.last_denial().unwrap();
     assert_eq!(denial.statement().unwrap().policy, PolicyKind::Identity(1));
     assert!(denial.to_string().ends_with("an explicit deny in an identity-based policy"));
 }
 
 #[tokio::test]
-async fn a_batch_is_authorised_as_its_single_action() {
+async fn a_batch_is_authorized_as_its_single_action() {
     let jobs = standard().await;
     for (single, batch) in [
         ("sqs:SendMessage", Action::SendMessageBatch),
         ("sqs:DeleteMessage", Action::DeleteMessageBatch),
         ("sqs:ChangeMessageVisibility", Action::ChangeMessageVisibilityBatch),
     ] {
-        assert!(jobs.sqs.explain(&allowed(OURS, single), batch, "jobs").is_allowed());
+        assert!(jobs.sqs.explain(&allowed(OWN_ACCOUNT, single), batch, "jobs").is_allowed());
         assert!(
-            !jobs.sqs.explain(&allowed(OURS, &format!("sqs:{batch}")), batch, "jobs").is_allowed()
+            !jobs
+                .sqs
+                .explain(&allowed(OWN_ACCOUNT, &format!("sqs:{batch}")), batch, "jobs")
+                .is_allowed()
         );
     }
-    jobs.used_by(&allowed(OURS, "sqs:SendMessage")).batch([entry("a", "m")]).send().await.unwrap();
+    jobs.used_by(&allowed(OWN_ACCOUNT, "sqs:SendMessage"))
+        .batch([entry("a", "m")])
+        .send()
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
-async fn every_action_is_judged_and_twelve_never_cross_accounts() {
-    let jobs = Queue::under(statement("Allow", json!({"AWS": THEIRS}), "sqs:*")).await;
+async fn every_action_is_authorized_and_twelve_never_cross_accounts() {
+    let jobs = Queue::under(statement("Allow", json!({"AWS": OTHER_ACCOUNT}), "sqs:*")).await;
     let task = json!({"taskId": "t", "sourceArn": jobs.arn}).to_string();
     let task = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, task);
     let body =
@@ -166,8 +176,8 @@ async fn every_action_is_judged_and_twelve_never_cross_accounts() {
             let request = request(action.name()).extension(caller).body(body.to_string());
             jobs.sqs.handle(request.unwrap()).await.status() == 403
         };
-        assert!(is_denied(bare(OURS)).await, "{action}");
-        if is_denied(allowed(THEIRS, "*")).await {
+        assert!(is_denied(bare(OWN_ACCOUNT)).await, "{action}");
+        if is_denied(allowed(OTHER_ACCOUNT, "*")).await {
             assert_eq!(jobs.sqs.last_denial().unwrap().reason, Reason::OwnerOnly);
             owners_alone += 1;
         }
@@ -178,14 +188,14 @@ async fn every_action_is_judged_and_twelve_never_cross_accounts() {
 #[tokio::test]
 async fn add_permission_lets_another_account_find_and_use_the_queue() {
     let jobs = standard().await;
-    let partner = jobs.used_by(&allowed(THEIRS, "sqs:*"));
+    let partner = jobs.used_by(&allowed(OTHER_ACCOUNT, "sqs:*"));
     let grant =
-        jobs.client.add_permission().queue_url(&jobs.url).label("p").aws_account_ids(THEIRS);
+        jobs.client.add_permission().queue_url(&jobs.url).label("p").aws_account_ids(OTHER_ACCOUNT);
     grant.actions("GetQueueUrl").actions("ReceiveMessage").send().await.unwrap();
 
     let find = || partner.client.get_queue_url().queue_name("jobs");
     refused(find().send().await).has(NO_QUEUE);
-    find().queue_owner_aws_account_id(OURS).send().await.unwrap();
+    find().queue_owner_aws_account_id(OWN_ACCOUNT).send().await.unwrap();
     jobs.send(&["m"]).await;
     refused(partner.delete(&partner.take().await).await).has(DENIED);
 
@@ -206,17 +216,21 @@ async fn elements_take_wildcards_and_can_be_inverted() {
         ("Resource", json!("arn:aws:sqs:*:Jobs"), false),
         ("NotResource", json!("arn:aws:sqs:*:other"), true),
         ("NotResource", json!("*:jobs"), false),
-        ("NotPrincipal", json!({"AWS": THEIRS}), true),
+        ("NotPrincipal", json!({"AWS": OTHER_ACCOUNT}), true),
         ("NotPrincipal", json!({"Service": "s3.amazonaws.com"}), false),
     ] {
         let jobs = Queue::under(with(base.clone(), element, value.clone())).await;
-        assert_eq!(jobs.admits(&bucket("uploads", OURS)).await, expected, "{element} {value}");
+        assert_eq!(
+            jobs.can_send(&bucket("uploads", OWN_ACCOUNT)).await,
+            expected,
+            "{element} {value}"
+        );
     }
 }
 
 #[tokio::test]
 async fn conditions_follow_their_operators() {
-    let caller = bucket("uploads", OURS).context("aws:SourceIp", "192.0.2.7").unwrap();
+    let caller = bucket("uploads", OWN_ACCOUNT).context("aws:SourceIp", "192.0.2.7").unwrap();
     let (size, absent) = ("aws:ResourceTag/size", "aws:SourceVpce");
     let cases = [
         ("StringEquals", "AWS:resourcetag/TEAM", json!(["x", "Video"]), true),
@@ -262,28 +276,28 @@ async fn conditions_follow_their_operators() {
         let condition = json!({operator: {key: value}});
         let allow = with(statement("Allow", json!("*"), "*"), "Condition", condition.clone());
         jobs.set(&[("Policy", &policy(allow))]).await.unwrap();
-        assert_eq!(jobs.admits(&caller).await, expected, "{condition}");
+        assert_eq!(jobs.can_send(&caller).await, expected, "{condition}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_current_time_is_the_clocks() {
+async fn the_current_time_comes_from_the_broker_clock() {
     let jobs = standard().await;
     let end = jobs.sqs.broker().clock().now() + Duration::from_secs(60);
     let condition =
         json!({"DateLessThan": {"aws:CurrentTime": humantime::format_rfc3339(end).to_string()}});
     let allow = with(statement("Allow", json!("*"), "*"), "Condition", condition);
     jobs.set(&[("Policy", &policy(allow))]).await.unwrap();
-    assert!(jobs.admits(&Principal::anonymous()).await);
+    assert!(jobs.can_send(&Principal::anonymous()).await);
     pass(61).await;
-    assert!(!jobs.admits(&Principal::anonymous()).await);
+    assert!(!jobs.can_send(&Principal::anonymous()).await);
 }
 
 #[tokio::test]
 async fn creating_with_tags_needs_tag_queue_and_conditions_see_the_requests_tags() {
     let sqs = Sqs::new();
     let create = |caller| sqs.client_as(caller).create_queue().queue_name("jobs");
-    let creator = allowed(OURS, "sqs:CreateQueue");
+    let creator = allowed(OWN_ACCOUNT, "sqs:CreateQueue");
     let refusal = refused(create(&creator).tags("team", "video").send().await);
     assert!(refusal.message.contains("sqs:tagqueue") && sqs.broker().list("").is_empty());
 
@@ -305,14 +319,14 @@ async fn creating_with_tags_needs_tag_queue_and_conditions_see_the_requests_tags
 #[tokio::test]
 async fn a_policy_means_the_same_however_it_is_written() {
     let (arrays, bare) = (include_str!("policies/arrays.json"), include_str!("policies/bare.json"));
-    let partner = allowed(THEIRS, "sqs:*");
+    let partner = allowed(OTHER_ACCOUNT, "sqs:*");
     let in_the_clear = partner.clone().context("aws:SecureTransport", false).unwrap();
     for text in [arrays, bare, &arrays.replace('\n', "\r\n")] {
         let jobs = Queue::new(&Sqs::new(), "jobs", &[("Policy", text)]).await;
-        assert!(jobs.admits(&bucket("uploads", OURS)).await);
-        assert!(!jobs.admits(&bucket("uploads", THEIRS)).await);
-        assert!(!jobs.admits(&bucket("uploads-2", OURS)).await);
-        assert!(!jobs.admits(&partner).await);
+        assert!(jobs.can_send(&bucket("uploads", OWN_ACCOUNT)).await);
+        assert!(!jobs.can_send(&bucket("uploads", OTHER_ACCOUNT)).await);
+        assert!(!jobs.can_send(&bucket("uploads-2", OWN_ACCOUNT)).await);
+        assert!(!jobs.can_send(&partner).await);
         let deleting = |caller| jobs.sqs.explain(caller, Action::DeleteMessage, "jobs");
         assert_eq!(deleting(&partner).sid(), Some("Partner"));
         assert_eq!(deleting(&in_the_clear).sid(), Some("TlsOnly"));
@@ -320,7 +334,7 @@ async fn a_policy_means_the_same_however_it_is_written() {
 }
 
 #[tokio::test]
-async fn what_is_not_evaluated_is_refused_by_name() {
+async fn unsupported_policy_features_are_rejected_by_name() {
     let jobs = standard().await;
     let base = statement("Deny", json!("*"), "sqs:SendMessage");
     let element = |name, value| policy(with(base.clone(), name, value));
@@ -343,7 +357,7 @@ async fn what_is_not_evaluated_is_refused_by_name() {
         (element("Action", json!("SendMessage")), "sqs:SendMessage"),
         (element("Resource", json!("arn:aws:sqs:*:*:${aws:username}")), "variable"),
         (element("Principal", json!({"Federated": "x"})), "Federated"),
-        (element("Principal", json!(THEIRS)), "Principal must"),
+        (element("Principal", json!(OTHER_ACCOUNT)), "Principal must"),
         (element("Principal", json!({"Service": "*.amazonaws.com"})), "service name"),
         (policy(json!({"Effect": "Deny", "Action": "*"})), "needs a Principal"),
         (policy(base.clone()).replace("\"Sid\"", "\"NotAction\""), "both"),
@@ -360,9 +374,9 @@ async fn what_is_not_evaluated_is_refused_by_name() {
 }
 
 #[tokio::test]
-async fn a_principal_that_nobody_could_be_is_refused() {
+async fn a_malformed_principal_is_rejected() {
     let jobs = standard().await;
-    for (arn, is_sound) in [
+    for (arn, is_valid) in [
         ("arn:aws:iam::111122223333:user/team/ann", true),
         ("arn:aws:sts::111122223333:federated-user/ann", true),
         ("arn:aws:iam::111122223333:roles/worker", false),
@@ -375,27 +389,28 @@ async fn a_principal_that_nobody_could_be_is_refused() {
         ("arn:*:iam::111122223333:role/worker", false),
     ] {
         let deny = policy(statement("Deny", json!({"AWS": arn}), "sqs:SendMessage"));
-        assert_eq!(jobs.set(&[("Policy", &deny)]).await.is_ok(), is_sound, "{arn}");
+        assert_eq!(jobs.set(&[("Policy", &deny)]).await.is_ok(), is_valid, "{arn}");
     }
 }
 
 #[tokio::test]
-async fn an_identity_policy_is_checked_only_where_it_bears_on_sqs() {
+async fn only_the_sqs_statements_of_an_identity_policy_are_validated() {
     let about = |action: &str| {
         let condition = json!({"StringLike": {"s3:prefix": "${aws:username}/*"}});
         policy(
             json!({"Effect": "Allow", "Action": action, "Resource": "*", "Condition": condition}),
         )
     };
-    assert!(!standard().await.admits(&bare(OURS).policy(about("s3:*")).unwrap()).await);
+    assert!(!standard().await.can_send(&bare(OWN_ACCOUNT).policy(about("s3:*")).unwrap()).await);
     let refusals = [
-        bare(OURS).policy(about("*")),
-        bare(OURS).policy(policy(statement("Allow", json!("*"), "*"))),
-        bare(OURS).policy(policy(json!({"Effect": "Allow", "Action": "*"}))),
-        bare(OURS).policy(policy(json!({"Effect": "Deny", "Action": "*", "Resource": "jobs"}))),
-        bare(OURS).policy(json!({"Id": "x".repeat(10_240)}).to_string()),
+        bare(OWN_ACCOUNT).policy(about("*")),
+        bare(OWN_ACCOUNT).policy(policy(statement("Allow", json!("*"), "*"))),
+        bare(OWN_ACCOUNT).policy(policy(json!({"Effect": "Allow", "Action": "*"}))),
+        bare(OWN_ACCOUNT)
+            .policy(policy(json!({"Effect": "Deny", "Action": "*", "Resource": "jobs"}))),
+        bare(OWN_ACCOUNT).policy(json!({"Id": "x".repeat(10_240)}).to_string()),
         Principal::anonymous().policy("{}"),
-        bare(OURS).context("aws:CurrentTime", 0),
+        bare(OWN_ACCOUNT).context("aws:CurrentTime", 0),
     ];
     assert!(
         refusals.iter().all(|it| matches!(it, Err(Error::InvalidPolicy { .. }))),
@@ -403,9 +418,9 @@ async fn an_identity_policy_is_checked_only_where_it_bears_on_sqs() {
     );
     let refusals = [
         Principal::role("1234", "worker"),
-        Principal::role(OURS, "a b"),
+        Principal::role(OWN_ACCOUNT, "a b"),
         Principal::service("SNS"),
-        bare(OURS).source_arn("uploads"),
+        bare(OWN_ACCOUNT).source_arn("uploads"),
     ];
     assert!(refusals.iter().all(|it| matches!(it, Err(Error::InvalidName { .. }))), "{refusals:?}");
 }
@@ -414,7 +429,7 @@ async fn an_identity_policy_is_checked_only_where_it_bears_on_sqs() {
 async fn a_topic_delivers_as_sns_to_the_queues_that_allow_it() {
     let sqs = Sqs::builder().region("eu-west-1").build().unwrap();
     let [topic, other] = ["uploads", "other"].map(|name| sqs.topic(name).build().unwrap());
-    let condition = json!({"ArnEquals": {"aws:SourceArn": topic.arn()}, "StringEquals": {"aws:SourceAccount": OURS}});
+    let condition = json!({"ArnEquals": {"aws:SourceArn": topic.arn()}, "StringEquals": {"aws:SourceAccount": OWN_ACCOUNT}});
     let sns = statement("Allow", json!({"Service": "sns.amazonaws.com"}), "sqs:SendMessage");
     let allow = policy(with(sns, "Condition", condition));
     let open = Queue::new(&sqs, "open", &[("Policy", &allow)]).await;
@@ -445,6 +460,6 @@ async fn a_stored_policy_is_enforced_after_reopening() {
     first.broker().close().unwrap();
 
     let jobs = Queue::new(&open(), "jobs", &[]).await;
-    assert!(jobs.admits(&bucket("uploads", OURS)).await);
-    assert!(!jobs.admits(&bucket("other", OURS)).await);
+    assert!(jobs.can_send(&bucket("uploads", OWN_ACCOUNT)).await);
+    assert!(!jobs.can_send(&bucket("other", OWN_ACCOUNT)).await);
 }

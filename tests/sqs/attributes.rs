@@ -54,7 +54,7 @@ async fn only_attributes_that_are_asked_for_and_set_are_returned() {
 }
 
 #[tokio::test]
-async fn each_number_is_held_to_its_range() {
+async fn numeric_attributes_are_range_checked() {
     let jobs = Queue::new(&Sqs::new(), "jobs", &[("KmsMasterKeyId", "key")]).await;
     for (name, min, max) in [
         ("VisibilityTimeout", 0, 43_200),

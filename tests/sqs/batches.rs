@@ -1,7 +1,7 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn a_malformed_batch_fails_whole() {
+async fn a_malformed_batch_fails_as_a_whole() {
     let jobs = standard().await;
     let check = async |ids: &[&str], shape: &str, text: &str| {
         refused(jobs.batch(ids.iter().map(|id| entry(id, "m"))).send().await)
@@ -27,7 +27,7 @@ async fn a_malformed_batch_fails_whole() {
 }
 
 #[tokio::test]
-async fn a_batch_holds_a_mebibyte_in_all() {
+async fn a_batch_is_limited_to_one_mebibyte_in_total() {
     let jobs = standard().await;
     let half = "x".repeat(MIB / 2);
     let halves = || [entry("a", &half), entry("b", &half)];

@@ -1,7 +1,7 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn a_redrive_policy_takes_its_count_either_way_and_reads_back_compact() {
+async fn a_redrive_policy_accepts_a_string_or_number_count_and_is_minified() {
     let (jobs, failed) = with_dead_letters("", 1).await;
     for (target, count) in [(&failed.arn, "3"), (&failed.arn, "\"3\""), (&jobs.arn, "3")] {
         let policy =
@@ -43,7 +43,7 @@ async fn a_bad_redrive_policy_is_refused_with_its_reason() {
 }
 
 #[tokio::test]
-async fn an_allow_policy_decides_who_may_name_the_queue_from_then_on() {
+async fn a_redrive_allow_policy_restricts_only_new_sources() {
     let (jobs, failed) = with_dead_letters("", 1).await;
     let allow =
         async |policy: Value| failed.set(&[("RedriveAllowPolicy", &policy.to_string())]).await;
@@ -78,7 +78,7 @@ async fn an_allow_policy_decides_who_may_name_the_queue_from_then_on() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_receive_after_the_last_moves_a_message_with_its_history() {
+async fn exceeding_max_receives_moves_a_message_with_its_history() {
     for suffix in ["", ".fifo"] {
         let (jobs, failed) = with_dead_letters(suffix, 2).await;
         let message = jobs.message("a1").message_group_id("a");

@@ -24,7 +24,7 @@ async fn the_sdk_retries_what_it_would_retry_in_production() {
 }
 
 #[tokio::test]
-async fn a_scripted_refusal_meets_one_call_of_its_action() {
+async fn a_scripted_error_fails_one_call_of_its_action() {
     let jobs = without_retries(standard().await);
     for (refusal, code, status) in [
         (Refusal::Internal, "InternalError", 500),
@@ -44,7 +44,7 @@ async fn a_scripted_refusal_meets_one_call_of_its_action() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_scripted_entry_waits_for_a_batch_that_is_not_refused() {
+async fn an_entry_fault_waits_for_a_batch_that_is_not_rejected() {
     let jobs = standard().await;
     jobs.sqs.fail_next_entry(BatchAction::Send, 0);
     jobs.sqs.fail_next(Action::SendMessageBatch, Refusal::AccessDenied);
@@ -160,7 +160,7 @@ async fn a_cancelled_poll_can_swallow_a_message() {
     assert_eq!(system(&jobs.take().await, "ApproximateReceiveCount"), Some("2"));
 }
 
-/// Sends 60 messages under the usual faults, and returns their bodies as they were delivered.
+/// Sends 60 messages under the usual faults, and returns their bodies in delivery order.
 async fn history(name: &str, seed: u64) -> (Vec<String>, Vec<String>) {
     let sqs = Sqs::builder().faults(Faults::usual(seed)).build().unwrap();
     let jobs = Queue::new(&sqs, name, &[]).await;
@@ -178,7 +178,7 @@ async fn history(name: &str, seed: u64) -> (Vec<String>, Vec<String>) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn seeded_faults_repeat_and_spare_fifo_guarantees() {
+async fn seeded_faults_are_repeatable_and_keep_fifo_guarantees() {
     let (sent, mut delivered) = history("jobs", 7).await;
     assert_ne!(delivered, sent);
     assert_eq!(history("jobs", 7).await.1, delivered);

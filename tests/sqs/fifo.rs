@@ -60,7 +60,7 @@ async fn a_batch_finishes_one_group_before_the_next() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_duplicate_is_answered_as_its_original_for_five_minutes() {
+async fn a_duplicate_gets_the_original_response_for_five_minutes() {
     let jobs = fifo().await;
     let send = async |body| jobs.message(body).message_deduplication_id("d").send().await.unwrap();
     let original = send("first").await;

@@ -1,5 +1,5 @@
-//! Seeded damage to sound requests. Whatever arrives, the answer is well formed and blames the
-//! sender, and whatever was stored can be read back.
+//! Seeded mutation of valid requests. Every response must be well formed, every error must be the
+//! sender's fault, and whatever was stored must be readable.
 
 use crate::support::*;
 use fastrand::Rng;
@@ -33,7 +33,7 @@ const FRAGMENTS: &[&str] = &[
     "99999999999999999999",
 ];
 
-fn damage_text(rng: &mut Rng, text: &str) -> String {
+fn mutate_text(rng: &mut Rng, text: &str) -> String {
     let mut characters: Vec<char> = text.chars().collect();
     for _ in 0..rng.usize(1..4) {
         let start = rng.usize(..=characters.len());
@@ -44,17 +44,17 @@ fn damage_text(rng: &mut Rng, text: &str) -> String {
 }
 
 /// Changes one value somewhere inside, so that the request is still JSON.
-fn damage_value(rng: &mut Rng, value: &mut Value) {
+fn mutate_value(rng: &mut Rng, value: &mut Value) {
     match value {
         Value::Object(members) if !members.is_empty() && rng.u8(..10) > 0 => {
             let member = rng.choice(members.values_mut()).unwrap();
-            damage_value(rng, member);
+            mutate_value(rng, member);
         }
         Value::Array(items) if !items.is_empty() && rng.u8(..10) > 0 => {
             let item = rng.choice(items.iter_mut()).unwrap();
-            damage_value(rng, item);
+            mutate_value(rng, item);
         }
-        Value::String(text) if rng.u8(..10) > 1 => *text = damage_text(rng, text),
+        Value::String(text) if rng.u8(..10) > 1 => *text = mutate_text(rng, text),
         _ => {
             let others = json!([null, true, -1, 0, 11, 1.5, i32::MAX, i32::MIN, "", [], {}, [[]]]);
             *value = rng.choice(others.as_array().unwrap()).unwrap().clone();
@@ -62,8 +62,8 @@ fn damage_value(rng: &mut Rng, value: &mut Value) {
     }
 }
 
-/// A request for every action at once, since each ignores the members of the others.
-async fn sound_request(jobs: &Queue, failed: &Queue) -> Value {
+/// Builds one request that is valid for every action, since each ignores the others' parameters.
+async fn valid_request(jobs: &Queue, failed: &Queue) -> Value {
     jobs.send(&["a", "b"]).await;
     failed.send(&["a", "b"]).await;
     let receipt = jobs.take().await.receipt_handle;
@@ -96,22 +96,22 @@ async fn sound_request(jobs: &Queue, failed: &Queue) -> Value {
 }
 
 #[tokio::test(start_paused = true)]
-async fn damaged_requests_get_well_formed_answers() {
+async fn mutated_requests_get_well_formed_responses() {
     let mut accepted = std::collections::BTreeSet::new();
     for seed in 0..60 {
         let mut rng = Rng::with_seed(seed);
         let (jobs, failed) = with_dead_letters(if rng.bool() { ".fifo" } else { "" }, 3).await;
-        let sound = sound_request(&jobs, &failed).await;
+        let sound = valid_request(&jobs, &failed).await;
         for step in 0..200 {
             let action = *rng.choice(Action::ALL).unwrap();
             if action == Action::DeleteQueue && step < 150 {
                 continue;
             }
             let mut request = sound.clone();
-            (0..rng.u8(1..8)).for_each(|_| damage_value(&mut rng, &mut request));
+            (0..rng.u8(1..8)).for_each(|_| mutate_value(&mut rng, &mut request));
             let mut body = request.to_string();
             if rng.u8(..5) == 0 {
-                body = damage_text(&mut rng, &body);
+                body = mutate_text(&mut rng, &body);
             }
             let (status, answer) = raw(&jobs.sqs, action.name(), &body).await;
             let is_refusal = (400..500).contains(&status) && answer["__type"].is_string();
@@ -123,14 +123,14 @@ async fn damaged_requests_get_well_formed_answers() {
 }
 
 #[tokio::test]
-async fn a_damaged_policy_is_refused_or_stored_with_its_meaning() {
+async fn a_mutated_policy_is_rejected_or_stored_with_the_same_meaning() {
     let jobs = standard().await;
     let mut policy: Value = serde_json::from_str(include_str!("policies/arrays.json")).unwrap();
     policy["Id"] = json!("a \\\" b\\");
     policy["Statement"][2]["Action"] = json!("sqs:Send*");
     let (mut rng, mut stored) = (Rng::with_seed(1), 0);
     for _ in 0..3000 {
-        let text = damage_text(&mut rng, &format!("{policy:#}"));
+        let text = mutate_text(&mut rng, &format!("{policy:#}"));
         let set = json!({"QueueUrl": "jobs", "Attributes": {"Policy": text}});
         if raw(&jobs.sqs, "SetQueueAttributes", set).await.0 == 200 {
             let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();

@@ -1,4 +1,4 @@
-//! The SQS protocol, through the real SDK wherever that can express the case.
+//! Tests of the SQS protocol. They use the real SDK wherever it can express the case.
 
 mod access;
 mod attributes;

@@ -3,7 +3,7 @@ use aws_sdk_sqs::operation::start_message_move_task::builders::StartMessageMoveT
 use aws_sdk_sqs::types::ListMessageMoveTasksResultEntry as Task;
 use base64::prelude::*;
 
-/// A queue, and its dead-letter queue with `count` of its messages.
+/// Creates a queue and its dead-letter queue, with `count` messages already dead-lettered.
 async fn dead_letters(suffix: &str, count: usize) -> (Queue, Queue) {
     let (jobs, failed) = with_dead_letters(suffix, 1).await;
     for number in 0..count {
@@ -72,7 +72,7 @@ async fn messages_return_to_their_own_sources_as_new_ones() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_task_keeps_to_its_rate_between_calls_too() {
+async fn a_task_runs_at_its_rate_between_calls() {
     let (jobs, failed) = dead_letters("", 6).await;
     let elsewhere = Queue::new(&jobs.sqs, "elsewhere", &[]).await;
     let call = start(&failed).destination_arn(&elsewhere.arn).max_number_of_messages_per_second(2);
@@ -165,7 +165,7 @@ async fn a_fifo_message_whose_id_the_destination_has_seen_is_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_task_fails_when_a_message_has_nowhere_to_go() {
+async fn a_task_fails_when_a_message_has_no_destination() {
     let (jobs, failed) = dead_letters("", 3).await;
     start_at(&failed, 1).await;
     pass(1).await;

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn each_side_sees_the_others_queues_messages_and_receipts() {
+async fn native_and_sqs_calls_share_queues_messages_and_receipts() {
     let sqs = Sqs::new();
     let failed = sqs.broker().queue("failed").build().unwrap();
     let native = sqs.broker().queue("jobs").dead_letter_queue(&failed, 2).build().unwrap();
@@ -33,7 +33,7 @@ async fn services_share_what_they_store_only_if_they_share_a_broker() {
 }
 
 #[tokio::test]
-async fn a_body_that_is_not_text_is_reported_and_holds_up_nothing() {
+async fn a_binary_body_is_reported_and_blocks_nothing() {
     for (body, max, timeout) in [(&b"\xff"[..], 1, 30), (b"\x01", 10, 30), (b"\xff", 10, 0)] {
         let jobs = standard().await;
         let id = jobs.native().send_message(body.into()).unwrap().id();
@@ -83,7 +83,7 @@ async fn only_its_own_group_waits_behind_a_body_that_is_not_text() {
 }
 
 #[tokio::test]
-async fn a_full_or_closed_queue_says_so() {
+async fn a_full_or_closed_queue_returns_a_descriptive_error() {
     let jobs = standard().await;
     jobs.native().configure(|config| config.capacity = Some(1)).unwrap();
     jobs.send(&["m"]).await;

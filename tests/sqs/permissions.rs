@@ -26,15 +26,15 @@ async fn permissions_are_statements_of_the_policy() {
 }
 
 #[tokio::test]
-async fn a_grant_is_checked_and_held_to_the_policys_limits() {
+async fn a_grant_is_validated_against_the_policy_limits() {
     let jobs = standard().await;
     let call = || grant(&jobs, "label");
     for bad in [grant(&jobs, "a b"), call().aws_account_ids("me"), call().actions("DeleteQueue")] {
         refused(bad.send().await).has(INVALID);
     }
     refused((0..7).fold(call(), |call, _| call.actions("*")).send().await).has("OverLimit");
-    let crowd = (0..50).fold(call(), |call, n| call.aws_account_ids(format!("{n:012}")));
-    refused(crowd.send().await).has("OverLimit");
+    let fill_in_flight = (0..50).fold(call(), |call, n| call.aws_account_ids(format!("{n:012}")));
+    refused(fill_in_flight.send().await).has("OverLimit");
     for label in 0..20 {
         grant(&jobs, &label.to_string()).send().await.unwrap();
     }
@@ -42,7 +42,7 @@ async fn a_grant_is_checked_and_held_to_the_policys_limits() {
 }
 
 #[tokio::test]
-async fn a_policy_keeps_its_order_and_loses_its_spacing() {
+async fn a_policy_keeps_its_order_and_is_minified() {
     let jobs = standard().await;
     let policy = "{\n  \"Version\": \"2012-10-17\",\n  \"Statement\": {\"Sid\": \"a \\\" b \\\\\", \
                   \"Resource\": \"not an ARN\", \"Principal\": \"*\", \

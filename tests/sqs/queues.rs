@@ -150,7 +150,7 @@ async fn a_purge_removes_messages_of_every_state_once_a_minute() {
 }
 
 #[tokio::test]
-async fn without_quotas_nothing_needs_a_minute() {
+async fn disabling_quotas_removes_the_60_second_waits() {
     let sqs = Sqs::builder().quotas(false).build().unwrap();
     let jobs = Queue::new(&sqs, "jobs.fifo", &[]).await;
     jobs.purge().await;

@@ -5,7 +5,7 @@ const EXPIRED: &str = "The receipt handle has expired.";
 const GONE: &str = "Message does not exist or is not available for visibility timeout change.";
 const BAD_HANDLE: &str = "ReceiptHandleIsInvalid";
 
-async fn holding(jobs: Queue) -> (Queue, Message) {
+async fn with_one_in_flight(jobs: Queue) -> (Queue, Message) {
     jobs.send(&["m"]).await;
     let message = jobs.take().await;
     (jobs, message)
@@ -13,7 +13,7 @@ async fn holding(jobs: Queue) -> (Queue, Message) {
 
 #[tokio::test(start_paused = true)]
 async fn each_delivery_is_hidden_for_its_timeout_and_has_a_new_handle() {
-    let (jobs, first) = holding(standard().await).await;
+    let (jobs, first) = with_one_in_flight(standard().await).await;
     pass(29).await;
     assert!(jobs.bodies().await.is_empty());
     pass(1).await;
@@ -25,7 +25,7 @@ async fn each_delivery_is_hidden_for_its_timeout_and_has_a_new_handle() {
 
 #[tokio::test(start_paused = true)]
 async fn a_change_counts_from_now_up_to_twelve_hours_from_the_receive() {
-    let (jobs, message) = holding(standard().await).await;
+    let (jobs, message) = with_one_in_flight(standard().await).await;
     pass(10).await;
     refused(jobs.hide(&message, 43_200).await).blames(
         "VisibilityTimeout",
@@ -41,8 +41,8 @@ async fn a_change_counts_from_now_up_to_twelve_hours_from_the_receive() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lapsed_standard_handle_deletes_but_does_not_hide() {
-    let (jobs, message) = holding(standard().await).await;
+async fn an_expired_standard_handle_deletes_but_does_not_hide() {
+    let (jobs, message) = with_one_in_flight(standard().await).await;
     pass(30).await;
     jobs.hide(&message, 100).await.unwrap();
     assert_eq!(jobs.counts().await, [1, 0, 0]);
@@ -52,7 +52,7 @@ async fn a_lapsed_standard_handle_deletes_but_does_not_hide() {
 
 #[tokio::test(start_paused = true)]
 async fn a_superseded_standard_handle_acts_on_the_current_delivery() {
-    let (jobs, old) = holding(standard().await).await;
+    let (jobs, old) = with_one_in_flight(standard().await).await;
     pass(30).await;
     jobs.take().await;
     jobs.hide(&old, 100).await.unwrap();
@@ -63,8 +63,8 @@ async fn a_superseded_standard_handle_acts_on_the_current_delivery() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fifo_handle_lives_until_its_deadline() {
-    let (jobs, old) = holding(fifo().await).await;
+async fn a_fifo_handle_is_valid_until_its_deadline() {
+    let (jobs, old) = with_one_in_flight(fifo().await).await;
     pass(30).await;
     for _lapsed_then_superseded in 0..2 {
         refused(jobs.delete(&old).await).blames("ReceiptHandle", handle(&old), EXPIRED);
@@ -82,7 +82,7 @@ async fn a_fifo_handle_lives_until_its_deadline() {
 #[tokio::test]
 async fn a_deleted_message_can_be_deleted_again_but_not_hidden() {
     for jobs in [standard().await, fifo().await] {
-        let (jobs, message) = holding(jobs).await;
+        let (jobs, message) = with_one_in_flight(jobs).await;
         for _ in 0..3 {
             jobs.delete(&message).await.unwrap();
         }
@@ -93,7 +93,7 @@ async fn a_deleted_message_can_be_deleted_again_but_not_hidden() {
 #[tokio::test]
 async fn malformed_and_foreign_handles_are_invalid() {
     let ((jobs, _), (_, foreign)) =
-        (holding(standard().await).await, holding(standard().await).await);
+        (with_one_in_flight(standard().await).await, with_one_in_flight(standard().await).await);
     let malformed = Message::builder().receipt_handle("garbage").build();
     for (message, text) in [
         (&malformed, r#"The input receipt handle "garbage" is not a valid receipt handle."#),

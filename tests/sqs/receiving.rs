@@ -94,7 +94,7 @@ async fn the_queues_wait_applies_unless_the_request_has_its_own() {
     }
 }
 
-/// What a long poll returns if `event` happens a second into it, and after how many seconds.
+/// Runs `event` one second into a long poll. Returns the bodies received and the seconds elapsed.
 async fn poll_during(jobs: &Queue, event: impl Future) -> (Vec<String>, u64) {
     let start = Instant::now();
     let poll = tokio::spawn(messages(jobs.poll().max_number_of_messages(10).wait_time_seconds(20)));
@@ -129,7 +129,7 @@ async fn deleting_the_queue_ends_a_poll() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_abandoned_poll_takes_nothing() {
+async fn a_dropped_poll_receives_nothing() {
     let jobs = standard().await;
     let poll = jobs.poll().wait_time_seconds(20).send();
     tokio::time::timeout(Duration::from_secs(1), poll).await.unwrap_err();
@@ -171,8 +171,8 @@ async fn a_quiet_tenant_is_served_before_a_noisy_ones_backlog() {
     assert_eq!(jobs.take().await.body(), Some("quiet"));
 }
 
-/// Natively puts `in_flight` messages in flight, and leaves ten more visible.
-fn crowd(jobs: &Queue, in_flight: usize) -> Vec<inqueue::Delivery> {
+/// Puts `in_flight` messages in flight through the native API, and leaves ten more visible.
+fn fill_in_flight(jobs: &Queue, in_flight: usize) -> Vec<inqueue::Delivery> {
     let native = jobs.native();
     native.configure(|config| config.limits = inqueue::Limits::Relaxed).unwrap();
     for number in 0..in_flight + 10 {
@@ -186,7 +186,7 @@ fn crowd(jobs: &Queue, in_flight: usize) -> Vec<inqueue::Delivery> {
 #[tokio::test(start_paused = true)]
 async fn the_in_flight_quota_fails_short_polls_and_starves_long_ones() {
     let jobs = standard().await;
-    let held = crowd(&jobs, 119_999);
+    let held = fill_in_flight(&jobs, 119_999);
     assert_eq!(jobs.bodies().await.len(), 1);
     refused(jobs.poll().send().await).has("OverLimit").shaped(403, "OverLimit");
     assert_eq!(poll_during(&jobs, async {}).await, (vec![], 20));
@@ -198,8 +198,8 @@ async fn the_in_flight_quota_fails_short_polls_and_starves_long_ones() {
 }
 
 #[tokio::test]
-async fn a_fifo_queue_at_its_in_flight_quota_just_gives_nothing() {
+async fn a_fifo_queue_at_its_in_flight_quota_returns_no_messages() {
     let jobs = fifo().await;
-    crowd(&jobs, 120_000);
+    fill_in_flight(&jobs, 120_000);
     assert!(jobs.bodies().await.is_empty());
 }

@@ -1,7 +1,7 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn an_empty_body_is_a_missing_one() {
+async fn an_empty_body_is_reported_as_missing() {
     refused(standard().await.message("").send().await)
         .is("MissingParameter", "The request must contain the parameter MessageBody.")
         .shaped(400, "MissingRequiredParameterException");
@@ -145,7 +145,7 @@ async fn a_standard_queue_takes_a_group_as_a_tenant_but_no_deduplication_id() {
 }
 
 #[tokio::test]
-async fn digests_match_those_that_sqs_gave() {
+async fn digests_match_those_recorded_from_sqs() {
     let jobs = standard().await;
     let greetings = [
         ("Help.Me", "String", "Me"),

@@ -1,4 +1,4 @@
-//! Short ways to say what most tests need. Every call goes through the SDK, except `raw` ones.
+//! Shared test helpers. Every call goes through the SDK, except for the `raw` helpers.
 
 use aws_sdk_sqs::config::http::HttpResponse;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
@@ -31,7 +31,7 @@ pub const MIB: usize = 1 << 20;
 pub type Pairs<'a> = &'a [(&'a str, &'a str)];
 pub type Outcome<T, E> = Result<T, SdkError<E, HttpResponse>>;
 
-/// Lets paused time pass.
+/// Advances paused time.
 pub async fn pass(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
@@ -56,7 +56,7 @@ pub fn redrive_policy(target: &Queue, max_receives: u32) -> String {
     json!({"deadLetterTargetArn": target.arn, "maxReceiveCount": max_receives}).to_string()
 }
 
-/// A queue and its dead-letter queue, whose names end in `suffix`.
+/// Creates a queue and its dead-letter queue, with names that end in `suffix`.
 pub async fn with_dead_letters(suffix: &str, max_receives: u32) -> (Queue, Queue) {
     let sqs = Sqs::new();
     let failed = Queue::new(&sqs, &format!("failed{suffix}"), &[]).await;
@@ -183,7 +183,7 @@ impl Queue {
         self.attributes(&[name]).await.remove(name)
     }
 
-    /// Visible, in flight and delayed.
+    /// Returns the numbers of visible, in-flight and delayed messages.
     pub async fn counts(&self) -> [usize; 3] {
         let all = self.attributes(&["All"]).await;
         ["", "NotVisible", "Delayed"]
@@ -298,7 +298,7 @@ pub fn request(action: &str) -> http::request::Builder {
         .header("x-amz-target", format!("AmazonSQS.{action}"))
 }
 
-/// The status and body of the answer. An empty body is `null`.
+/// Sends a request without the SDK, and returns the status and body. An empty body is `null`.
 pub async fn raw(sqs: &Sqs, action: &str, body: impl ToString) -> (u16, Value) {
     let response = sqs.handle(request(action).body(body.to_string()).unwrap()).await;
     let body = if response.body().is_empty() { b"null" } else { &response.body()[..] };

@@ -1,7 +1,7 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn success_has_a_request_id_and_leaves_out_what_is_empty() {
+async fn a_response_has_a_request_id_and_omits_empty_members() {
     let sqs = Sqs::new();
     assert_eq!(raw(&sqs, "ListQueues", "").await, (200, json!({})));
     Queue::new(&sqs, "jobs", &[]).await;
@@ -30,7 +30,7 @@ async fn an_error_names_itself_in_the_body_and_in_a_header() {
 }
 
 #[tokio::test]
-async fn urls_are_at_the_requests_host_unless_that_is_aws() {
+async fn urls_use_the_request_host_unless_it_is_aws() {
     let sqs = Sqs::new();
     let reserved = sqs.queue_url("jobs");
     for (host, url) in [
@@ -45,7 +45,7 @@ async fn urls_are_at_the_requests_host_unless_that_is_aws() {
 }
 
 #[tokio::test]
-async fn unknown_members_and_whole_fractions_pass() {
+async fn unknown_members_and_integral_floats_are_accepted() {
     let sqs = standard().await.sqs;
     let body =
         r#"{"QueueUrl":"jobs","MaxNumberOfMessages":5.0,"Colour":[{}],"WaitTimeSeconds":null}"#;

@@ -1,4 +1,4 @@
-//! A statement's `Condition`.
+//! Parsing and evaluating a statement's `Condition` element.
 
 use super::context::Key;
 use super::glob::Glob;
@@ -15,7 +15,7 @@ use time::{Date, OffsetDateTime};
 pub(super) struct Condition {
     pub(super) key: Key,
     operator: Operator,
-    /// A value of the key's must match any of these.
+    /// A value of the key matches if it matches any of these.
     patterns: Vec<Pattern>,
 }
 
@@ -23,7 +23,8 @@ pub(super) struct Condition {
 struct Operator {
     family: Family,
     negated: bool,
-    /// Whether all of the key's values must pass, and not just one. If so, an absent key passes.
+    /// Whether every value of the key must pass, rather than at least one. If so, an absent key
+    /// passes.
     for_all: bool,
     if_exists: bool,
 }
@@ -44,23 +45,23 @@ enum Family {
 #[derive(Debug)]
 enum Pattern {
     Exact(String),
-    /// In lower case.
+    /// The text is stored in lower case.
     IgnoreCase(String),
     Like(Glob),
     Arn(Box<[Glob; 6]>),
     Absent(bool),
     Ip(IpNet),
-    /// A bound, what reads the key's value, and how the two must compare.
+    /// A bound, a parser for the key's value, and the ordering required between the two.
     Compared(f64, fn(&str) -> Option<f64>, fn(Ordering) -> bool),
 }
 
 impl Condition {
-    /// Reads a statement's `Condition`, all of whose parts must hold.
+    /// Parses a `Condition` element. The statement applies only if all returned conditions hold.
     pub(super) fn parse_all(element: &RawValue, version: PolicyVersion) -> Result<Vec<Self>> {
         let mut conditions = Vec::new();
         for (name, keys) in members(element.get(), "Condition")? {
             let operator = Operator::parse(&name).ok_or_else(|| {
-                let problem = "is not evaluated; check its spelling and case, or leave it out";
+                let problem = "is not supported; check its spelling and case, or remove it";
                 policy_error(format_args!("the condition operator {name:?} {problem}"))
             })?;
             for (key, element) in members(keys.get(), &name)? {
@@ -79,7 +80,7 @@ impl Condition {
         Ok(conditions)
     }
 
-    /// Whether it holds for a key with these values.
+    /// Evaluates the condition against the key's values.
     pub(super) fn holds(&self, found: &[&String]) -> bool {
         let Operator { family, negated, for_all, if_exists } = self.operator;
         if found.is_empty() && matches!(family, Family::Null) {
@@ -177,7 +178,7 @@ impl Pattern {
     }
 }
 
-/// A final `*` stands for all the fields that are left.
+/// Parses an ARN pattern. A trailing `*` matches all remaining fields.
 fn arn_pattern(text: &str) -> Option<Pattern> {
     let missing = if text.ends_with('*') { 6 - text.splitn(6, ':').count() } else { 0 };
     let whole = format!("{text}{}", ":*".repeat(missing));
@@ -196,7 +197,7 @@ fn number(text: &str) -> Option<f64> {
     text.trim().parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// Seconds since the epoch. A date alone is its midnight in UTC.
+/// Parses a time into seconds since the Unix epoch. A date without a time means midnight UTC.
 fn timestamp(text: &str) -> Option<f64> {
     let text = text.trim();
     number(text).or_else(|| {

@@ -1,4 +1,4 @@
-//! A call as a policy sees it, and the condition keys that describe it.
+//! Condition keys, and the request context that supplies their values.
 
 use super::policy::{Result, policy_error};
 use crate::sqs::protocol::action::Action;
@@ -6,7 +6,8 @@ use crate::sqs::protocol::address::Address;
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// The keys, after `aws:`, whose value is the caller's. One that ends in `/` is a prefix.
+/// The keys whose values come from the caller, without their `aws:` prefix. An entry that ends in
+/// `/` is a prefix.
 const CALLER_KEYS: [&str; 22] = [
     "CalledViaFirst",
     "CalledViaLast",
@@ -32,10 +33,10 @@ const CALLER_KEYS: [&str; 22] = [
     "username",
 ];
 
-/// A condition key. All of a key's name ignores case, a tag's too.
+/// A condition key. Key names are case-insensitive, including the tag name in a tag key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Key {
-    /// In lower case, as the tags' names are.
+    /// One of `CALLER_KEYS`. This name, like the tag names below, is stored in lower case.
     Caller(String),
     ResourceTag(String),
     RequestTag(String),
@@ -63,21 +64,21 @@ impl Key {
                 Self::Caller(name.into())
             }
             _ => {
-                let problem = "is not evaluated; check its spelling, or leave it out";
+                let problem = "is not supported; check its spelling, or remove it";
                 return Err(policy_error(format_args!("the condition key {key:?} {problem}")));
             }
         })
     }
 }
 
-/// The tags that a call sets, or the keys of those that it removes.
+/// The tags that a request sets, or the tag keys that it removes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RequestTags<'a> {
     pub(crate) set: Option<&'a BTreeMap<String, String>>,
     pub(crate) removed: &'a [String],
 }
 
-/// A call, apart from who makes it.
+/// The facts about a request that a policy can test, apart from the caller.
 pub(crate) struct RequestContext<'a> {
     pub(crate) action: Action,
     pub(crate) address: &'a Address,
@@ -89,8 +90,8 @@ pub(crate) struct RequestContext<'a> {
 }
 
 impl RequestContext<'_> {
-    /// Applies `test` to a key's values, of which an absent key has none. `caller` has those of
-    /// [`Key::Caller`].
+    /// Calls `test` with the values of `key`, or with an empty slice if the key is absent. `caller`
+    /// supplies the values for [`Key::Caller`].
     pub(super) fn test(
         &self,
         key: &Key,

@@ -1,4 +1,4 @@
-//! What the policies made of a call.
+//! Evaluating identity and queue policies to reach a decision.
 
 use super::context::RequestContext;
 use super::policy::{ParsedPolicy, ParsedStatement, PrincipalPattern};
@@ -7,7 +7,7 @@ use crate::sqs::protocol::action::Action;
 use std::fmt;
 use std::sync::Arc;
 
-/// Whether a call is allowed, and why. It prints as SQS words a denial.
+/// Whether a call is allowed, and why. `Display` uses the wording of SQS's denial message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Decision {
@@ -17,47 +17,49 @@ pub struct Decision {
     pub action: Action,
     /// The queue's ARN.
     pub resource: String,
-    /// What decided it.
+    /// Why the call was allowed or denied.
     pub reason: Reason,
 }
 
-/// What decided a call.
+/// Why a call was allowed or denied.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
-    /// This statement allows it. Where both policies must, it is the queue's.
+    /// This statement allows the call. If both policies must allow it, this is the statement in the
+    /// queue's policy.
     Allowed(Statement),
-    /// The caller is the account's administrator, and nothing denies it.
+    /// The caller is the account's administrator, and no statement denies the call.
     Administrator,
-    /// This statement denies it, whatever the others allow.
+    /// This statement denies the call, which overrides any allow.
     Denied(Statement),
-    /// The caller's identity policies must allow it, and do not.
+    /// The call needs an allow in the caller's identity policies, and there is none.
     NoIdentityAllow,
-    /// The caller is from outside the account, so the queue's policy must allow it, and does not.
+    /// The caller is outside the account, so the call needs an allow in the queue's policy, and
+    /// there is none.
     NoQueueAllow,
-    /// The caller is from outside the account, and no policy can open this action to it.
+    /// The caller is outside the account, and no policy can grant this action across accounts.
     OwnerOnly,
 }
 
-/// Where a statement is.
+/// Identifies a statement in a policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statement {
-    /// The policy that has it.
+    /// The policy that contains the statement.
     pub policy: PolicyKind,
-    /// Its position there, from 0.
+    /// The statement's zero-based position in that policy.
     pub index: usize,
-    /// Its `Sid`.
+    /// The statement's `Sid`.
     pub sid: Option<Arc<str>>,
 }
 
-/// One of the policies that judge a call.
+/// Identifies one of the policies evaluated for a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PolicyKind {
     /// The queue's `Policy` attribute.
     Queue,
-    /// One of the caller's, counted from 0 in the order that they were given.
+    /// One of the caller's identity policies, indexed from 0 in the order they were added.
     Identity(usize),
 }
 
@@ -68,12 +70,12 @@ impl Reason {
 }
 
 impl Decision {
-    /// Whether the call may go ahead.
+    /// Returns `true` if the call is allowed.
     pub fn is_allowed(&self) -> bool {
         self.reason.allows()
     }
 
-    /// The statement that allowed or denied the call, if one did.
+    /// Returns the statement that allowed or denied the call, if any.
     pub fn statement(&self) -> Option<&Statement> {
         match &self.reason {
             Reason::Allowed(statement) | Reason::Denied(statement) => Some(statement),
@@ -81,7 +83,7 @@ impl Decision {
         }
     }
 
-    /// That statement's `Sid`, if it has one.
+    /// Returns the `Sid` of the deciding statement, if any.
     pub fn sid(&self) -> Option<&str> {
         self.statement()?.sid.as_deref()
     }
@@ -131,7 +133,7 @@ pub(crate) fn evaluate(
     let by_identity = || identity_rules().filter(|rule| !rule.denies).find(applies);
     let mut by_queue = queue_rules().filter(|rule| !rule.denies).filter(applies);
     if caller.belongs_to(&request.address.account) {
-        // A statement that names only the account leaves it to the account's identity policies.
+        // A statement that names only the account delegates to the account's identity policies.
         let direct = by_queue.find(|rule| rule.names_directly(caller));
         return direct.or_else(by_identity).map_or(Reason::NoIdentityAllow, allowed);
     }
@@ -178,7 +180,7 @@ impl ParsedStatement {
                 .all(|it| request.test(&it.key, &caller.context, |found| it.holds(found)))
     }
 
-    /// Whether a rule that applies to the caller does so other than through its account.
+    /// Whether an applicable statement matches the caller itself, and not just its account.
     fn names_directly(&self, caller: &Principal) -> bool {
         let names = |one: &PrincipalPattern| {
             !matches!(one, PrincipalPattern::Account(_)) && one.includes(caller)

@@ -1,11 +1,13 @@
-//! Patterns with `*` and `?`.
+//! Wildcard patterns with `*` and `?`.
 
 use wildmatch::WildMatch;
 
-/// The plain text at each end is compared at once, and for most patterns that settles it.
+/// A wildcard pattern. The literal prefix and suffix are compared first, which decides most matches
+/// without running the general matcher.
 #[derive(Debug)]
 pub(super) struct Glob {
-    /// An empty end is `None`: some `memcmp`s are very slow on an empty string's dangling pointer.
+    /// `None` if empty, like `end`: some `memcmp` implementations are very slow on an empty
+    /// string's dangling pointer.
     start: Option<Box<str>>,
     middle: Middle,
     end: Option<Box<str>>,

@@ -1,4 +1,4 @@
-//! A policy document, read into the statements that judge a call.
+//! Parsing a policy document into statements that can be evaluated.
 
 use super::condition::Condition;
 use super::evaluate::{PolicyKind, Statement};
@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use std::collections::HashSet;
 use std::fmt::Display;
 
-/// The statements of a policy that bear on SQS.
+/// The statements of a policy that are relevant to SQS.
 #[derive(Debug)]
 pub(crate) struct ParsedPolicy(pub(super) Vec<ParsedStatement>);
 
@@ -21,9 +21,9 @@ pub(super) struct ParsedStatement {
     pub(super) statement: Statement,
     pub(super) denies: bool,
     pub(super) actions: Vec<Action>,
-    /// `None` in an identity policy, which is about its holder.
+    /// `None` in an identity policy, which applies to the principal it is attached to.
     pub(super) principals: Option<ValueSet<PrincipalPattern>>,
-    /// `None` in a queue's policy that leaves the queue unsaid.
+    /// `None` if a queue policy omits `Resource`, which then means the queue itself.
     pub(super) resources: Option<ValueSet<Glob>>,
     pub(super) conditions: Vec<Condition>,
 }
@@ -50,7 +50,7 @@ pub(super) enum PrincipalPattern {
     Named(String),
 }
 
-/// The members of an object that have yet to be read.
+/// The members of a JSON object that have not been consumed yet.
 struct Elements<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'a> Elements<'a> {
@@ -59,7 +59,7 @@ impl<'a> Elements<'a> {
         match members.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             None => Ok(Self(members)),
             Some((name, _)) => Err(policy_error(format_args!(
-                "{what} has the element {name:?}, which is not evaluated; it may have {}",
+                "{what} has the element {name:?}, which is not supported; use {}",
                 known.join(", ")
             ))),
         }
@@ -74,7 +74,7 @@ impl<'a> Elements<'a> {
         self.take(name).map(|value| text(value, name)).transpose()
     }
 
-    /// Reads the element `name`, or the one that inverts it.
+    /// Parses the element `name`, or its negated form `Not<name>`.
     fn value_set<T>(
         &mut self,
         name: &str,
@@ -124,7 +124,8 @@ impl ParsedStatement {
         "Condition",
     ];
 
-    /// `None` for an identity policy's statement about other services, which can say anything.
+    /// Returns `None` for an identity policy's statement about other services. The rest of such a
+    /// statement is not validated.
     fn parse(
         json: &RawValue,
         policy: PolicyKind,
@@ -136,7 +137,7 @@ impl ParsedStatement {
         let principals = elements.value_set("Principal", principal_patterns)?;
         if principals.is_some() != is_queue_policy {
             return Err(policy_error(
-                "a queue's policy needs a Principal, and an identity policy has none",
+                "a queue's policy needs a Principal, and an identity policy must not have one",
             ));
         }
         let denies = match elements.text("Effect")?.as_deref() {
@@ -150,7 +151,7 @@ impl ParsedStatement {
             return Ok(None);
         }
         let resource = |text: &str| {
-            // SQS takes any text here, and IAM does not.
+            // SQS accepts any text as a resource, but IAM does not.
             if !(is_queue_policy || text == "*" || text.starts_with("arn:")) {
                 return Err(policy_error(format_args!(
                     "the resource {text:?} must be an ARN or \"*\""
@@ -169,7 +170,7 @@ impl ParsedStatement {
     }
 }
 
-/// In lower case.
+/// Parses an action pattern, converting it to lower case.
 fn action_pattern(text: &str) -> Result<Glob> {
     if text != "*" && (!text.contains(':') || text.contains(char::is_whitespace)) {
         return Err(policy_error(format_args!(
@@ -203,13 +204,13 @@ fn principal_patterns(element: &RawValue) -> Result<Vec<PrincipalPattern>> {
     let mut principal_patterns = of_kind("AWS", aws_principal)?;
     principal_patterns.extend(of_kind("Service", service)?);
     if principal_patterns.is_empty() {
-        Err(policy_error("Principal is empty; name somebody"))
+        Err(policy_error("Principal is empty; add an AWS or Service principal"))
     } else {
         Ok(principal_patterns)
     }
 }
 
-/// There is no IAM here to ask, so the form of a principal is all that can be checked.
+/// Parses an `AWS` principal. Only its syntax is checked, as there is no IAM to look it up in.
 fn aws_principal(text: &str) -> Result<PrincipalPattern> {
     let (account, pattern) = match arn_fields(text) {
         _ if text == "*" => return Ok(PrincipalPattern::Everyone),
@@ -228,7 +229,7 @@ fn aws_principal(text: &str) -> Result<PrincipalPattern> {
     if is_valid { Ok(pattern) } else { Err(PolicyError::InvalidPrincipal(excerpt(text))) }
 }
 
-/// Whether an ARN's last field names something that can make a call, as a group cannot.
+/// Whether an ARN's last field names an identity that can make calls. A group, for example, cannot.
 fn is_identity(service: &str, name: &str) -> bool {
     let parts = Vec::from_iter(name.split('/'));
     !parts.contains(&"")
@@ -244,7 +245,7 @@ fn service(text: &str) -> Result<PrincipalPattern> {
     Ok(PrincipalPattern::Named(text.into()))
 }
 
-/// Why a policy is refused.
+/// The reason that a policy is invalid.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PolicyError {
     #[error("{0:?} is not \"*\", an account id of 12 digits or the ARN of a user or role")]
@@ -268,7 +269,7 @@ impl PolicyError {
     }
 }
 
-/// An object's members. A name that is repeated would hide one of them, so it is refused.
+/// Parses the members of an object. Duplicate names are rejected, because one would hide the other.
 pub(super) fn members<'a>(json: &'a str, what: &str) -> Result<Vec<(String, &'a RawValue)>> {
     let Members::<String, _>(members) = serde_json::from_str(json).map_err(|cause| {
         if cause.is_data() {
@@ -284,12 +285,12 @@ pub(super) fn members<'a>(json: &'a str, what: &str) -> Result<Vec<(String, &'a 
     Ok(members)
 }
 
-/// Any element may be one value or an array.
+/// Returns the values of an element, which may be a single value or an array.
 pub(super) fn each(element: &RawValue) -> Vec<&RawValue> {
     serde_json::from_str(element.get()).unwrap_or_else(|_| vec![element])
 }
 
-/// A string's text, or a bare number or boolean just as it was written.
+/// Returns the contents of a string, or the source text of a number or boolean.
 pub(super) fn text(value: &RawValue, what: &str) -> Result<String> {
     match value.get() {
         json if json.starts_with('"') => serde_json::from_str(json).map_err(policy_error),
@@ -300,7 +301,7 @@ pub(super) fn text(value: &RawValue, what: &str) -> Result<String> {
     }
 }
 
-/// Reads each of an element's values, of which there must be some.
+/// Parses each value of an element. The element must not be empty.
 pub(super) fn values<T>(
     element: &RawValue,
     what: &str,
@@ -312,7 +313,8 @@ pub(super) fn values<T>(
     }
 }
 
-/// Whether `${...}` is a variable, as it is from version 2012-10-17, or plain text.
+/// The policy language version. `${...}` is a variable from version 2012-10-17 on, and plain text
+/// before it.
 #[derive(Clone, Copy)]
 pub(super) struct PolicyVersion {
     pub(super) has_variables: bool,
@@ -321,14 +323,14 @@ pub(super) struct PolicyVersion {
 impl PolicyVersion {
     pub(super) fn literal(self, value: &str) -> Result<&str> {
         if self.has_variables && value.contains("${") {
-            let problem = "has a policy variable, which is not evaluated; write its value";
+            let problem = "has a policy variable, which is not supported; write out its value";
             return Err(policy_error(format_args!("{value:?} {problem}")));
         }
         Ok(value)
     }
 }
 
-/// The six fields of an ARN. The last may hold further colons.
+/// Splits an ARN into its six fields. The last field may contain colons.
 pub(super) fn arn_fields(arn: &str) -> Option<[&str; 6]> {
     let mut fields = arn.splitn(6, ':');
     let mut next = || fields.next();

@@ -1,4 +1,4 @@
-//! Who makes a call.
+//! The identity of a caller.
 
 use super::context::Key;
 use super::evaluate::PolicyKind;
@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-/// The most characters, not counting white space, that IAM allows in a role's inline policies.
+/// IAM's limit on a role's inline policies, in characters other than whitespace.
 const MAX_POLICY: usize = 10_240;
 
-/// Somebody for a client to [act as](crate::sqs::Sqs#access-policies): a role, an AWS service or
-/// an anonymous caller. It is taken at its word: nobody is authenticated.
+/// An identity for a client to [act as](crate::sqs::Sqs#access-policies): a role, an AWS service or
+/// an anonymous caller. It is never authenticated.
 ///
 /// ```
 /// use inqueue::sqs::Principal;
@@ -28,21 +28,22 @@ const MAX_POLICY: usize = 10_240;
 /// ```
 #[derive(Clone)]
 pub struct Principal {
-    /// What a denial calls it.
+    /// The name shown in a denial.
     pub(super) caller: String,
-    /// What else a policy may call it: a role's ARN, where `caller` is its session's.
+    /// Another name that a policy may use: the role's ARN, when `caller` is its session ARN.
     pub(super) alias: Option<String>,
     /// `None` for a service or an anonymous caller.
     pub(super) account: Option<String>,
     pub(super) is_administrator: bool,
     pub(super) policies: Vec<Arc<ParsedPolicy>>,
-    /// The values of the condition keys that describe it.
+    /// The values of the condition keys that describe the caller.
     pub(super) context: BTreeMap<String, String>,
 }
 
 impl Principal {
-    /// A role of any account, with no permissions until it is given a [policy](Self::policy) or
-    /// a queue's policy names it. The name may have a path, as in `service-role/worker`.
+    /// Creates a role in any account. It has no permissions until it is given a
+    /// [policy](Self::policy) or a queue's policy names it. The name may include a path, as in
+    /// `service-role/worker`.
     ///
     /// # Errors
     ///
@@ -57,7 +58,8 @@ impl Principal {
         Ok(Self::identity(account, session, arn, "AssumedRole"))
     }
 
-    /// An AWS service, such as `sns.amazonaws.com`. Only a queue's policy can let it in.
+    /// Creates an AWS service principal, such as `sns.amazonaws.com`. Only a queue's policy can
+    /// grant it access.
     ///
     /// # Errors
     ///
@@ -68,23 +70,23 @@ impl Principal {
         Ok(Self::of_service(name))
     }
 
-    /// A caller without credentials. Only a queue's policy for `"*"` can let it in.
+    /// Creates a caller without credentials. Only a queue policy for `"*"` can grant it access.
     pub fn anonymous() -> Self {
         let keys = [("principalaccount", "anonymous"), ("principaltype", "Anonymous")];
         Self::new("anonymous".into()).with(keys)
     }
 
-    /// Adds an identity policy to a role. Its statements about other services are passed over.
+    /// Adds an identity policy to a role. Statements about other services are ignored.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidPolicy`] if it is malformed, has more than IAM's 10,240 characters or has
-    /// something that is not evaluated, or if this is not a role.
+    /// [`Error::InvalidPolicy`] if the policy is malformed, exceeds IAM's limit of 10,240
+    /// characters or uses an unsupported feature, or if this principal is not a role.
     pub fn policy(mut self, json: impl AsRef<str>) -> Result<Self> {
         let json = json.as_ref();
         if self.account.is_none() {
             return Err(invalid_policy(
-                "only a role has an identity policy; use the queue's policy",
+                "only a role can have an identity policy; use the queue's policy",
             ));
         }
         if json.chars().filter(|c| !c.is_whitespace()).nth(MAX_POLICY).is_some() {
@@ -98,12 +100,13 @@ impl Principal {
         Ok(self)
     }
 
-    /// The resource that a service calls for, as `aws:SourceArn`. If the ARN has an account, as a
-    /// topic's has and a bucket's has not, that becomes the [source account](Self::source_account).
+    /// Sets `aws:SourceArn`, the resource on whose behalf a service calls. If the ARN contains an
+    /// account (a topic's does, a bucket's does not), this also sets the
+    /// [source account](Self::source_account).
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidName`] unless it has an ARN's six fields.
+    /// [`Error::InvalidName`] if `arn` does not have the six fields of an ARN.
     pub fn source_arn(self, arn: impl AsRef<str>) -> Result<Self> {
         let arn = arn.as_ref();
         check_name(NameKind::Arn, arn)?;
@@ -112,29 +115,30 @@ impl Principal {
         if account.is_empty() { Ok(this) } else { this.source_account(account) }
     }
 
-    /// The account that a service calls for, as `aws:SourceAccount` and `aws:SourceOwner`.
+    /// Sets `aws:SourceAccount` and `aws:SourceOwner`, the account on whose behalf a service calls.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidName`] unless it is 12 digits.
+    /// [`Error::InvalidName`] if `account` is not 12 digits.
     pub fn source_account(self, account: impl AsRef<str>) -> Result<Self> {
         let account = account.as_ref();
         check_name(NameKind::Account, account)?;
         Ok(self.with([("sourceaccount", account), ("sourceowner", account)]))
     }
 
-    /// Sets a condition key that describes the caller, such as `aws:SourceIp`,
-    /// `aws:PrincipalOrgID` or `aws:PrincipalTag/team`. `aws:SecureTransport` starts as true.
+    /// Sets a condition key that describes the caller, such as `aws:SourceIp`, `aws:PrincipalOrgID`
+    /// or `aws:PrincipalTag/team`. `aws:SecureTransport` defaults to true.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidPolicy`] for a key that is not evaluated, or that comes from the call.
+    /// [`Error::InvalidPolicy`] if the key is not supported, or if its value comes from the
+    /// request.
     pub fn context(self, key: impl AsRef<str>, value: impl ToString) -> Result<Self> {
         let key = key.as_ref();
         match Key::parse(key).map_err(invalid_policy)? {
             Key::Caller(name) => Ok(self.with([(&*name, &*value.to_string())])),
             _ => Err(invalid_policy(format_args!(
-                "the key {key:?} comes from the call, and cannot be set"
+                "the key {key:?} comes from the request and cannot be set"
             ))),
         }
     }
@@ -145,7 +149,7 @@ impl Principal {
         Self { is_administrator: true, ..user }
     }
 
-    /// SNS, delivering for one of `account`'s topics.
+    /// The SNS service principal, delivering for a topic in `account`.
     pub(crate) fn topic(arn: &str, account: &str) -> Self {
         let source = [("sourcearn", arn), ("sourceaccount", account), ("sourceowner", account)];
         Self::of_service("sns.amazonaws.com").with(source)

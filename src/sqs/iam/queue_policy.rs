@@ -1,4 +1,4 @@
-//! A queue's access policy, as a document that keeps the order it was written in.
+//! A queue's `Policy` attribute: validating it, and editing it without reordering its members.
 
 use super::PolicyKind;
 use super::policy::{ParsedPolicy, PolicyError};
@@ -15,18 +15,18 @@ const MAX_STATEMENTS: usize = 20;
 const MAX_PRINCIPALS: usize = 50;
 const MAX_ACTIONS: usize = 7;
 
-/// A policy that can be evaluated. It is stored as its text.
+/// A validated queue policy. It is serialized as its text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Policy {
-    /// As it reads back: without spacing.
+    /// The text that `GetQueueAttributes` returns, with whitespace removed.
     pub(crate) text: String,
     pub(crate) rules: Arc<ParsedPolicy>,
 }
 
 impl Policy {
-    /// Checks a policy that is being set. SQS gives no reason for refusing one, and where its
-    /// answer is not on record, one is added.
+    /// Validates a policy that is being set. SQS gives no reason when it rejects a policy. We
+    /// append one, except where SQS's exact response has been recorded.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         Self::try_from(text.to_owned()).map_err(|policy_error| {
             let mut error = invalid_attribute_value("Policy");
@@ -66,7 +66,7 @@ fn minify(json: &str) -> String {
     json.chars().filter(keep).collect()
 }
 
-/// Any element may be one value or an array.
+/// Returns the values of an element, which may be a single value or an array.
 fn each(element: &Value) -> &[Value] {
     match element {
         Value::Null => &[],
@@ -79,7 +79,7 @@ fn principals(policy: &Value) -> impl Iterator<Item = &Value> {
     each(&policy["Statement"]).iter().flat_map(|statement| each(&statement["Principal"]["AWS"]))
 }
 
-/// What `AddPermission` allows.
+/// The parameters of an `AddPermission` call.
 pub(crate) struct Grant<'a> {
     pub(crate) label: &'a str,
     pub(crate) accounts: &'a [String],
@@ -97,14 +97,14 @@ struct Statement<'a> {
     resource: &'a str,
 }
 
-/// A [`Policy`]'s text, opened to add or remove a statement.
+/// A [`Policy`]'s text, parsed just enough to add or remove a statement.
 pub(crate) struct Document {
     members: Members<String, Box<RawValue>>,
     statements: Vec<Box<RawValue>>,
 }
 
 impl Document {
-    /// Opens `policy`, or else the empty one that SQS starts from.
+    /// Parses `policy`, or starts from SQS's empty default policy if there is none.
     pub(crate) fn parse_or_default(policy: Option<&str>, queue_arn: &str) -> Result<Self> {
         let id = format!("{queue_arn}/SQSDefaultPolicy");
         let empty = to_text(&Members(vec![("Version", "2008-10-17"), ("Id", &id)]));
@@ -143,7 +143,8 @@ impl Document {
         Ok(policy)
     }
 
-    /// The policy without the statement, unless that was its last.
+    /// Removes the statement with this label. Returns the new text, or `None` if no statements
+    /// remain.
     pub(crate) fn remove(mut self, label: &str) -> Result<Option<String>> {
         let position = self.position(label);
         self.statements

@@ -1,8 +1,9 @@
-//! The names of SQS's actions.
+//! The actions of the SQS API.
 
 use std::fmt;
 
-/// Declares an enum whose variants have the names that SQS uses.
+/// Declares an enum whose variant names are the names that SQS uses, with conversions to and from
+/// strings.
 macro_rules! named_enum {
     ($(#[$meta:meta])* $visibility:vis enum $name:ident { $($variant:ident,)+ }) => {
         $(#[$meta])*
@@ -12,10 +13,10 @@ macro_rules! named_enum {
         }
 
         impl $name {
-            /// All of them.
+            /// Every variant.
             $visibility const ALL: &[Self] = &[$(Self::$variant,)+];
 
-            /// The name, as SQS spells it.
+            /// Returns the name that SQS uses.
             $visibility fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => stringify!($variant),)+
@@ -35,7 +36,7 @@ macro_rules! named_enum {
 pub(crate) use named_enum;
 
 named_enum! {
-    /// One of the calls of SQS's API.
+    /// An action of the SQS API.
     #[non_exhaustive]
     pub enum Action {
         AddPermission,
@@ -65,7 +66,8 @@ named_enum! {
 }
 
 impl Action {
-    /// What a policy must allow for this call, in lower case. A batch needs its single action.
+    /// Returns the IAM action that this call requires, in lower case. A batch action requires the
+    /// permission of its single-message form.
     pub(crate) fn permission(self) -> String {
         format!("sqs:{}", self.name().trim_end_matches("Batch").to_ascii_lowercase())
     }
@@ -77,7 +79,7 @@ impl fmt::Display for Action {
     }
 }
 
-/// One of the actions whose entries succeed or fail separately.
+/// A batch action, whose entries succeed or fail individually.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BatchAction {

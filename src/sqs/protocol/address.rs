@@ -2,7 +2,7 @@
 
 use http::uri::Authority;
 
-/// The account and region that a service stands for.
+/// The account and region that appear in a service's URLs and ARNs.
 #[derive(Clone, Debug)]
 pub(crate) struct Address {
     pub(crate) account: String,
@@ -16,12 +16,13 @@ impl Default for Address {
 }
 
 impl Address {
-    /// The origin of calls made in process. No resolver knows a name under `.invalid`.
+    /// Returns the origin used for in-process calls. Names under `.invalid` never resolve.
     pub(crate) fn in_process_origin(&self) -> String {
         format!("http://sqs.{}.inqueue.invalid", self.region)
     }
 
-    /// The origin that a request was sent to, unless that is unknown or is AWS's.
+    /// Returns the origin that a request was sent to. Falls back to the in-process origin if that
+    /// is unknown or is an AWS host.
     pub(crate) fn origin(&self, scheme: Option<&str>, authority: Option<&str>) -> String {
         let is_aws = |authority: &Authority| {
             let host = authority.host().to_ascii_lowercase();
@@ -43,7 +44,7 @@ impl Address {
         ["arn:aws:sqs:", &self.region, ":", &self.account, ":", queue].concat()
     }
 
-    /// The name of the queue, if the ARN is of this account and region.
+    /// Returns the queue name, if the ARN is in this account and region.
     pub(crate) fn queue_of<'a>(&self, arn: QueueArn<'a>) -> Option<&'a str> {
         (arn.region == self.region && arn.account == self.account).then_some(arn.queue)
     }
@@ -71,7 +72,7 @@ impl<'a> QueueArn<'a> {
     }
 }
 
-/// The last segment of a URL's path. A bare name is its own.
+/// Returns the last path segment of a queue URL. A bare queue name is returned unchanged.
 pub(crate) fn queue_in_url(url: &str) -> &str {
     let end = url.bytes().position(|byte| matches!(byte, b'?' | b'#')).unwrap_or(url.len());
     let path = url[..end].trim_end_matches('/');

@@ -1,4 +1,4 @@
-//! The MD5 digests by which some clients check a message.
+//! The MD5 digests that some clients use to verify a message.
 
 use crate::message::Attribute;
 use md5::{Digest as _, Md5};
@@ -13,7 +13,7 @@ impl Digest {
         Self(Md5::digest(body).into())
     }
 
-    /// Takes attributes sorted by name. `None` if there are none.
+    /// Digests attributes, which must be sorted by name. Returns `None` if there are none.
     pub(crate) fn of_attributes<'a>(
         attributes: impl IntoIterator<Item = (&'a str, &'a Attribute)>,
     ) -> Option<Self> {

@@ -1,4 +1,4 @@
-//! SQS's errors: their shapes, codes and statuses, and which of the engine's each stands for.
+//! SQS's error names, codes and HTTP statuses, and the conversion from engine errors.
 
 use crate::error::{Error, NameKind};
 use crate::text::excerpt;
@@ -6,14 +6,14 @@ use std::fmt::Display;
 
 pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
-/// A kind of error. Some clients recognise it by its `name`, and others by its `code`.
+/// A kind of SQS error. Some clients identify it by `name`, and others by `code`.
 #[derive(Debug)]
 pub(crate) struct ErrorKind {
-    /// With its namespace.
+    /// The error's name, including its namespace.
     pub(crate) name: &'static str,
     pub(crate) code: &'static str,
     pub(crate) status: u16,
-    /// How the key of its text is spelt.
+    /// The JSON key that holds the error's text: `Message` or `message`.
     pub(crate) key: &'static str,
 }
 
@@ -84,14 +84,14 @@ impl ErrorKind {
     }
 }
 
-/// The refusal of a call, or of one entry of a batch.
+/// An error returned for a call, or for one entry of a batch.
 #[derive(Debug)]
 pub(crate) struct ApiError {
     pub(crate) kind: &'static ErrorKind,
     pub(crate) message: String,
 }
 
-/// SQS's usual way of refusing a parameter's value.
+/// Builds SQS's standard error for an invalid parameter value.
 pub(crate) fn invalid(parameter: &str, value: impl Display, reason: impl Display) -> ApiError {
     let value = excerpt(&value.to_string());
     INVALID_PARAMETER
@@ -119,8 +119,8 @@ pub(crate) fn invalid_attribute_value(name: &str) -> ApiError {
 }
 
 impl From<Error> for ApiError {
-    /// The errors whose wording needs nothing from the request. Those that only a natively
-    /// managed queue can give keep the engine's words.
+    /// Converts the errors whose text needs no details from the request. Errors that only a
+    /// natively managed queue can return keep the engine's message.
     fn from(error: Error) -> Self {
         match error {
             Error::QueueDeleted { .. } | Error::QueueNotFound { .. } => no_such_queue(),

@@ -1,4 +1,4 @@
-//! The JSON values that SQS reads and writes in a way of its own.
+//! Serde adapters for SQS's JSON conventions.
 
 use crate::limits::{BATCH_LENGTH, Limits, Range};
 use base64::Engine as _;
@@ -10,22 +10,22 @@ use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::time::Duration;
 
-/// A 32-bit integer, which may be written `5.0` but not `"5"`.
+/// A 32-bit integer. `5.0` is accepted, but `"5"` is not.
 #[derive(Clone, Copy)]
 pub(crate) struct Int(pub(crate) i32);
 
 impl Int {
-    /// That many seconds, if SQS's `range` has them.
+    /// Converts to seconds, or returns `None` if outside the SQS bounds of `range`.
     pub(crate) fn seconds_in(self, range: &Range<Duration>) -> Option<Duration> {
         range.in_sqs(Duration::from_secs(self.0.try_into().ok()?))
     }
 
-    /// The count, if SQS's `range` has it.
+    /// Converts to a count, or returns `None` if outside the SQS bounds of `range`.
     pub(crate) fn count_in(self, range: &Range<usize>) -> Option<usize> {
         range.in_sqs(self.0.try_into().ok()?)
     }
 
-    /// The count, if it is from 1 to `max`.
+    /// Converts to a count, or returns `None` if outside `1..=max`.
     pub(crate) fn up_to(self, max: usize) -> Option<usize> {
         usize::try_from(self.0).ok().filter(|count| (1..=max).contains(count))
     }
@@ -74,7 +74,7 @@ impl Visitor<'_> for IntVisitor {
     }
 }
 
-/// Bytes, written in base64.
+/// Base64-encoded bytes.
 pub(crate) struct Blob(pub(crate) Vec<u8>);
 
 impl<'de> Deserialize<'de> for Blob {
@@ -84,7 +84,7 @@ impl<'de> Deserialize<'de> for Blob {
     }
 }
 
-/// A struct that must be written as an object. Left to itself, serde also takes an array.
+/// A struct that must be a JSON object. By default serde would also accept an array.
 pub(crate) struct Object<T>(pub(crate) T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
@@ -107,7 +107,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ObjectVisitor<T> {
     }
 }
 
-/// The entries of a batch. Those past SQS's limit are counted, and not kept.
+/// The entries of a batch. Entries beyond SQS's limit are counted but not stored.
 pub(crate) struct Entries<T> {
     pub(crate) kept: Vec<T>,
     pub(crate) excess: usize,
@@ -138,7 +138,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
     }
 }
 
-/// A value that is written as a string, without being made into one first.
+/// Serializes a value through `Display`, without allocating a string.
 pub(crate) struct AsText<T>(pub(crate) T);
 
 impl<T: Display> Serialize for AsText<T> {
@@ -147,7 +147,7 @@ impl<T: Display> Serialize for AsText<T> {
     }
 }
 
-/// An object's members, in their order.
+/// A JSON object that preserves the order of its members.
 pub(crate) struct Members<K, V>(pub(crate) Vec<(K, V)>);
 
 impl<K, V> Members<K, V> {
@@ -189,7 +189,7 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Members<String, V> {
     }
 }
 
-/// The JSON text of one of this module's own types.
+/// Serializes a value whose map keys are all strings, which cannot fail.
 pub(crate) fn to_text(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("every key is a string")
 }

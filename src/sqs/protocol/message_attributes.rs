@@ -1,4 +1,4 @@
-//! A message's attributes, as they are written on the wire.
+//! The wire format of message attributes.
 
 use super::error::{ApiError, INVALID_PARAMETER, Result, UNSUPPORTED};
 use super::json::{AsText, Blob, Object};
@@ -29,7 +29,7 @@ pub(crate) struct SentAttribute {
 }
 
 impl SentAttribute {
-    /// The bytes of its type and value.
+    /// Returns the size of the type and value, in bytes.
     pub(crate) fn size(&self) -> usize {
         let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         let binary = self.binary_value.as_ref().map_or(0, |Blob(bytes)| bytes.len());

@@ -1,4 +1,4 @@
-//! AWS JSON 1.0 over HTTP: what makes a request one of SQS's, and how it is answered.
+//! AWS JSON 1.0 over HTTP: decoding requests and encoding responses.
 
 use super::action::Action;
 use super::error::{self, ApiError, Result};
@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-/// Room for the largest batch, with every character written as a six-byte escape.
+/// Large enough for the biggest batch with every character written as a six-byte escape.
 pub(crate) const MAX_REQUEST_SIZE: usize = 8 << 20;
 
 const JSON: &str = "application/x-amz-json-1.0";
@@ -34,28 +34,28 @@ const NO_QUERY_PROTOCOL: &str = "<ErrorResponse><Error><Type>Sender</Type>\
 pub(crate) struct Reply(Bytes);
 
 impl Reply {
-    /// For the actions that have no output.
+    /// The reply of an action that has no output.
     pub(crate) const EMPTY: Reply = Reply(Bytes::new());
 
     pub(crate) fn of(output: &impl Serialize) -> Self {
-        // Room for a small message, so that the usual reply never has to grow.
+        // Sized so that a typical reply needs no reallocation.
         let mut json = Vec::with_capacity(512);
         serde_json::to_writer(&mut json, output).expect("every key is a string");
         Self(json.into())
     }
 
-    /// An output of one member.
+    /// Builds an output with a single member.
     pub(crate) fn member(name: &str, value: impl Serialize) -> Self {
         Self::of(&Members(vec![(name, value)]))
     }
 
-    /// An output of one list or map, which SQS leaves out if it is empty.
+    /// Builds an output with a single list or map. SQS omits the member if it is empty.
     pub(crate) fn collection(name: &str, value: impl Serialize, is_empty: bool) -> Self {
         if is_empty { Self(Bytes::from_static(b"{}")) } else { Self::member(name, value) }
     }
 }
 
-/// The answer to a request that is not AWS JSON 1.0, if this is one.
+/// Returns an error response if the request does not use AWS JSON 1.0.
 pub(crate) fn reject_other_protocols(request: &RequestHead<'_>) -> Option<Response<Bytes>> {
     let media_type =
         request.content_type.and_then(|value| value.split(';').next()).unwrap_or("").trim();
@@ -66,7 +66,7 @@ pub(crate) fn reject_other_protocols(request: &RequestHead<'_>) -> Option<Respon
     if media_type.eq_ignore_ascii_case(FORM) || request.query.is_some_and(names_action) {
         return Some(response(400, "text/xml", NO_QUERY_PROTOCOL.into()));
     }
-    // SQS's body says no more than this, so the cause goes in a header.
+    // SQS's response body gives no cause, so we report it in a header.
     let mut error_response = response(404, "text/xml", "<UnknownOperationException/>\n".into());
     let cause = "expected a POST with Content-Type: application/x-amz-json-1.0";
     error_response.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
@@ -77,7 +77,7 @@ pub(crate) fn action(request: &RequestHead<'_>) -> Result<Action> {
     let target = request.target.unwrap_or_default();
     target.strip_prefix("AmazonSQS.").and_then(Action::from_name).ok_or_else(|| {
         error::UNKNOWN_OPERATION.with(format!(
-            "The X-Amz-Target {:?} is not an action of SQS, such as \"AmazonSQS.SendMessage\".",
+            "The X-Amz-Target {:?} is not an SQS action. Expected a value such as \"AmazonSQS.SendMessage\".",
             excerpt(target)
         ))
     })
@@ -98,7 +98,7 @@ pub(crate) fn input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 fn describe(cause: &serde_json::Error) -> String {
     let text = cause.to_string();
     match text.split_once(" at line ") {
-        // This is SQS's own wording, which has no position.
+        // SQS's text for this error has no line or column.
         Some((cause, _)) if cause.ends_with("converted to Integer") => excerpt(cause),
         _ if cause.is_data() => excerpt(&text),
         _ => format!("The request is not valid JSON: {text}"),
@@ -144,7 +144,8 @@ fn set_header(response: &mut Response<Bytes>, header: HeaderName, value: &str) {
     response.headers_mut().insert(header, value);
 }
 
-/// Borrowed, so that the SDK's own type of request need not be converted first.
+/// The parts of a request, other than its body, that affect the response. The fields are borrowed
+/// so that the SDK's request type can be used without conversion.
 pub(crate) struct RequestHead<'a> {
     pub(crate) method: &'a str,
     pub(crate) content_type: Option<&'a str>,
@@ -154,7 +155,7 @@ pub(crate) struct RequestHead<'a> {
     pub(crate) scheme: Option<&'a str>,
     /// The host and port that the caller used. `None` in process.
     pub(crate) authority: Option<&'a str>,
-    /// `None` for the account's administrator.
+    /// The calling principal. `None` for the account's administrator.
     pub(crate) caller: Option<&'a Principal>,
 }
 

@@ -1,4 +1,4 @@
-//! Putting a call before the policies that bear on it.
+//! Authorizing a call against the caller's policies and the queue's.
 
 use super::metadata::QueueMetadata;
 use super::service::Service;
@@ -6,7 +6,7 @@ use crate::queue::AnyQueue;
 use crate::sqs::iam::{Decision, Principal, Reason, RequestContext, RequestTags, evaluate};
 use crate::sqs::protocol::action::Action;
 
-/// Somebody's wish to act on a queue.
+/// An authorization request.
 #[derive(Clone, Copy)]
 pub(crate) struct AccessRequest<'a> {
     pub(crate) caller: &'a Principal,
@@ -19,7 +19,7 @@ pub(crate) struct AccessRequest<'a> {
 }
 
 impl AccessRequest<'_> {
-    /// Refuses the attempt unless it is allowed, and keeps the refusal for a test to ask about.
+    /// Returns an error unless the request is allowed. A denial is saved for `Sqs::last_denial`.
     pub(crate) fn authorize(self, service: &Service) -> Result<(), Box<Decision>> {
         let reason = self.reason(service);
         if !reason.allows() {

@@ -1,4 +1,4 @@
-//! From a request to its action, and back.
+//! Routing a request to its action handler.
 
 use super::actions::{attributes, move_tasks, permissions, queues, receive, send, settle, tags};
 use super::authorize::AccessRequest;
@@ -83,14 +83,14 @@ async fn run_action(
         tags::TagQueue,
         tags::UntagQueue,
     }?;
-    // The engine has committed the calls that carry messages. Others may have edited a record.
+    // The engine commits sends and receives itself. Other actions may have changed queue metadata.
     if !matches!(action, Action::SendMessage | Action::SendMessageBatch | Action::ReceiveMessage) {
         service.broker.registry().commit()?;
     }
     Ok(reply)
 }
 
-/// Every call passes through here, with its action and its queue, before it has any effect.
+/// Looks up the queue and authorizes the call. Runs before every action handler.
 fn prepare_call<'a>(
     service: &'a Service,
     request: &'a RequestHead<'a>,
@@ -105,7 +105,7 @@ fn prepare_call<'a>(
         attributes::apply_pending_scope(service, queue)?;
     }
     let caller = request.caller.unwrap_or(&service.administrator);
-    // Any other call without a queue fails for that reason, whoever makes it.
+    // Any other call on a missing queue fails with "not found", whoever the caller is.
     if queue.is_some() || matches!(action, Action::CreateQueue | Action::ListQueues) {
         let name = queue_name.unwrap_or_default();
         let access = AccessRequest { caller, action, name, queue: queue.as_ref(), tags };
@@ -114,18 +114,18 @@ fn prepare_call<'a>(
     Ok(Call { service, request, caller, action, queue })
 }
 
-/// The members of an action's request.
+/// The parameters of an action's request.
 pub(crate) trait Input: DeserializeOwned {
-    /// The name of the queue that the call is about, which may not exist.
+    /// Returns the name of the target queue, which may not exist.
     fn queue_name(&self, service: &Service) -> Option<&str>;
 
-    /// The tags that it sets or removes, which a policy may test.
+    /// Returns the tags that the request sets or removes, for use in policy conditions.
     fn tags(&self) -> RequestTags<'_> {
         RequestTags::default()
     }
 }
 
-/// Declares the inputs of actions that name their queue by `QueueUrl`, and adds that member.
+/// Declares input structs for actions that identify their queue by `QueueUrl`, and adds that field.
 macro_rules! queue_inputs {
     ($(
         $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* $(,)? }
@@ -150,7 +150,7 @@ macro_rules! queue_inputs {
 
 pub(crate) use queue_inputs;
 
-/// A call that has been let in.
+/// An authorized call.
 pub(crate) struct Call<'a> {
     pub(crate) service: &'a Service,
     pub(crate) request: &'a RequestHead<'a>,
@@ -165,7 +165,7 @@ impl Call<'_> {
         self.queue.as_ref().ok_or_else(no_such_queue)
     }
 
-    /// Makes queues' URLs, at the host that the caller used.
+    /// Returns a function that builds queue URLs on the host that the caller used.
     pub(crate) fn urls(&self) -> impl Fn(&str) -> String {
         let origin = self.service.address.origin(self.request.scheme, self.request.authority);
         move |queue| self.service.address.url(&origin, queue)

@@ -1,10 +1,10 @@
-//! Failures that a test has asked for, one call at a time.
+//! Scripted faults: failures that a test injects into individual calls.
 
 use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{self, ApiError};
 use parking_lot::Mutex;
 
-/// An error that SQS can give to a well-formed call: see [`fail_next`](crate::sqs::Sqs::fail_next).
+/// An error that SQS can return for a valid call. See [`fail_next`](crate::sqs::Sqs::fail_next).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -42,12 +42,12 @@ impl From<Refusal> for ApiError {
     }
 }
 
-/// Marks, among a response's extensions, a reply that is [to be lost](crate::sqs::Sqs::lose_next_reply).
+/// A response extension that marks a reply [to be dropped](crate::sqs::Sqs::lose_next_reply).
 ///
-/// A server should close the connection instead of sending it. If it is sent, it reads as a
-/// gateway's timeout.
+/// A server should close the connection instead of sending the response. If it is sent anyway, the
+/// client sees a gateway timeout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the call was performed, and its reply was lost as the test had scripted")]
+#[error("the call was performed, but its reply was dropped by a scripted fault")]
 #[non_exhaustive]
 pub struct LostReply;
 
@@ -58,7 +58,7 @@ pub(crate) enum ScriptedFault {
     FailEntry(usize),
 }
 
-/// The mishaps that are yet to happen, in order.
+/// The pending scripted faults, in the order they were added.
 #[derive(Default)]
 pub(crate) struct FaultScript(Mutex<Vec<(Action, ScriptedFault)>>);
 
@@ -67,12 +67,12 @@ impl FaultScript {
         self.0.lock().push((action, fault));
     }
 
-    /// Takes what is to befall the whole of this call.
+    /// Removes and returns the next fault that applies to a whole call of this action.
     pub(crate) fn take_call_fault(&self, action: Action) -> Option<ScriptedFault> {
         self.take(action, |fault| !matches!(fault, ScriptedFault::FailEntry(_)))
     }
 
-    /// Takes the failure of the entry at `index`, and says whether there was one.
+    /// Removes the next fault for the batch entry at `index`. Returns `true` if there was one.
     pub(crate) fn take_entry_fault(&self, action: Action, index: usize) -> bool {
         self.take(action, |fault| matches!(fault, ScriptedFault::FailEntry(at) if at == index))
             .is_some()

@@ -1,7 +1,7 @@
-//! What the protocol remembers of a queue that the engine has no use for.
+//! Per-queue and per-broker state that only the SQS protocol uses.
 //!
-//! It is attached to the engine's queue, so it ends when that does, and every
-//! [`Sqs`](crate::sqs::Sqs) on one broker sees the same.
+//! The state is attached to the engine's queue or broker. It is dropped with its owner, and shared
+//! by every [`Sqs`](crate::sqs::Sqs) on the same broker.
 
 use crate::broker::Broker;
 use crate::config::DedupScope;
@@ -16,23 +16,24 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// Everything kept about one queue. Its lock is held briefly, and before any of the queue's own.
+/// The SQS-only state of one queue. Its lock is held briefly, and is acquired before any of the
+/// queue's own locks.
 ///
-/// A durable queue stores it as JSON. So that every release reads that, the names in this file
-/// never change, and a new field needs a default.
+/// A durable queue stores this as JSON, which every later release must be able to read. The
+/// serialized names in this file must never change, and a new field needs a default.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct QueueMetadata {
-    /// Written under `AccountState::lock_admin`.
+    /// Modified only while holding `AccountState::lock_admin`.
     pub(crate) attributes: Attributes,
     pub(crate) modified_at: Option<SystemTime>,
     pub(crate) purged_at: Option<SystemTime>,
     pub(crate) tags: BTreeMap<String, String>,
-    /// The latest of those that this queue is the source of, newest first. Written under
-    /// `AccountState::move_sources`.
+    /// The most recent move tasks with this queue as their source, newest first. Modified only
+    /// while holding `AccountState::move_sources`.
     pub(crate) move_tasks: VecDeque<MoveTask>,
-    /// Why what was stored could not be read. Calls are then refused, so that none overlooks a
-    /// policy or overwrites it.
+    /// The parse error, if the stored JSON was unreadable. All calls then fail, so that a stored
+    /// policy is never ignored or overwritten.
     #[serde(skip)]
     unreadable: Option<String>,
 }
@@ -45,7 +46,7 @@ impl QueueMetadata {
         MetadataGuard { queue, metadata, is_dirty: false }
     }
 
-    /// The move task that has not ended, if there is one.
+    /// Returns the move task that is running or being cancelled, if any.
     pub(crate) fn active_task(&self) -> Option<&MoveTask> {
         self.move_tasks.front().filter(|task| task.status.is_active())
     }
@@ -56,11 +57,11 @@ impl QueueMetadata {
     }
 
     pub(crate) fn to_json(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("a record has only string keys, and no time before 1970")
+        serde_json::to_vec(self).expect("metadata has only string keys and no time before 1970")
     }
 }
 
-/// A locked record. If it is edited, it is stored as it is unlocked.
+/// A lock on a queue's metadata. Dropping it persists the metadata if it was mutably borrowed.
 pub(crate) struct MetadataGuard<'q> {
     queue: &'q AnyQueue,
     metadata: MutexGuard<'q, QueueMetadata>,
@@ -72,12 +73,13 @@ impl MetadataGuard<'_> {
         let Some(cause) = &self.unreadable else { return Ok(()) };
         Err(INTERNAL.with(format!(
             "The stored tags and policies of queue {} cannot be read: {cause}. Open the store with \
-             the release that wrote them, or empty and delete the queue natively.",
+             the release that wrote them, or empty and delete the queue through the native API.",
             self.queue.name()
         )))
     }
 
-    /// Unlocks it, and has it stored with the change of settings that is under way.
+    /// Releases the lock, and stages the metadata to be persisted together with the configuration
+    /// change in progress.
     pub(crate) fn stage(mut self) {
         self.queue.stage_attachment(|| self.metadata.to_json());
         self.is_dirty = false;
@@ -107,7 +109,7 @@ impl Drop for MetadataGuard<'_> {
     }
 }
 
-/// The queue attributes that are not settings of the engine's.
+/// The queue attributes that have no equivalent in the engine's `Config`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Attributes {
@@ -117,7 +119,8 @@ pub(crate) struct Attributes {
     pub(crate) kms_key: Option<String>,
     pub(crate) kms_reuse_seconds: u32,
     pub(crate) throughput_per_group: bool,
-    /// A deduplication scope that already reads back, and when sends start to follow it.
+    /// A new deduplication scope, and the time it takes effect. `GetQueueAttributes` reports it
+    /// immediately.
     #[serde(rename = "coming_scope")]
     pub(crate) pending_scope: Option<(DedupScope, SystemTime)>,
 }
@@ -157,18 +160,18 @@ pub(crate) enum RedrivePermission {
 pub(crate) struct MoveTask {
     pub(crate) id: String,
     pub(crate) status: MoveStatus,
-    /// A queue's name. Without one, each message returns to where it came from.
+    /// The destination queue's name. If `None`, each message returns to its original queue.
     pub(crate) destination: Option<String>,
-    /// Messages a second.
+    /// The rate limit, in messages per second.
     pub(crate) rate: Option<u32>,
     pub(crate) started_at: SystemTime,
-    /// The time up to which the rate's allowance has been used.
+    /// The time up to which the rate limit's budget has been spent.
     pub(crate) paced_until: SystemTime,
     pub(crate) moved: usize,
-    /// The messages that were visible at the start.
+    /// The number of visible messages when the task started.
     pub(crate) to_move: usize,
-    /// The messages of any state at the start. Moving no more than these ends the task, even
-    /// if they keep coming back.
+    /// The number of messages in any state when the task started. Stopping at this count ensures
+    /// that the task ends even if moved messages are dead-lettered again.
     #[serde(rename = "most")]
     pub(crate) max_moves: usize,
 }
@@ -188,7 +191,7 @@ impl MoveStatus {
     }
 }
 
-/// How long SQS takes over a purge, a deletion or a change of deduplication scope.
+/// How long SQS takes to complete a purge, a queue deletion or a change of deduplication scope.
 pub(crate) const COOLDOWN: Duration = Duration::from_secs(60);
 
 pub(crate) fn in_cooldown(since: SystemTime, now: SystemTime) -> bool {
@@ -206,9 +209,9 @@ pub(crate) fn since_epoch(time: SystemTime) -> Duration {
 #[derive(Default)]
 pub(crate) struct AccountState {
     deletions: Mutex<Deletions>,
-    /// The queues that have an active move task.
+    /// The source queues of the active move tasks.
     pub(crate) move_sources: Mutex<Vec<AnyQueue>>,
-    /// Whether `moving` has any. Written under its lock.
+    /// Whether `move_sources` is non-empty. Modified under its lock.
     pub(crate) has_move_tasks: AtomicBool,
 }
 
@@ -217,19 +220,19 @@ impl AccountState {
         broker.attachment()
     }
 
-    /// Lets one call at a time create, delete or change a queue.
+    /// Acquires the lock that serializes creating, deleting and reconfiguring queues.
     pub(crate) fn lock_admin(&self) -> MutexGuard<'_, Deletions> {
         self.deletions.lock()
     }
 }
 
-/// When queues were last deleted, by name.
+/// The time of the latest deletion of each queue name.
 #[derive(Default)]
 pub(crate) struct Deletions(HashMap<String, SystemTime>);
 
 impl Deletions {
     pub(crate) fn insert(&mut self, queue: &str, now: SystemTime) {
-        // Sweeping only before the table would grow keeps the cost of a deletion constant.
+        // Removing expired entries only when the table is full keeps the amortized cost constant.
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, at| in_cooldown(*at, now));
             self.0.reserve(self.0.len());

@@ -1,4 +1,4 @@
-//! The two attributes that tie a queue to its dead-letter queue.
+//! Parsing and validating the `RedrivePolicy` and `RedriveAllowPolicy` attributes.
 
 use super::metadata::{QueueMetadata, RedriveAllowPolicy, RedrivePermission};
 use super::service::Service;
@@ -23,12 +23,13 @@ pub(crate) struct RedrivePolicy {
 }
 
 impl RedrivePolicy {
-    /// Reads the policy of the queue `source`, and checks that its target will have it.
+    /// Parses the redrive policy of the queue `source`, and checks that the dead-letter queue
+    /// accepts that source.
     pub(crate) fn parse(text: &str, service: &Service, source: &str, kind: Kind) -> Result<Self> {
         let reject = |reason: &str| invalid("RedrivePolicy", text, reason);
         let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)
             .map_err(|_| reject("Redrive policy is not a valid JSON map."))?;
-        // A string's contents, or else the value as it was written.
+        // Returns the contents of a string, or the source text of any other value.
         let member = |key: &str| match members.get(key).map(|value| value.get()) {
             Some(value) => Ok(serde_json::from_str(value).unwrap_or_else(|_| value.to_owned())),
             None => {

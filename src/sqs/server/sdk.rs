@@ -1,4 +1,4 @@
-//! The AWS SDK for Rust, with this process in place of the network.
+//! An in-process transport for the AWS SDK for Rust.
 
 use super::dispatch;
 use super::faults::LostReply;
@@ -29,7 +29,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 impl Sqs {
-    /// A client of the real SDK whose calls come here, with no socket, credentials or environment.
+    /// Returns an AWS SDK client that calls this service in process. It needs no socket,
+    /// credentials or environment variables.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -47,22 +48,22 @@ impl Sqs {
         Client::from_conf(self.config())
     }
 
-    /// The configuration of [`client`](Self::client), for libraries that build their own client,
-    /// or to change with `to_builder`.
+    /// Returns the configuration of [`client`](Self::client). Pass it to libraries that build their
+    /// own client, or customize it with `to_builder`.
     ///
-    /// Retries and timeouts work as usual, with a retry allowance that no other configuration shares.
-    /// What only a network needs is off: signing, endpoint rules, stalled-stream protection, clock
-    /// skew and the headers that describe the client.
+    /// Retries and timeouts work as usual, and each configuration has its own retry budget.
+    /// Features that only matter on a network are disabled: signing, endpoint rules, stalled-stream
+    /// protection, clock skew correction and the headers that describe the client.
     pub fn config(&self) -> Config {
         self.config_for(None)
     }
 
-    /// A client whose calls are [judged](Self#access-policies) as those of `principal`.
+    /// Returns a client whose calls are [authorized](Self#access-policies) as `principal`.
     pub fn client_as(&self, principal: &Principal) -> Client {
         Client::from_conf(self.config_as(principal))
     }
 
-    /// The configuration of [`client_as`](Self::client_as).
+    /// Returns the configuration of [`client_as`](Self::client_as).
     pub fn config_as(&self, principal: &Principal) -> Config {
         self.config_for(Some(Arc::new(principal.clone())))
     }
@@ -71,7 +72,7 @@ impl Sqs {
         let address = &self.service.address;
         let sqs = self.clone();
         let transport = http_client_fn(move |settings, _| {
-            // Only a long poll takes any time, so a longer timeout needs no timer.
+            // No call outlasts the longest long poll, so a longer timeout needs no timer.
             let read_timeout = settings.read_timeout().filter(|&t| t <= WAIT.max(Limits::Sqs));
             let (sqs, caller) = (sqs.clone(), caller.clone());
             SharedHttpConnector::new(InProcess { sqs, caller, read_timeout })
@@ -103,7 +104,7 @@ impl HttpConnector for InProcess {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let Self { sqs, caller, read_timeout } = self.clone();
         HttpConnectorFuture::new(async move {
-            // A consumer that never had to wait would keep every other task off its thread.
+            // Yield now and then, or a consumer that never waits would starve other tasks.
             tokio::task::coop::consume_budget().await;
             let mut head = RequestHead::in_process(request.method(), request.headers().iter());
             head.caller = caller.as_deref();
@@ -136,7 +137,7 @@ impl ResolveEndpoint for FixedEndpoint {
     }
 }
 
-/// Switches off the SDK's interceptors whose work nothing here reads.
+/// Disables the SDK interceptors whose output is unused in process.
 #[derive(Debug)]
 struct DisableNetworkInterceptors(FrozenLayer);
 

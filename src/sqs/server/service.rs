@@ -1,4 +1,4 @@
-//! The public face of the protocol.
+//! The `Sqs` handle, its builder and its shared state.
 
 use super::authorize::AccessRequest;
 use super::dispatch;
@@ -25,7 +25,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 use std::{fmt, mem};
 
-/// An isolated Amazon SQS: one account in one region. Clones share it.
+/// An isolated Amazon SQS service for one account in one region. Clones share the same state.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -48,61 +48,64 @@ pub struct Sqs {
 }
 
 impl Sqs {
-    /// The longest request body that [`handle`](Self::handle) reads, in bytes. A server need
-    /// not buffer more than one byte beyond it.
+    /// The maximum request body size that [`handle`](Self::handle) accepts, in bytes. A server
+    /// never needs to buffer more than one byte beyond it.
     pub const MAX_REQUEST_SIZE: usize = wire::MAX_REQUEST_SIZE;
 
-    /// A service with no queues, on [`Clock::tokio`], so that paused time applies to it.
+    /// Creates a service with no queues. It uses [`Clock::tokio`], so it follows tokio's paused
+    /// time.
     pub fn new() -> Self {
         Self::builder().build_unchecked()
     }
 
-    /// A service for the queues of `broker`, on that broker's clock.
+    /// Creates a service for the queues of `broker`, using that broker's clock.
     pub fn with_broker(broker: Broker) -> Self {
         Self::builder().broker(broker).build_unchecked()
     }
 
-    /// Starts a service with settings of your own.
+    /// Returns a builder for a service with custom settings.
     pub fn builder() -> SqsBuilder {
         SqsBuilder::default()
     }
 
-    /// The queues, for native calls. Both sides see the same queues, messages and receipts.
+    /// Returns the broker, for use with the native API. Native and SQS calls see the same queues,
+    /// messages and receipt handles.
     pub fn broker(&self) -> &Broker {
         &self.service.broker
     }
 
-    /// The URL that an in-process client gets for a queue of this name. It cannot be resolved,
-    /// so a client that was not meant to be in process reaches nothing through it.
+    /// Returns the URL that an in-process client gets for the named queue. Its host never resolves,
+    /// so a client that uses the network by mistake cannot reach anything.
     pub fn queue_url(&self, name: impl AsRef<str>) -> String {
         let address = &self.service.address;
         address.url(&address.in_process_origin(), name.as_ref())
     }
 
-    /// The ARN of a queue of this name.
+    /// Returns the ARN of the named queue.
     pub fn queue_arn(&self, name: impl AsRef<str>) -> String {
         self.service.address.arn(name.as_ref())
     }
 
-    /// Answers one request of the AWS JSON 1.0 protocol. It checks no signature: the caller is
-    /// the [`Principal`] among the request's extensions, or else the account's administrator.
+    /// Handles one AWS JSON 1.0 request. Signatures are not checked. The caller is the
+    /// [`Principal`] in the request's extensions, or the account's administrator if there is none.
     ///
     /// A long poll needs a tokio runtime with its timer enabled.
     ///
     /// # Cancel safety
     ///
-    /// Only a receive waits. Dropping it takes no message, unless [`Faults`] say otherwise.
+    /// Only a receive waits. Dropping its future receives no message, unless the configured
+    /// [`Faults`] say otherwise.
     pub async fn handle(&self, request: http::Request<impl AsRef<[u8]>>) -> http::Response<Bytes> {
         let (head, body) = request.into_parts();
         dispatch::respond(&self.service, &RequestHead::of(&head), body.as_ref()).await
     }
 
-    /// The calls made so far.
+    /// Returns the counts of the calls made so far.
     pub fn usage(&self) -> Usage {
         self.service.usage.lock().clone()
     }
 
-    /// The calls made so far. Counting then starts again, so a test can leave out its set-up.
+    /// Returns the call counts and resets them, so that a test can exclude its setup.
     pub fn take_usage(&self) -> Usage {
         mem::take(&mut self.service.usage.lock())
     }
@@ -110,28 +113,30 @@ impl Sqs {
 
 /// # Faults
 ///
-/// Each scripted fault happens once. An action's refusals and lost replies happen in the order
-/// given, and a failed entry waits for a batch that is not refused. The SDK makes up to three
-/// attempts at a call, so it takes three to get a retryable error past it.
+/// Each scripted fault fires once. For each action, errors and lost replies fire in the order they
+/// were added. An entry fault stays pending until a batch is not rejected as a whole. The SDK makes
+/// up to three attempts per call, so a retryable error must be scripted three times to reach the
+/// caller.
 impl Sqs {
-    /// Has every queue, present and future, misbehave as [`Broker::set_faults`] describes.
+    /// Injects faults into all current and future queues. See [`Broker::set_faults`].
     pub fn set_faults(&self, faults: Faults) -> Result<()> {
         self.broker().set_faults(faults)
     }
 
-    /// Refuses the next call of `action`, which then has no effect.
+    /// Fails the next call of `action` with `refusal`. The call has no effect.
     pub fn fail_next(&self, action: Action, refusal: Refusal) {
         self.service.faults.add(action, ScriptedFault::Refuse(refusal));
     }
 
-    /// Fails the entry at `index`, from 0, of the next such batch that has one. The entry has no
-    /// effect and is listed under `Failed` as an `InternalError`, while the call succeeds.
+    /// Fails the entry at the zero-based `index` in the next batch of this kind that has such an
+    /// entry. The entry has no effect and is listed under `Failed` as an `InternalError`. The call
+    /// itself succeeds.
     pub fn fail_next_entry(&self, action: BatchAction, index: usize) {
         self.service.faults.add(action.into(), ScriptedFault::FailEntry(index));
     }
 
-    /// Performs the next call of `action`, but loses its reply. The SDK sees a broken connection
-    /// and tries again, which is how a standard queue comes to hold a message twice.
+    /// Performs the next call of `action`, but drops its reply. The SDK sees a broken connection
+    /// and retries, which is how a standard queue can end up with a duplicate message.
     pub fn lose_next_reply(&self, action: Action) {
         self.service.faults.add(action, ScriptedFault::LoseReply);
     }
@@ -139,13 +144,14 @@ impl Sqs {
 
 /// # Access policies
 ///
-/// Each call is judged by its queue's `Policy` and its caller's identity policies, so that a
-/// missing permission fails in a test. This simulates authorisation, and authenticates nobody.
+/// Each call is evaluated against the queue's `Policy` and the caller's identity policies, so that
+/// a missing permission fails in a test. This only simulates authorization: callers are not
+/// authenticated.
 ///
-/// The plain client is the account's administrator, whom only an explicit deny stops. For any
-/// other caller, give a [`Principal`] to `client_as`. Native calls are never judged.
+/// The default client is the account's administrator, and only an explicit deny stops it. To act as
+/// another caller, pass a [`Principal`] to `client_as`. Native calls are never checked.
 impl Sqs {
-    /// How a call on the queue of this name would be judged now, without making it.
+    /// Returns the decision that a call on the named queue would get now, without making the call.
     ///
     /// ```
     /// use inqueue::sqs::{Action, Principal, Reason, Sqs};
@@ -163,16 +169,16 @@ impl Sqs {
         access.decision(&self.service, access.reason(&self.service))
     }
 
-    /// The latest call that was denied, with the statement that decided it.
+    /// Returns the decision for the most recently denied call, including the deciding statement.
     pub fn last_denial(&self) -> Option<Decision> {
         self.service.last_denial.lock().clone()
     }
 
-    /// Starts a topic of this account and region, which delivers as `sns.amazonaws.com` with its
-    /// ARN as `aws:SourceArn`.
+    /// Returns a builder for a topic in this account and region. The topic delivers as
+    /// `sns.amazonaws.com`, with its ARN as `aws:SourceArn`.
     ///
-    /// A queue whose policy does not allow that misses the message with [`Error::AccessDenied`].
-    /// SNS would not tell the publisher.
+    /// If a queue's policy does not allow the delivery, it fails with [`Error::AccessDenied`]. Real
+    /// SNS would not report this to the publisher.
     pub fn topic(&self, name: impl AsRef<str>) -> TopicBuilder {
         let (name, service) = (name.as_ref(), self.service.clone());
         let Address { account, region } = &service.address;
@@ -205,7 +211,7 @@ impl fmt::Debug for Sqs {
     }
 }
 
-/// The settings of an [`Sqs`] that is yet to be built.
+/// A builder for [`Sqs`].
 ///
 /// ```
 /// use inqueue::sqs::Sqs;
@@ -215,7 +221,7 @@ impl fmt::Debug for Sqs {
 /// # inqueue::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Debug)]
-#[must_use = "a builder makes no service until `build` is called"]
+#[must_use = "a builder does nothing until `build` is called"]
 pub struct SqsBuilder {
     broker: Option<Broker>,
     address: Address,
@@ -231,33 +237,34 @@ impl Default for SqsBuilder {
 }
 
 impl SqsBuilder {
-    /// The queues to serve, and so the clock. By default, a new broker on [`Clock::tokio`].
+    /// Sets the broker to serve, which also determines the clock. The default is a new broker on
+    /// [`Clock::tokio`].
     pub fn broker(mut self, broker: Broker) -> Self {
         self.broker = Some(broker);
         self
     }
 
-    /// The account in URLs and ARNs: 12 digits, and `123456789012` by default.
+    /// Sets the 12-digit account id used in URLs and ARNs. The default is `123456789012`.
     pub fn account(mut self, account: impl Into<String>) -> Self {
         self.address.account = account.into();
         self
     }
 
-    /// The region in URLs and ARNs: `us-east-1` by default.
+    /// Sets the region used in URLs and ARNs. The default is `us-east-1`.
     pub fn region(mut self, region: impl Into<String>) -> Self {
         self.address.region = region.into();
         self
     }
 
-    /// Whether SQS's quotas apply, as they do by default: 60 seconds between purges, before a
-    /// deleted queue's name is free and before a new deduplication scope takes effect, and at
-    /// most 120,000 messages in flight.
+    /// Sets whether SQS's quotas apply. The default is `true`: at most 120,000 messages can be in
+    /// flight, and 60 seconds must pass between purges, before a deleted queue's name can be reused
+    /// and before a new deduplication scope takes effect.
     pub fn quotas(mut self, apply: bool) -> Self {
         self.quotas = apply;
         self
     }
 
-    /// The faults of every queue, as [`Sqs::set_faults`] sets them.
+    /// Sets the faults to inject into every queue. See [`Sqs::set_faults`].
     pub fn faults(mut self, faults: Faults) -> Self {
         self.faults = Some(faults);
         self
@@ -285,7 +292,7 @@ impl SqsBuilder {
     }
 }
 
-/// The state that the clones of an [`Sqs`](crate::sqs::Sqs) share.
+/// The state shared by all clones of an [`Sqs`].
 pub(crate) struct Service {
     pub(crate) broker: Broker,
     pub(crate) address: Address,
@@ -293,7 +300,7 @@ pub(crate) struct Service {
     pub(crate) quotas: bool,
     pub(crate) faults: FaultScript,
     pub(crate) usage: Mutex<Usage>,
-    /// Who calls, unless a client acts as somebody else.
+    /// The caller of any request that names no principal.
     pub(crate) administrator: Principal,
     pub(crate) last_denial: Mutex<Option<Decision>>,
     key: QueueKey,
@@ -315,12 +322,12 @@ impl Service {
         AccountState::of(&self.broker)
     }
 
-    /// A fresh UUID, made as cheaply as a message's.
+    /// Returns a new UUID. It is derived from a counter, like a message id, because that is cheap.
     pub(crate) fn request_id(&self) -> MessageId {
         MessageId::derive(self.key, Number(self.requests.fetch_add(1, Ordering::Relaxed)))
     }
 
-    /// The name in an ARN, if that is a queue's ARN in this account and region.
+    /// Returns the queue name, if `arn` is a queue ARN in this account and region.
     pub(crate) fn name_in_arn<'a>(&self, arn: &'a str) -> Option<&'a str> {
         self.address.queue_of(QueueArn::parse(arn)?)
     }

@@ -1,12 +1,12 @@
-//! Counting calls, as SQS's bill does.
+//! Counting calls the way SQS bills them.
 
 use crate::sqs::protocol::action::Action;
 use std::fmt;
 
-/// SQS bills each started 64 KiB of a call's messages as one request.
+/// SQS bills one request per 64 KiB of message data in a call, rounded up.
 const BILLED_CHUNK: usize = 64 * 1024;
 
-/// The calls that an [`Sqs`](crate::sqs::Sqs) has had, failed ones and the SDK's retries included.
+/// Counts of the calls made to an [`Sqs`](crate::sqs::Sqs), including failed calls and SDK retries.
 ///
 /// Native calls on its queues are not counted.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -18,29 +18,29 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The calls of one action. A batch is one call.
+    /// Returns the number of calls of one action. A batch counts as one call.
     pub fn calls(&self, action: Action) -> u64 {
         self.calls[action as usize]
     }
 
-    /// The calls of all actions.
+    /// Returns the number of calls of all actions.
     pub fn total_calls(&self) -> u64 {
         self.calls.iter().sum()
     }
 
-    /// The receives that succeeded with no message.
+    /// Returns the number of successful receives that returned no message.
     pub fn empty_receives(&self) -> u64 {
         self.empty_receives
     }
 
-    /// The successful receives that were not long polls, by their own `WaitTimeSeconds` or the
-    /// queue's.
+    /// Returns the number of successful receives whose wait time, from the request or the queue's
+    /// default, was zero.
     pub fn short_polls(&self) -> u64 {
         self.short_polls
     }
 
-    /// The requests that SQS would bill: one for each call or, where a call sends or receives
-    /// more than 64 KiB of messages, one for each started 64 KiB.
+    /// Returns the number of requests that SQS would bill. Each call is one request, but a call
+    /// that sends or receives more than 64 KiB of messages is one per 64 KiB, rounded up.
     pub fn billable_requests(&self) -> u64 {
         self.total_calls() + self.extra_chunks
     }

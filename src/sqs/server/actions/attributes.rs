@@ -1,4 +1,5 @@
-//! Reading and setting a queue's attributes.
+//! Getting and setting queue attributes, which map to the engine's `Config` and the queue's
+//! metadata.
 
 use crate::config::{Config, Dedup, DedupScope, Kind};
 use crate::limits::{self, Limits};
@@ -105,22 +106,22 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
     text.to_ascii_lowercase().parse().ok()
 }
 
-/// A copy of a queue's attributes. Changing it changes nothing until it is stored.
+/// A working copy of a queue's attributes. Changes have no effect until they are stored.
 #[derive(Clone)]
 pub(crate) struct Settings<'a> {
     service: &'a Service,
     name: &'a str,
     kind: Kind,
-    /// With the deduplication scope that reads back.
+    /// Holds the pending deduplication scope, if there is one, rather than the current one.
     config: Config,
     attributes: Attributes,
     dead_letter_name: Option<String>,
-    /// A dead-letter queue that has just been chosen.
+    /// The dead-letter queue, if this request sets one.
     new_dead_letter: Option<AnyQueue>,
 }
 
 impl<'a> Settings<'a> {
-    /// Those of a queue that is yet to be created.
+    /// Returns the default attributes of a new queue.
     pub(crate) fn defaults(service: &'a Service, name: &'a str, kind: Kind) -> Self {
         let mut config = Config::defaults(kind, Limits::Sqs);
         config.max_message_size = limits::MAX_MESSAGE_SIZE.max(Limits::Sqs);
@@ -138,7 +139,7 @@ impl<'a> Settings<'a> {
         Self { service, name, kind, config, attributes, dead_letter_name, new_dead_letter: None }
     }
 
-    /// Whether `GetQueueAttributes` shows the setting, if it has a value.
+    /// Whether `GetQueueAttributes` reports the setting when it has a value.
     pub(crate) fn is_reported(&self, setting: Setting) -> bool {
         setting != Setting::KmsDataKeyReusePeriodSeconds || self.attributes.kms_key.is_some()
     }
@@ -149,7 +150,7 @@ impl<'a> Settings<'a> {
         Some(match setting {
             Setting::VisibilityTimeout => config.visibility_timeout.as_secs().to_string(),
             Setting::MaximumMessageSize => config.max_message_size.to_string(),
-            // SQS has no value for "until it is deleted", so its longest period stands for that.
+            // SQS cannot express unlimited retention, so report its maximum.
             Setting::MessageRetentionPeriod if config.retention == Duration::MAX => {
                 limits::RETENTION.max(Limits::Sqs).as_secs().to_string()
             }
@@ -178,7 +179,7 @@ impl<'a> Settings<'a> {
         })
     }
 
-    /// The first of a request's attributes that has another value here.
+    /// Returns the first attribute in `request` whose value differs from the current one.
     pub(crate) fn first_difference(
         &self,
         request: &BTreeMap<String, String>,
@@ -188,10 +189,10 @@ impl<'a> Settings<'a> {
         Ok(settings.into_iter().find(|&setting| requested.get(setting) != self.get(setting)))
     }
 
-    /// Returns which attributes the request named.
+    /// Sets each attribute in `request`, and returns the settings that it named.
     fn set_each(&mut self, request: &BTreeMap<String, String>) -> Result<Vec<Setting>> {
-        // In the order of their names, so a KMS key turns SQS's encryption off before the
-        // request can turn it on again, and be refused.
+        // Attributes are applied in name order. A KMS key therefore disables SQS-managed encryption
+        // first, and a request that also enables it is rejected by `apply`.
         let set = |(name, value): (&String, &String)| {
             let setting = Setting::from_name(name).ok_or_else(|| unknown_attribute(name))?;
             self.require_applicable(setting)?;
@@ -200,7 +201,7 @@ impl<'a> Settings<'a> {
         request.iter().map(set).collect()
     }
 
-    /// Applies a request's attributes, and checks that they fit the others.
+    /// Applies the attributes in `request`, and checks that the result is consistent.
     pub(crate) fn apply(&mut self, request: &BTreeMap<String, String>) -> Result<()> {
         self.set_each(request)?;
         if self.attributes.kms_key.is_some() && self.attributes.managed_sse {
@@ -301,11 +302,11 @@ impl<'a> Settings<'a> {
         Ok(())
     }
 
-    /// Gives a queue these attributes at once: all of them or, on an error, none.
+    /// Writes the attributes to the queue atomically. On error, nothing changes.
     pub(crate) fn store(self, queue: &AnyQueue, modified_at: Option<SystemTime>) -> Result<()> {
         let is_high_throughput = self.attributes.throughput_per_group;
         let edit = |config: &mut Config| {
-            // What SQS has no attribute for may have been changed natively meanwhile.
+            // Keep the settings that have no SQS attribute: a native call may have changed them.
             let Config { capacity, limits, dedup_window, .. } = *config;
             *config = Config { capacity, limits, dedup_window, ..self.config };
             let mut metadata = QueueMetadata::of(queue);
@@ -319,7 +320,8 @@ impl<'a> Settings<'a> {
         Ok(())
     }
 
-    /// Like [`store`](Self::store), but a new deduplication scope takes its time, as in SQS.
+    /// Like [`store`](Self::store), but a new deduplication scope takes effect after a delay, as in
+    /// SQS.
     pub(crate) fn update(mut self, queue: &AnyQueue) -> Result<()> {
         let (now, wanted) = (self.service.now(), self.config.dedup_scope);
         let current = queue.config().dedup_scope;
@@ -338,7 +340,7 @@ fn invalid_because(setting: Setting, reason: &str) -> ApiError {
     INVALID_ATTRIBUTE_VALUE.with(format!("{refusal} Reason: {reason}"))
 }
 
-/// Puts a new deduplication scope in force, if its time has come.
+/// Applies the pending deduplication scope if it is due.
 pub(crate) fn apply_pending_scope(service: &Service, queue: &AnyQueue) -> Result<()> {
     let due = || {
         let pending = QueueMetadata::of(queue).attributes.pending_scope;

@@ -1,4 +1,4 @@
-//! What the three batch actions share: the rules for their entries, and their output.
+//! Entry validation and output shared by the three batch actions.
 
 use crate::error::NameKind;
 use crate::limits::check_name;
@@ -9,13 +9,13 @@ use crate::sqs::server::dispatch::Call;
 use crate::sqs::server::faults::Refusal;
 use serde::Serialize;
 
-/// The ids of a batch's entries, and the failures so far. The other entries are still to run.
+/// The id of each entry in a batch, with its error if it has already failed.
 pub(super) struct Batch {
     entries: Vec<(String, Option<ApiError>)>,
 }
 
 impl Batch {
-    /// Checks the entries as a whole, and takes their ids out of them.
+    /// Validates the batch as a whole, and moves the ids out of its entries.
     pub(super) fn open<E>(
         call: &Call<'_>,
         entries: Option<Entries<E>>,
@@ -36,7 +36,7 @@ impl Batch {
         }
         let mut entries = Vec::with_capacity(kept.len());
         for id in kept.iter_mut().map(|entry| take_id(entry).unwrap_or_default()) {
-            // An id has the form of a queue's name.
+            // Entry ids follow the same rules as queue names.
             if check_name(NameKind::Queue, &id).is_err() {
                 return Err(error::INVALID_BATCH_ID.with(
                     "A batch entry id can only contain alphanumeric characters, hyphens and \
@@ -51,7 +51,7 @@ impl Batch {
         Ok((Self { entries }, kept))
     }
 
-    /// Takes each entry as checked. Returns those that passed, and that no script fails.
+    /// Records the entries that failed validation or have a scripted fault, and returns the rest.
     pub(super) fn filter_entries<T>(
         &mut self,
         call: &Call<'_>,
@@ -70,7 +70,8 @@ impl Batch {
         passed
     }
 
-    /// Takes the outcomes of the entries that [`filter_entries`](Self::filter_entries) returned, in order.
+    /// Builds the reply. `outcomes` has one item, in order, for each entry that
+    /// [`filter_entries`](Self::filter_entries) returned.
     pub(super) fn reply<T: Serialize>(
         self,
         outcomes: impl IntoIterator<Item = Result<T>>,

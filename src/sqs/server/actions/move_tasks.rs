@@ -1,4 +1,7 @@
-//! Starting, listing and cancelling message move tasks.
+//! Message move tasks: the actions that start, list and cancel them, and the rate-limited moving.
+//!
+//! Every call first moves the messages that are due, so what a test sees depends only on the clock.
+//! A background task does the same between calls, for long polls and native handles.
 
 use crate::broker::Broker;
 use crate::error::Error;
@@ -20,10 +23,10 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 use uuid::Uuid;
 
-/// How many of a queue's tasks can be listed, and so are kept.
+/// The number of tasks kept per queue, which is the most that can be listed.
 const TASK_HISTORY: usize = 10;
 
-/// How many tasks an account can have active.
+/// The maximum number of active tasks in an account.
 const MAX_ACTIVE: usize = 100;
 
 #[derive(Serialize, Deserialize)]
@@ -211,7 +214,8 @@ impl ListMessageMoveTasks {
         let list = |task| ListedTask::new(call.service, task, &source_arn);
         let results: Vec<_> = tasks.iter().take(max).map(list).collect();
         let reply = Reply::collection("Results", &results, results.is_empty());
-        // A caller that polls for the end of a cancellation gets it even on a stopped clock.
+        // Finish a cancellation once it has been listed, so that polling ends even on a paused
+        // clock.
         if let Some(MoveTask { status: status @ MoveStatus::Cancelling { .. }, .. }) =
             tasks.front_mut()
         {
@@ -227,7 +231,7 @@ pub(crate) struct CancelMessageMoveTask {
     task_handle: Option<TaskHandleParam>,
 }
 
-/// `None` if it could not be decoded.
+/// A `TaskHandle` parameter. Holds `None` if it is malformed.
 struct TaskHandleParam(Option<TaskHandle>);
 
 impl<'de> Deserialize<'de> for TaskHandleParam {
@@ -261,17 +265,17 @@ impl CancelMessageMoveTask {
     }
 }
 
-/// Messages a second: the most that can be asked for, and the rate if none is.
+/// The maximum and default rate, in messages per second.
 pub(crate) const MAX_RATE: u32 = 500;
 
 const MAX_DURATION: Duration = Duration::from_secs(36 * 3600);
 
-/// How long a task takes to stop once cancelled, unless it is listed meanwhile.
+/// How long a cancelled task takes to stop, unless it is listed first.
 const CANCEL_DELAY: Duration = Duration::from_secs(1);
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// Moves the messages whose time has come.
+/// Advances every active task, moving the messages that are due.
 pub(crate) fn advance_all(broker: &Broker) {
     let account = AccountState::of(broker);
     if !account.has_move_tasks.load(Ordering::Relaxed) {
@@ -291,8 +295,8 @@ pub(crate) fn advance_all(broker: &Broker) {
     account.has_move_tasks.store(!move_sources.is_empty(), Ordering::Relaxed);
 }
 
-/// Takes up what was going on when a durable broker's store was last open: its active tasks, and
-/// the throughput modes, which the engine does not store.
+/// Restores state after a durable broker is reopened: its active tasks, and each queue's throughput
+/// mode, which the engine does not store.
 pub(crate) fn resume(broker: &Broker) {
     let account = AccountState::of(broker);
     let mut move_sources = account.move_sources.lock();
@@ -308,7 +312,8 @@ pub(crate) fn resume(broker: &Broker) {
     account.has_move_tasks.store(!move_sources.is_empty(), Ordering::Relaxed);
 }
 
-/// Keeps the task of this id going until it ends, if there is a runtime to do it on.
+/// Spawns a tokio task that advances the move task `id` until it ends. Does nothing outside a
+/// runtime.
 pub(crate) fn spawn_ticker(broker: Broker, source: AnyQueue, id: String) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
     let is_active =
@@ -347,7 +352,7 @@ impl MoveTask {
                     self.paced_until += interval;
                 }
                 Ok(false) if !source.is_fifo() => return MoveStatus::Completed,
-                // Waiting for a locked group, or for room, earns no allowance.
+                // Time spent waiting for a locked group or for capacity earns no rate budget.
                 Ok(false) | Err(Error::Full { .. }) => {
                     self.paced_until = pace_from(now, self.rate);
                     break;
@@ -370,7 +375,8 @@ impl MoveTask {
     }
 }
 
-/// Where a task's allowance starts. With no rate to keep to, a second's worth moves at once.
+/// Returns the time from which a task's rate budget accrues. A task with no explicit rate starts
+/// with one second of budget.
 pub(crate) fn pace_from(now: SystemTime, rate: Option<u32>) -> SystemTime {
     now.checked_sub(Duration::from_secs(rate.is_none().into())).unwrap_or(now)
 }

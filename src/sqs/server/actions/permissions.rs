@@ -1,4 +1,4 @@
-//! The shorthand for editing a queue's access policy.
+//! `AddPermission` and `RemovePermission`, which edit a queue's policy.
 
 use crate::error::NameKind;
 use crate::limits::check_name;
@@ -36,7 +36,7 @@ impl AddPermission {
             let label = &required(self.label, "Label")?;
             let accounts = &required(self.accounts.filter(|ids| !ids.is_empty()), "AWSAccountIds")?;
             let actions = &required(self.actions.filter(|names| !names.is_empty()), "Actions")?;
-            // A label has the form of a queue's name.
+            // Labels follow the same rules as queue names.
             if check_name(NameKind::Queue, label).is_err() {
                 let form = "Must be 1 to 80 alphanumeric characters, hyphens or underscores.";
                 return Err(invalid("Label", label, form));
@@ -61,7 +61,8 @@ impl RemovePermission {
     }
 }
 
-/// `edit` is given the policy and the queue's ARN.
+/// Replaces the queue's policy with the result of `edit`, which receives the current policy and the
+/// queue's ARN.
 fn edit_policy(
     call: &Call<'_>,
     edit: impl FnOnce(Document, &str) -> Result<Option<String>>,

@@ -1,4 +1,4 @@
-//! Creating, finding, purging and deleting queues.
+//! Creating, looking up, listing, purging and deleting queues.
 
 use super::attributes::{Setting, Settings, boolean};
 use super::tags;
@@ -64,7 +64,7 @@ impl CreateQueue {
                 let draft = service.broker.registry().draft(&name, kind)?;
                 settings.store(&draft, None)?;
                 QueueMetadata::of(&draft).tags = tags;
-                // A native declaration may have got there first.
+                // A native call may have created the same queue concurrently.
                 let attachment = || QueueMetadata::of(&draft).to_json();
                 Some(service.broker.registry().publish(&draft, attachment)?)
                     .filter(|queue| *queue != draft)
@@ -154,7 +154,8 @@ impl PurgeQueue {
 
 const MAX_PAGE: usize = 1000;
 
-/// A token is this and the last name given out, so that changes between pages skip no queue.
+/// A page token is this prefix followed by the last name returned, so that no queue is skipped when
+/// queues change between pages.
 const TOKEN_PREFIX: &str = "after:";
 
 #[derive(Deserialize)]
@@ -191,7 +192,8 @@ impl ListDeadLetterSourceQueues {
     }
 }
 
-/// `list` gives the names that follow one, in order, up to a count.
+/// Builds one page of queue URLs. `list(after, max)` returns up to `max` names that sort after
+/// `after`, in order.
 fn page(
     call: &Call<'_>,
     member: &str,

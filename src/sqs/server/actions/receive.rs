@@ -19,10 +19,10 @@ use crate::text::sqs_text;
 use serde::Serialize;
 use std::time::{Duration, SystemTime};
 
-/// Every sender is the account's administrator, whose IAM user id this stands for.
+/// The administrator's IAM user id, reported as the `SenderId` of every message.
 const SENDER_ID: &str = "AIDAINQUEUEADMINUSER0";
 
-/// How often a long poll looks whether its queue has come under the in-flight quota.
+/// How often a long poll checks whether the queue is back under the in-flight quota.
 const QUOTA_RECHECK: Duration = Duration::from_millis(250);
 
 queue_inputs! {
@@ -165,8 +165,8 @@ pub(super) fn visibility_timeout(seconds: Int) -> Result<Duration> {
     })
 }
 
-/// Waits for room under the in-flight quota, and trims `options` to that room and the time
-/// left. Returns whether there is any.
+/// Waits until the queue is under the in-flight quota, then limits `options` to the remaining quota
+/// and wait time. Returns `false` if the quota is still exhausted.
 async fn wait_for_quota(
     service: &Service,
     queue: &AnyQueue,
@@ -190,13 +190,14 @@ async fn wait_for_quota(
     Ok(free > 0)
 }
 
-/// The least time that a message which cannot be delivered stays out of the others' way.
+/// The minimum time that an undeliverable message is hidden, so that it does not block others.
 const BINARY_HIDE_TIME: Duration = Duration::from_secs(30);
 
-/// The deliveries that SQS can carry. The others stay hidden, with the receive counted.
+/// Filters out natively sent messages whose bodies are not valid SQS text. They stay hidden, and
+/// their receive count still increases.
 ///
-/// Such a message fails its first receive, so that it is noticed. Later receives look `again`
-/// for other messages, and fail only if there are none.
+/// The first receive of such a message returns an error, so that it is noticed. Later receives try
+/// again with `retry`, and fail only if there are no other messages.
 pub(super) fn keep_text_bodies(
     queue: &AnyQueue,
     mut deliveries: Vec<Delivery>,
@@ -222,8 +223,8 @@ fn is_text(delivery: &Delivery) -> bool {
     sqs_text(delivery.body()).is_some()
 }
 
-/// Hides what is not text, and puts back what follows it in a FIFO group. Returns the text that
-/// is left, and what it hid.
+/// Hides the binary messages, and releases the messages behind them in the same FIFO group. Returns
+/// the remaining text messages and the hidden ones.
 fn hide_binary(queue: &AnyQueue, deliveries: Vec<Delivery>) -> (Vec<Delivery>, Vec<Delivery>) {
     let (mut text, mut binary) = (Vec::new(), Vec::<Delivery>::new());
     for delivery in deliveries {
@@ -239,20 +240,20 @@ fn hide_binary(queue: &AnyQueue, deliveries: Vec<Delivery>) -> (Vec<Delivery>, V
     (text, binary)
 }
 
-/// Undoes a receive, count included.
+/// Makes a message visible again and restores its receive count.
 fn undo_receive(queue: &AnyQueue, delivery: &Delivery) {
-    // Only a hidden message can be released, and a timeout of 0 has left this one visible.
+    // Only a hidden message can be released, and a timeout of 0 would have left it visible.
     queue.keep_hidden(delivery.receipt_handle(), BINARY_HIDE_TIME);
-    // It fails only if another consumer has had the message since.
+    // This fails only if another consumer has since received the message.
     _ = queue.release(delivery);
 }
 
 fn binary_body_error(binary: &[Delivery]) -> ApiError {
     let ids: Vec<_> = binary.iter().map(|delivery| delivery.id().to_string()).collect();
     INVALID_CONTENTS.with(format!(
-        "The body of message {} was sent natively and is not text that SQS can carry. It is \
-         hidden for now, so receive again for the other messages. Receive it natively, or send \
-         such bodies in base64.",
+        "The body of message {} was sent through the native API and is not valid SQS text. It is \
+         hidden for now, so receive again to get the other messages. Receive it through the \
+         native API, or encode such bodies in base64.",
         ids.join(", ")
     ))
 }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 const WRONG_QUEUE_TYPE: &str =
     "The request include parameter that is not valid for this queue type.";
 
-/// Also an entry of a batch, which has an id in place of the URL.
+/// The input of `SendMessage`. Also used for a batch entry, which has an id instead of a URL.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct SendMessage {
@@ -67,10 +67,10 @@ impl Output {
     }
 }
 
-/// Why a message was refused.
+/// A message that failed validation.
 struct Rejection {
     error: ApiError,
-    /// Whether it concerns a FIFO queue's order, so that the rest of its batch must fail too.
+    /// Whether the error affects FIFO ordering, in which case the whole batch fails.
     fails_batch: bool,
 }
 
@@ -96,7 +96,7 @@ impl SendMessage {
         attributes.fold(body, |size, (name, Object(value))| size + name.len() + value.size())
     }
 
-    /// The message, if the queue would take it.
+    /// Builds the message and its digests, and checks that the queue would accept it.
     fn check(
         self,
         call: &Call<'_>,
@@ -153,7 +153,7 @@ fn with_attributes(message: Message, attributes: SentAttributes) -> Result<Messa
     })
 }
 
-/// The one system attribute that a sender may set, and its digest.
+/// Extracts the trace header, the only system attribute that a sender may set, and its digest.
 fn trace_header(attributes: Option<SentAttributes>) -> Result<Option<(String, Digest)>> {
     let mut found = None;
     for (name, Object(value)) in attributes.unwrap_or_default() {
@@ -171,13 +171,14 @@ fn trace_header(attributes: Option<SentAttributes>) -> Result<Option<(String, Di
     Ok(found)
 }
 
-/// The request's own trace. Tracing libraries add it unasked, so a malformed one fails nothing.
+/// Returns the request's `X-Amzn-Trace-Id` header. Tracing libraries add it automatically, so a
+/// malformed value is ignored.
 fn request_trace_header<'a>(call: &Call<'a>) -> Option<&'a str> {
     let header = call.request.trace_id?;
     check_name(NameKind::TraceHeader, header).is_ok().then_some(header)
 }
 
-/// Words the engine's refusal as SQS does, which differs a little in a batch.
+/// Converts an engine error to SQS's error, whose wording differs slightly in a batch.
 fn reject(error: Error, message: &Message, call: &Call<'_>, queue: &AnyQueue) -> Rejection {
     let in_batch = call.action == Action::SendMessageBatch;
     let fails_batch = queue.is_fifo()

@@ -102,7 +102,7 @@ fn parse(call: &Call<'_>, receipt: Option<String>) -> Result<ReceiptHandle> {
     required(receipt, "ReceiptHandle")?.parse().map_err(|error| receipt_error(call, error))
 }
 
-/// Words the engine's refusal of a receipt as SQS does, which differs in a batch.
+/// Converts an engine error about a receipt handle to SQS's error, which differs in a batch.
 fn receipt_error(call: &Call<'_>, error: Error) -> ApiError {
     let unusable = |receipt: String, reason: &str| match call.action {
         Action::DeleteMessage | Action::ChangeMessageVisibility => {

@@ -1,4 +1,4 @@
-//! A queue's tags.
+//! Adding, removing and listing queue tags.
 
 use crate::sqs::iam::RequestTags;
 use crate::sqs::protocol::error::{Result, invalid, required};
@@ -53,7 +53,7 @@ impl ListQueueTags {
     }
 }
 
-/// The tags of a queue that has `existing` ones, once `added` are.
+/// Validates `added` and merges it into a copy of `existing`.
 pub(super) fn merge(existing: &Tags, added: Tags) -> Result<Tags> {
     let mut tags = existing.clone();
     for (key, value) in added {
