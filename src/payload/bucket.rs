@@ -1,17 +1,21 @@
 //! Payloads in S3 and its kin.
 
 use super::store::{PayloadKey, PayloadStore};
+use crate::drive::BackgroundRuntime;
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::{fmt, io};
-use tokio::runtime::{Builder, Runtime};
+
+/// Separate from the remote queues' runtime, so that a large upload cannot delay a heartbeat.
+static RUNTIME: BackgroundRuntime = BackgroundRuntime::new("inqueue-bucket");
 
 /// A [`PayloadStore`] over any store of the [`object_store`] crate: Amazon S3, Google Cloud
 /// Storage, Azure Blob Storage and others. It needs the feature `object-store`.
 ///
-/// Requests run on one thread of its own, so it works with or without a runtime around it.
+/// Requests run on one background thread, which all bucket stores share and which lasts as long as
+/// the process. So it works both inside and outside a runtime.
 ///
 /// ```
 /// use inqueue::{BucketStore, Payloads};
@@ -24,8 +28,6 @@ use tokio::runtime::{Builder, Runtime};
 pub struct BucketStore {
     bucket: String,
     store: Arc<dyn ObjectStore>,
-    /// Taken only to be shut down.
-    runtime: Option<Runtime>,
 }
 
 impl BucketStore {
@@ -35,13 +37,10 @@ impl BucketStore {
     ///
     /// The system's, if it has no thread to give.
     pub fn new(store: impl ObjectStore, bucket: impl Into<String>) -> io::Result<Self> {
-        let mut builder = Builder::new_multi_thread();
-        let runtime =
-            builder.worker_threads(1).thread_name("inqueue-bucket").enable_all().build()?;
-        Ok(Self { bucket: bucket.into(), store: Arc::new(store), runtime: Some(runtime) })
+        RUNTIME.handle()?;
+        Ok(Self { bucket: bucket.into(), store: Arc::new(store) })
     }
 
-    /// Waits on a channel, since `block_on` would panic on another runtime's thread.
     fn request<T: Send + 'static, F>(
         &self,
         key: &PayloadKey,
@@ -51,12 +50,8 @@ impl BucketStore {
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
         let path = Path::parse(key.as_str()).map_err(io::Error::other)?;
-        let request = request(self.store.clone(), path);
-        let (reply, answer) = mpsc::sync_channel(1);
-        if let Some(runtime) = &self.runtime {
-            runtime.spawn(async move { reply.send(request.await).is_ok() });
-        }
-        Ok(answer.recv().map_err(|_| io::Error::other("the object store panicked"))??)
+        let result = RUNTIME.run(request(self.store.clone(), path))?;
+        Ok(result.map_err(|_| io::Error::other("the object store panicked"))??)
     }
 }
 
@@ -78,15 +73,6 @@ impl PayloadStore for BucketStore {
 
     fn delete(&self, key: &PayloadKey) -> io::Result<()> {
         self.request(key, |store, path| async move { store.delete(&path).await })
-    }
-}
-
-impl Drop for BucketStore {
-    /// Dropping a runtime in the usual way panics in async code.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 

@@ -1,17 +1,20 @@
 //! Calling one remote queue, and making sense of what goes wrong.
 
 use crate::config::Kind;
+use crate::drive::BackgroundRuntime;
 use crate::error::{Error, Result};
 use crate::sqs::action::Action;
 use crate::text::excerpt;
+use aws_runtime::retries::classifiers::{THROTTLING_ERRORS, TRANSIENT_ERRORS};
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::BatchResultErrorEntry;
-use parking_lot::Mutex;
+use std::iter;
 use std::time::Duration;
-use std::{iter, thread};
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use tokio::runtime::Handle;
+
+/// Runs the calls of blocking sends and of workers.
+pub(super) static RUNTIME: BackgroundRuntime = BackgroundRuntime::new("inqueue-remote");
 
 /// How long a call may take, the SDK's retries included, beyond any wait that it asks for.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,14 +23,12 @@ pub(super) struct Connection {
     pub(super) client: Client,
     pub(super) url: String,
     pub(super) name: String,
-    /// The runtime for callers that have none. Its thread ends when the sender is dropped.
-    runtime: Mutex<Option<(Handle, oneshot::Sender<()>)>>,
 }
 
 impl Connection {
     pub(super) fn new(client: Client, url: &str) -> Self {
         let name = crate::sqs::address::queue_in_url(url).into();
-        Self { client, url: url.into(), name, runtime: Mutex::default() }
+        Self { client, url: url.into(), name }
     }
 
     pub(super) fn kind(&self) -> Kind {
@@ -36,27 +37,6 @@ impl Connection {
 
     pub(super) fn is_fifo(&self) -> bool {
         self.kind() == Kind::Fifo
-    }
-
-    /// A runtime that makes progress however its caller blocks.
-    pub(super) fn own_runtime(&self) -> Result<Handle> {
-        let mut runtime = self.runtime.lock();
-        if let Some((handle, _)) = &*runtime {
-            return Ok(handle.clone());
-        }
-        let (started, start) = crossbeam_channel::bounded(1);
-        let (in_use, dropped) = oneshot::channel();
-        // Built on its thread, since a runtime cannot be dropped inside another.
-        let run = move || match Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => {
-                let _ = started.send(Ok(runtime.handle().clone()));
-                let _ = runtime.block_on(dropped);
-            }
-            Err(error) => _ = started.send(Err(error)),
-        };
-        thread::Builder::new().name("inqueue-remote".into()).spawn(run).map_err(Error::Spawn)?;
-        let handle = start.recv().map_err(|_| Error::NoRuntime)?.map_err(Error::Spawn)?;
-        Ok(runtime.insert((handle, in_use)).0.clone())
     }
 
     pub(super) async fn call<T, E: ProvideErrorMetadata + std::error::Error + 'static>(
@@ -80,14 +60,24 @@ impl Connection {
         let SdkError::ServiceError(answer) = error else {
             let causes = iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
             let causes: Vec<_> = causes.map(ToString::to_string).collect();
-            let transient = !matches!(error, SdkError::ConstructionFailure(_));
+            let transient = match error {
+                SdkError::ConstructionFailure(_) => false,
+                // This includes a missing region or missing credentials. The SDK's own retry
+                // classifier accepts only these three kinds.
+                SdkError::DispatchFailure(failure) => {
+                    failure.is_io() || failure.is_timeout() || failure.as_other().is_some()
+                }
+                _ => true,
+            };
             return self.error(action, None, &causes.join(": "), transient);
         };
         let (code, status) = (error.code().unwrap_or_default(), answer.raw().status());
         if code.ends_with("NonExistentQueue") || code == "QueueDoesNotExist" {
             return Error::QueueNotFound { queue: excerpt(&self.name) };
         }
-        let transient = status.is_server_error() || status.as_u16() == 429 || is_overload(code);
+        let transient = status.is_server_error()
+            || matches!(status.as_u16(), 408 | 429)
+            || is_transient_code(code);
         let message = error.message().map_or_else(|| format!("status {status}"), Into::into);
         self.error(action, error.code(), &message, transient)
     }
@@ -102,7 +92,7 @@ impl Connection {
     ) -> Vec<Result<T>> {
         let mut results: Vec<_> = iter::repeat_with(|| None).take(count).collect();
         let refusal = |entry: &BatchResultErrorEntry| {
-            let transient = !entry.sender_fault() || is_overload(entry.code());
+            let transient = !entry.sender_fault() || is_transient_code(entry.code());
             self.error(action, Some(entry.code()), entry.message().unwrap_or_default(), transient)
         };
         let mut note = |id: &str, result| {
@@ -132,8 +122,21 @@ impl Connection {
     }
 }
 
-fn is_overload(code: &str) -> bool {
-    code.contains("Throttl") || code == "OverLimit"
+/// The SDK's lists, and SQS's own codes such as `KmsThrottled`.
+fn is_transient_code(code: &str) -> bool {
+    THROTTLING_ERRORS.contains(&code)
+        || TRANSIENT_ERRORS.contains(&code)
+        || code.contains("Throttl")
+        || code == "OverLimit"
+}
+
+/// Whether to repeat a call about a message that has been received. The client worked a moment
+/// ago, so credentials that have expired or could not be loaded are probably being renewed.
+pub(super) fn is_retryable(error: &Error) -> bool {
+    let Error::Remote { code, transient, .. } = error else { return false };
+    let is_expired =
+        |code| matches!(code, "ExpiredToken" | "ExpiredTokenException" | "RequestExpired");
+    *transient || code.as_deref().is_none_or(is_expired)
 }
 
 pub(super) fn is_transient(error: &Error) -> bool {

@@ -1,30 +1,32 @@
-//! A remote queue as a worker's feed.
+//! Connects a worker to a remote queue.
 
-use super::connection::Connection;
+use super::connection::{Connection, RUNTIME};
 use super::leases::Leases;
-use super::line::{Line, Receiver};
+use super::line::Receiver;
 use super::outbox::Outbox;
 use super::queue::RemoteQueue;
 use crate::clock::{Clock, Time};
 use crate::delivery::Delivery;
 use crate::drive::Driver;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::limits::{Limits, VISIBILITY_TIMEOUT, WAIT};
+use crate::payload::Payloads;
 use crate::queue::{AnyQueue, GiveUp};
 use crate::receipt::ReceiptHandle;
 use crate::worker::{Fate, Feed, Open, Order, Polling, Setup, Source};
+use aws_sdk_sqs::Client;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use tokio::runtime::Handle;
 
-/// How often a busy, autoscaling worker asks for the backlog.
+/// How often a busy autoscaling worker asks for the backlog.
 const BACKLOG_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Remote {
     receiver: Arc<Receiver>,
-    /// For the seats that take one job at a time.
-    line: Arc<Line>,
+    /// The last backlog that the server reported.
     backlog: Arc<AtomicUsize>,
     backlog_due: Mutex<Time>,
 }
@@ -34,27 +36,47 @@ impl Open for RemoteQueue {
         self.name()
     }
 
+    fn payloads(&self) -> Option<&Payloads> {
+        self.payloads_to_free.as_ref()
+    }
+
     fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>> {
         VISIBILITY_TIMEOUT.check(Limits::Sqs, setup.visibility_timeout.unwrap_or_default())?;
         WAIT.check(Limits::Sqs, self.poll_wait)?;
+        // Calls run in the background, so that handlers which block cannot delay a heartbeat. But
+        // a paused runtime would skip ahead while it waited for another thread.
         let (runtime, clock) = match &setup.driver {
-            Driver::Threads => (self.connection.own_runtime()?, Clock::system()),
-            Driver::Tokio(runtime) => (runtime.clone(), Clock::tokio()),
+            Driver::Tokio(runtime) if is_paused(runtime) => (runtime.clone(), Clock::tokio()),
+            _ => (RUNTIME.handle().map_err(Error::Spawn)?, Clock::system()),
         };
-        let leases = Leases::new(self.connection.clone(), runtime, clock, setup);
-        let receiver = Receiver::new(Outbox::new(leases), self.poll_wait);
-        let (backlog, backlog_due) = Default::default();
-        Ok(Arc::new(Remote { line: Line::new(&receiver), receiver, backlog, backlog_due }))
+        // Unless the configuration names an HTTP client, a new SDK client has its own connection
+        // pool. The original's connections may be tasks of the handlers' runtime.
+        let client = Client::from_conf(self.connection.client.config().clone());
+        let leases = Leases::new(Connection::new(client, self.url()), runtime, clock, setup);
+        let outbox = Outbox::new(leases, self.payloads_to_free.clone());
+        Ok(Arc::new(Remote {
+            receiver: Receiver::new(outbox, self.poll_wait),
+            backlog: Arc::default(),
+            backlog_due: Mutex::default(),
+        }))
     }
+}
+
+/// Whether the runtime's clock is paused. Tokio has no call for this, so it checks whether that
+/// clock stands still for one tick of the system's.
+fn is_paused(runtime: &Handle) -> bool {
+    let _entered = runtime.enter();
+    let before = tokio::time::Instant::now();
+    let start = Instant::now();
+    while start.elapsed().is_zero() {
+        std::hint::spin_loop();
+    }
+    before.elapsed().is_zero()
 }
 
 impl Remote {
     fn leases(&self) -> &Leases {
-        &self.receiver.outbox.leases
-    }
-
-    fn connection(&self) -> &Connection {
-        &self.leases().connection
+        self.receiver.leases()
     }
 }
 
@@ -64,7 +86,7 @@ impl Feed for Remote {
     }
 
     fn is_fifo(&self) -> bool {
-        self.connection().is_fifo()
+        self.leases().connection.is_fifo()
     }
 
     fn visibility_timeout(&self) -> Duration {
@@ -79,19 +101,26 @@ impl Feed for Remote {
         self.leases().max_receives()
     }
 
-    fn take(&self, _max: usize, _taken: &mut Vec<Delivery>) -> Result<()> {
+    fn take(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()> {
+        taken.extend(self.receiver.take(max));
         Ok(())
     }
 
     fn poll<'a>(&'a self, max: usize, wait: Duration, give_up: GiveUp<'a>) -> Polling<'a> {
-        let end = self.clock().time().plus(wait);
-        let shares = max == 1 && end == Time::NEVER;
-        let line = if shares { self.line.clone() } else { Line::new(&self.receiver) };
-        Box::pin(line.wait(max, end, give_up))
+        let Leases { clock, setup, .. } = self.leases();
+        let end = clock.time().plus(wait);
+        Box::pin(async move {
+            let messages = self.receiver.wait(max, end, give_up);
+            setup.driver.before(clock, end, messages).await.unwrap_or(Ok(Vec::new()))
+        })
     }
 
     fn interrupt(&self) {
-        self.receiver.bell.ring();
+        self.receiver.changed.ring();
+    }
+
+    fn stop_receiving(&self) {
+        self.receiver.stop();
     }
 
     fn holds(&self, receipt: ReceiptHandle) -> bool {
@@ -103,14 +132,14 @@ impl Feed for Remote {
     }
 
     fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Result<Option<Fate>> {
-        Ok(self.receiver.outbox.settle(receipt, order))
+        Ok(self.receiver.settle(receipt, order))
     }
 
     fn is_settled(&self) -> bool {
-        self.receiver.outbox.is_empty()
+        self.receiver.is_empty() && self.receiver.outbox.is_empty()
     }
 
-    /// The last answer, while a new one is fetched.
+    /// Uses the last known backlog, and refreshes it in the background when that is due.
     fn backlog(&self) -> usize {
         let (now, mut due) = (self.clock().time(), self.backlog_due.lock());
         if *due <= now {
@@ -123,7 +152,7 @@ impl Feed for Remote {
                 }
             });
         }
-        self.backlog.load(Relaxed)
+        self.backlog.load(Relaxed).saturating_add(self.receiver.ready())
     }
 
     fn local(&self) -> Option<&AnyQueue> {

@@ -1,17 +1,15 @@
-//! The messages that one worker holds on a remote queue.
+//! The messages that one worker holds on a remote queue, and the queue attributes that govern them.
 
 use super::connection::{Connection, whole_seconds};
 use super::convert;
-use super::terms::{DeadLetters, Terms};
+use super::terms::RemoteAttributes;
 use crate::clock::{Clock, Time, Timeline};
 use crate::delivery::{Delivery, View};
 use crate::error::Result;
 use crate::home::Home;
 use crate::message::Number;
 use crate::receipt::ReceiptHandle;
-use crate::sqs::action::Action;
 use crate::worker::{Backoff, Ledger, Setup};
-use aws_sdk_sqs::types::MessageSystemAttributeName;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,45 +20,60 @@ use uuid::Uuid;
 
 const RETRIES: Backoff = Backoff::exponential(Duration::from_millis(100), Duration::from_secs(20));
 
-/// How long to wait after this many failures in a row.
+/// How often the redrive policy is read again.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5 * 60);
+
+/// How long to wait after this many consecutive failures.
 pub(super) fn retry_delay(failures: u32) -> Duration {
     RETRIES.delay(failures, Uuid::new_v4().as_u64_pair().1)
 }
 
-/// A server's receipts do not fit a [`ReceiptHandle`], so each delivery gets one of ours, which
-/// is the key to its [`Lease`].
+/// A server's receipt handles do not fit in a [`ReceiptHandle`], so each delivery gets a local
+/// handle, which is the key to its [`Lease`].
 pub(super) struct Leases {
-    pub(super) connection: Arc<Connection>,
+    pub(super) connection: Connection,
+    /// Where the worker's calls run.
     pub(super) runtime: Handle,
     pub(super) clock: Clock,
-    setup: Setup,
+    pub(super) setup: Setup,
     home: Home,
-    /// Asked for before the first receive.
-    terms: OnceCell<Terms>,
+    /// Read before the first receive.
+    attributes: OnceCell<Mutex<CachedAttributes>>,
     pub(super) held: Mutex<HashMap<ReceiptHandle, Lease>>,
     last_number: Mutex<Number>,
 }
 
+struct CachedAttributes {
+    value: RemoteAttributes,
+    refresh_at: Time,
+}
+
+/// A received message that has not been settled.
 #[derive(Clone)]
 pub(super) struct Lease {
-    /// The server's receipt.
+    /// The server's receipt handle.
     pub(super) handle: String,
     pub(super) view: View,
-    /// As far as the server has confirmed.
+    pub(super) received_at: Time,
+    /// When a slot took the message.
+    pub(super) started_at: Time,
+    /// The end of the last visibility timeout that the server confirmed.
     pub(super) hidden_until: Time,
 }
 
 impl Leases {
-    pub(super) fn new(
-        connection: Arc<Connection>,
-        runtime: Handle,
-        clock: Clock,
-        setup: Setup,
-    ) -> Self {
-        // The server's timestamps are shown as they are.
-        let home = Home::new(connection.kind(), Timeline::Simulated);
-        let (terms, held, last_number) = Default::default();
-        Self { connection, runtime, clock, setup, home, terms, held, last_number }
+    pub(super) fn new(connection: Connection, runtime: Handle, clock: Clock, setup: Setup) -> Self {
+        Self {
+            // On this timeline, the server's timestamps are reported unchanged.
+            home: Home::new(connection.kind(), Timeline::Simulated),
+            connection,
+            runtime,
+            clock,
+            setup,
+            attributes: OnceCell::new(),
+            held: Mutex::default(),
+            last_number: Mutex::default(),
+        }
     }
 
     pub(super) fn ledger(&self) -> &Ledger {
@@ -68,47 +81,95 @@ impl Leases {
     }
 
     pub(super) fn visibility_timeout(&self) -> Duration {
-        let of_queue = self.terms.get().map_or(Duration::ZERO, |terms| terms.visibility_timeout);
-        Duration::from_secs(whole_seconds(self.setup.visibility(of_queue)) as u64)
+        let of_queue = self.attributes.get().map(|cached| cached.lock().value.visibility_timeout);
+        let timeout = self.setup.visibility(of_queue.unwrap_or_default());
+        Duration::from_secs(whole_seconds(timeout) as u64)
     }
 
-    pub(super) fn dead_letters(&self) -> Option<&DeadLetters> {
-        self.terms.get()?.dead_letters.as_ref()
+    pub(super) fn dead_letter_queue(&self) -> Option<Arc<Connection>> {
+        Some(self.attributes.get()?.lock().value.redrive.as_ref()?.target.clone())
     }
 
     pub(super) fn max_receives(&self) -> Option<u32> {
-        Some(self.dead_letters()?.max_receives)
+        Some(self.attributes.get()?.lock().value.redrive.as_ref()?.max_receives)
+    }
+
+    /// Whether the server will dead-letter this message instead of delivering it again. The count
+    /// of a message that is already a dead letter includes other queues' receives, so it cannot tell.
+    pub(super) fn is_last_receive(&self, message: &View) -> bool {
+        message.entry.extras.origin().is_none()
+            && self.max_receives() == Some(message.receive_count)
+    }
+
+    /// How much longer the message is known to be hidden.
+    pub(super) fn time_left(&self, receipt: ReceiptHandle) -> Duration {
+        let hidden_until = self.held.lock().get(&receipt).map(|lease| lease.hidden_until);
+        hidden_until.map_or(Duration::ZERO, |end| end.since(self.clock.time()))
     }
 
     pub(super) fn holds(&self, receipt: ReceiptHandle) -> bool {
-        self.held.lock().get(&receipt).is_some_and(|lease| self.clock.time() < lease.hidden_until)
+        !self.time_left(receipt).is_zero()
     }
 
-    /// One long poll. The worker holds what it returns.
-    pub(super) async fn receive(&self, max: usize, wait: Duration) -> Result<Vec<Delivery>> {
-        let connection = &*self.connection;
-        self.terms.get_or_try_init(|| connection.terms()).await?;
-        let timeout = self.visibility_timeout();
-        let request = (connection.client.receive_message())
-            .queue_url(&connection.url)
-            .max_number_of_messages(max as i32)
-            .wait_time_seconds(whole_seconds(wait))
-            .visibility_timeout(whole_seconds(timeout))
-            .message_attribute_names("All")
-            .message_system_attribute_names(MessageSystemAttributeName::All)
-            // So that the SDK's retry after a lost answer gets the message that it hid.
-            .set_receive_request_attempt_id(connection.is_fifo().then(|| Uuid::new_v4().into()));
-        let answer = connection.call(Action::ReceiveMessage, wait, request.send()).await?;
+    /// Records that the message's job starts now. Returns whether the worker still holds it.
+    pub(super) fn start(&self, receipt: ReceiptHandle) -> bool {
+        let now = self.clock.time();
+        self.held.lock().get_mut(&receipt).is_some_and(|lease| {
+            lease.started_at = now;
+            now < lease.hidden_until
+        })
+    }
 
-        let hidden_until = self.clock.time().plus(timeout);
+    /// Makes one receive call, and takes a lease on each message that it returns.
+    pub(super) async fn receive(
+        &self,
+        max: usize,
+        wait: Duration,
+        attempt_id: Option<String>,
+    ) -> Result<Vec<Delivery>> {
+        self.read_attributes().await?;
+        let timeout = self.visibility_timeout();
+        let messages = self.connection.receive(max, wait, timeout, attempt_id).await?;
+
+        let now = self.clock.time();
         let lease = |mut message: aws_sdk_sqs::types::Message| {
             let handle = message.receipt_handle.take().unwrap_or_default();
             let delivery =
                 convert::delivery(message, self.home, self.last_number.lock().advance(0));
-            let lease = Lease { handle, view: delivery.view.clone(), hidden_until };
+            let lease = Lease {
+                handle,
+                view: delivery.view.clone(),
+                received_at: now,
+                started_at: now,
+                hidden_until: now.plus(timeout),
+            };
             self.held.lock().insert(delivery.receipt_handle(), lease);
             delivery
         };
-        Ok(answer.messages.into_iter().flatten().map(lease).collect())
+        Ok(messages.into_iter().map(lease).collect())
+    }
+
+    /// Reads the attributes the first time, and later refreshes the redrive policy when that is
+    /// due. The visibility timeout is not refreshed, since the heartbeat interval depends on it.
+    async fn read_attributes(&self) -> Result<()> {
+        let now = self.clock.time();
+        let refresh_at = now.plus(REFRESH_INTERVAL);
+        let read = || async {
+            let value = self.connection.attributes().await?;
+            Result::<_>::Ok(Mutex::new(CachedAttributes { value, refresh_at }))
+        };
+        let cached = self.attributes.get_or_try_init(read).await?;
+        {
+            let mut cached = cached.lock();
+            if now < cached.refresh_at {
+                return Ok(());
+            }
+            cached.refresh_at = refresh_at;
+        }
+        match self.connection.attributes().await {
+            Ok(fresh) => cached.lock().value.redrive = fresh.redrive,
+            Err(error) => self.ledger().record_error(&error),
+        }
+        Ok(())
     }
 }

@@ -1,192 +1,338 @@
-//! Seats that wait for messages together, and share the long polls that fetch them.
+//! Receiving for a worker: its slots wait together, and share the long polls.
 //!
-//! A line asks for no more than its seats can start at once. SQS counts every receive towards
-//! the dead-letter queue, so a message fetched early and handed back would lose a try.
+//! A poll starts only when a slot has nothing to run, because the server counts every receive
+//! towards the dead-letter queue. For the same reason, a message that has arrived stays hidden in
+//! the [`Buffer`] until a slot is free, and an open poll is cancelled only when the worker stops.
 
+use super::buffer::{Buffer, FifoBatchSize};
 use super::connection::is_transient;
-use super::leases::retry_delay;
-use super::outbox::Outbox;
+use super::leases::{Leases, retry_delay};
+use super::outbox::{Outbox, Urgency};
 use crate::clock::Time;
 use crate::delivery::Delivery;
 use crate::drive::Bell;
 use crate::error::{Error, Result};
 use crate::limits::{BATCH_LENGTH, Limits};
 use crate::queue::GiveUp;
-use crate::worker::Order;
-use parking_lot::{Mutex, MutexGuard};
-use std::collections::{HashMap, VecDeque};
+use crate::receipt::ReceiptHandle;
+use crate::worker::{Fate, Order};
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::task::AbortHandle;
+use uuid::Uuid;
 
-/// The least time between empty polls, in case the server does not wait.
+/// The minimum time between empty polls, in case the server does not wait.
 const EMPTY_POLL_SPACING: Duration = Duration::from_millis(200);
 
-/// What all of a worker's lines share.
+/// How long a poll for several FIFO messages waits. It is short because a stalled group is not
+/// released while such a poll is open.
+const FIFO_BATCH_WAIT: Duration = Duration::from_secs(1);
+
+/// A message that was last hidden longer ago than this is hidden again when its job starts.
+const RENEW_AT_START: Duration = Duration::from_secs(1);
+
 pub(super) struct Receiver {
     pub(super) outbox: Arc<Outbox>,
     poll_wait: Duration,
-    /// Rung when a poll ends, and when seats should consult their `give_up`.
-    pub(super) bell: Bell,
-    /// Failed receives since the last that succeeded.
-    failures: AtomicU32,
-    has_worked: AtomicBool,
-}
-
-pub(super) struct Line {
-    receiver: Arc<Receiver>,
+    /// Locked before the outbox and the leases.
     state: Mutex<State>,
+    /// Notified when messages become ready, when a poll ends, and when waiting slots should check
+    /// whether to give up.
+    pub(super) changed: Bell,
+    /// Failed receives since the last successful one.
+    failures: AtomicU32,
+    has_succeeded: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
-    /// How many messages the waiting seats could take.
+    /// How many messages the waiting slots could take.
     wanted: usize,
-    arrived: VecDeque<Delivery>,
-    /// The polls under way, and how many messages each asked for.
-    polls: HashMap<u64, (usize, AbortHandle)>,
-    polls_started: u64,
-    /// Whether the last poll found anything. If not, one poll at a time is enough.
+    buffer: Buffer,
+    fifo_batch_size: FifoBatchSize,
+    polls: HashMap<u64, OpenPoll>,
+    next_poll_id: u64,
+    /// Whether the last poll returned messages. If not, one poll at a time is enough.
     is_busy: bool,
+    /// The task that keeps buffered messages hidden.
+    heartbeats: Option<AbortHandle>,
+    is_stopped: bool,
+    /// The error that will stop the worker.
     fatal: Option<Error>,
 }
 
-/// A seat's place in line.
-struct Place<'l> {
-    line: &'l Line,
+struct OpenPoll {
+    max: usize,
+    task: AbortHandle,
+}
+
+/// A waiting slot's share of [`State::wanted`], which is withdrawn if the wait is cancelled.
+struct Demand<'r> {
+    receiver: &'r Receiver,
     max: usize,
 }
 
 impl Receiver {
     pub(super) fn new(outbox: Arc<Outbox>, poll_wait: Duration) -> Arc<Self> {
-        let (bell, failures, has_worked) = Default::default();
-        Arc::new(Self { outbox, poll_wait, bell, failures, has_worked })
+        Arc::new(Self {
+            outbox,
+            poll_wait,
+            state: Mutex::default(),
+            changed: Bell::default(),
+            failures: AtomicU32::new(0),
+            has_succeeded: AtomicBool::new(false),
+        })
     }
 
-    /// One poll. After a failure that may pass, it backs off and returns nothing.
-    async fn receive(&self, max: usize, wait: Duration) -> Result<Vec<Delivery>> {
-        let leases = &self.outbox.leases;
-        let spacing = tokio::time::sleep(EMPTY_POLL_SPACING);
-        match leases.receive(max, wait.min(self.poll_wait)).await {
-            Ok(deliveries) => {
-                self.failures.store(0, Relaxed);
-                self.has_worked.store(true, Relaxed);
-                if deliveries.is_empty() {
-                    spacing.await;
-                }
-                Ok(deliveries)
-            }
-            Err(error) if self.may_pass(&error) => {
-                leases.ledger().record_error(&error);
-                let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
-                tokio::time::sleep(retry_delay(failures)).await;
-                Ok(Vec::new())
-            }
-            Err(error) => Err(error),
-        }
+    pub(super) fn leases(&self) -> &Leases {
+        &self.outbox.leases
     }
 
-    /// A refusal at the start is a mistake in the set-up. Later, it may be credentials that are
-    /// about to be renewed.
-    fn may_pass(&self, error: &Error) -> bool {
-        let Error::Remote { code, .. } = error else { return false };
-        let is_one_message = code.as_deref() == Some("InvalidMessageContents");
-        is_transient(error) || is_one_message || self.has_worked.load(Relaxed)
-    }
-}
-
-impl Line {
-    pub(super) fn new(receiver: &Arc<Receiver>) -> Arc<Self> {
-        Arc::new(Self { receiver: receiver.clone(), state: Mutex::default() })
+    /// How many received messages could start now.
+    pub(super) fn ready(&self) -> usize {
+        self.state.lock().buffer.ready()
     }
 
-    /// Waits for up to `max` messages. Polls are not cut short at `end`, so that none is lost.
+    pub(super) fn is_empty(&self) -> bool {
+        self.state.lock().buffer.is_empty()
+    }
+
+    /// Takes up to `max` messages that have already arrived.
+    pub(super) fn take(&self, max: usize) -> Vec<Delivery> {
+        self.take_ready(&mut self.state.lock(), max)
+    }
+
+    /// Waits for up to `max` messages, and starts polls that last until about `end`. Cancel-safe.
     pub(super) async fn wait(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         max: usize,
         end: Time,
         give_up: GiveUp<'_>,
     ) -> Result<Vec<Delivery>> {
         self.state.lock().wanted += max;
-        let mut place = Place { line: &self, max };
+        let mut demand = Demand { receiver: self, max };
         let attempt = || {
             let mut state = self.state.lock();
-            let left = end.since(self.receiver.outbox.leases.clock.time());
-            let outcome = if let Some(error) = state.fatal.take() {
-                Err(error)
-            } else if !state.arrived.is_empty() {
-                let count = state.arrived.len().min(max);
-                Ok(state.arrived.drain(..count).collect())
-            } else if give_up() || (left.is_zero() && state.polls.is_empty()) {
-                Ok(Vec::new())
-            } else {
-                self.start_polls(&mut state, left);
-                return None;
+            let result = match state.fatal.take() {
+                Some(error) => Err(error),
+                None => Ok(self.take_ready(&mut state, max)),
             };
-            // Under the same lock, or another seat would poll on behalf of this one.
-            state.wanted -= std::mem::take(&mut place.max);
-            Some(outcome)
+            if result.as_ref().is_ok_and(Vec::is_empty) && !give_up() {
+                self.start_polls(&mut state, end.since(self.leases().clock.time()));
+                return None;
+            }
+            // This happens under the same lock, or another slot would poll on behalf of this one.
+            state.wanted -= mem::take(&mut demand.max);
+            Some(result)
         };
-        self.receiver.bell.until_some(attempt).await
+        self.changed.until_some(attempt).await
     }
 
-    fn start_polls(self: &Arc<Self>, state: &mut State, left: Duration) {
-        let leases = &self.receiver.outbox.leases;
-        // The messages behind a failed one in its group would lose a try each time that it did.
-        let most = if leases.connection.is_fifo() { 1 } else { BATCH_LENGTH.max(Limits::Sqs) };
-        let mut uncovered = state.wanted.saturating_sub(state.expected());
-        while uncovered > 0 && (state.polls.is_empty() || (state.is_busy && uncovered >= most)) {
-            let (line, number, max) = (self.clone(), state.polls_started, uncovered.min(most));
-            let poll = leases.runtime.spawn(async move {
-                let outcome = line.receiver.receive(max, left).await;
-                line.finish_poll(number, outcome);
-            });
-            state.polls.insert(number, (max, poll.abort_handle()));
-            state.polls_started += 1;
-            uncovered -= max;
-        }
-    }
-
-    fn finish_poll(&self, number: u64, outcome: Result<Vec<Delivery>>) {
+    /// Settles a job and, on a FIFO queue, decides what happens to the messages behind it. Returns
+    /// the job's outcome if that is known without a call.
+    pub(super) fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Option<Fate> {
+        let leases = self.leases();
         let mut state = self.state.lock();
-        state.polls.remove(&number);
-        state.is_busy = outcome.as_ref().is_ok_and(|deliveries| !deliveries.is_empty());
-        match outcome {
-            Ok(deliveries) => state.arrived.extend(deliveries),
-            Err(error) => state.fatal = Some(error),
+        let was_held = leases.holds(receipt);
+        let Some(lease) = leases.held.lock().remove(&receipt) else { return Some(Fate::Lost) };
+        let group = lease.view.entry.extras.group().filter(|_| leases.connection.is_fifo());
+        let Some(group) = group else {
+            return self.outbox.settle(receipt, lease, order, Urgency::Batched);
+        };
+        state.fifo_batch_size.record(group, &lease, order, leases);
+
+        // Several workers can each receive a failing message together with those behind it, which
+        // then reach their last receive without having run. The failing one is never delivered
+        // again, so they run now: releasing them would dead-letter them.
+        let may_start = |next: &Delivery| {
+            matches!(order, Order::Delete)
+                || (leases.is_last_receive(&lease.view) && leases.is_last_receive(&next.view))
+        };
+        let advanced = was_held && state.buffer.advance(group, receipt, may_start);
+        // The server delivers no more of this group until the message is settled.
+        let urgency = if state.buffer.ready() == 0 { Urgency::Now } else { Urgency::Batched };
+        let fate = self.outbox.settle(receipt, lease, order, urgency);
+        if !was_held || !matches!(order, Order::Delete) {
+            self.release_stalled(&mut state);
         }
-        self.shed_surplus(state);
-        self.receiver.bell.ring();
+        drop(state);
+        if advanced {
+            self.changed.ring();
+        }
+        fate
     }
 
-    /// Ends the polls, and releases the messages, that no seat waits for any more.
-    fn shed_surplus(&self, mut state: MutexGuard<'_, State>) {
-        if state.expected() <= state.wanted {
+    /// Cancels the open polls, and releases the messages that have not started.
+    pub(super) fn stop(&self) {
+        let mut state = self.state.lock();
+        state.is_stopped = true;
+        self.release(mem::take(&mut state.buffer).receipts());
+        let polls = mem::take(&mut state.polls).into_values().map(|poll| poll.task);
+        let tasks = polls.chain(state.heartbeats.take());
+        drop(state);
+        tasks.for_each(|task| task.abort());
+    }
+
+    fn take_ready(&self, state: &mut State, max: usize) -> Vec<Delivery> {
+        let mut taken = Vec::new();
+        while taken.len() < max
+            && let Some(delivery) = state.buffer.pop()
+        {
+            let receipt = delivery.receipt_handle();
+            if self.leases().start(receipt) {
+                self.renew(receipt, RENEW_AT_START);
+                taken.push(delivery);
+            } else {
+                self.release([receipt]);
+            }
+        }
+        taken
+    }
+
+    fn release(&self, receipts: impl IntoIterator<Item = ReceiptHandle>) {
+        for receipt in receipts {
+            let lease = self.leases().held.lock().remove(&receipt);
+            if let Some(lease) = lease {
+                self.outbox.settle(receipt, lease, &Order::Release, Urgency::Batched);
+            }
+        }
+    }
+
+    /// Releases the messages behind a FIFO job that failed or lost its message. It waits for open
+    /// batch polls to end, since one of them would receive the whole group again.
+    fn release_stalled(&self, state: &mut State) {
+        if state.polls.values().all(|poll| poll.max == 1) {
+            let stalled = state.buffer.remove_stalled(self.leases());
+            self.release(stalled.iter().map(Delivery::receipt_handle));
+        }
+    }
+
+    /// Restarts a message's visibility timeout, if at least `elapsed` of it has passed.
+    fn renew(&self, receipt: ReceiptHandle, elapsed: Duration) {
+        let timeout = self.leases().visibility_timeout();
+        if self.leases().time_left(receipt) + elapsed <= timeout {
+            self.outbox.extend(receipt, timeout);
+        }
+    }
+
+    /// Keeps buffered messages hidden. The worker's supervisor takes over when a job starts.
+    async fn send_heartbeats(self: Arc<Self>) {
+        let interval = self.leases().visibility_timeout() / 6;
+        loop {
+            tokio::time::sleep(interval).await;
+            let mut state = self.state.lock();
+            self.release_stalled(&mut state);
+            if state.buffer.is_empty() {
+                state.heartbeats = None;
+                return;
+            }
+            state.buffer.receipts().for_each(|receipt| self.renew(receipt, interval));
+        }
+    }
+
+    fn start_polls(self: &Arc<Self>, state: &mut State, wait: Duration) {
+        let leases = self.leases();
+        let requested = state.polls.values().map(|poll| poll.max).sum();
+        let mut needed = state.wanted.saturating_sub(requested);
+        if needed == 0 || state.is_stopped || !(state.polls.is_empty() || state.is_busy) {
             return;
         }
-        let polls = std::mem::take(&mut state.polls);
-        let kept = state.wanted.min(state.arrived.len());
-        let surplus = state.arrived.split_off(kept);
-        drop(state);
-        polls.into_values().for_each(|(_, poll)| poll.abort());
-        for delivery in surplus {
-            self.receiver.outbox.settle(delivery.receipt_handle(), &Order::Release);
+        let is_fifo = leases.connection.is_fifo();
+        let (limit, wait) = if is_fifo {
+            match state.fifo_batch_size.get(leases) {
+                size @ 2.. if !state.buffer.has_stalled(leases) => {
+                    (size, wait.min(FIFO_BATCH_WAIT))
+                }
+                _ => (1, wait),
+            }
+        } else {
+            (BATCH_LENGTH.max(Limits::Sqs), wait)
+        };
+        while needed > 0 && (state.polls.is_empty() || (state.is_busy && needed >= limit)) {
+            let max = if is_fifo { limit } else { needed.min(limit) };
+            let (receiver, id) = (self.clone(), state.next_poll_id);
+            let task = leases.runtime.spawn(async move {
+                let result = receiver.poll(max, wait).await;
+                receiver.finish_poll(id, result);
+            });
+            state.polls.insert(id, OpenPoll { max, task: task.abort_handle() });
+            state.next_poll_id += 1;
+            needed = needed.saturating_sub(max);
         }
-        self.receiver.bell.ring();
+    }
+
+    /// Makes one long poll, and backs off if it fails with an error that may be temporary.
+    async fn poll(&self, max: usize, wait: Duration) -> Result<Vec<Delivery>> {
+        let leases = self.leases();
+        // A receive that failed may still have hidden messages and locked their FIFO groups.
+        // Repeating it with the same attempt id returns those messages.
+        let attempt_id = leases.connection.is_fifo().then(|| Uuid::new_v4().to_string());
+        loop {
+            let spacing = tokio::time::sleep(EMPTY_POLL_SPACING);
+            match leases.receive(max, wait.min(self.poll_wait), attempt_id.clone()).await {
+                Ok(deliveries) => {
+                    self.failures.store(0, Relaxed);
+                    self.has_succeeded.store(true, Relaxed);
+                    if deliveries.is_empty() {
+                        spacing.await;
+                    }
+                    return Ok(deliveries);
+                }
+                Err(error) if self.can_continue_after(&error) => {
+                    leases.ledger().record_error(&error);
+                    let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
+                    tokio::time::sleep(retry_delay(failures)).await;
+                    if attempt_id.is_none() {
+                        return Ok(Vec::new());
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Before any receive has succeeded, a permanent error means that the configuration is wrong.
+    /// Afterwards it may only mean that credentials are about to be renewed.
+    fn can_continue_after(&self, error: &Error) -> bool {
+        let Error::Remote { code, .. } = error else { return false };
+        let concerns_one_message = code.as_deref() == Some("InvalidMessageContents");
+        is_transient(error) || concerns_one_message || self.has_succeeded.load(Relaxed)
+    }
+
+    fn finish_poll(self: &Arc<Self>, id: u64, result: Result<Vec<Delivery>>) {
+        let leases = self.leases();
+        let mut state = self.state.lock();
+        state.polls.remove(&id);
+        let received = result.unwrap_or_else(|error| {
+            state.fatal = Some(error);
+            Vec::new()
+        });
+        state.is_busy = !received.is_empty();
+        if !state.is_busy {
+            state.fifo_batch_size.reset();
+        }
+        let unwanted = if state.is_stopped {
+            received
+        } else {
+            state.buffer.push(received, leases.connection.is_fifo())
+        };
+        self.release(unwanted.iter().map(Delivery::receipt_handle));
+        self.release_stalled(&mut state);
+        if !state.buffer.is_empty() && state.heartbeats.is_none() {
+            let task = leases.runtime.spawn(self.clone().send_heartbeats());
+            state.heartbeats = Some(task.abort_handle());
+        }
+        drop(state);
+        self.changed.ring();
     }
 }
 
-impl State {
-    fn expected(&self) -> usize {
-        self.arrived.len() + self.polls.values().map(|(max, _)| max).sum::<usize>()
-    }
-}
-
-impl Drop for Place<'_> {
+impl Drop for Demand<'_> {
     fn drop(&mut self) {
-        let mut state = self.line.state.lock();
-        state.wanted -= self.max;
-        self.line.shed_surplus(state);
+        self.receiver.state.lock().wanted -= self.max;
     }
 }

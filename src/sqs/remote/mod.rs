@@ -1,5 +1,6 @@
 //! A queue on Amazon SQS, or on any server that speaks its protocol, behind the SDK's client.
 
+mod buffer;
 mod connection;
 mod convert;
 mod feed;

@@ -1,265 +1,374 @@
-//! Deletes, heartbeats and other orders on their way to the server, in batches.
+//! Sends a worker's deletes, visibility changes and dead letters to the server, in batches.
 //!
-//! Orders go out in rounds, and a round ends before the next begins. So a heartbeat cannot
-//! overtake the order that ends its delivery.
+//! Calls are independent, so one that is slow delays no other. The only ordering is within one
+//! message: its backoff or release waits for any heartbeat of its own that is in flight, which
+//! could otherwise arrive later and undo it.
 
-use super::connection::is_transient;
+use super::connection::is_retryable;
 use super::leases::{Lease, Leases, retry_delay};
+use crate::blocking::unblock;
 use crate::clock::Time;
+use crate::delivery::Delivery;
 use crate::drive::{Bell, Driver};
 use crate::error::Error;
-use crate::limits::{BATCH_LENGTH, Limits};
+use crate::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
+use crate::payload::{self, Payloads};
 use crate::receipt::ReceiptHandle;
 use crate::worker::{Fate, Order};
 use parking_lot::Mutex;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, slice};
-use tokio::task::JoinSet;
 
-/// How long an order waits for others to share its call.
+/// How long an operation waits for others to share its call.
 const LINGER: Duration = Duration::from_millis(20);
 
-/// With their backoff, these outlast an outage of a minute or so.
-const ATTEMPTS: u32 = 12;
+/// With backoff, this many attempts outlast an outage of about a minute.
+const MAX_ATTEMPTS: u32 = 12;
+
+/// How far short of SQS's 12-hour limit a timeout ends, since the server starts counting earlier.
+const HOLD_MARGIN: Duration = Duration::from_secs(60);
+
+/// When an operation is sent.
+#[derive(Clone, Copy)]
+pub(super) enum Urgency {
+    Now,
+    /// After [`LINGER`], or with an earlier call.
+    Batched,
+}
 
 pub(super) struct Outbox {
     pub(super) leases: Leases,
+    /// The store from which to delete the payloads of jobs that succeeded.
+    payloads_to_free: Option<Payloads>,
     state: Mutex<State>,
-    posted: Bell,
+    /// Notified when [`State::next_due`] moves earlier.
+    rescheduled: Bell,
 }
 
 #[derive(Default)]
 struct State {
-    waiting: Vec<Errand>,
-    /// No later than any of them is due.
-    next: Option<Time>,
-    /// Whether a task is sending. One lives only while there is something to send.
-    sending: bool,
+    queued: Vec<PendingOp>,
+    /// No later than the earliest due time in `queued`.
+    next_due: Option<Time>,
+    /// Whether the dispatching task is running. It exits when nothing is queued.
+    is_dispatching: bool,
+    calls_in_flight: usize,
+    /// How many heartbeats are in flight for each message.
+    heartbeats_in_flight: HashMap<ReceiptHandle, usize>,
+    /// Visibility changes that are waiting for those heartbeats.
+    blocked: Vec<PendingOp>,
 }
 
-struct Errand {
+struct PendingOp {
     receipt: ReceiptHandle,
     lease: Lease,
-    task: Task,
+    kind: OpKind,
     failures: u32,
     due: Time,
 }
 
-enum Task {
+enum OpKind {
     Heartbeat(Duration),
     Hide(Duration, Fate),
     Delete(Fate),
     DeadLetter { reason: String, otherwise: Duration },
 }
 
-impl Errand {
-    /// The server's receipt and its new timeout, if that is the task.
-    fn change(&self) -> Option<(&str, Duration)> {
-        let (Task::Heartbeat(timeout) | Task::Hide(timeout, _)) = self.task else { return None };
-        Some((&self.lease.handle, timeout))
+/// Counts a call as in flight until it is dropped, even if its task panics.
+struct InFlight {
+    outbox: Arc<Outbox>,
+    heartbeats: Vec<ReceiptHandle>,
+}
+
+impl PendingOp {
+    fn is_heartbeat(&self) -> bool {
+        matches!(self.kind, OpKind::Heartbeat(_))
+    }
+
+    /// The visibility timeout to ask for at `now`. The worker counts SQS's 12 hours from the start
+    /// of the job, which is too late for a message that waited in the buffer.
+    fn timeout(&self, now: Time) -> Duration {
+        let (OpKind::Heartbeat(timeout) | OpKind::Hide(timeout, _)) = self.kind else {
+            return Duration::ZERO;
+        };
+        let limit = self.lease.received_at.plus(VISIBILITY_TIMEOUT.max(Limits::Sqs) - HOLD_MARGIN);
+        timeout.min(limit.since(now))
     }
 }
 
 impl Outbox {
-    pub(super) fn new(leases: Leases) -> Arc<Self> {
-        Arc::new(Self { leases, state: Mutex::default(), posted: Bell::default() })
+    pub(super) fn new(leases: Leases, payloads_to_free: Option<Payloads>) -> Arc<Self> {
+        let (state, rescheduled) = (Mutex::default(), Bell::default());
+        Arc::new(Self { leases, payloads_to_free, state, rescheduled })
     }
 
+    /// Whether every operation has finished.
     pub(super) fn is_empty(&self) -> bool {
-        !self.state.lock().sending
+        let state = self.state.lock();
+        !state.is_dispatching && state.calls_in_flight == 0
     }
 
+    /// Queues a heartbeat.
     pub(super) fn extend(self: &Arc<Self>, receipt: ReceiptHandle, timeout: Duration) {
         let lease = self.leases.held.lock().get(&receipt).cloned();
         if let Some(lease) = lease {
-            self.post(receipt, lease, Task::Heartbeat(timeout));
+            self.submit(receipt, lease, OpKind::Heartbeat(timeout), Urgency::Batched);
         }
     }
 
-    /// Returns the fate at once if no call is needed.
-    pub(super) fn settle(self: &Arc<Self>, receipt: ReceiptHandle, order: &Order) -> Option<Fate> {
-        let Some(lease) = self.leases.held.lock().remove(&receipt) else { return Some(Fate::Lost) };
-        let task = match *order {
+    /// Queues the operation that ends a lease. Returns the outcome if no call is needed.
+    pub(super) fn settle(
+        self: &Arc<Self>,
+        receipt: ReceiptHandle,
+        lease: Lease,
+        order: &Order,
+        urgency: Urgency,
+    ) -> Option<Fate> {
+        let kind = match *order {
             Order::Leave => return Some(order.fate()),
-            Order::Delete => Task::Delete(order.fate()),
-            Order::Hide(delay, fate) => Task::Hide(delay, fate),
-            // The server has not moved it: the policy, or its dead-letter queue, has gone.
+            Order::Delete => OpKind::Delete(order.fate()),
+            Order::Hide(delay, fate) => OpKind::Hide(delay, fate),
+            // The server should already have moved this message, so the redrive policy or its
+            // dead-letter queue no longer exists.
             Order::DeadLetter { spent: true, otherwise, .. }
                 if Some(lease.view.receive_count) > self.leases.max_receives() =>
             {
-                Task::Hide(otherwise, Fate::Retried)
+                OpKind::Hide(otherwise, Fate::Retried)
             }
-            // The server's own move keeps the message's id, and lets it be redriven.
+            // The server moves a message that is out of receives. Unlike a copy, that keeps the
+            // message's id and allows a redrive.
             Order::Release | Order::DeadLetter { spent: true, .. } => {
-                Task::Hide(Duration::ZERO, order.fate())
+                OpKind::Hide(Duration::ZERO, order.fate())
             }
             Order::DeadLetter { ref reason, otherwise, .. } => {
-                Task::DeadLetter { reason: reason.clone(), otherwise }
+                OpKind::DeadLetter { reason: reason.clone(), otherwise }
             }
         };
-        self.post(receipt, lease, task);
+        self.submit(receipt, lease, kind, urgency);
         None
     }
 
-    fn post(self: &Arc<Self>, receipt: ReceiptHandle, lease: Lease, task: Task) {
-        // A FIFO group's next message waits for this one's order.
-        let urgent = self.leases.connection.is_fifo() && !matches!(task, Task::Heartbeat(_));
-        let due = self.leases.clock.time().plus(if urgent { Duration::ZERO } else { LINGER });
-        self.enqueue(Errand { receipt, lease, task, failures: 0, due });
+    fn submit(self: &Arc<Self>, receipt: ReceiptHandle, lease: Lease, kind: OpKind, when: Urgency) {
+        let now = self.leases.clock.time();
+        let due = match when {
+            Urgency::Now => now,
+            Urgency::Batched => now.plus(LINGER),
+        };
+        self.enqueue(PendingOp { receipt, lease, kind, failures: 0, due });
     }
 
-    fn enqueue(self: &Arc<Self>, errand: Errand) {
+    fn enqueue(self: &Arc<Self>, op: PendingOp) {
         let mut state = self.state.lock();
-        let sooner = state.next.is_none_or(|next| errand.due < next);
-        if sooner {
-            state.next = Some(errand.due);
+        let is_earliest = state.next_due.is_none_or(|next| op.due < next);
+        if is_earliest {
+            state.next_due = Some(op.due);
         }
-        state.waiting.push(errand);
-        let was_sending = mem::replace(&mut state.sending, true);
+        state.queued.push(op);
+        let was_dispatching = mem::replace(&mut state.is_dispatching, true);
         drop(state);
-        if !was_sending {
-            self.leases.runtime.spawn(self.clone().send_all());
-        } else if sooner {
-            self.posted.ring();
+        if !was_dispatching {
+            self.leases.runtime.spawn(self.clone().dispatch());
+        } else if is_earliest {
+            self.rescheduled.ring();
         }
     }
 
-    async fn send_all(self: Arc<Self>) {
+    /// Starts calls as operations come due, until none is queued.
+    async fn dispatch(self: Arc<Self>) {
         let driver = Driver::Tokio(self.leases.runtime.clone());
-        while let Some(next) = self.next_round() {
-            let sooner = self.posted.until(|| self.state.lock().next < Some(next));
-            if driver.before(&self.leases.clock, next, sooner).await.is_none() {
-                self.send_round().await;
+        let next_due = || {
+            let mut state = self.state.lock();
+            state.is_dispatching = state.next_due.is_some();
+            state.next_due
+        };
+        while let Some(due) = next_due() {
+            let rescheduled = self.rescheduled.until(|| self.state.lock().next_due < Some(due));
+            if driver.before(&self.leases.clock, due, rescheduled).await.is_none() {
+                self.start_calls();
             }
         }
         self.leases.ledger().bell.ring();
     }
 
-    fn next_round(&self) -> Option<Time> {
-        let mut state = self.state.lock();
-        state.sending = state.next.is_some();
-        state.next
-    }
-
-    async fn send_round(self: &Arc<Self>) {
-        let now = self.leases.clock.time();
-        let (mut deletes, mut changes, mut calls) = (Vec::new(), Vec::new(), JoinSet::new());
-        for errand in self.take_due(now) {
-            match errand.task {
-                Task::Delete(_) => deletes.push(errand),
-                Task::Heartbeat(_) => changes.push(errand),
-                // A standard queue would apply it to whoever has the message now.
-                _ if errand.lease.hidden_until <= now => self.leases.ledger().record(Fate::Lost),
-                Task::Hide(..) => changes.push(errand),
-                Task::DeadLetter { .. } => _ = calls.spawn(self.clone().dead_letter(errand)),
+    fn start_calls(self: &Arc<Self>) {
+        let (now, runtime) = (self.leases.clock.time(), &self.leases.runtime);
+        let (mut deletes, mut changes) = (Vec::new(), Vec::new());
+        for op in self.take_due(now) {
+            match op.kind {
+                OpKind::Delete(_) => deletes.push(op),
+                OpKind::Heartbeat(_) => changes.push(op),
+                // Another consumer may have the message, and a standard queue would apply the
+                // change to that delivery.
+                _ if op.lease.hidden_until <= now => self.leases.ledger().record(Fate::Lost),
+                OpKind::Hide(..) => changes.push(op),
+                OpKind::DeadLetter { .. } => {
+                    let call = self.begin_call(&[]);
+                    runtime.spawn(async move { call.outbox.dead_letter(op).await });
+                }
             }
         }
-        for mut errands in [deletes, changes] {
-            while !errands.is_empty() {
-                let first = errands.len().saturating_sub(BATCH_LENGTH.max(Limits::Sqs));
-                calls.spawn(self.clone().send_batch(errands.split_off(first), now));
+        for mut ops in [deletes, changes] {
+            while !ops.is_empty() {
+                let batch = ops.split_off(ops.len().saturating_sub(BATCH_LENGTH.max(Limits::Sqs)));
+                let call = self.begin_call(&batch);
+                runtime.spawn(async move { call.outbox.send_batch(batch, now).await });
             }
         }
-        while calls.join_next().await.is_some() {}
     }
 
-    /// Those that are only lingering go along, but not those that are backing off. A heartbeat
-    /// is dropped once its delivery has ended.
-    fn take_due(&self, now: Time) -> Vec<Errand> {
-        let mut state = self.state.lock();
-        state.waiting.retain(|errand| {
-            !matches!(errand.task, Task::Heartbeat(_)) || self.leases.holds(errand.receipt)
+    /// Removes the operations to send now: all but those that are backing off or blocked. It
+    /// discards the heartbeats of leases that have ended or cannot be extended any further.
+    fn take_due(&self, now: Time) -> Vec<PendingOp> {
+        let state = &mut *self.state.lock();
+        state.queued.retain(|op| {
+            !op.is_heartbeat() || (self.leases.holds(op.receipt) && !op.timeout(now).is_zero())
         });
-        let due = state.waiting.extract_if(.., |e| e.failures == 0 || e.due <= now).collect();
-        state.next = state.waiting.iter().map(|errand| errand.due).min();
+        state.blocked.extend(state.queued.extract_if(.., |op| {
+            matches!(op.kind, OpKind::Hide(..))
+                && state.heartbeats_in_flight.contains_key(&op.receipt)
+        }));
+        let due = state.queued.extract_if(.., |op| op.failures == 0 || op.due <= now).collect();
+        state.next_due = state.queued.iter().map(|op| op.due).min();
         due
     }
 
-    async fn send_batch(self: Arc<Self>, errands: Vec<Errand>, sent_at: Time) {
-        let connection = &self.leases.connection;
-        let answer = if let Task::Delete(_) = errands[0].task {
-            connection.delete(&Vec::from_iter(errands.iter().map(|it| &*it.lease.handle))).await
+    fn begin_call(self: &Arc<Self>, ops: &[PendingOp]) -> InFlight {
+        let heartbeats: Vec<_> =
+            ops.iter().filter(|op| op.is_heartbeat()).map(|op| op.receipt).collect();
+        let mut state = self.state.lock();
+        state.calls_in_flight += 1;
+        for &receipt in &heartbeats {
+            *state.heartbeats_in_flight.entry(receipt).or_default() += 1;
+        }
+        InFlight { outbox: self.clone(), heartbeats }
+    }
+
+    /// Sends a batch that holds only deletes or only visibility changes.
+    async fn send_batch(self: &Arc<Self>, ops: Vec<PendingOp>, sent_at: Time) {
+        let (connection, ledger) = (&self.leases.connection, self.leases.ledger());
+        let response = if let OpKind::Delete(_) = ops[0].kind {
+            connection.delete(&Vec::from_iter(ops.iter().map(|op| &*op.lease.handle))).await
         } else {
-            connection
-                .change_visibility(&Vec::from_iter(errands.iter().filter_map(Errand::change)))
-                .await
+            let changes = ops.iter().map(|op| (&*op.lease.handle, op.timeout(sent_at)));
+            connection.change_visibility(&Vec::from_iter(changes)).await
         };
-        let retry_at = self.retry_at(&errands);
-        match answer {
-            Ok(results) => {
-                for (errand, result) in errands.into_iter().zip(results) {
-                    match result {
-                        Ok(()) => self.succeed(&errand, sent_at),
-                        Err(error) => {
-                            self.leases.ledger().record_error(&error);
-                            if !is_transient(&error) {
-                                self.confirm(errand.receipt, Time::ZERO);
-                            }
-                            self.fail(errand, &error, retry_at);
-                        }
+        let retry_at = self.retry_at(&ops);
+        let results = match response {
+            Ok(results) => results,
+            Err(error) => {
+                ledger.record_error(&error);
+                return ops.into_iter().for_each(|op| self.fail(op, &error, retry_at));
+            }
+        };
+        let mut deleted = Vec::new();
+        for (op, result) in ops.into_iter().zip(results) {
+            match (result, &op.kind) {
+                (Err(error), _) => {
+                    ledger.record_error(&error);
+                    if !is_retryable(&error) {
+                        self.update_lease(op.receipt, |lease| lease.hidden_until = Time::ZERO);
+                    }
+                    self.fail(op, &error, retry_at);
+                }
+                (Ok(()), &(OpKind::Hide(_, fate) | OpKind::Delete(fate))) => {
+                    ledger.record(fate);
+                    // SQS reports success for an expired receipt even if the message remains. It
+                    // still needs its payload then, as does the copy of a dead letter.
+                    if fate == Fate::Succeeded && sent_at < op.lease.hidden_until {
+                        deleted.push(op.lease);
                     }
                 }
+                (Ok(()), _) => {
+                    let end = sent_at.plus(op.timeout(sent_at));
+                    // Responses to heartbeats can arrive out of order.
+                    self.update_lease(op.receipt, |it| it.hidden_until = end.max(it.hidden_until));
+                }
             }
-            Err(error) => {
+        }
+        self.free_payloads(deleted).await;
+    }
+
+    async fn free_payloads(&self, deleted: Vec<Lease>) {
+        let Some(payloads) = &self.payloads_to_free else { return };
+        for lease in deleted.into_iter().filter(|lease| payload::is_pointer(&lease.view.entry)) {
+            let mut delivery = Delivery::blank(lease.view.home);
+            delivery.view = lease.view;
+            let payloads = payloads.clone();
+            if let Err(error) = unblock(move || payloads.free(&delivery)).await {
                 self.leases.ledger().record_error(&error);
-                errands.into_iter().for_each(|errand| self.fail(errand, &error, retry_at));
             }
         }
     }
 
-    fn succeed(&self, errand: &Errand, sent_at: Time) {
-        match errand.task {
-            Task::Heartbeat(timeout) => self.confirm(errand.receipt, sent_at.plus(timeout)),
-            Task::Hide(_, fate) | Task::Delete(fate) => self.leases.ledger().record(fate),
-            Task::DeadLetter { .. } => {}
-        }
-    }
-
-    /// Notes how long the message is hidden, wherever its lease is by now.
-    fn confirm(&self, receipt: ReceiptHandle, hidden_until: Time) {
+    /// Updates a lease, whether it is still held or has moved into the operation that ends it.
+    fn update_lease(&self, receipt: ReceiptHandle, update: impl Fn(&mut Lease)) {
         if let Some(lease) = self.leases.held.lock().get_mut(&receipt) {
-            lease.hidden_until = hidden_until;
-            return;
+            return update(lease);
         }
-        let mut state = self.state.lock();
-        let waiting = state.waiting.iter_mut().filter(|errand| errand.receipt == receipt);
-        waiting.for_each(|errand| errand.lease.hidden_until = hidden_until);
+        let State { queued, blocked, .. } = &mut *self.state.lock();
+        for op in queued.iter_mut().chain(blocked).filter(|op| op.receipt == receipt) {
+            update(&mut op.lease);
+        }
     }
 
-    /// One time for the whole of a call, so that its entries stay in one batch.
-    fn retry_at(&self, errands: &[Errand]) -> Time {
-        let failures = errands.iter().map(|errand| errand.failures + 1).min();
+    /// One retry time for all of a call's operations, so that they stay in one batch.
+    fn retry_at(&self, ops: &[PendingOp]) -> Time {
+        let failures = ops.iter().map(|op| op.failures + 1).min();
         self.leases.clock.time().plus(retry_delay(failures.unwrap_or(1)))
     }
 
-    /// Tries again later, or gives up and leaves the message to its visibility timeout.
-    fn fail(self: &Arc<Self>, mut errand: Errand, error: &Error, retry_at: Time) {
-        errand.failures += 1;
-        if is_transient(error) && errand.failures < ATTEMPTS {
-            errand.due = retry_at;
-            self.enqueue(errand);
-        } else if !matches!(errand.task, Task::Heartbeat(_)) {
+    /// Schedules a retry, or gives up and leaves the message to its visibility timeout.
+    fn fail(self: &Arc<Self>, mut op: PendingOp, error: &Error, retry_at: Time) {
+        op.failures += 1;
+        if is_retryable(error) && op.failures < MAX_ATTEMPTS {
+            op.due = retry_at;
+            self.enqueue(op);
+        } else if !op.is_heartbeat() {
             self.leases.ledger().record(Fate::Lost);
         }
     }
 
-    /// SQS has no call for this, so it sends a copy and only then deletes the message.
-    async fn dead_letter(self: Arc<Self>, errand: Errand) {
-        let Task::DeadLetter { ref reason, otherwise } = errand.task else { return };
-        let (connection, message) = (&self.leases.connection, &errand.lease.view);
-        let copied = match self.leases.dead_letters() {
-            Some(target) => connection.copy_to_dead_letters(target, message, reason).await,
-            None => Ok(false),
+    /// SQS has no call that moves a message, so this sends a copy and then deletes the original.
+    async fn dead_letter(self: &Arc<Self>, op: PendingOp) {
+        let OpKind::DeadLetter { ref reason, otherwise } = op.kind else { return };
+        let keep = OpKind::Hide(otherwise, Fate::Kept);
+        let Some(target) = self.leases.dead_letter_queue() else {
+            return self.submit(op.receipt, op.lease, keep, Urgency::Batched);
         };
-        let task = match copied.inspect_err(|error| self.leases.ledger().record_error(error)) {
-            Ok(true) => Task::Delete(Fate::DeadLettered),
-            Err(error) if is_transient(&error) => {
-                let retry_at = self.retry_at(slice::from_ref(&errand));
-                return self.fail(errand, &error, retry_at);
+        let source = &self.leases.connection.name;
+        let next = match target.send_dead_letter(&op.lease.view, source, reason).await {
+            Ok(()) => OpKind::Delete(Fate::DeadLettered),
+            Err(error) => {
+                self.leases.ledger().record_error(&error);
+                if is_retryable(&error) {
+                    let retry_at = self.retry_at(slice::from_ref(&op));
+                    return self.fail(op, &error, retry_at);
+                }
+                keep
             }
-            Ok(false) | Err(_) => Task::Hide(otherwise, Fate::Kept),
         };
-        self.post(errand.receipt, errand.lease, task);
+        self.submit(op.receipt, op.lease, next, Urgency::Batched);
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let mut state = self.outbox.state.lock();
+        for receipt in &self.heartbeats {
+            if let Some(count @ 2..) = state.heartbeats_in_flight.remove(receipt) {
+                state.heartbeats_in_flight.insert(*receipt, count - 1);
+            }
+        }
+        let unblocked: Vec<_> =
+            state.blocked.extract_if(.., |op| self.heartbeats.contains(&op.receipt)).collect();
+        drop(state);
+        // These are queued before the call stops counting, so the outbox never appears empty.
+        unblocked.into_iter().for_each(|op| self.outbox.enqueue(op));
+        self.outbox.state.lock().calls_in_flight -= 1;
+        if self.outbox.is_empty() {
+            self.outbox.leases.ledger().bell.ring();
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! The handle to a remote queue, and sending through it.
 
-use super::connection::Connection;
+use super::connection::{Connection, RUNTIME};
 use super::convert;
-use crate::drive::block_on;
 use crate::error::{BatchFailure, Error, Result};
 use crate::limits::{self, Limits};
 use crate::message::{Message, MessageId};
+use crate::payload::Payloads;
 use crate::sqs::action::Action;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::SendMessageBatchResultEntry;
@@ -38,12 +38,13 @@ use std::{fmt, panic};
 /// # inqueue::Result::<()>::Ok(())
 /// ```
 ///
-/// The blocking calls, and a worker on threads, run the SDK on a thread that the queue starts
-/// for them. The async ones run it on the caller's runtime.
+/// Blocking sends and workers run the SDK on one background thread, which all remote queues share
+/// and which lasts as long as the process. Async sends run it on the caller's runtime.
 #[derive(Clone)]
 pub struct RemoteQueue {
     pub(super) connection: Arc<Connection>,
     pub(super) poll_wait: Duration,
+    pub(super) payloads_to_free: Option<Payloads>,
 }
 
 /// A server's answer to a send.
@@ -73,7 +74,7 @@ impl RemoteQueue {
     /// The queue at `url`. It makes no call, so a wrong URL shows at the first use.
     pub fn new(client: Client, url: impl AsRef<str>) -> Self {
         let connection = Arc::new(Connection::new(client, url.as_ref().trim()));
-        Self { connection, poll_wait: limits::WAIT.max(Limits::Sqs) }
+        Self { connection, poll_wait: limits::WAIT.max(Limits::Sqs), payloads_to_free: None }
     }
 
     /// How long each of a worker's polls waits: 20 seconds by default, and at most. Shorten it
@@ -81,6 +82,21 @@ impl RemoteQueue {
     #[must_use]
     pub fn poll_wait(mut self, wait: Duration) -> Self {
         self.poll_wait = wait;
+        self
+    }
+
+    /// Makes this queue's workers read [exported](Payloads::export) payloads from `payloads`, and
+    /// delete each one after its job has succeeded and the server has confirmed the message's delete.
+    ///
+    /// A dead letter keeps its payload. So does a message whose visibility timeout ended before
+    /// the delete, since it may be delivered again. A payload that the store fails to delete is
+    /// counted in [`Report::queue_errors`](crate::Report::queue_errors).
+    ///
+    /// If other queues receive the same pointers, as the subscribers of an SNS topic do, use
+    /// [`WorkerBuilder::payloads`](crate::WorkerBuilder::payloads), which only reads.
+    #[must_use]
+    pub fn free_payloads(mut self, payloads: &Payloads) -> Self {
+        self.payloads_to_free = Some(payloads.clone());
         self
     }
 
@@ -130,7 +146,7 @@ impl RemoteQueue {
     /// not have been sent.
     pub async fn send_async(&self, message: impl Into<Message>) -> Result<RemoteSent> {
         let message = message.into();
-        self.connection.send_one(&self.connection.url, message).await
+        self.connection.send_one(message).await
     }
 
     /// [`send_batch`](Self::send_batch), without blocking. If the future is dropped, the
@@ -155,11 +171,11 @@ impl RemoteQueue {
         &self,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        // Unconstrained, or a caller in a task that had used up its budget would never be woken.
-        let call = tokio::task::coop::unconstrained(self.connection.own_runtime()?.spawn(call));
-        block_on(call).unwrap_or_else(|error| match error.try_into_panic() {
-            Ok(payload) => panic::resume_unwind(payload),
-            Err(_) => Err(Error::NoRuntime),
+        RUNTIME.run(call).map_err(Error::Spawn)?.unwrap_or_else(|error| {
+            match error.try_into_panic() {
+                Ok(payload) => panic::resume_unwind(payload),
+                Err(_) => Err(Error::NoRuntime),
+            }
         })
     }
 }
@@ -171,9 +187,9 @@ fn collect(messages: impl IntoIterator<Item: Into<Message>>) -> Result<Vec<Messa
 }
 
 impl Connection {
-    pub(super) async fn send_one(&self, url: &str, message: Message) -> Result<RemoteSent> {
+    pub(super) async fn send_one(&self, message: Message) -> Result<RemoteSent> {
         let entry = convert::entry(0, &message, self.kind())?;
-        let request = (self.client.send_message().queue_url(url))
+        let request = (self.client.send_message().queue_url(&self.url))
             .message_body(entry.message_body)
             .set_delay_seconds(entry.delay_seconds)
             .set_message_group_id(entry.message_group_id)

@@ -1,17 +1,36 @@
 //! The calls that settle a remote queue's messages.
 
-use super::connection::{Connection, is_transient, whole_seconds};
+use super::connection::{Connection, is_retryable, whole_seconds};
 use super::convert::{self, complete};
-use super::terms::DeadLetters;
 use crate::delivery::View;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sqs::action::Action;
 use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+    MessageSystemAttributeName,
 };
 use std::time::Duration;
 
 impl Connection {
+    pub(super) async fn receive(
+        &self,
+        max: usize,
+        wait: Duration,
+        visibility_timeout: Duration,
+        attempt_id: Option<String>,
+    ) -> Result<Vec<aws_sdk_sqs::types::Message>> {
+        let request = (self.client.receive_message())
+            .queue_url(&self.url)
+            .max_number_of_messages(max as i32)
+            .wait_time_seconds(whole_seconds(wait))
+            .visibility_timeout(whole_seconds(visibility_timeout))
+            .message_attribute_names("All")
+            .message_system_attribute_names(MessageSystemAttributeName::All)
+            .set_receive_request_attempt_id(attempt_id);
+        let answer = self.call(Action::ReceiveMessage, wait, request.send()).await?;
+        Ok(answer.messages.unwrap_or_default())
+    }
+
     /// Returns a result for each of the server's receipts.
     pub(super) async fn delete(&self, receipts: &[&str]) -> Result<Vec<Result<()>>> {
         let action = Action::DeleteMessageBatch;
@@ -44,26 +63,19 @@ impl Connection {
         Ok(self.entries(action, changes.len(), successful, answer.failed()))
     }
 
-    /// Returns whether the dead-letter queue is there.
-    pub(super) async fn copy_to_dead_letters(
+    /// Sends this queue a copy of a message that failed permanently in the queue `source`.
+    pub(super) async fn send_dead_letter(
         &self,
-        target: &DeadLetters,
         message: &View,
+        source: &str,
         reason: &str,
-    ) -> Result<bool> {
-        let request = self.client.get_queue_url().queue_name(&target.name);
-        let request = request.queue_owner_aws_account_id(&target.account).send();
-        let url = match self.call(Action::GetQueueUrl, Duration::ZERO, request).await {
-            Err(Error::QueueNotFound { .. }) => return Ok(false),
-            answer => answer?.queue_url.unwrap_or_default(),
-        };
-        let letter = convert::dead_letter(message);
-        let explained = convert::with_reason(letter.clone(), &self.name, reason);
-        match self.send_one(&url, explained).await {
-            // The reason may have been one attribute, or one byte, too many.
-            Err(error) if !is_transient(&error) => self.send_one(&url, letter).await,
-            outcome => outcome,
+    ) -> Result<()> {
+        let copy = convert::dead_letter(message);
+        match self.send_one(convert::with_reason(copy.clone(), source, reason)).await {
+            // The reason may have taken the message over the limit on attributes or on size.
+            Err(error) if !is_retryable(&error) => self.send_one(copy).await,
+            result => result,
         }
-        .map(|_| true)
+        .map(drop)
     }
 }

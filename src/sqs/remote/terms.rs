@@ -1,4 +1,4 @@
-//! What a worker needs to know of a remote queue's attributes.
+//! The queue attributes that a worker needs.
 
 use super::connection::Connection;
 use crate::error::Result;
@@ -6,51 +6,59 @@ use crate::sqs::action::Action;
 use aws_sdk_sqs::types::QueueAttributeName as Name;
 use serde_json::Value;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) struct Terms {
+pub(super) struct RemoteAttributes {
     pub(super) visibility_timeout: Duration,
-    pub(super) dead_letters: Option<DeadLetters>,
+    pub(super) redrive: Option<Redrive>,
 }
 
-pub(super) struct DeadLetters {
+/// A queue's `RedrivePolicy`.
+pub(super) struct Redrive {
     pub(super) max_receives: u32,
-    pub(super) account: String,
-    pub(super) name: String,
+    /// The dead-letter queue.
+    pub(super) target: Arc<Connection>,
 }
 
 impl Connection {
-    pub(super) async fn terms(&self) -> Result<Terms> {
-        let attributes =
-            self.attributes(vec![Name::VisibilityTimeout, Name::RedrivePolicy]).await?;
-        let seconds = attributes.get(&Name::VisibilityTimeout).and_then(|text| text.parse().ok());
-        Ok(Terms {
+    pub(super) async fn attributes(&self) -> Result<RemoteAttributes> {
+        let values =
+            self.get_attributes(vec![Name::VisibilityTimeout, Name::RedrivePolicy]).await?;
+        let seconds = values.get(&Name::VisibilityTimeout).and_then(|text| text.parse().ok());
+        Ok(RemoteAttributes {
             visibility_timeout: Duration::from_secs(seconds.unwrap_or(0)),
-            dead_letters: attributes.get(&Name::RedrivePolicy).and_then(|text| dead_letters(text)),
+            redrive: values.get(&Name::RedrivePolicy).and_then(|text| self.parse_redrive(text)),
         })
     }
 
+    /// The approximate number of visible messages.
     pub(super) async fn backlog(&self) -> Result<usize> {
-        let attributes = self.attributes(vec![Name::ApproximateNumberOfMessages]).await?;
-        let count = attributes.get(&Name::ApproximateNumberOfMessages);
+        let values = self.get_attributes(vec![Name::ApproximateNumberOfMessages]).await?;
+        let count = values.get(&Name::ApproximateNumberOfMessages);
         Ok(count.and_then(|text| text.parse().ok()).unwrap_or(0))
     }
 
-    async fn attributes(&self, names: Vec<Name>) -> Result<HashMap<Name, String>> {
+    async fn get_attributes(&self, names: Vec<Name>) -> Result<HashMap<Name, String>> {
         let request = self.client.get_queue_attributes().queue_url(&self.url);
         let request = request.set_attribute_names(Some(names)).send();
-        let answer = self.call(Action::GetQueueAttributes, Duration::ZERO, request).await?;
-        Ok(answer.attributes.unwrap_or_default())
+        let response = self.call(Action::GetQueueAttributes, Duration::ZERO, request).await?;
+        Ok(response.attributes.unwrap_or_default())
     }
-}
 
-fn dead_letters(redrive_policy: &str) -> Option<DeadLetters> {
-    let policy: Value = serde_json::from_str(redrive_policy).ok()?;
-    let max_receives = match &policy["maxReceiveCount"] {
-        Value::String(text) => text.trim().parse().ok()?,
-        number => number.as_u64()?.try_into().ok()?,
-    };
-    // From the end, so that any partition will do.
-    let mut arn = policy["deadLetterTargetArn"].as_str()?.rsplit(':');
-    Some(DeadLetters { max_receives, name: arn.next()?.into(), account: arn.next()?.into() })
+    /// Unlike the server's parser, this one validates nothing and ignores unknown members.
+    fn parse_redrive(&self, policy: &str) -> Option<Redrive> {
+        let policy: Value = serde_json::from_str(policy).ok()?;
+        let max_receives = match &policy["maxReceiveCount"] {
+            Value::String(text) => text.trim().parse().ok()?,
+            number => number.as_u64()?.try_into().ok()?,
+        };
+        let name = policy["deadLetterTargetArn"].as_str()?.rsplit(':').next()?;
+        // A dead-letter queue is in the same account and region as its source, so their URLs
+        // differ only in the name. `GetQueueUrl` would need a further permission, and without it
+        // reports that the queue does not exist.
+        let path = self.url.split(['?', '#']).next()?.trim_end_matches('/');
+        let url = format!("{}{name}", path.strip_suffix(&self.name)?);
+        Some(Redrive { max_receives, target: Arc::new(Connection::new(self.client.clone(), &url)) })
+    }
 }
