@@ -188,9 +188,9 @@ fn record(job: &Job, address: &Address, arn: &str) -> Option<SqsMessage> {
     record.body = Some(sqs_text(job.body())?.into());
     record.message_id = Some(job.id().to_string());
     record.receipt_handle = Some(job.receipt.to_string());
-    record.md5_of_body = Some(Digest::of_body(job.body()).hex().to_string());
+    record.md5_of_body = Some(Digest::of_body(job.body()).to_string());
     record.md5_of_message_attributes =
-        Digest::of_attributes(job.attributes()).map(|digest| digest.hex().to_string());
+        Digest::of_attributes(job.attributes()).map(|digest| digest.to_string());
     let system = system_attributes(address, &job.delivery(), |_| true).0.into_iter();
     record.attributes = system.map(|(name, value)| (name.into(), value)).collect();
     record.message_attributes = job.attributes().map(|(n, v)| (n.into(), attribute(v))).collect();

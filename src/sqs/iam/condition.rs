@@ -163,7 +163,6 @@ impl Pattern {
     fn matches(&self, value: &str) -> bool {
         match self {
             Self::Exact(text) => value == text,
-            Self::IgnoreCase(text) if value.is_ascii() => value.eq_ignore_ascii_case(text),
             Self::IgnoreCase(text) => value.to_lowercase() == *text,
             Self::Like(pattern) => pattern.matches(value),
             Self::Arn(patterns) => arn_fields(value).is_some_and(|fields| {

@@ -86,7 +86,7 @@ pub(crate) struct RequestContext<'a> {
     pub(crate) resource: &'a str,
     pub(crate) resource_tags: Option<&'a BTreeMap<String, String>>,
     pub(crate) tags: RequestTags<'a>,
-    pub(crate) now: &'a dyn Fn() -> SystemTime,
+    pub(crate) now: SystemTime,
 }
 
 impl RequestContext<'_> {
@@ -111,11 +111,9 @@ impl RequestContext<'_> {
                 let set = self.tags.set.into_iter().flat_map(BTreeMap::keys);
                 test(&Vec::from_iter(set.chain(self.tags.removed)))
             }
-            Key::CurrentTime => {
-                test(&[&humantime::format_rfc3339_seconds((self.now)()).to_string()])
-            }
+            Key::CurrentTime => test(&[&humantime::format_rfc3339_seconds(self.now).to_string()]),
             Key::EpochTime => {
-                let since_epoch = (self.now)().duration_since(UNIX_EPOCH).unwrap_or_default();
+                let since_epoch = self.now.duration_since(UNIX_EPOCH).unwrap_or_default();
                 test(&[&since_epoch.as_secs().to_string()])
             }
             Key::ResourceAccount => test(&[&self.address.account]),

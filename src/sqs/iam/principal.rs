@@ -164,9 +164,15 @@ impl Principal {
     }
 
     fn new(caller: String) -> Self {
-        let (alias, account, is_administrator, policies, context) = Default::default();
-        Self { caller, alias, account, is_administrator, policies, context }
-            .with([("securetransport", "true"), ("viaawsservice", "false")])
+        Self {
+            caller,
+            alias: None,
+            account: None,
+            is_administrator: false,
+            policies: Vec::new(),
+            context: BTreeMap::new(),
+        }
+        .with([("securetransport", "true"), ("viaawsservice", "false")])
     }
 
     fn identity(account: &str, caller: String, arn: String, kind: &str) -> Self {

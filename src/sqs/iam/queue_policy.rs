@@ -1,13 +1,12 @@
 //! A queue's `Policy` attribute: validating it, and editing it without reordering its members.
 
 use super::PolicyKind;
-use super::policy::{ParsedPolicy, PolicyError};
+use super::policy::{ParsedPolicy, PolicyError, each, members};
 use crate::sqs::protocol::error::{OVER_LIMIT, Result, invalid, invalid_attribute_value};
 use crate::sqs::protocol::json::{Members, to_text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-use std::slice;
 use std::sync::Arc;
 
 const MAX_BYTES: usize = 8192;
@@ -66,17 +65,10 @@ fn minify(json: &str) -> String {
     json.chars().filter(keep).collect()
 }
 
-/// Returns the values of an element, which may be a single value or an array.
-fn each(element: &Value) -> &[Value] {
-    match element {
-        Value::Null => &[],
-        Value::Array(values) => values,
-        value => slice::from_ref(value),
-    }
-}
-
-fn principals(policy: &Value) -> impl Iterator<Item = &Value> {
-    each(&policy["Statement"]).iter().flat_map(|statement| each(&statement["Principal"]["AWS"]))
+/// Returns the member `name` of a JSON object.
+fn member<'a>(object: &'a RawValue, name: &str) -> Option<&'a RawValue> {
+    let members = members(object.get(), name).ok()?;
+    members.into_iter().find_map(|(key, value)| (key == name).then_some(value))
 }
 
 /// The parameters of an `AddPermission` call.
@@ -111,11 +103,9 @@ impl Document {
         let members: Members<String, Box<RawValue>> =
             serde_json::from_str(policy.unwrap_or(&empty))
                 .map_err(|_| invalid_attribute_value("Policy"))?;
-        let statements = match members.0.iter().rfind(|(key, _)| key == "Statement") {
-            None => Vec::new(),
-            Some((_, value)) => serde_json::from_str::<Option<_>>(value.get())
-                .map_or_else(|_| vec![value.clone()], Option::unwrap_or_default),
-        };
+        let element = members.0.iter().filter(|(key, _)| key == "Statement");
+        let statements =
+            element.flat_map(|(_, value)| each(value)).map(RawValue::to_owned).collect();
         Ok(Self { members, statements })
     }
 
@@ -137,9 +127,11 @@ impl Document {
             action: one_or_many(grant.actions, |action| format!("SQS:{action}")),
             resource: grant.queue_arn,
         }));
+        let aws = self.statements.iter().filter_map(|it| member(member(it, "Principal")?, "AWS"));
+        let principals = aws.flat_map(each).count();
         let policy = self.into_text();
         require_at_most(MAX_BYTES, policy.len(), "bytes")?;
-        require_at_most(MAX_PRINCIPALS, principals(&parse(&policy)).count(), "principals")?;
+        require_at_most(MAX_PRINCIPALS, principals, "principals")?;
         Ok(policy)
     }
 
@@ -153,7 +145,8 @@ impl Document {
     }
 
     fn position(&self, label: &str) -> Option<usize> {
-        self.statements.iter().position(|statement| parse(statement.get())["Sid"] == label)
+        let sid = |statement| serde_json::from_str::<String>(member(statement, "Sid")?.get()).ok();
+        self.statements.iter().position(|statement| sid(statement).as_deref() == Some(label))
     }
 
     fn into_text(mut self) -> String {
@@ -164,10 +157,6 @@ impl Document {
         }
         to_text(&self.members)
     }
-}
-
-fn parse(json: &str) -> Value {
-    serde_json::from_str(json).unwrap_or_default()
 }
 
 fn raw(value: &impl Serialize) -> Box<RawValue> {

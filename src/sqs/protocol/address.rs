@@ -41,7 +41,7 @@ impl Address {
     }
 
     pub(crate) fn arn(&self, queue: &str) -> String {
-        ["arn:aws:sqs:", &self.region, ":", &self.account, ":", queue].concat()
+        format!("arn:aws:sqs:{}:{}:{queue}", self.region, self.account)
     }
 
     /// Returns the queue name, if the ARN is in this account and region.
@@ -74,7 +74,6 @@ impl<'a> QueueArn<'a> {
 
 /// Returns the last path segment of a queue URL. A bare queue name is returned unchanged.
 pub(crate) fn queue_in_url(url: &str) -> &str {
-    let end = url.bytes().position(|byte| matches!(byte, b'?' | b'#')).unwrap_or(url.len());
-    let path = url[..end].trim_end_matches('/');
+    let path = url.split(['?', '#']).next().unwrap_or(url).trim_end_matches('/');
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -3,7 +3,7 @@
 use crate::message::Attribute;
 use md5::{Digest as _, Md5};
 use serde::{Serialize, Serializer};
-use uuid::Uuid;
+use std::fmt;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Digest([u8; 16]);
@@ -31,15 +31,16 @@ impl Digest {
         }
         Some(Self(md5?.finalize().into()))
     }
+}
 
-    /// A UUID's simple form is the hex of its 16 bytes.
-    pub(crate) fn hex(self) -> uuid::fmt::Simple {
-        Uuid::from_bytes(self.0).simple()
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
     }
 }
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.hex().encode_lower(&mut Uuid::encode_buffer()))
+        serializer.collect_str(self)
     }
 }

@@ -138,15 +138,6 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
     }
 }
 
-/// Serializes a value through `Display`, without allocating a string.
-pub(crate) struct AsText<T>(pub(crate) T);
-
-impl<T: Display> Serialize for AsText<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
-    }
-}
-
 /// A JSON object that preserves the order of its members.
 pub(crate) struct Members<K, V>(pub(crate) Vec<(K, V)>);
 

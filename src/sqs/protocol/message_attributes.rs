@@ -1,10 +1,10 @@
 //! The wire format of message attributes.
 
 use super::error::{ApiError, INVALID_PARAMETER, Result, UNSUPPORTED};
-use super::json::{AsText, Blob, Object};
+use super::json::{Blob, Object};
 use crate::message::{Attribute, AttributeFault};
 use crate::text::excerpt;
-use base64::display::Base64Display;
+use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::de::IgnoredAny;
 use serde::ser::SerializeMap;
@@ -91,10 +91,8 @@ impl Serialize for ReceivedAttribute<'_> {
         members.serialize_entry("DataType", self.0.data_type())?;
         match self.0.as_str() {
             Some(text) => members.serialize_entry("StringValue", text)?,
-            None => {
-                let base64 = Base64Display::new(self.0.as_bytes(), &BASE64_STANDARD);
-                members.serialize_entry("BinaryValue", &AsText(base64))?;
-            }
+            None => members
+                .serialize_entry("BinaryValue", &BASE64_STANDARD.encode(self.0.as_bytes()))?,
         }
         members.end()
     }

@@ -3,8 +3,6 @@
 use super::action::Action;
 use super::error::{self, ApiError, Result};
 use super::json::{Members, Object, to_text};
-use crate::sqs::iam::Principal;
-use crate::sqs::server::faults::LostReply;
 use crate::text::excerpt;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -38,10 +36,7 @@ impl Reply {
     pub(crate) const EMPTY: Reply = Reply(Bytes::new());
 
     pub(crate) fn of(output: &impl Serialize) -> Self {
-        // Sized so that a typical reply needs no reallocation.
-        let mut json = Vec::with_capacity(512);
-        serde_json::to_writer(&mut json, output).expect("every key is a string");
-        Self(json.into())
+        Self(to_text(output).into())
     }
 
     /// Builds an output with a single member.
@@ -67,10 +62,10 @@ pub(crate) fn reject_other_protocols(request: &RequestHead<'_>) -> Option<Respon
         return Some(response(400, "text/xml", NO_QUERY_PROTOCOL.into()));
     }
     // SQS's response body gives no cause, so we report it in a header.
-    let mut error_response = response(404, "text/xml", "<UnknownOperationException/>\n".into());
+    let mut response = response(404, "text/xml", "<UnknownOperationException/>\n".into());
     let cause = "expected a POST with Content-Type: application/x-amz-json-1.0";
-    error_response.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
-    Some(error_response)
+    response.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
+    Some(response)
 }
 
 pub(crate) fn action(request: &RequestHead<'_>) -> Result<Action> {
@@ -106,30 +101,24 @@ fn describe(cause: &serde_json::Error) -> String {
 }
 
 pub(crate) fn respond(outcome: Result<Reply>, request_id: Uuid) -> Response<Bytes> {
-    let mut respond = match outcome {
+    let mut response = match outcome {
         Ok(Reply(body)) => response(200, JSON, body),
         Err(error) => error_response(&error),
     };
     set_header(
-        &mut respond,
+        &mut response,
         REQUEST_ID,
         request_id.hyphenated().encode_lower(&mut Uuid::encode_buffer()),
     );
-    respond
+    response
 }
 
-pub(crate) fn lost_reply() -> Response<Bytes> {
-    let mut timeout = error_response(&error::TIMEOUT.with(LostReply.to_string()));
-    timeout.extensions_mut().insert(LostReply);
-    timeout
-}
-
-fn error_response(ApiError { kind, message }: &ApiError) -> Response<Bytes> {
+pub(crate) fn error_response(ApiError { kind, message }: &ApiError) -> Response<Bytes> {
     let body = to_text(&Members(vec![("__type", kind.name), (kind.key, message)]));
-    let mut error_response = response(kind.status, JSON, body.into());
+    let mut response = response(kind.status, JSON, body.into());
     let party = if kind.is_sender_fault() { "Sender" } else { "Receiver" };
-    set_header(&mut error_response, QUERY_ERROR, &format!("{};{party}", kind.code));
-    error_response
+    set_header(&mut response, QUERY_ERROR, &format!("{};{party}", kind.code));
+    response
 }
 
 fn response(status: u16, content_type: &'static str, body: Bytes) -> Response<Bytes> {
@@ -146,6 +135,7 @@ fn set_header(response: &mut Response<Bytes>, header: HeaderName, value: &str) {
 
 /// The parts of a request, other than its body, that affect the response. The fields are borrowed
 /// so that the SDK's request type can be used without conversion.
+#[derive(Default)]
 pub(crate) struct RequestHead<'a> {
     pub(crate) method: &'a str,
     pub(crate) content_type: Option<&'a str>,
@@ -155,8 +145,6 @@ pub(crate) struct RequestHead<'a> {
     pub(crate) scheme: Option<&'a str>,
     /// The host and port that the caller used. `None` in process.
     pub(crate) authority: Option<&'a str>,
-    /// The calling principal. `None` for the account's administrator.
-    pub(crate) caller: Option<&'a Principal>,
 }
 
 impl<'a> RequestHead<'a> {
@@ -164,9 +152,7 @@ impl<'a> RequestHead<'a> {
         method: &'a str,
         headers: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Self {
-        let (content_type, target, trace_id, query, scheme, authority, caller) = Default::default();
-        let mut head =
-            Self { method, content_type, target, trace_id, query, scheme, authority, caller };
+        let mut head = Self { method, ..Self::default() };
         for (name, value) in headers {
             match name {
                 "content-type" => head.content_type = Some(value),
@@ -178,7 +164,7 @@ impl<'a> RequestHead<'a> {
         head
     }
 
-    pub(crate) fn of(Parts { method, uri, headers, extensions, .. }: &'a Parts) -> Self {
+    pub(crate) fn of(Parts { method, uri, headers, .. }: &'a Parts) -> Self {
         let text =
             headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let host = || headers.get(http::header::HOST)?.to_str().ok();
@@ -186,7 +172,6 @@ impl<'a> RequestHead<'a> {
             query: uri.query(),
             scheme: uri.scheme_str(),
             authority: uri.authority().map(Authority::as_str).or_else(host),
-            caller: extensions.get(),
             ..Self::in_process(method.as_str(), text)
         }
     }

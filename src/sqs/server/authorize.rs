@@ -2,7 +2,6 @@
 
 use super::metadata::QueueMetadata;
 use super::service::Service;
-use crate::queue::AnyQueue;
 use crate::sqs::iam::{Decision, Principal, Reason, RequestContext, RequestTags, evaluate};
 use crate::sqs::protocol::action::Action;
 
@@ -13,8 +12,8 @@ pub(crate) struct AccessRequest<'a> {
     pub(crate) action: Action,
     /// The queue's name, which is empty for `ListQueues`.
     pub(crate) name: &'a str,
-    /// The queue, if it exists.
-    pub(crate) queue: Option<&'a AnyQueue>,
+    /// The queue's metadata, if the queue exists.
+    pub(crate) metadata: Option<&'a QueueMetadata>,
     pub(crate) tags: RequestTags<'a>,
 }
 
@@ -35,8 +34,7 @@ impl AccessRequest<'_> {
     }
 
     pub(crate) fn reason(self, service: &Service) -> Reason {
-        let metadata = self.queue.map(QueueMetadata::of);
-        let policy = metadata.as_ref().and_then(|metadata| metadata.attributes.policy.as_ref());
+        let policy = self.metadata.and_then(|metadata| metadata.attributes.policy.as_ref());
         if policy.is_none() && std::ptr::eq(self.caller, &service.administrator) {
             return Reason::Administrator;
         }
@@ -44,9 +42,9 @@ impl AccessRequest<'_> {
             action: self.action,
             address: &service.address,
             resource: &service.address.arn(self.name),
-            resource_tags: metadata.as_ref().map(|metadata| &metadata.tags),
+            resource_tags: self.metadata.map(|metadata| &metadata.tags),
             tags: self.tags,
-            now: &|| service.now(),
+            now: service.now(),
         };
         evaluate(self.caller, &request, policy.map(|policy| &*policy.rules))
     }

@@ -2,22 +2,23 @@
 
 use super::actions::{attributes, move_tasks, permissions, queues, receive, send, settle, tags};
 use super::authorize::AccessRequest;
-use super::faults::ScriptedFault;
-use super::metadata::QueueMetadata;
+use super::faults::{LostReply, ScriptedFault};
+use super::metadata::{MetadataGuard, QueueMetadata};
 use super::service::Service;
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Principal, RequestTags};
 use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{ACCESS_DENIED, Result, no_such_queue};
-use crate::sqs::protocol::wire;
-use crate::sqs::protocol::wire::{Reply, RequestHead};
+use crate::sqs::protocol::wire::{self, Reply, RequestHead};
 use bytes::Bytes;
 use http::Response;
 use serde::de::DeserializeOwned;
 
+/// Handles one request. A `caller` of `None` is the account's administrator.
 pub(crate) async fn respond(
     service: &Service,
     request: &RequestHead<'_>,
+    caller: Option<&Principal>,
     body: &[u8],
 ) -> Response<Bytes> {
     if let Some(refusal) = wire::reject_other_protocols(request) {
@@ -33,9 +34,9 @@ pub(crate) async fn respond(
     if let Some(ScriptedFault::Refuse(refusal)) = fault {
         return reply_with(Err(refusal.into()));
     }
-    let outcome = run_action(service, request, action, body).await;
+    let outcome = run_action(service, request, caller, action, body).await;
     if let Some(ScriptedFault::LoseReply) = fault {
-        wire::lost_reply()
+        LostReply.into_response()
     } else {
         reply_with(outcome)
     }
@@ -44,6 +45,7 @@ pub(crate) async fn respond(
 async fn run_action(
     service: &Service,
     request: &RequestHead<'_>,
+    caller: Option<&Principal>,
     action: Action,
     body: &[u8],
 ) -> Result<Reply> {
@@ -52,7 +54,7 @@ async fn run_action(
             match action {$(
                 Action::$action => {
                     let input: $module::$action = wire::input(body)?;
-                    let call = prepare_call(service, request, action, input.queue_name(service), input.tags())?;
+                    let call = prepare_call(service, request, caller, action, &input)?;
                     input.run(&call)$(.$await)?
                 }
             )+}
@@ -94,24 +96,35 @@ async fn run_action(
 fn prepare_call<'a>(
     service: &'a Service,
     request: &'a RequestHead<'a>,
+    caller: Option<&'a Principal>,
     action: Action,
-    queue_name: Option<&str>,
-    tags: RequestTags<'_>,
+    input: &impl Input,
 ) -> Result<Call<'a>> {
     move_tasks::advance_all(&service.broker);
+    let queue_name = input.queue_name(service);
     let queue = queue_name.and_then(|name| service.broker.get(name));
-    if let Some(queue) = &queue {
-        QueueMetadata::of(queue).require_readable()?;
-        attributes::apply_pending_scope(service, queue)?;
-    }
-    let caller = request.caller.unwrap_or(&service.administrator);
+    let metadata = queue.as_ref().map(|queue| current_metadata(service, queue)).transpose()?;
+    let caller = caller.unwrap_or(&service.administrator);
     // Any other call on a missing queue fails with "not found", whoever the caller is.
     if queue.is_some() || matches!(action, Action::CreateQueue | Action::ListQueues) {
-        let name = queue_name.unwrap_or_default();
-        let access = AccessRequest { caller, action, name, queue: queue.as_ref(), tags };
-        access.authorize(service).map_err(|it| ACCESS_DENIED.with(it.to_string()))?;
+        let (name, tags) = (queue_name.unwrap_or_default(), input.tags());
+        let access = AccessRequest { caller, action, name, metadata: metadata.as_deref(), tags };
+        access.authorize(service).map_err(|denial| ACCESS_DENIED.with(denial.to_string()))?;
     }
+    drop(metadata);
     Ok(Call { service, request, caller, action, queue })
+}
+
+/// Locks a queue's metadata, after applying any change of deduplication scope that is due.
+fn current_metadata<'q>(service: &Service, queue: &'q AnyQueue) -> Result<MetadataGuard<'q>> {
+    let metadata = QueueMetadata::of(queue);
+    metadata.require_readable()?;
+    if attributes::due_scope(service, &metadata).is_none() {
+        return Ok(metadata);
+    }
+    drop(metadata);
+    attributes::apply_pending_scope(service, queue)?;
+    Ok(QueueMetadata::of(queue))
 }
 
 /// The parameters of an action's request.

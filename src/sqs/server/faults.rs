@@ -2,6 +2,9 @@
 
 use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{self, ApiError};
+use crate::sqs::protocol::wire;
+use bytes::Bytes;
+use http::Response;
 use parking_lot::Mutex;
 
 /// An error that SQS can return for a valid call. See [`fail_next`](crate::sqs::Sqs::fail_next).
@@ -50,6 +53,14 @@ impl From<Refusal> for ApiError {
 #[error("the call was performed, but its reply was dropped by a scripted fault")]
 #[non_exhaustive]
 pub struct LostReply;
+
+impl LostReply {
+    pub(super) fn into_response(self) -> Response<Bytes> {
+        let mut response = wire::error_response(&error::TIMEOUT.with(self.to_string()));
+        response.extensions_mut().insert(self);
+        response
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum ScriptedFault {

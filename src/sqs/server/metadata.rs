@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// The SQS-only state of one queue. Its lock is held briefly, and is acquired before any of the
@@ -211,8 +210,6 @@ pub(crate) struct AccountState {
     deletions: Mutex<Deletions>,
     /// The source queues of the active move tasks.
     pub(crate) move_sources: Mutex<Vec<AnyQueue>>,
-    /// Whether `move_sources` is non-empty. Modified under its lock.
-    pub(crate) has_move_tasks: AtomicBool,
 }
 
 impl AccountState {

@@ -7,7 +7,7 @@
 pub(super) mod actions;
 mod authorize;
 mod dispatch;
-pub(super) mod faults;
+mod faults;
 mod metadata;
 mod redrive_policy;
 #[cfg(feature = "aws-sdk")]

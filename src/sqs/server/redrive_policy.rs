@@ -56,8 +56,9 @@ impl RedrivePolicy {
         if target.kind() != kind {
             return Err(reject("Dead-letter queue must be same type of queue as the source.."));
         }
-        QueueMetadata::of(&target).require_readable()?;
-        let allowed = QueueMetadata::of(&target).attributes.redrive_allow_policy.clone();
+        let metadata = QueueMetadata::of(&target);
+        metadata.require_readable()?;
+        let allowed = metadata.attributes.redrive_allow_policy.as_ref();
         if allowed.is_some_and(|policy| !policy.allows(&service.address.arn(source))) {
             return Err(invalid(
                 "RedrivePolicy",
@@ -66,6 +67,7 @@ impl RedrivePolicy {
                  from completing this request.",
             ));
         }
+        drop(metadata);
         Ok(Self { target, max_receives })
     }
 

@@ -106,10 +106,9 @@ impl HttpConnector for InProcess {
         HttpConnectorFuture::new(async move {
             // Yield now and then, or a consumer that never waits would starve other tasks.
             tokio::task::coop::consume_budget().await;
-            let mut head = RequestHead::in_process(request.method(), request.headers().iter());
-            head.caller = caller.as_deref();
+            let head = RequestHead::in_process(request.method(), request.headers().iter());
             let body = request.body().bytes().ok_or_else(|| user_error("the body is a stream"))?;
-            let respond = || dispatch::respond(&sqs.service, &head, body);
+            let respond = || dispatch::respond(&sqs.service, &head, caller.as_deref(), body);
             let response = match read_timeout {
                 None => respond().await,
                 Some(limit) => tokio::time::timeout(limit, respond())

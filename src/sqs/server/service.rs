@@ -3,7 +3,7 @@
 use super::authorize::AccessRequest;
 use super::dispatch;
 use super::faults::{FaultScript, Refusal, ScriptedFault};
-use super::metadata::AccountState;
+use super::metadata::{AccountState, QueueMetadata};
 use super::usage::Usage;
 use crate::broker::Broker;
 use crate::clock::Clock;
@@ -12,7 +12,7 @@ use crate::faults::Faults;
 use crate::limits::check_name;
 use crate::message::{MessageId, Number, QueueKey};
 use crate::queue::AnyQueue;
-use crate::sqs::iam::{Decision, Principal};
+use crate::sqs::iam::{Decision, Principal, RequestTags};
 use crate::sqs::protocol::action::{Action, BatchAction};
 use crate::sqs::protocol::address::{Address, QueueArn};
 use crate::sqs::protocol::wire;
@@ -97,7 +97,8 @@ impl Sqs {
     /// [`Faults`] say otherwise.
     pub async fn handle(&self, request: http::Request<impl AsRef<[u8]>>) -> http::Response<Bytes> {
         let (head, body) = request.into_parts();
-        dispatch::respond(&self.service, &RequestHead::of(&head), body.as_ref()).await
+        let caller = head.extensions.get::<Principal>();
+        dispatch::respond(&self.service, &RequestHead::of(&head), caller, body.as_ref()).await
     }
 
     /// Returns the counts of the calls made so far.
@@ -164,8 +165,9 @@ impl Sqs {
     /// ```
     pub fn explain(&self, caller: &Principal, action: Action, queue: impl AsRef<str>) -> Decision {
         let name = if action == Action::ListQueues { "" } else { queue.as_ref() };
-        let (queue, tags) = (self.broker().get(name), Default::default());
-        let access = AccessRequest { caller, action, name, queue: queue.as_ref(), tags };
+        let queue = self.broker().get(name);
+        let (metadata, tags) = (queue.as_ref().map(QueueMetadata::of), RequestTags::default());
+        let access = AccessRequest { caller, action, name, metadata: metadata.as_deref(), tags };
         access.decision(&self.service, access.reason(&self.service))
     }
 
@@ -185,8 +187,14 @@ impl Sqs {
         let arn = format!("arn:aws:sns:{region}:{account}:{name}");
         let sns = Principal::topic(&arn, account);
         let authorizer = move |queue: &AnyQueue| {
-            let (action, name, tags) = (Action::SendMessage, queue.name(), Default::default());
-            let access = AccessRequest { caller: &sns, action, name, queue: Some(queue), tags };
+            let metadata = QueueMetadata::of(queue);
+            let access = AccessRequest {
+                caller: &sns,
+                action: Action::SendMessage,
+                name: queue.name(),
+                metadata: Some(&metadata),
+                tags: RequestTags::default(),
+            };
             let outcome = access.authorize(&service);
             outcome.map_err(|denial| Error::AccessDenied { denial: denial.to_string() })
         };
@@ -309,9 +317,17 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(broker: Broker, address: Address, quotas: bool) -> Self {
-        let (faults, usage, last_denial, requests) = Default::default();
-        let (administrator, key) = (Principal::administrator(&address.account), QueueKey::random());
-        Self { broker, address, quotas, faults, usage, administrator, last_denial, key, requests }
+        Self {
+            administrator: Principal::administrator(&address.account),
+            broker,
+            address,
+            quotas,
+            faults: FaultScript::default(),
+            usage: Mutex::default(),
+            last_denial: Mutex::default(),
+            key: QueueKey::random(),
+            requests: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn now(&self) -> SystemTime {

@@ -126,8 +126,16 @@ impl<'a> Settings<'a> {
         let mut config = Config::defaults(kind, Limits::Sqs);
         config.max_message_size = limits::MAX_MESSAGE_SIZE.max(Limits::Sqs);
         config.retention = limits::SQS_DEFAULT_RETENTION;
-        let (attributes, dead_letter_name, new_dead_letter) = Default::default();
-        Self { service, name, kind, config, attributes, dead_letter_name, new_dead_letter }
+        let attributes = Attributes::default();
+        Self {
+            service,
+            name,
+            kind,
+            config,
+            attributes,
+            dead_letter_name: None,
+            new_dead_letter: None,
+        }
     }
 
     pub(crate) fn of(service: &'a Service, queue: &'a AnyQueue) -> Self {
@@ -336,28 +344,25 @@ impl<'a> Settings<'a> {
 }
 
 fn invalid_because(setting: Setting, reason: &str) -> ApiError {
-    let refusal = invalid_attribute_value(setting.name()).message;
-    INVALID_ATTRIBUTE_VALUE.with(format!("{refusal} Reason: {reason}"))
+    let message = invalid_attribute_value(setting.name()).message;
+    INVALID_ATTRIBUTE_VALUE.with(format!("{message} Reason: {reason}"))
 }
 
-/// Applies the pending deduplication scope if it is due.
+/// Returns the pending deduplication scope if it is due.
+pub(crate) fn due_scope(service: &Service, metadata: &QueueMetadata) -> Option<DedupScope> {
+    let (scope, from) = metadata.attributes.pending_scope?;
+    (from <= service.now()).then_some(scope)
+}
+
+/// Applies the pending deduplication scope if it is due. The metadata must not be locked.
 pub(crate) fn apply_pending_scope(service: &Service, queue: &AnyQueue) -> Result<()> {
-    let due = || {
-        let pending = QueueMetadata::of(queue).attributes.pending_scope;
-        pending.filter(|&(_, from)| from <= service.now())
-    };
-    if due().is_none() {
-        return Ok(());
-    }
     let _guard = service.account().lock_admin();
-    if let Some((scope, _)) = due() {
-        let edit = |config: &mut Config| {
-            config.dedup_scope = scope;
-            || ()
-        };
-        let outcome = queue.configure_as_sqs(edit, None);
-        QueueMetadata::of(queue).attributes.pending_scope = None;
-        outcome?;
-    }
-    Ok(())
+    let Some(scope) = due_scope(service, &QueueMetadata::of(queue)) else { return Ok(()) };
+    let edit = |config: &mut Config| {
+        config.dedup_scope = scope;
+        || ()
+    };
+    let outcome = queue.configure_as_sqs(edit, None);
+    QueueMetadata::of(queue).attributes.pending_scope = None;
+    Ok(outcome?)
 }

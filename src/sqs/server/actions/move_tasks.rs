@@ -19,7 +19,6 @@ use crate::sqs::server::service::Service;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Deserializer, Serialize};
-use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 use uuid::Uuid;
 
@@ -79,8 +78,7 @@ impl StartMessageMoveTask {
         let source = source(call)?;
         let task = self.new_task(service, source)?;
 
-        let account = service.account();
-        let mut move_sources = account.move_sources.lock();
+        let mut move_sources = service.account().move_sources.lock();
         move_sources.retain(|queue| QueueMetadata::of(queue).active_task().is_some());
         if move_sources.contains(source) {
             return Err(INVALID_PARAMETER.with(
@@ -96,7 +94,6 @@ impl StartMessageMoveTask {
         metadata.move_tasks.push_front(task);
         metadata.move_tasks.truncate(TASK_HISTORY);
         move_sources.push(source.clone());
-        account.has_move_tasks.store(true, Ordering::Relaxed);
         drop((metadata, move_sources));
 
         advance_all(&service.broker);
@@ -277,39 +274,32 @@ const TICK: Duration = Duration::from_millis(200);
 
 /// Advances every active task, moving the messages that are due.
 pub(crate) fn advance_all(broker: &Broker) {
-    let account = AccountState::of(broker);
-    if !account.has_move_tasks.load(Ordering::Relaxed) {
-        return;
-    }
-    let mut move_sources = account.move_sources.lock();
-    let now = broker.clock().now();
+    let mut move_sources = AccountState::of(broker).move_sources.lock();
     move_sources.retain(|source| {
         let Some(mut task) = QueueMetadata::of(source).move_tasks.front().cloned() else {
             return false;
         };
-        task.advance(broker, source, now);
+        task.advance(broker, source, broker.clock().now());
         let is_active = task.status.is_active();
         QueueMetadata::of(source).move_tasks[0] = task;
         is_active
     });
-    account.has_move_tasks.store(!move_sources.is_empty(), Ordering::Relaxed);
 }
 
 /// Restores state after a durable broker is reopened: its active tasks, and each queue's throughput
 /// mode, which the engine does not store.
 pub(crate) fn resume(broker: &Broker) {
-    let account = AccountState::of(broker);
-    let mut move_sources = account.move_sources.lock();
+    let mut move_sources = AccountState::of(broker).move_sources.lock();
     for source in broker.list("").into_iter().filter_map(|name| broker.get(name)) {
-        source.set_high_throughput(QueueMetadata::of(&source).attributes.throughput_per_group);
-        if !move_sources.contains(&source) && QueueMetadata::of(&source).active_task().is_some() {
-            let task = &mut QueueMetadata::of(&source).move_tasks[0];
+        let mut metadata = QueueMetadata::of(&source);
+        source.set_high_throughput(metadata.attributes.throughput_per_group);
+        if !move_sources.contains(&source) && metadata.active_task().is_some() {
+            let task = &mut metadata.move_tasks[0];
             task.paced_until = broker.clock().now();
             spawn_ticker(broker.clone(), source.clone(), task.id.clone());
             move_sources.push(source.clone());
         }
     }
-    account.has_move_tasks.store(!move_sources.is_empty(), Ordering::Relaxed);
 }
 
 /// Spawns a tokio task that advances the move task `id` until it ends. Does nothing outside a

@@ -207,7 +207,9 @@ pub(super) fn keep_text_bodies(
     while !deliveries.iter().all(is_text) {
         let (text, binary) = hide_binary(queue, deliveries);
         if binary.iter().any(|delivery| delivery.receive_count() == 1) {
-            text.iter().for_each(|delivery| undo_receive(queue, delivery));
+            for delivery in &text {
+                undo_receive(queue, delivery);
+            }
             return Err(binary_body_error(&binary));
         }
         deliveries = if text.is_empty() { queue.receive_batch(retry.clone())? } else { text };

@@ -10,7 +10,7 @@ use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::digest::Digest;
 use crate::sqs::protocol::error::{self, ApiError, INVALID_PARAMETER, Result, invalid, missing};
-use crate::sqs::protocol::json::{AsText, Entries, Int, Object};
+use crate::sqs::protocol::json::{Entries, Int, Object};
 use crate::sqs::protocol::message_attributes::{SentAttributes, TRACE_HEADER};
 use crate::sqs::protocol::wire::Reply;
 use crate::sqs::server::dispatch::{Call, Input, queue_inputs};
@@ -58,12 +58,13 @@ struct Output {
     #[serde(flatten)]
     digests: Digests,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sequence_number: Option<AsText<u128>>,
+    sequence_number: Option<String>,
 }
 
 impl Output {
     fn new(sent: Sent, digests: Digests) -> Self {
-        Self { message_id: sent.id(), digests, sequence_number: sent.sequence().map(AsText) }
+        let sequence_number = sent.sequence().map(|number| number.to_string());
+        Self { message_id: sent.id(), digests, sequence_number }
     }
 }
 

@@ -52,9 +52,11 @@ impl DeleteMessageBatch {
         let receipts = batch.filter_entries(call, receipts);
         let mut outcomes: Vec<_> = receipts.iter().map(|_| Ok(())).collect();
         match queue.delete_batch(receipts) {
-            Err(Error::Batch { failures }) => failures.into_iter().for_each(|failure| {
-                outcomes[failure.index] = Err(receipt_error(call, failure.error));
-            }),
+            Err(Error::Batch { failures }) => {
+                for failure in failures {
+                    outcomes[failure.index] = Err(receipt_error(call, failure.error));
+                }
+            }
             outcome => outcome?,
         }
         Ok(batch.reply(outcomes))
