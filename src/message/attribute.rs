@@ -1,5 +1,6 @@
 //! Typed metadata that travels beside a body.
 
+use super::capacity::{is_oversized, trim_bytes};
 use super::decimal::Decimal;
 use crate::text::{BytesExcerpt, forbidden_character, is_word};
 use bytes::Bytes;
@@ -99,7 +100,14 @@ impl Attribute {
     /// An attribute of type `String`.
     #[inline]
     pub fn string(value: impl AsRef<str>) -> Self {
-        Value::String(CompactString::new(value)).into()
+        Value::String(CompactString::new(value.as_ref())).into()
+    }
+
+    fn owned_string(text: String) -> Self {
+        if is_oversized(text.len(), text.capacity()) {
+            return Self::string(text);
+        }
+        Value::String(text.into()).into()
     }
 
     /// An attribute of type `Number`, from a number or its decimal text. It is delivered as
@@ -110,7 +118,7 @@ impl Attribute {
 
     /// An attribute of type `Binary`.
     pub fn binary(value: impl Into<Bytes>) -> Self {
-        Value::Binary(value.into()).into()
+        Value::Binary(trim_bytes(value.into())).into()
     }
 
     /// Gives the data type a label of your own, as in `Binary.png`.
@@ -291,7 +299,7 @@ macro_rules! attribute_from {
 
 attribute_from! {
     &str, &String => Attribute::string;
-    String => |text: String| Attribute::from(Value::String(text.into()));
+    String => Attribute::owned_string;
     u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64 => Attribute::number;
     Vec<u8>, Bytes => Attribute::binary;
     &[u8] => |bytes| Attribute::binary(Bytes::copy_from_slice(bytes));

@@ -1,6 +1,7 @@
 //! Messages and their parts.
 
 mod attribute;
+mod capacity;
 mod decimal;
 mod entry;
 mod extras;

@@ -1,6 +1,7 @@
 //! A message before it is sent.
 
 use super::attribute::Attribute;
+use super::capacity::trim_vec;
 use super::entry::Entry;
 use super::id::Number;
 use crate::clock::Time;
@@ -13,7 +14,8 @@ use std::{fmt, mem};
 /// A message to send: a body, and whatever should travel with it.
 ///
 /// Strings and bytes convert into a plain message, so `send` takes them as they are. An owned
-/// body is moved, not copied, and cloning a message shares it. Nothing is checked until the send.
+/// body is moved, not copied, unless it is a `Vec` or `String` that is mostly spare capacity.
+/// Cloning a message shares its body. Nothing is checked until the send.
 ///
 /// ```
 /// use inqueue::{Message, Queue};
@@ -159,8 +161,8 @@ macro_rules! message_from {
 }
 
 message_from! {
-    Vec<u8> => Bytes::from;
-    String => Bytes::from;
+    Vec<u8> => trim_vec;
+    String => String::into_bytes;
     &[u8] => Bytes::copy_from_slice;
     &str => str::as_bytes;
     &String => String::as_bytes;
