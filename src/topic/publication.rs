@@ -33,7 +33,7 @@ pub(super) struct Hub {
 pub(super) struct Subscriber {
     id: Uuid,
     pub(super) terms: Subscription,
-    /// Present if the topic deduplicates and the queue does not.
+    /// Present if the topic deduplicates, since the queue's own `dedup` can change at any time.
     recent: Option<Mutex<Recent>>,
     /// Whether the queue takes a message just as it was published.
     is_plain: bool,
@@ -41,7 +41,7 @@ pub(super) struct Subscriber {
 
 impl Subscriber {
     pub(super) fn new(terms: Subscription, hub: &Hub) -> Self {
-        let remembers = hub.dedup != Dedup::Off && terms.queue.config().dedup == Dedup::Off;
+        let remembers = hub.dedup != Dedup::Off;
         let is_plain = terms.queue.is_fifo() == (hub.kind == Kind::Fifo)
             && !(remembers || terms.enveloped || terms.payloads.is_some() || hub.gate.is_some());
         Self { id: Uuid::new_v4(), terms, recent: remembers.then(Mutex::default), is_plain }
@@ -50,9 +50,7 @@ impl Subscriber {
     /// Carries on from the same queue's `old` subscription, with its retries and its memory.
     pub(super) fn succeed(&mut self, old: &mut Subscriber) {
         self.id = old.id;
-        if self.recent.is_some() && old.recent.is_some() {
-            self.recent = old.recent.take();
-        }
+        self.recent = old.recent.take();
     }
 }
 
@@ -190,7 +188,10 @@ impl Hub {
         self.gate.as_ref().map_or(Ok(()), |gate| gate(queue))?;
         let dedup_id = message.entry.extras.dedup_id();
         let mut recent = subscriber.recent.as_ref().map(Mutex::lock).zip(dedup_id);
-        if recent.as_mut().is_some_and(|(recent, id)| recent.contains(id, queue.clock().time())) {
+        let queue_dedups = recent.is_some() && queue.config().dedup != Dedup::Off;
+        if let Some((recent, id)) = &mut recent
+            && recent.is_repeat(id, queue.clock().time(), queue_dedups)
+        {
             return Ok(true);
         }
         let mut whole = if *enveloped {
@@ -206,8 +207,8 @@ impl Hub {
             Some(small) => queue.send_message(small).map_err(|e| handing_back(e, vec![whole]))?,
             None => queue.send_message(whole)?,
         };
-        if let Some((recent, id)) = &mut recent {
-            recent.note(id, queue.clock().time());
+        if let Some((recent, id)) = recent.as_mut().filter(|_| !sent.is_duplicate()) {
+            recent.note(id, queue.clock().time(), queue_dedups);
         }
         Ok(sent.is_duplicate())
     }

@@ -85,3 +85,35 @@ fn racing_publishers_leave_every_queue_in_one_order() {
     assert_eq!(order.len(), 2000);
     assert!(all.iter().all(|queue| held(queue) == order));
 }
+
+#[test]
+fn turning_a_subscribers_deduplication_off_or_on_lets_no_duplicate_through() {
+    let changes: [&[Dedup]; 3] = [
+        &[Dedup::ById, Dedup::Off],
+        &[Dedup::Off, Dedup::ById],
+        &[Dedup::ById, Dedup::Off, Dedup::ById],
+    ];
+    for settings in changes {
+        let queue = FifoQueue::builder("q.fifo").dedup(settings[0]).build().unwrap();
+        let topic = topic_of("t.fifo", [&queue]);
+        let ids = &["a", "b", "c"][..settings.len()];
+        for (step, &dedup) in settings.iter().enumerate() {
+            queue.configure(|config| config.dedup = dedup).unwrap();
+            for id in ids[..=step].repeat(2) {
+                topic.publish(ordered(id, id)).unwrap();
+            }
+        }
+        assert_eq!(held(&queue), ids);
+    }
+}
+
+#[test]
+fn a_subscriber_that_deduplicates_keeps_its_own_window() {
+    let clock = ManualClock::new();
+    let queue = FifoQueue::builder("q.fifo").clock(&clock).dedup_window(secs(10)).build().unwrap();
+    let topic = topic_of("t.fifo", [&queue]);
+    topic.publish(ordered("first", "d")).unwrap();
+    clock.advance(secs(10));
+    topic.publish(ordered("later", "d")).unwrap();
+    assert_eq!(held(&queue), ["first", "later"]);
+}
