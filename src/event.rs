@@ -4,9 +4,11 @@ use crate::message::MessageId;
 use crate::sync::Mutex;
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 /// Something that happened in a queue, as reported by [`events`](crate::AnyQueue::events).
 #[derive(Clone, Debug)]
@@ -65,8 +67,68 @@ impl fmt::Debug for Missed {
     }
 }
 
+/// A subscription to a queue's [`events`](crate::AnyQueue::events).
+///
+/// It dereferences to the channel's [`Receiver`], and iterating over it waits for each event.
+/// Clones share one channel, and dropping the last of them unsubscribes.
+#[derive(Clone)]
+pub struct Events {
+    receiver: Receiver<Event>,
+    _registration: Arc<Registration>,
+}
+
+impl Deref for Events {
+    type Target = Receiver<Event>;
+
+    fn deref(&self) -> &Receiver<Event> {
+        &self.receiver
+    }
+}
+
+impl Iterator for Events {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        self.receiver.recv().ok()
+    }
+}
+
+impl<'a> IntoIterator for &'a Events {
+    type Item = Event;
+    type IntoIter = crossbeam_channel::Iter<'a, Event>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.receiver.iter()
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").field("waiting", &self.receiver.len()).finish()
+    }
+}
+
+/// Removes a subscriber when it is dropped. A channel's sender could only find out by sending.
+struct Registration {
+    list: Weak<Mutex<List>>,
+    id: u64,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let _dropped_unlocked =
+            self.list.upgrade().map(|it| it.lock().subscribers.remove(&self.id));
+    }
+}
+
 #[derive(Default)]
-pub(crate) struct Subscribers(Mutex<Vec<Subscriber>>);
+pub(crate) struct Subscribers(Arc<Mutex<List>>);
+
+#[derive(Default)]
+struct List {
+    subscribers: BTreeMap<u64, Subscriber>,
+    issued: u64,
+}
 
 struct Subscriber {
     /// Held to `capacity` by `offer`, so that memory is spent only on events that happen.
@@ -77,25 +139,27 @@ struct Subscriber {
 }
 
 impl Subscribers {
-    pub(crate) fn subscribe(&self, capacity: usize) -> Receiver<Event> {
+    pub(crate) fn subscribe(&self, capacity: usize) -> Events {
         let (sender, receiver) = crossbeam_channel::unbounded();
-        self.0.lock().push(Subscriber { sender, capacity, gap: None });
-        receiver
+        let mut list = self.0.lock();
+        list.issued += 1;
+        let id = list.issued;
+        list.subscribers.insert(id, Subscriber { sender, capacity, gap: None });
+        let registration = Registration { list: Arc::downgrade(&self.0), id };
+        Events { receiver, _registration: Arc::new(registration) }
     }
 
     /// Reports `events`, which are not even built if nobody listens.
     pub(crate) fn publish(&self, events: impl Iterator<Item = Event>) {
-        let mut subscribers = self.0.lock();
+        let subscribers = &mut self.0.lock().subscribers;
         if !subscribers.is_empty() {
-            events.for_each(|event| subscribers.retain_mut(|subscriber| subscriber.offer(&event)));
-            let kept = subscribers.len();
-            subscribers.shrink_to(2 * kept);
+            events.for_each(|event| subscribers.retain(|_, subscriber| subscriber.offer(&event)));
         }
     }
 
     /// Disconnects every subscriber.
     pub(crate) fn end(&self) {
-        self.0.lock().clear();
+        self.0.lock().subscribers.clear();
     }
 }
 

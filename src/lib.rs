@@ -91,7 +91,7 @@ pub use durable::Salvage;
 #[cfg(feature = "durable")]
 pub use error::StoreError;
 pub use error::{BatchFailure, Error, Miss, NameKind, PayloadFault, Quantity, Result, Undelivered};
-pub use event::{Event, Missed};
+pub use event::{Event, Events, Missed};
 pub use faults::{Faults, QueueCall};
 #[cfg(feature = "durable")]
 pub use journal::Loss;

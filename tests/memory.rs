@@ -145,15 +145,9 @@ fn polls_that_give_up_leave_nothing_behind() {
 }
 
 #[test]
-fn dropped_subscriptions_are_freed_by_the_next_event() {
-    let clock = ManualClock::new();
-    let q = standard(&clock);
-    assert_keeps_at_most(4 * KIB, || {
-        (0..10_000).for_each(|_| drop(q.events(10)));
-        q.send("expires").unwrap();
-        clock.advance(q.config().retention);
-        assert_eq!(q.stats().expired, 1);
-    });
+fn dropped_subscriptions_are_freed_at_once() {
+    let q = standard(&ManualClock::new());
+    assert_keeps_at_most(4 * KIB, || drop(Vec::from_iter((0..10_000).map(|_| q.events(10)))));
 }
 
 #[test]
@@ -167,4 +161,27 @@ fn a_dropped_broker_frees_queues_that_are_linked_in_a_cycle() {
         q.send(vec![1; 100_000]).unwrap();
         q.dead_letter(q.receive().unwrap().unwrap(), "bad").unwrap();
     });
+}
+
+#[test]
+fn spare_capacity_in_bodies_and_attribute_values_is_not_kept() {
+    fn roomy() -> String {
+        String::with_capacity(64 * 1024) + &"a".repeat(100)
+    }
+    let messages: [fn() -> Message; 7] = [
+        || roomy().into(),
+        || roomy().into_bytes().into(),
+        || std::borrow::Cow::from(roomy()).into(),
+        || Message::new("a").attribute("value", roomy()),
+        || Message::new("a").attribute("value", inqueue::Attribute::string(roomy())),
+        || Message::new("a").attribute("value", roomy().into_bytes()),
+        || Message::new("a").attribute("value", inqueue::Attribute::binary(roomy())),
+    ];
+    for message in messages {
+        let q = standard(&ManualClock::new());
+        assert_keeps_at_most(MIB, || (0..1000).for_each(|_| _ = q.send(message()).unwrap()));
+        let got = q.receive().unwrap().unwrap();
+        let value = got.attribute("value").map_or(&got.body()[..], |value| value.as_bytes());
+        assert_eq!(value, roomy().as_bytes());
+    }
 }

@@ -7,7 +7,9 @@ use crate::clock::Clock;
 use crate::config::{Config, Kind};
 use crate::delivery::{Delivery, Peeked};
 use crate::error::{Error, Result};
+#[cfg(doc)]
 use crate::event::Event;
+use crate::event::Events;
 use crate::faults::{Faults, QueueCall};
 use crate::limits::collect_batch;
 use crate::message::Message;
@@ -15,7 +17,6 @@ use crate::options::{ReceiveOptions, Request};
 use crate::receipt::ReceiptHandle;
 use crate::sent::Sent;
 use crate::stats::Stats;
-use crossbeam_channel::Receiver;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
@@ -216,8 +217,7 @@ impl AnyQueue {
     ///
     /// At most `capacity` events wait in the channel. The queue never waits for a subscriber:
     /// further events are dropped, and one [`Event::Missed`] in their place counts them. Drop
-    /// the receiver to unsubscribe; the queue frees its end at the next event. The channel
-    /// disconnects when the queue is deleted or dropped.
+    /// the result to unsubscribe. The channel disconnects when the queue is deleted or dropped.
     ///
     /// A queue has no thread of its own, so an expiry is reported by a later call on the
     /// queue, or by one that is waiting.
@@ -234,7 +234,7 @@ impl AnyQueue {
     /// assert!(matches!(events.try_recv(), Ok(Event::DeadLettered { .. })));
     /// # inqueue::Result::<()>::Ok(())
     /// ```
-    pub fn events(&self, capacity: usize) -> Receiver<Event> {
+    pub fn events(&self, capacity: usize) -> Events {
         let events = self.engine.subscribers.subscribe(capacity);
         if self.engine.has_reached(Phase::Deleted) {
             self.engine.subscribers.end();

@@ -112,3 +112,20 @@ fn a_subscription_ends_when_its_queue_is_dropped() {
         assert!(events.try_recv().unwrap_err().is_disconnected());
     });
 }
+
+#[test]
+fn a_subscription_lasts_as_long_as_any_of_its_clones() {
+    let failed = Queue::new("failed").unwrap();
+    let q = Queue::builder("jobs").dead_letter_queue(&failed, 1).build().unwrap();
+    let first = q.events(10);
+    let events = first.clone();
+    drop(first);
+    q.send_batch(["a", "b"]).unwrap();
+    q.receive_batch(2).unwrap().iter().for_each(|job| q.dead_letter(job, "bad").unwrap());
+    crossbeam_channel::select! {
+        recv(events) -> event => assert!(matches!(event, Ok(Event::DeadLettered { .. }))),
+        default => panic!("an event should be waiting"),
+    }
+    drop(q);
+    assert_eq!(events.count(), 1);
+}
