@@ -5,6 +5,7 @@ mod system;
 mod time;
 #[cfg(feature = "tokio")]
 mod timer;
+mod timer_thread;
 #[cfg(feature = "tokio")]
 mod tokio;
 
@@ -13,7 +14,8 @@ pub(crate) use manual::Reminder;
 pub(crate) use system::Reading;
 pub(crate) use time::{Span, Time};
 #[cfg(feature = "tokio")]
-pub(crate) use timer::sleep;
+pub(crate) use timer::{sleep, without_failing};
+pub(crate) use timer_thread::Timer;
 
 use std::time::{Duration, SystemTime};
 

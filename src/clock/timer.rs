@@ -1,61 +1,87 @@
 //! Sleeping in async code.
 
-use super::{Clock, Time};
-use crossbeam_channel::RecvTimeoutError;
-use std::future::pending;
-use std::time::Duration;
-use tokio::sync::oneshot;
+use super::{Clock, Time, Timer};
+use std::future::{pending, poll_fn};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+/// The shortest sleep in real time.
+const TICK: Duration = Duration::from_millis(1);
 
 impl Clock {
     /// Sleeps until the clock has moved on by `length`. On a manual clock it also ends after
     /// `length` of the runtime's time, like any other wait.
     #[cfg(feature = "sqs")]
     pub(crate) async fn sleep_async(&self, length: Duration) {
-        use std::task::Poll;
-
         let end = self.time().plus(length);
         let Some(clock) = self.manual() else { return self.reach(end).await };
-        let mut timer = std::pin::pin!(sleep(length));
+        let start = Instant::now();
+        let mut timer =
+            std::pin::pin!(without_failing(|| sleep(length.saturating_sub(start.elapsed()))));
         let mut reminder = None;
-        std::future::poll_fn(|cx| match clock.poll_reach(end, cx.waker(), &mut reminder) {
+        poll_fn(|cx| match clock.poll_reach(end, cx.waker(), &mut reminder) {
             Poll::Pending => timer.as_mut().poll(cx),
             reached => reached,
         })
         .await;
     }
 
-    /// Sleeps for as long as a running clock needs to reach `time`.
+    /// [`try_reach`](Self::try_reach), for a caller that cannot report an error.
     pub(crate) async fn reach(&self, time: Time) {
-        sleep(time.since(self.time())).await;
+        without_failing(|| self.try_reach(time)).await;
+    }
+
+    /// Sleeps for as long as a running clock needs to reach `time`. It fails if it needs the
+    /// timer thread, and that cannot be started.
+    pub(crate) async fn try_reach(&self, time: Time) -> io::Result<()> {
+        sleep(time.since(self.time())).await?;
         // A paused runtime skips ahead, and leaves a clock that does not follow it behind.
         // Asking the runtime again would spin.
         if self.time() < time {
-            sleep_on_a_thread(time.since(self.time()).max(Duration::from_millis(1))).await;
+            sleep_in_real_time(time.since(self.time()).max(TICK)).await?;
         }
+        Ok(())
     }
 }
 
 /// Sleeps for `length` of the runtime's time or, outside a tokio runtime, of real time.
-pub(crate) async fn sleep(length: Duration) {
+pub(crate) async fn sleep(length: Duration) -> io::Result<()> {
     // Tokio would treat such a length as 30 years, which a paused runtime does reach.
     if length >= Duration::from_nanos(u64::MAX / 2) {
         pending().await
     } else if tokio::runtime::Handle::try_current().is_ok() {
         tokio::time::sleep(length).await;
+        Ok(())
     } else {
-        sleep_on_a_thread(length).await;
+        sleep_in_real_time(length).await
     }
 }
 
-async fn sleep_on_a_thread(length: Duration) {
-    let (done, finished) = oneshot::channel();
-    // Dropping this future drops the sender, which ends the thread early.
-    let (_sleeping, cancelled) = crossbeam_channel::bounded::<()>(0);
-    let sleeper = move || {
-        if cancelled.recv_timeout(length) == Err(RecvTimeoutError::Timeout) {
-            let _ = done.send(());
+/// Repeats a wait that failed for want of the timer thread. In between it blocks for a tick and
+/// yields, so that it neither spins nor ends early.
+pub(crate) async fn without_failing<T, F>(mut wait: impl FnMut() -> F) -> T
+where
+    F: Future<Output = io::Result<T>>,
+{
+    loop {
+        if let Ok(result) = wait().await {
+            return result;
         }
-    };
-    let _ = std::thread::Builder::new().name("inqueue-timer".into()).spawn(sleeper);
-    let _ = finished.await;
+        thread::sleep(TICK);
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn sleep_in_real_time(length: Duration) -> io::Result<()> {
+    let Some(deadline) = Instant::now().checked_add(length) else { return pending().await };
+    let mut timer = None;
+    poll_fn(|cx| {
+        if Instant::now() >= deadline {
+            return Poll::Ready(Ok(()));
+        }
+        timer = Some(Timer::start(deadline, cx.waker().clone())?);
+        Poll::Pending
+    })
+    .await
 }

@@ -71,6 +71,17 @@ pub enum PayloadFault {
     #[error("a large message needs one of its 10 attributes for its size; use at most 9")]
     TooManyAttributes,
 
+    /// A body that was to be [exported](crate::Payloads::export) is not UTF-8.
+    #[error(
+        "the body is not UTF-8 from byte {valid_up_to}, and AWS's Extended Clients would corrupt \
+         it by reading it as text; encode it first, for example as Base64"
+    )]
+    #[non_exhaustive]
+    NotText {
+        /// How many of its first bytes are UTF-8.
+        valid_up_to: usize,
+    },
+
     /// The store failed. Trying again may succeed.
     #[error("cannot {action} payload {key:?}: {cause}; mend the store, and try again")]
     #[non_exhaustive]

@@ -1,7 +1,7 @@
 //! The async twins of the calls that use the store.
 
-use super::pointer::is_pointer;
 use super::queue::{PayloadQueue, handing_back};
+use super::reads::Unread;
 use crate::blocking::unblock;
 use crate::delivery::Delivery;
 use crate::error::Result;
@@ -15,9 +15,9 @@ use std::time::Duration;
 ///
 /// These need the feature `tokio`, and use the store from its blocking pool.
 ///
-/// They are not cancel-safe, but lose nothing. A dropped send or delete may still take effect. A
-/// receive that is dropped while it reads a payload leaves its message to come back when the
-/// visibility timeout ends.
+/// The receives are cancel-safe. One that is dropped while it reads a payload
+/// [releases](crate::AnyQueue::release) its messages, and the next receive of them resumes the
+/// read. A dropped send or delete may still take effect.
 impl PayloadQueue {
     /// [`send`](Self::send), without blocking.
     pub async fn send_async(&self, message: impl Into<Message>) -> Result<Sent> {
@@ -49,7 +49,7 @@ impl PayloadQueue {
     /// [`receive_wait`](Self::receive_wait), without blocking.
     pub async fn receive_wait_async(&self, wait: Duration) -> Result<Option<Delivery>> {
         let Some(delivery) = self.queue.receive_wait_async(wait).await? else { return Ok(None) };
-        self.load_async(delivery).await.map(Some)
+        Unread::new(self, vec![delivery]).load().await.pop().transpose()
     }
 
     /// [`receive_batch`](Self::receive_batch), without blocking.
@@ -57,24 +57,13 @@ impl PayloadQueue {
         &self,
         options: impl Into<ReceiveOptions>,
     ) -> Result<Vec<Result<Delivery>>> {
-        let mut batch = Vec::new();
-        for delivery in self.queue.receive_batch_async(options).await? {
-            batch.push(self.load_async(delivery).await);
-        }
-        Ok(batch)
+        let batch = self.queue.receive_batch_async(options).await?;
+        Ok(Unread::new(self, batch).load().await)
     }
 
     /// [`delete`](Self::delete), without blocking.
     pub async fn delete_async(&self, handle: impl Into<ReceiptHandle>) -> Result<()> {
         let (queue, receipt) = (self.queue.clone(), handle.into());
         unblock(move || queue.delete(receipt)).await
-    }
-
-    async fn load_async(&self, delivery: Delivery) -> Result<Delivery> {
-        if !is_pointer(&delivery.view.entry) {
-            return Ok(delivery);
-        }
-        let payloads = self.payloads.clone();
-        unblock(move || payloads.load(delivery)).await
     }
 }

@@ -25,11 +25,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub(super) struct Depot {
     pub(super) store: Box<dyn PayloadStore>,
     pub(super) unfreed: AtomicU64,
+    #[cfg(feature = "tokio")]
+    pub(super) reads: Arc<super::reads::ReadCache>,
 }
 
 impl Depot {
     pub(super) fn new(store: impl PayloadStore) -> Arc<Self> {
-        Arc::new(Self { store: Box::new(store), unfreed: 0.into() })
+        Arc::new(Self {
+            store: Box::new(store),
+            unfreed: 0.into(),
+            #[cfg(feature = "tokio")]
+            reads: Arc::default(),
+        })
     }
 
     pub(super) fn delete(&self, key: &PayloadKey) -> Result<(), PayloadFault> {

@@ -12,6 +12,8 @@ mod memory;
 mod payloads;
 mod pointer;
 mod queue;
+#[cfg(feature = "tokio")]
+mod reads;
 mod store;
 
 #[cfg(feature = "object-store")]

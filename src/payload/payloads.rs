@@ -67,10 +67,7 @@ impl Payloads {
     pub fn load(&self, mut delivery: Delivery) -> Result<Delivery> {
         match load(&mut delivery.view.entry, Some(self)) {
             Ok(()) => Ok(delivery),
-            Err(fault) => {
-                let receipt = Some(delivery.receipt_handle().to_string());
-                Err(Error::Payload { fault: Box::new(fault), receipt })
-            }
+            Err(fault) => Err(refusal(&delivery, fault)),
         }
     }
 
@@ -82,9 +79,12 @@ impl Payloads {
     ///
     /// # Errors
     ///
-    /// [`Error::Payload`].
+    /// [`Error::Payload`]. A large body must be UTF-8, since AWS's Extended Clients read it as text.
     pub fn export(&self, mut message: Message) -> Result<Message> {
         if is_large(&message, self.threshold, Limits::Sqs)? {
+            if let Err(cause) = str::from_utf8(message.body()) {
+                return Err(PayloadFault::NotText { valid_up_to: cause.valid_up_to() }.into());
+            }
             let (key, size) = (PayloadKey::random(), message.body().len());
             self.put(&key, message.body())?;
             pointer::point(&mut message.entry, self.depot.store.bucket(), &key, size.into());
@@ -196,6 +196,11 @@ pub(crate) fn load(entry: &mut Entry, attached: Option<&Payloads>) -> Result<(),
     }
     pointer::restore(entry, body);
     Ok(())
+}
+
+/// The error for a delivery whose payload could not be loaded.
+pub(super) fn refusal(delivery: &Delivery, fault: PayloadFault) -> Error {
+    Error::Payload { fault: Box::new(fault), receipt: Some(delivery.receipt_handle().to_string()) }
 }
 
 fn require_bucket(depot: &Depot, pointer: &Pointer) -> Result<(), PayloadFault> {

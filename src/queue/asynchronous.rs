@@ -4,13 +4,15 @@ use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue, in_group};
 use super::send::Commit;
 use super::wait::Need;
+use crate::clock;
 use crate::delivery::Delivery;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::message::Message;
 use crate::options::{ReceiveOptions, Request};
+use crate::receipt::ReceiptHandle;
 use crate::sent::Sent;
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::task::coop::consume_budget;
 
 /// # Async calls
@@ -19,16 +21,16 @@ use tokio::task::coop::consume_budget;
 /// blocking calls. The calls that have no twin never wait, so async code uses them as they are.
 ///
 /// Each is *cancel-safe*: a future that is dropped before it is ready has taken no message and
-/// sent none, and passes on any wake-up that it was given. One that is kept must go on being
-/// polled, or the message that it was woken for waits with it; a [`stream`](Self::stream) has
-/// no such duty.
+/// sent none, and passes on any wake-up that it was given. If one is kept but not polled, its
+/// wake-up goes to other waiters after 10 ms.
 ///
 /// The exception is a send to a durable queue that is dropped while it waits for the disk: its
 /// message has been sent.
 ///
 /// A wait ends when the queue's clock says so, or after its length in the runtime's time.
 /// Under `start_paused`, use [`Clock::tokio`](crate::Clock::tokio) to skip delays and
-/// visibility timeouts as well. The runtime must have its timer enabled.
+/// visibility timeouts as well. The runtime must have its timer enabled. Outside a tokio runtime
+/// a wait uses a shared timer thread, and fails with [`Error::Spawn`] if that cannot be started.
 ///
 /// ```
 /// use std::time::Duration;
@@ -83,9 +85,25 @@ impl AnyQueue {
     /// [`wait_drained`](Self::wait_drained), without blocking. Cancel-safe.
     pub async fn wait_drained_async(&self, wait: Duration) -> bool {
         consume_budget().await;
-        let attempt = self.engine.drain_attempt();
-        self.engine.is_drained()
-            || matches!(self.engine.wait_for(Need::Drain, wait, attempt).await, Ok(Some(true)))
+        let mut start = None::<Instant>;
+        let wait_once = || {
+            let elapsed = start.map_or(Duration::ZERO, |start| start.elapsed());
+            start.get_or_insert_with(Instant::now);
+            let attempt = self.engine.drain_attempt();
+            let outcome = self.engine.wait_for(Need::Drain, wait.saturating_sub(elapsed), attempt);
+            async {
+                match outcome.await {
+                    Err(Error::Spawn(cause)) => Err(cause),
+                    outcome => Ok(matches!(outcome, Ok(Some(true)))),
+                }
+            }
+        };
+        self.engine.is_drained() || clock::without_failing(wait_once).await
+    }
+
+    /// [`release`](Self::release), for a receive that was dropped: its FIFO group is served next.
+    pub(crate) fn release_to_front(&self, receipt: ReceiptHandle) -> Result<()> {
+        self.engine.settle(receipt, |store| store.release_to_front(receipt))
     }
 
     pub(crate) async fn send_when_room(

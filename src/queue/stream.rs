@@ -26,10 +26,8 @@ impl AnyQueue {
     /// Takes messages one at a time, like [`iter`](Self::iter), as a [`Stream`]. It needs the
     /// feature `tokio`.
     ///
-    /// It is cancel-safe: it takes a message only in the poll that yields it, and never keeps
-    /// another receiver from being woken, even if it is left unpolled. The price is that a
-    /// message wakes every idle stream, so hundreds of consumers should loop on
-    /// [`receive_wait_async`](Self::receive_wait_async) instead.
+    /// It is cancel-safe: it takes a message only in the poll that yields it, and can be left
+    /// unpolled. A message wakes one of many idle streams, as it does one of many long polls.
     ///
     /// ```
     /// use tokio_stream::StreamExt;
@@ -77,7 +75,7 @@ impl Deliveries {
             Box::pin(async move {
                 let attempt = || engine.try_receive(Request::ONE);
                 engine
-                    .wait_as(Role::Onlooker, Need::Message, Duration::MAX, attempt)
+                    .wait_as(Role::Stream, Need::Message, Duration::MAX, attempt)
                     .await
                     .map(Option::flatten)
             })

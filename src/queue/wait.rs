@@ -11,6 +11,12 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
+/// The most waiters that a stream can be among, and still be an onlooker.
+const SHORT_LINE: usize = 4;
+
+/// The longest real time between checks on a keeper whose runtime may be skipping ahead.
+const PAUSED_CHECK: Duration = Duration::from_secs(1);
+
 /// What a call waits for. Each kind has its own line, so that none takes another's wake-up.
 #[derive(Clone, Copy)]
 pub(super) enum Need {
@@ -57,6 +63,9 @@ impl<'q> Wait<'q> {
     ) -> Result<Step<T>> {
         self.reminder = None;
         loop {
+            if self.role == Role::Stream && self.waiters().len() > SHORT_LINE {
+                self.role = Role::Future;
+            }
             let ticket = self.waiters().enlist(self.ticket, self.role, waker);
             self.ticket = Some(ticket);
             let now = self.engine.clock.time();
@@ -64,10 +73,11 @@ impl<'q> Wait<'q> {
             if result.is_some() || overdue || now >= self.deadline {
                 return Ok(Step::Done(result));
             }
-            let next_look = match self.role {
-                Role::InLine => self.waiters().next_look(ticket, self.engine.due()),
-                Role::Onlooker => self.engine.due(),
-            };
+            let mut next_look = self.engine.due();
+            if self.role.is_in_line() {
+                let time_until = |time: Time| self.keeper_check(time.since(now));
+                next_look = self.waiters().next_look(ticket, self.role, next_look, time_until);
+            }
             if next_look <= now {
                 continue;
             }
@@ -79,6 +89,14 @@ impl<'q> Wait<'q> {
                 return Ok(Step::Sleep(None));
             }
         }
+    }
+
+    /// After how much real time to check on a keeper that sleeps for `length` of the queue's.
+    fn keeper_check(&self, length: Duration) -> Option<Duration> {
+        let clock = &self.engine.clock;
+        let length = if clock.follows_a_runtime() { length.min(PAUSED_CHECK) } else { length };
+        // Advancing a manual clock wakes every waiter.
+        clock.manual().is_none().then_some(length)
     }
 
     fn waiters(&self) -> &'q Waiters {
@@ -95,7 +113,7 @@ impl Drop for Wait<'_> {
         self.reminder = None;
         let (Some(ticket), waiters) = (self.ticket, self.waiters()) else { return };
         waiters.leave(ticket);
-        if waiters.any() && self.role == Role::InLine {
+        if waiters.any() && self.role.is_in_line() {
             waiters.wake(self.engine.on_offer(self.need));
             waiters.watch(self.engine.due());
         }
@@ -115,7 +133,7 @@ impl Engine {
             return Ok(None);
         }
         // A sleeping thread does not notice a paused runtime skipping ahead.
-        let role = if self.clock.follows_a_runtime() { Role::Onlooker } else { Role::InLine };
+        let role = if self.clock.follows_a_runtime() { Role::Onlooker } else { Role::Thread };
         let mut wait = Wait::new(self, need, role, length);
         let end = Instant::now().checked_add(length);
         // On a busy queue the next message comes sooner than a thread can sleep and wake.

@@ -4,7 +4,7 @@ use super::engine::Engine;
 use super::wait::{Need, Step, Wait};
 use super::waiters::Role;
 use crate::clock;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::Request;
 use crate::store::Basket;
 use std::future::poll_fn;
@@ -22,7 +22,7 @@ impl Engine {
         length: Duration,
         attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        self.wait_as(Role::InLine, need, length, attempt).await
+        self.wait_as(Role::Future, need, length, attempt).await
     }
 
     pub(super) async fn wait_as<T>(
@@ -39,7 +39,7 @@ impl Engine {
         let (start, real_start) = (Instant::now(), std::time::Instant::now());
         let sleep = |next_look| async move {
             match next_look {
-                Some(time) => self.clock.reach(time).await,
+                Some(time) => self.clock.try_reach(time).await,
                 None => clock::sleep(length.saturating_sub(start.elapsed())).await,
             }
         };
@@ -60,7 +60,7 @@ impl Engine {
                     set_for = Some(next_look);
                     timer.set(sleep(next_look));
                 }
-                ready!(timer.as_mut().poll(cx));
+                ready!(timer.as_mut().poll(cx)).map_err(Error::Spawn)?;
                 (set_for, overdue) = (None, next_look.is_none() || real_start.elapsed() >= length);
             }
         })

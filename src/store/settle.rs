@@ -91,6 +91,16 @@ impl Store {
         Ok(())
     }
 
+    /// Releases a message, and puts its FIFO group ahead of those that were waiting.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn release_to_front(&mut self, receipt: ReceiptHandle) -> Result<()> {
+        self.release(receipt)?;
+        let key = self.key_of(receipt);
+        self.table.lift(key);
+        self.table.show(key, crate::clock::Time::ZERO);
+        Ok(())
+    }
+
     /// Removes a [held](Self::held) message for the dead-letter queue.
     pub(crate) fn dead_letter(&mut self, key: Key) -> Letter {
         self.table.lift(key);

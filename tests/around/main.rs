@@ -4,6 +4,8 @@
 #[path = "../engine/support.rs"]
 mod support;
 
+#[cfg(feature = "tokio")]
+mod cancellation;
 #[cfg(feature = "durable")]
 mod durable;
 mod fifo_topics;
@@ -25,8 +27,10 @@ fn body(length: usize) -> Bytes {
     Bytes::from(period.repeat(length / period.len() + 1)).slice(..length)
 }
 
+/// It is text, so that it can be exported.
 fn large() -> Bytes {
-    body(THRESHOLD + 1)
+    let period: Vec<u8> = (0..127).collect();
+    Bytes::from(period.repeat(THRESHOLD / period.len() + 1)).slice(..=THRESHOLD)
 }
 
 fn in_memory() -> (MemoryStore, Payloads) {

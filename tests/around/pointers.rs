@@ -142,3 +142,15 @@ fn a_pointer_reads_and_deletes_nothing_outside_the_store() {
         "hello"
     );
 }
+
+#[test]
+fn only_text_is_exported() {
+    let (store, payloads) = in_memory();
+    let refused = fault(payloads.export(body(THRESHOLD + 1).into()));
+    assert!(matches!(refused, PayloadFault::NotText { valid_up_to: 128, .. }));
+    assert!(store.keys().is_empty());
+
+    let text = "ü".repeat(THRESHOLD);
+    let got = delivered(payloads.export(Message::new(&text)).unwrap());
+    assert!(payloads.load(got).unwrap().text().unwrap() == text);
+}

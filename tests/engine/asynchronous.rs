@@ -41,6 +41,21 @@ impl<F: Future> Probe<F> {
         self.wakes.0.load(Relaxed) > 0
     }
 
+    /// Polls whenever it is woken, by any thread, until it is ready.
+    #[track_caller]
+    fn finish_later(mut self) -> F::Output {
+        let start = Instant::now();
+        loop {
+            if self.is_woken()
+                && let Poll::Ready(output) = self.poll()
+            {
+                return output;
+            }
+            assert!(start.elapsed() < LONG / 2, "the future should have been woken");
+            std::thread::sleep(millis(1));
+        }
+    }
+
     #[track_caller]
     fn finish(mut self) -> F::Output {
         assert!(self.is_woken(), "the future should have been woken");
@@ -301,4 +316,104 @@ fn a_wait_ends_though_its_clocks_runtime_has_gone() {
     let q = runtime(true).block_on(async { on_tokio_time() });
     q.send(Message::new("a").delay(millis(5))).unwrap();
     assert!(runtime(false).block_on(q.receive_wait_async(millis(20))).unwrap().is_none());
+}
+
+#[test]
+fn a_future_that_is_kept_but_not_polled_loses_its_wake_up() {
+    each_queue(|q| {
+        let _stalled = [(); 100].map(|()| Probe::pending(q.receive_wait_async(LONG)));
+        let live = Probe::pending(q.receive_wait_async(LONG));
+        q.put("a");
+        assert_eq!(live.finish_later().unwrap().unwrap().receive_count(), 1);
+    });
+}
+
+#[test]
+fn a_send_that_is_kept_but_not_polled_loses_its_room() {
+    let q = Queue::builder("jobs").capacity(1).build().unwrap();
+    q.send("a").unwrap();
+    let [_stalled, live] = ["b", "c"].map(|body| Probe::pending(q.send_wait_async(body, LONG)));
+    q.purge().unwrap();
+    live.finish_later().unwrap();
+    assert_eq!(words(&q.receive_batch(10).unwrap()), "c");
+}
+
+#[test]
+fn a_future_that_is_kept_but_not_polled_hides_no_deadline() {
+    for send_first in [true, false] {
+        let q = Queue::new("jobs").unwrap();
+        let send = || q.send(Message::new("a").delay(millis(300))).unwrap();
+        send_first.then(send);
+        let [_before, live, _after] = [(); 3].map(|()| Probe::pending(q.receive_wait_async(LONG)));
+        (!send_first).then(send);
+        assert!(live.finish_later().unwrap().is_some());
+    }
+}
+
+#[test]
+fn many_unpolled_streams_hold_up_nobody() {
+    let q = Queue::new("jobs").unwrap();
+    let mut streams = [(); 1000].map(|()| q.stream());
+    let mut probes = Vec::from_iter(streams.iter_mut().map(|it| Probe::pending(it.next())));
+    q.send("a").unwrap();
+    assert!(probes.swap_remove(900).finish_later().unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn a_message_wakes_few_of_many_idle_streams() {
+    const STREAMS: usize = 2000;
+    const MESSAGES: usize = 200;
+    let (q, polls) = (Queue::new("jobs").unwrap(), Arc::new(AtomicUsize::new(0)));
+    for _ in 0..STREAMS {
+        let (q, polls, mut stream) = (q.clone(), polls.clone(), q.stream());
+        tokio::spawn(async move {
+            let mut poll_next = |cx: &mut Context<'_>| {
+                polls.fetch_add(1, Relaxed);
+                tokio_stream::Stream::poll_next(Pin::new(&mut stream), cx)
+            };
+            while let Some(job) = std::future::poll_fn(&mut poll_next).await {
+                q.delete(job.unwrap()).unwrap();
+            }
+        });
+    }
+    while polls.load(Relaxed) < STREAMS {
+        tokio::task::yield_now().await;
+    }
+    for _ in 0..MESSAGES {
+        q.send("a").unwrap();
+        assert!(q.wait_drained_async(LONG).await);
+    }
+    let each = (polls.load(Relaxed) - STREAMS) / MESSAGES;
+    assert!(each < 10, "{each} polls for each message");
+}
+
+/// It runs itself again in a process whose threads ask for more stack than any system has.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[test]
+fn a_wait_that_cannot_start_the_timer_thread_fails() {
+    if std::thread::Builder::new().spawn(|| ()).is_ok() {
+        let name = "asynchronous::a_wait_that_cannot_start_the_timer_thread_fails";
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        child.args(["--exact", name, "--test-threads=1"]);
+        let output = child.env("RUST_MIN_STACK", (1u64 << 60).to_string()).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+        return;
+    }
+    let q = Queue::new("jobs").unwrap();
+    let mut cx = Context::from_waker(Waker::noop());
+    let outcome = std::pin::pin!(q.receive_wait_async(LONG)).poll(&mut cx);
+    assert!(matches!(outcome, Poll::Ready(Err(Error::Spawn(_)))));
+
+    // Inside a runtime a wait needs no thread. With no watchdog, a message wakes every waiter.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let inside = runtime.enter();
+    let [stalled, live] = [(); 2].map(|()| Probe::pending(q.receive_wait_async(LONG)));
+    q.send("a").unwrap();
+    assert!(live.finish().unwrap().is_some());
+    drop((stalled, inside));
+
+    // This one has no error to return, so it waits out its time.
+    let start = Instant::now();
+    assert!(!Probe::pending(q.wait_drained_async(millis(200))).finish_later());
+    assert!(start.elapsed() >= millis(200));
 }
