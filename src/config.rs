@@ -59,8 +59,9 @@ pub struct Config {
     /// How long a new message is hidden. On a FIFO queue, a change also applies to the stored
     /// messages that have never been received.
     pub delay: Duration,
-    /// How long a message is kept; [`Duration::MAX`] is for ever. A change applies to the
-    /// stored messages too.
+    /// How long a message is kept. [`Duration::MAX`], the default, keeps it until it is deleted.
+    /// A change applies to the stored messages too, and is refused if a delayed one would expire
+    /// before it is due.
     pub retention: Duration,
     /// How long `receive_batch` waits, unless its options say.
     pub default_wait: Duration,
@@ -88,10 +89,7 @@ impl Config {
         Self {
             visibility_timeout: Duration::from_secs(30),
             delay: Duration::ZERO,
-            retention: match limits {
-                Limits::Sqs => limits::SQS_DEFAULT_RETENTION,
-                Limits::Relaxed => Duration::MAX,
-            },
+            retention: Duration::MAX,
             default_wait: Duration::ZERO,
             max_message_size: 256 * 1024,
             max_receives: None,
@@ -107,9 +105,16 @@ impl Config {
         }
     }
 
+    /// Whether messages ever expire.
+    pub(crate) fn has_retention(&self) -> bool {
+        self.retention != Duration::MAX
+    }
+
     pub(crate) fn check(&self, queue: &str, kind: Kind) -> Result<()> {
         limits::VISIBILITY_TIMEOUT.check(self.limits, self.visibility_timeout)?;
-        limits::RETENTION.check(self.limits, self.retention)?;
+        if self.has_retention() {
+            limits::RETENTION.check(self.limits, self.retention)?;
+        }
         self.check_delay(self.delay)?;
         limits::WAIT.check(self.limits, self.default_wait)?;
         limits::MAX_MESSAGE_SIZE.check(self.limits, self.max_message_size)?;
@@ -151,7 +156,7 @@ impl Config {
 
     pub(crate) fn check_delay(&self, delay: Duration) -> Result<()> {
         limits::DELAY.check(self.limits, delay)?;
-        if delay >= self.retention && self.retention != Duration::MAX {
+        if delay >= self.retention && self.has_retention() {
             let allowed = format!(
                 "shorter than the retention of {:?}, or messages would expire unseen",
                 self.retention

@@ -136,9 +136,11 @@ impl Broker {
     /// again when it is next opened, even after a crash.
     ///
     /// A send returns once its message is on the disk. Any other change survives the process
-    /// being killed, and reaches the disk within 50 ms. The first declaration of a queue after
-    /// opening replaces its settings, defaults included. It is refused if it would remove a
-    /// message at once by leaving out the retention.
+    /// being killed, and reaches the disk within 50 ms. The first declaration of a queue that
+    /// names a setting replaces its stored settings, defaults included.
+    ///
+    /// Opening removes no message. A queue's retention applies again from its first send, receive
+    /// or declaration that names a setting.
     ///
     /// The directory is in use until [`close`](Self::close), or until the broker and all its
     /// queues have been dropped.

@@ -18,14 +18,13 @@ pub enum Limits {
     /// | wait | up to 20 seconds |
     /// | delay | up to 15 minutes |
     /// | visibility timeout | up to 12 hours from the receive |
-    /// | retention | 60 seconds to 14 days |
+    /// | retention | 60 seconds to 14 days, or none |
     /// | `max_message_size` | 1 KiB to 1 MiB |
     /// | attributes | up to 10 |
     /// | maximum receives | 1 to 1,000 |
     #[default]
     Sqs,
-    /// None of those ranges. A queue built with these limits keeps its messages for ever,
-    /// unless it is given a retention.
+    /// None of those ranges.
     Relaxed,
 }
 
@@ -68,6 +67,7 @@ ranges! {
 }
 
 /// How long SQS keeps a message unless it is told otherwise.
+#[cfg(feature = "sqs")]
 pub(crate) const SQS_DEFAULT_RETENTION: Duration = Duration::from_secs(4 * 86_400);
 
 /// How long SQS and SNS remember a deduplication id.

@@ -55,6 +55,10 @@ macro_rules! settings {
         }
 
         impl Settings {
+            fn is_empty(&self) -> bool {
+                $(self.$field.is_none())&&+
+            }
+
             fn apply(&self, config: &mut Config) {
                 $(config.$field = self.$field.unwrap_or(config.$field);)+
             }
@@ -122,8 +126,10 @@ impl<Q> QueueBuilder<Q> {
         self
     }
 
-    /// How long a message is kept before it expires, whatever its state: 60 seconds to 14
-    /// days, and 4 days by default. Under [`Limits::Relaxed`] the default is for ever.
+    /// How long a message is kept before it expires, whatever its state: 60 seconds to 14 days.
+    ///
+    /// By default, or with [`Duration::MAX`], a message is kept until it is deleted. On a broker
+    /// that an `Sqs` made for itself, the default under [`Limits::Sqs`] is SQS's 4 days.
     pub fn retention(mut self, retention: Duration) -> Self {
         self.settings.retention = Some(retention);
         self
@@ -236,9 +242,8 @@ impl<Q> QueueBuilder<Q> {
         config
     }
 
-    /// The first declaration of a queue from disk replaces its settings, so that a new release
-    /// of a program can change them, but no default may cost it a message. Any other declaration
-    /// must agree with them.
+    /// The first declaration of a queue from disk that names a setting replaces them all, so that
+    /// a new release of a program can change them. Any later one must agree with them.
     fn declare_again(&self, existing: &Engine) -> Result<()> {
         let _alone = existing.configuring.lock();
         if !existing.awaits_declaration() {
@@ -247,24 +252,16 @@ impl<Q> QueueBuilder<Q> {
             return existing.commit();
         }
         self.faults.iter().try_for_each(Faults::check)?;
-        let shards = self.settings.shards.unwrap_or(existing.shards.len());
-        let config = Config { shards, ..self.config(existing.home.kind()) };
-        if self.settings.retention.is_none()
-            && config.retention < existing.config().retention
-            && let Some(age) = existing.longest_kept().filter(|&age| age >= config.retention)
-        {
-            let problem = format!(
-                "it holds a message that is {} seconds old, which the default retention of {:?} \
-                 would remove; name a `retention`",
-                age.as_secs(),
-                config.retention
-            );
-            return Err(invalid_config(&self.name, problem));
+        if !self.settings.is_empty() {
+            let shards = self.settings.shards.unwrap_or(existing.shards.len());
+            let config = Config { shards, ..self.config(existing.home.kind()) };
+            let target = self.dead_letter.as_ref().map(|queue| &queue.engine);
+            existing.configure(|old| *old = config, target)?;
+            existing.note_declaration();
+            existing.with_stores(|stores| existing.resume_expiry(stores));
         }
-        let target = self.dead_letter.as_ref().map(|queue| &queue.engine);
-        existing.configure(|old| *old = config, target)?;
-        existing.note_declaration();
-        self.faults.clone().map_or(Ok(()), |faults| existing.set_faults(faults))
+        self.faults.clone().map_or(Ok(()), |faults| existing.set_faults(faults))?;
+        existing.commit()
     }
 
     fn require_agreement(&self, existing: &Engine) -> Result<()> {
@@ -286,8 +283,9 @@ impl<Q> QueueBuilder<Q> {
 impl QueueBuilder<Queue> {
     /// Builds the queue. On a broker that already has the name, it returns that queue.
     ///
-    /// The first declaration after a durable broker is opened replaces the stored settings. Those
-    /// that it leaves out, the retention and the dead-letter queue too, return to their defaults.
+    /// After a durable broker is opened, a builder that names no setting takes the stored queue as
+    /// it is. The first one that does name a setting replaces them all: those that it leaves out,
+    /// the retention and the dead-letter queue too, return to their defaults.
     ///
     /// # Errors
     ///
@@ -333,7 +331,7 @@ impl<Q> Debug for QueueBuilder<Q> {
 }
 
 impl Queue {
-    /// A queue with SQS's default settings.
+    /// A queue with the default settings, which keeps each message until it is deleted.
     ///
     /// # Errors
     ///
@@ -349,7 +347,7 @@ impl Queue {
 }
 
 impl FifoQueue {
-    /// A queue with SQS's default settings, so each message needs a deduplication id.
+    /// A queue with the default settings, so each message needs a deduplication id.
     ///
     /// # Errors
     ///

@@ -52,10 +52,11 @@ impl Engine {
     }
 
     /// Records the queue's deletion. The caller holds the broker's names, so that this comes
-    /// before the definition of any successor.
+    /// before the definition of any successor. No deadline is applied, since that could run a
+    /// waker or a destructor under the caller's lock.
     pub(crate) fn strike(&self) {
         if let Some(Ledger { vault, book, .. }) = self.ledger.get() {
-            self.with_stores(|stores| vault.strike(book, stores.iter_mut().map(|it| &mut **it)));
+            vault.strike(book, self.lock_stores().iter_mut().map(|it| &mut **it));
         }
     }
 
@@ -64,7 +65,7 @@ impl Engine {
         self.ledger.get().is_some()
     }
 
-    /// Whether the queue was restored from disk, and has not been declared since.
+    /// Whether the queue was restored from disk, and no builder has named a setting since.
     pub(super) fn awaits_declaration(&self) -> bool {
         self.ledger.get().is_some_and(|ledger| !ledger.is_declared.load(Relaxed))
     }

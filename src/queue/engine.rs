@@ -41,6 +41,8 @@ pub(crate) struct Engine {
     pub(super) senders: Waiters,
     pub(super) drainers: Waiters,
     pub(super) subscribers: Subscribers,
+    #[cfg(feature = "tracing")]
+    pub(super) expiry_log: super::expiry_log::ExpiryLog,
     pub(super) injector: Injector,
     /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
     pub(super) configuring: parking_lot::ReentrantMutex<RefCell<()>>,
@@ -124,6 +126,8 @@ impl Engine {
             senders: Waiters::default(),
             drainers: Waiters::default(),
             subscribers: Subscribers::default(),
+            #[cfg(feature = "tracing")]
+            expiry_log: Default::default(),
             injector: Injector::default(),
             configuring: parking_lot::ReentrantMutex::default(),
             counters: CachePadded::default(),
@@ -194,6 +198,8 @@ impl Engine {
 impl Drop for Engine {
     /// Unrolls a chain of dead-letter queues, which could be long enough to overflow the stack.
     fn drop(&mut self) {
+        #[cfg(feature = "tracing")]
+        self.expiry_log.flush(&self.name);
         let unlink = |engine: &Engine| engine.dead_letter.lock().take()?.owned;
         let mut next = unlink(self);
         while let Some(engine) = next.and_then(Arc::into_inner) {

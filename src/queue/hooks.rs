@@ -3,6 +3,7 @@
 use super::any::AnyQueue;
 use super::builder::QueueBuilder;
 use super::engine::Engine;
+use super::manage::Rules;
 use super::registry::Registry;
 use super::send::Commit;
 use crate::config::{Config, Kind};
@@ -66,8 +67,7 @@ impl AnyQueue {
         dead_letter: Option<&AnyQueue>,
     ) -> Result<()> {
         let target = dead_letter.map(|queue| &queue.engine);
-        self.engine
-            .configure_checking(edit, target, |new, _, queue, kind| new.check_as_sqs(queue, kind))
+        self.engine.configure_checking(edit, target, Rules::Sqs)
     }
 
     /// Whether injected throttling limits each group, and not the whole queue.

@@ -109,7 +109,8 @@ impl Engine {
         (&self.name, self)
     }
 
-    fn lock_stores(&self) -> Vec<MutexGuard<'_, Store>> {
+    /// Locks the stores as they were left. Unlocking them wakes nobody and drops nothing.
+    pub(super) fn lock_stores(&self) -> Vec<MutexGuard<'_, Store>> {
         self.shards.iter().map(|shard| shard.store.lock()).collect()
     }
 
@@ -125,6 +126,15 @@ impl Engine {
         for (store, shard) in stores.iter_mut().zip(&*self.shards) {
             self.catch_up(store);
             store.refill(&mut shard.inbox.lock());
+        }
+    }
+
+    /// Ends the pause in expiry that a queue from disk starts with, if it has not ended yet.
+    pub(super) fn resume_expiry(&self, stores: &mut Stores<'_>) {
+        for (store, shard) in stores.iter_mut().zip(&*self.shards) {
+            if store.is_expiry_paused() {
+                store.resume_expiry(&mut shard.inbox.lock());
+            }
         }
     }
 
@@ -185,6 +195,8 @@ impl Engine {
             }
         }
         if !news.expired.is_empty() {
+            #[cfg(feature = "tracing")]
+            self.expiry_log.add(&self.name, news.expired.len(), self.clock.time());
             self.subscribers.publish(news.expired.iter().map(|entry| Event::Expired {
                 id: entry.id(self.home.key),
                 queue: self.name.clone(),

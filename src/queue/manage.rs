@@ -2,7 +2,7 @@
 
 use super::engine::{Engine, Link, Phase};
 use super::wait::Need;
-use crate::clock::{Clock, Time};
+use crate::clock::Clock;
 use crate::config::{Config, Kind, invalid_config};
 use crate::delivery::Peeked;
 use crate::error::Result;
@@ -15,6 +15,16 @@ use std::{iter, mem, ptr};
 /// Held from checking that a link closes no cycle until it is in place.
 static LINKING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
+/// Whose rules a change of settings must meet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rules {
+    /// No message may be made to expire before its delay ends.
+    Native,
+    /// SQS allows that.
+    #[cfg(feature = "sqs")]
+    Sqs,
+}
+
 impl Engine {
     pub(super) fn stats(&self) -> Stats {
         let mut stats = Stats::default();
@@ -26,21 +36,11 @@ impl Engine {
     }
 
     pub(super) fn peek(&self, max: usize) -> Vec<Peeked> {
-        self.oldest(max).map(|(_, peeked)| peeked).collect()
-    }
-
-    /// How much of its retention the oldest message has used.
-    pub(super) fn longest_kept(&self) -> Option<Duration> {
-        self.oldest(1).next().map(|(kept_since, _)| self.clock.time().since(kept_since))
-    }
-
-    /// The `max` oldest messages, in order, each with the start of its retention.
-    fn oldest(&self, max: usize) -> impl Iterator<Item = (Time, Peeked)> {
         let mut found: Vec<_> = self.with_everything(|shards| {
             shards.flat_map(|(store, inbox)| store.peek(inbox, max)).collect()
         });
         found.sort_by_key(|(kept_since, peeked)| (*kept_since, peeked.view.entry.number));
-        found.into_iter().take(max)
+        found.into_iter().take(max).map(|(_, peeked)| peeked).collect()
     }
 
     pub(super) fn is_drained(&self) -> bool {
@@ -87,7 +87,7 @@ impl Engine {
             edit(config);
             || ()
         };
-        self.configure_checking(edit, target, Config::check_change)
+        self.configure_checking(edit, target, Rules::Native)
     }
 
     /// If the change is accepted, what `edit` returns is run under the queue's locks, just before
@@ -96,7 +96,7 @@ impl Engine {
         &self,
         edit: impl FnOnce(&mut Config) -> A,
         target: Option<&Arc<Engine>>,
-        check: fn(&Config, &Config, &str, Kind) -> Result<()>,
+        rules: Rules,
     ) -> Result<()> {
         let alone = self.configuring.lock();
         let _outermost = alone.try_borrow_mut().map_err(|_| {
@@ -109,7 +109,11 @@ impl Engine {
         let old = self.config();
         let mut config = old.clone();
         let alongside = edit(&mut config);
-        check(&config, &old, &self.name, self.home.kind())?;
+        match rules {
+            Rules::Native => config.check_change(&old, &self.name, self.home.kind())?,
+            #[cfg(feature = "sqs")]
+            Rules::Sqs => config.check_as_sqs(&self.name, self.home.kind())?,
+        }
         if config.shards != self.shards.len() {
             let problem = format!(
                 "its {} shards cannot become {}; build a new queue",
@@ -119,7 +123,7 @@ impl Engine {
             return Err(invalid_config(&self.name, problem));
         }
         let linking = target.map(|_| LINKING.lock());
-        let link = match (config.max_receives, target) {
+        let mut link = match (config.max_receives, target) {
             (None, _) => None,
             (Some(_), Some(target)) => Some(self.link_to(target)?),
             (Some(_), None) => Some(self.dead_letter.lock().clone().ok_or_else(|| {
@@ -128,7 +132,11 @@ impl Engine {
                 invalid_config(&self.name, problem)
             })?),
         };
-        let _old_link = self.with_everything(|shards| {
+        self.with_everything(|shards| -> Result<()> {
+            let shards: Vec<_> = shards.collect();
+            if rules == Rules::Native {
+                shards.iter().try_for_each(|(store, _)| store.check_retention(config.retention))?;
+            }
             let (mut held, mut first) = (0, None);
             for (store, inbox) in shards {
                 store.reconfigure(inbox, &config);
@@ -139,12 +147,13 @@ impl Engine {
             }
             self.counters.held.reset(held);
             self.copy_settings(&config);
-            let old_link = mem::replace(&mut *self.dead_letter.lock(), link);
+            // The old link is dropped after the locks are released.
+            mem::swap(&mut *self.dead_letter.lock(), &mut link);
             drop(linking);
             alongside();
             first.into_iter().for_each(|store| self.redefine(store));
-            old_link
-        });
+            Ok(())
+        })?;
         self.wake_all();
         self.commit()
     }

@@ -14,6 +14,8 @@ mod dead_letters;
 #[cfg_attr(not(feature = "durable"), path = "no_durability.rs")]
 mod durability;
 mod engine;
+#[cfg(feature = "tracing")]
+mod expiry_log;
 mod faults;
 #[cfg(feature = "sqs")]
 mod hooks;

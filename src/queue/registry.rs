@@ -37,7 +37,7 @@ impl<Q> Registry<Q> {
             #[cfg(feature = "sqs")]
             attachment: Default::default(),
             clock,
-            default_retention: crate::limits::SQS_DEFAULT_RETENTION,
+            default_retention: Duration::MAX,
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
             sources: Arc::default(),
             #[cfg(feature = "durable")]

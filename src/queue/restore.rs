@@ -108,13 +108,12 @@ impl Engine {
                 (with_origin(entry, queues), progress)
             });
             let mut store = shard.store.lock();
+            store.pause_expiry();
             self.catch_up(&mut store);
             store.restore(&mut shard.inbox.lock(), messages, notes, Number(last));
             self.counters.held.add(store.config(), store.len());
         }
         self.enrol(vault, image.particulars, false);
-        // Expires what is overdue, now that this is recorded.
-        self.with_stores(|stores| stores.iter_mut().for_each(|store| store.forget_departures()));
     }
 }
 

@@ -122,15 +122,25 @@ impl Engine {
         let shard = self.shard_for(&messages[0].entry.extras);
         if messages[1..].iter().all(|message| self.shard_for(&message.entry.extras) == shard) {
             let outcome = self.with_store(shard, |store| {
-                self.enqueue(&mut [store], shard, messages, Occasion::Send, &mut answer)
+                (!store.is_expiry_paused()).then(|| {
+                    self.enqueue(&mut [store], shard, messages, Occasion::Send, &mut answer)
+                })
             });
-            // The room may be held by expired messages in an inbox, or in another shard.
-            if !matches!(outcome, Err(Error::Full { .. })) {
-                return outcome;
+            match outcome {
+                // The room may be held by expired messages in an inbox, or in another shard.
+                None | Some(Err(Error::Full { .. })) => {}
+                Some(outcome) => return outcome,
             }
         }
-        let mut outcome =
-            self.with_stores(|stores| self.enqueue(stores, 0, messages, Occasion::Send, answer));
+        let mut outcome = self.with_stores(|stores| {
+            if stores[0].is_expiry_paused() {
+                // A send that is refused must remove nothing.
+                self.require_before(Phase::Closed)?;
+                stores[0].config().admit(messages)?;
+                self.resume_expiry(stores);
+            }
+            self.enqueue(stores, 0, messages, Occasion::Send, answer)
+        });
         if let Err(Error::Full { messages: refused, .. }) = &mut outcome {
             *refused = messages.to_vec();
         }

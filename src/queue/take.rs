@@ -46,7 +46,8 @@ impl Engine {
             shard,
             #[inline(always)]
             |store| {
-                let simple = !store.any_spent() && !self.has_reached(Phase::ShutDown);
+                let simple = !(store.any_spent() | store.is_expiry_paused())
+                    && !self.has_reached(Phase::ShutDown);
                 if simple {
                     self.take_from(shard, store, request, basket, None);
                 }
@@ -70,6 +71,7 @@ impl Engine {
                 // What was taken before the shutdown is delivered.
                 return if basket.deliveries().is_empty() { Err(self.ended()) } else { Ok(()) };
             }
+            self.resume_expiry(stores);
             if attempt_id.is_some_and(|id| repeat(stores, id, request, basket)) {
                 return Ok(());
             }

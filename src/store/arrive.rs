@@ -100,7 +100,7 @@ impl Store {
     }
 
     /// Enqueues a message that already has a history. Its retention restarts on a FIFO queue,
-    /// and carries on from its send on a standard one.
+    /// and carries on from the letter's on a standard one.
     pub(super) fn adopt(&mut self, inbox: &mut Inbox, letter: Letter) {
         let View { mut entry, receive_count, first_received_at, .. } = letter.view;
         let kept_since;

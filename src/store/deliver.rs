@@ -2,7 +2,7 @@
 
 use super::arrive::Letter;
 use super::inbox::Inbox;
-use super::slot::{Order, Slot};
+use super::slot::Slot;
 use super::state::{Attempt, Store};
 use crate::clock::{Span, Time};
 use crate::collections::Key;
@@ -171,7 +171,7 @@ impl Store {
     pub(super) fn expel(&mut self, key: Key) -> Letter {
         self.totals.dead_lettered += 1;
         let Slot { receive_count, first_received_at, .. } = self.table.slots[key];
-        let kept_since = self.table.slots[key].time(Order::Retention);
+        let kept_since = self.dead_letter_kept_since(key);
         let view =
             View { entry: self.evict(key), home: self.home, receive_count, first_received_at };
         Letter { view, kept_since }

@@ -34,7 +34,7 @@ impl Store {
     /// retention would bring expired messages back.
     pub(crate) fn reconfigure(&mut self, inbox: &mut Inbox, config: &Config) {
         let old = mem::replace(&mut self.config, config.clone());
-        self.spans = Spans::new(self.home, config);
+        self.spans = Spans::new(self.home, config, self.is_expiry_paused);
         (inbox.config, inbox.due) = (config.clone(), Time::ZERO);
         self.table.set_max_receives(config.max_receives);
         if let Some(fifo) = self.fifo.as_mut().filter(|_| old.dedup_scope != config.dedup_scope) {

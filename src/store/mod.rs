@@ -26,6 +26,7 @@ mod manage;
 mod record;
 #[cfg(feature = "durable")]
 mod restore;
+mod retention;
 mod schedule;
 mod settle;
 mod slot;

@@ -40,12 +40,6 @@ impl Store {
         }
     }
 
-    /// Departures are not stored. Those noticed at opening go too, so that a delete's answer does
-    /// not depend on which side of a restart an expiry was noticed.
-    pub(crate) fn forget_departures(&mut self) {
-        self.fifo.iter_mut().for_each(|fifo| fifo.departed.clear());
-    }
-
     fn restore_slot(&mut self, entry: Entry, progress: Progress) {
         let key = self.table.insert(|slot| {
             slot.fill(entry);

@@ -28,6 +28,9 @@ pub(crate) struct Store {
     pub(super) home: Home,
     pub(super) config: Config,
     pub(super) spans: Spans,
+    /// Set from opening a durable queue until it is first used, since its next declaration may
+    /// change the retention.
+    pub(super) is_expiry_paused: bool,
     pub(super) now: Time,
     /// No later than the next deadline. Until then, `advance` has nothing to do.
     pub(super) due: Time,
@@ -56,11 +59,12 @@ pub(super) struct Spans {
 }
 
 impl Spans {
-    pub(super) fn new(home: Home, config: &Config) -> Self {
+    pub(super) fn new(home: Home, config: &Config, is_expiry_paused: bool) -> Self {
+        let retention = if is_expiry_paused { Duration::MAX } else { config.retention };
         Self {
             visibility: home.timeline().span(config.visibility_timeout),
             delay: home.timeline().span(config.delay),
-            retention: home.timeline().span(config.retention),
+            retention: home.timeline().span(retention),
             dedup_window: home.timeline().span(config.dedup_window),
             attempt_window: home.timeline().span(ATTEMPT_WINDOW),
         }
@@ -111,7 +115,8 @@ impl Store {
         };
         Self {
             home,
-            spans: Spans::new(home, &config),
+            spans: Spans::new(home, &config, false),
+            is_expiry_paused: false,
             now: Time::ZERO,
             due: Time::NEVER,
             ring: Ring::default(),
@@ -165,6 +170,16 @@ impl Store {
             fifo.attempts.forget(|at| at.plus(self.spans.attempt_window) <= now);
         }
         self.table.pass(now);
+    }
+
+    /// Applies every deadline up to `now`, for a caller that wakes nobody. [`due`](Self::due) is
+    /// not put off, so a waiter that is about to sleep until then looks again instead.
+    #[cfg(feature = "durable")]
+    pub(crate) fn advance_unannounced(&mut self, inbox: &mut Inbox, now: Time) {
+        let due = self.due;
+        self.advance(now);
+        self.refill(inbox);
+        self.due = self.due.min(due);
     }
 
     /// Whether a delete needs [`advance`](Self::advance) first. A plain standard queue deletes

@@ -108,9 +108,10 @@ fn queues_of_different_stores_share_no_payload() {
 #[test]
 fn a_message_that_expired_while_closed_frees_its_payload_once_the_store_is_attached() {
     let site = Site::new();
-    site.open(["jobs"]).1[0].send(large()).unwrap();
+    let declare = || site.broker().queue("jobs").retention(4 * DAY).build().unwrap();
+    Payloads::new(site.store.clone()).attach(declare()).send(large()).unwrap();
     site.clock.advance(5 * DAY);
-    let jobs = site.broker().get("jobs").unwrap();
+    let jobs = declare();
     assert_eq!((jobs.stats().visible, site.stored()), (0, 1));
     Payloads::new(site.store.clone()).attach(jobs);
     assert_eq!(site.stored(), 0);

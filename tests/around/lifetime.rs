@@ -38,6 +38,7 @@ fn a_payload_outlives_retries_dead_lettering_and_redrive() {
 #[test]
 fn expiry_frees_it() {
     each_kind(|store, clock, _, jobs, _| {
+        jobs.queue().configure(|config| config.retention = 4 * DAY).unwrap();
         clock.advance(4 * DAY - TICK);
         assert_eq!((jobs.queue().stats().expired, store.keys().len()), (0, 1));
         clock.advance(TICK);

@@ -1,5 +1,6 @@
 //! Queues on disk. `tests/model` also crashes them at every I/O call, and compares with its model.
 
+mod background;
 mod damage;
 mod disk;
 #[cfg(feature = "encryption")]

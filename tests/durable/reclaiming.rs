@@ -53,7 +53,7 @@ fn space_comes_back_with_no_further_call_after_a_purge_a_deletion_or_an_expiry()
     for end in endings {
         let (clock, disk) = (ManualClock::new(), FakeDisk::default());
         let broker = simulation::open(builder().clock(&clock), disk.handle()).unwrap();
-        let queue = broker.queue("jobs").build().unwrap();
+        let queue = broker.queue("jobs").retention(seconds(86_400)).build().unwrap();
         (0..100).for_each(|_| _ = queue.send(vec![b'x'; 10_000]).unwrap());
         end(&broker, &clock);
         eventually("the store has shrunk", || disk.size() < SEGMENT);

@@ -4,6 +4,8 @@ use crate::support::*;
 use inqueue::{Attribute, Faults};
 use std::time::SystemTime;
 
+const DAY: Duration = Duration::from_secs(86_400);
+
 /// A store that can be killed and opened again, on a clock that moves by hand.
 struct Store {
     clock: ManualClock,
@@ -18,6 +20,21 @@ impl Store {
 
     fn on(disk: FakeDisk, clock: ManualClock) -> Self {
         Self { broker: open(&Broker::builder().clock(&clock), &disk), clock, disk }
+    }
+
+    /// A store just opened, whose queue `jobs` has two messages a day older than its retention.
+    fn overdue() -> Self {
+        let mut store = Self::new();
+        let queue = store.broker.queue("jobs").shards(2).retention(4 * DAY).build().unwrap();
+        queue.send_batch(["in flight", "visible"]).unwrap();
+        queue.receive().unwrap();
+        store.restart_at(store.clock.now() + 5 * DAY);
+        store
+    }
+
+    /// Declares `jobs` with a retention of 100 seconds, which resumes its expiry.
+    fn declare(&self) -> Queue {
+        self.broker.queue("jobs").retention(seconds(100)).build().unwrap()
     }
 
     fn restart_at(&mut self, time: SystemTime) {
@@ -113,24 +130,140 @@ fn the_first_declaration_replaces_the_settings_and_later_ones_must_agree() {
 }
 
 #[test]
-fn a_declaration_shortens_the_retention_past_a_message_only_if_it_says_so() {
-    const DAY: u64 = 86_400;
+fn a_builder_that_names_no_setting_changes_nothing_and_is_not_the_first_declaration() {
     let mut store = Store::new();
-    jobs(&store.broker).send("old").unwrap();
-    store.restart_at(store.clock.now() + seconds(5 * DAY));
+    let failed = store.broker.fifo_queue("failed.fifo").build().unwrap();
+    let builder = store.broker.fifo_queue("jobs.fifo").capacity(5).retention(14 * DAY);
+    let builder = builder.dedup_window(7 * DAY).dead_letter_queue(&failed, 3);
+    let config = builder.build().unwrap().config();
+    for _ in 0..2 {
+        store.restart();
+        let queue = store.broker.fifo_queue("jobs.fifo").build().unwrap();
+        assert_eq!(queue.config(), config);
+        assert_eq!(store.get("jobs.fifo").dead_letter_queue(), Some(store.get("failed.fifo")));
+    }
+    let queue = store.broker.fifo_queue("jobs.fifo").capacity(6).build().unwrap();
+    assert_eq!((queue.config().capacity, queue.config().retention), (Some(6), Duration::MAX));
+}
 
-    let refusal = store.broker.queue("jobs").build().unwrap_err();
-    assert!(refusal.to_string().contains("name a `retention`"), "{refusal}");
-    assert_eq!(stored(&store.broker), ["old"]);
-    let queue = store.broker.queue("jobs").retention(seconds(4 * DAY)).build().unwrap();
-    assert_eq!(queue.stats().expired, 1);
+#[test]
+fn a_declaration_whose_retention_would_end_before_a_messages_delay_is_refused() {
+    let mut store = Store::new();
+    jobs(&store.broker).send(Message::new("late").delay(7 * DAY)).unwrap();
+    store.restart();
+    let refusal = store.broker.queue("jobs").retention(2 * DAY).build().unwrap_err();
+    assert!(refusal.to_string().contains("delay of 604800s"), "{refusal}");
+    let queue = store.broker.queue("jobs").retention(8 * DAY).build().unwrap();
+    store.clock.advance(7 * DAY);
+    assert_eq!(queue.receive().unwrap().unwrap().text().unwrap(), "late");
+}
+
+#[test]
+fn a_default_queue_keeps_its_messages_however_long_it_is_closed() {
+    let mut store = Store::new();
+    let start = store.clock.now();
+    store.broker.queue("jobs").build().unwrap().send("a").unwrap();
+    for after in [7 * DAY, 365 * DAY, 8 * DAY] {
+        store.restart_at(start + after);
+        let queue = store.broker.queue("jobs").build().unwrap();
+        queue.release(queue.receive().unwrap().unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn looking_at_a_stored_queue_expires_nothing() {
+    let mut store = Store::overdue();
+    for _ in 0..2 {
+        #[cfg(feature = "sqs")]
+        let _sqs = inqueue::sqs::Sqs::with_broker(store.broker.clone());
+        let queue = store.broker.queue("jobs").build().unwrap();
+        assert!(queue.send(vec![0; 1 << 20]).is_err());
+        assert!(store.broker.queue("jobs").shards(3).build().is_err());
+        simulation::tend(&store.broker).unwrap();
+        assert_eq!((queue.stats().expired, stored(&store.broker).len()), (0, 2));
+        store.broker.close().unwrap();
+        let builder = Broker::builder().clock(&store.clock);
+        assert_eq!(simulation::salvage(builder, store.disk.handle()).unwrap().messages, 2);
+        store.restart();
+    }
+}
+
+#[test]
+fn expiry_resumes_at_the_first_send_receive_or_declaration_that_names_a_setting() {
+    let first_uses: [fn(&Store); 4] = [
+        |store| _ = store.get("jobs").send_message("new".into()).unwrap(),
+        |store| assert!(store.get("jobs").receive().unwrap().is_none()),
+        |store| assert!(store.get("jobs").receive_batch(10).unwrap().is_empty()),
+        |store| _ = store.broker.queue("jobs").retention(4 * DAY).build().unwrap(),
+    ];
+    for first_use in first_uses {
+        let mut store = Store::overdue();
+        first_use(&store);
+        assert_eq!(store.get("jobs").stats().expired, 2);
+        store.restart();
+        assert!(stored(&store.broker).iter().all(|body| body == "new"));
+    }
+}
+
+#[test]
+fn a_longer_retention_saves_what_outlasted_the_old_one_while_the_store_was_closed() {
+    let changes: [fn(&Store); 2] = [
+        |store| _ = store.broker.queue("jobs").retention(14 * DAY).build().unwrap(),
+        |store| store.get("jobs").configure(|config| config.retention = 14 * DAY).unwrap(),
+    ];
+    for change in changes {
+        let store = Store::overdue();
+        change(&store);
+        assert_eq!(store.get("jobs").receive_batch(10).unwrap().len(), 2);
+        store.clock.advance(9 * DAY);
+        assert_eq!(store.get("jobs").stats().expired, 2);
+    }
+}
+
+#[test]
+fn a_clock_that_was_wrong_and_is_then_right_expires_nothing() {
+    let right = ManualClock::new().now();
+    let (unset, year) = (SystemTime::UNIX_EPOCH + seconds(20), 365 * DAY);
+    for readings in [
+        &[right + seconds(120), right - 50 * year][..],
+        &[right + seconds(120), right - year],
+        &[right + year, right - DAY],
+        &[right - 10 * DAY, unset],
+        &[right - 10 * DAY, right - year, right - 20 * DAY],
+        &[unset],
+    ] {
+        let mut store = Store::on(FakeDisk::default(), ManualClock::starting_at(readings[0]));
+        let send = |store: &Store| {
+            store.declare().send("a").unwrap();
+        };
+        send(&store);
+        for &reading in readings[1..].iter().chain([&right]) {
+            store.restart_at(reading);
+            send(&store);
+        }
+        store.clock.advance(seconds(99));
+        assert_eq!(stored(&store.broker).len(), readings.len() + 1, "{readings:?}");
+        store.clock.advance(seconds(1));
+        assert!(stored(&store.broker).is_empty());
+    }
+}
+
+#[test]
+fn delays_still_end_after_the_clock_was_once_ahead() {
+    let mut store = Store::new();
+    let start = store.clock.now();
+    store.restart_at(start + 365 * DAY);
+    store.restart_at(start);
+    jobs(&store.broker).send(Message::new("a").delay(DAY)).unwrap();
+    store.restart_at(start + DAY);
+    assert_eq!(store.states(), [MessageState::Visible]);
 }
 
 #[test]
 fn time_passes_while_the_store_is_closed() {
     use MessageState::*;
     let mut store = Store::new();
-    let queue = store.broker.queue("jobs").retention(seconds(100)).build().unwrap();
+    let queue = store.declare();
     queue.send("in flight").unwrap();
     queue.receive().unwrap();
     queue.send(Message::new("delayed").delay(seconds(60))).unwrap();
@@ -142,21 +275,9 @@ fn time_passes_while_the_store_is_closed() {
         (100, &[]),
     ] {
         store.restart_at(start + seconds(after));
+        store.declare();
         assert_eq!(store.states(), states, "after {after} seconds");
     }
-}
-
-#[test]
-fn what_expired_while_the_store_was_closed_is_not_brought_back_by_a_longer_retention() {
-    let mut store = Store::new();
-    let queue = store.broker.queue("jobs").retention(seconds(100)).build().unwrap();
-    queue.send_batch(["in flight", "visible"]).unwrap();
-    queue.receive().unwrap();
-    store.restart_at(store.clock.now() + seconds(100));
-    store.broker.queue("jobs").retention(seconds(1000)).build().unwrap().send("new").unwrap();
-    assert_eq!(stored(&store.broker), ["new"]);
-    store.restart();
-    assert_eq!(stored(&store.broker), ["new"]);
 }
 
 #[test]
@@ -172,6 +293,7 @@ fn a_delete_of_a_message_that_expired_before_opening_succeeds_whenever_that_was_
             assert!(orders.receive().unwrap().is_none());
         }
         store.restart();
+        assert!(store.get("orders.fifo").receive().unwrap().is_none());
         store.get("orders.fifo").delete(&job).unwrap();
     }
 }
@@ -180,7 +302,7 @@ fn a_delete_of_a_message_that_expired_before_opening_succeeds_whenever_that_was_
 fn a_clock_that_has_stepped_back_counts_as_no_time_passing() {
     use MessageState::*;
     let mut store = Store::new();
-    let queue = store.broker.queue("jobs").retention(seconds(100)).build().unwrap();
+    let queue = store.declare();
     let start = store.clock.now();
     queue.send_batch(["in flight", "visible"]).unwrap();
     queue.receive().unwrap();
@@ -201,6 +323,7 @@ fn a_clock_that_has_stepped_back_counts_as_no_time_passing() {
         store.clock.advance(seconds(step));
         assert_eq!(store.states(), states);
         store.restart();
+        store.declare();
         assert_eq!(store.states(), states);
     }
 }
@@ -209,13 +332,15 @@ fn a_clock_that_has_stepped_back_counts_as_no_time_passing() {
 fn a_clock_that_is_put_right_after_stepping_back_expires_nothing_early() {
     let mut store = Store::new();
     let start = store.clock.now();
-    store.broker.queue("jobs").retention(seconds(100)).build().unwrap().send("a").unwrap();
+    store.declare().send("a").unwrap();
     store.restart_at(SystemTime::UNIX_EPOCH);
     store.broker.close().unwrap();
     // A salvage restates everything, so the record of the true time must be restated too.
     simulation::salvage(Broker::builder().clock(&store.clock), store.disk.handle()).unwrap();
-    for (after, left) in [(99, 1), (100, 0)] {
+    // Time counts again from the first opening with the clock right.
+    for (after, left) in [(500, 1), (599, 1), (600, 0)] {
         store.restart_at(start + seconds(after));
+        store.declare();
         assert_eq!(stored(&store.broker).len(), left);
     }
 }
@@ -225,11 +350,13 @@ fn a_message_sent_while_the_clock_was_behind_keeps_its_retention_as_a_dead_lette
     let mut store = Store::new();
     let start = store.clock.now();
     let failed = store.broker.queue("failed").retention(seconds(100)).build().unwrap();
-    store.broker.queue("jobs").dead_letter_queue(&failed, 1).build().unwrap();
+    store.broker.queue("jobs").retention(DAY).dead_letter_queue(&failed, 1).build().unwrap();
     store.restart_at(start - seconds(86_400));
     store.get("jobs").send_message("a".into()).unwrap();
 
     store.restart_at(start + seconds(10));
+    store.broker.queue("failed").retention(seconds(100)).build().unwrap();
+    store.clock.advance(seconds(10));
     let queue = store.get("jobs");
     queue.dead_letter(queue.receive().unwrap().unwrap(), "bad").unwrap();
     for (step, left) in [(89, 1), (1, 0)] {

@@ -30,7 +30,7 @@ fn a_queue_converts_to_any_queue_and_back_to_its_own_kind_only() {
 }
 
 #[test]
-fn the_defaults_are_those_of_sqs() {
+fn the_defaults_are_those_of_sqs_except_for_retention_and_size() {
     let fifo = FifoQueue::new("jobs.fifo").unwrap().config();
     assert_eq!(
         (fifo.dedup, fifo.dedup_scope, fifo.dedup_window),
@@ -39,7 +39,7 @@ fn the_defaults_are_those_of_sqs() {
     for c in [Queue::new("jobs").unwrap().config(), fifo] {
         assert_eq!(
             [c.visibility_timeout, c.delay, c.retention, c.default_wait],
-            [secs(30), ZERO, 4 * DAY, ZERO]
+            [secs(30), ZERO, Duration::MAX, ZERO]
         );
         assert_eq!((c.max_message_size, c.shards, c.limits), (256 * 1024, 1, Limits::Sqs));
         assert_eq!((c.capacity, c.max_receives), (None, None));

@@ -3,11 +3,118 @@
 use crate::support::*;
 
 #[test]
-fn a_message_is_kept_for_4_days() {
+fn a_message_is_kept_for_the_retention() {
     each_queue(|q| {
         q.put("a");
         q.expires_after(4 * DAY);
         assert_eq!((q.words(), q.stats().expired), ("".into(), 1));
+    });
+}
+
+#[test]
+fn a_queue_that_names_no_retention_keeps_its_messages() {
+    for limits in [Limits::Sqs, Limits::Relaxed] {
+        let clock = ManualClock::new();
+        let broker = Broker::builder().clock(&clock).build();
+        let builders = [
+            Queue::builder("alone").clock(&clock),
+            broker.queue("on-a-broker"),
+            broker.queue("explicit").retention(Duration::MAX),
+        ];
+        for builder in builders {
+            let jobs = builder.limits(limits).build().unwrap();
+            jobs.send("a").unwrap();
+            clock.advance(3650 * DAY);
+            assert_eq!(jobs.config().retention, Duration::MAX);
+            assert_eq!(words(&jobs.receive_batch(10).unwrap()), "a");
+        }
+    }
+}
+
+#[test]
+fn a_retention_can_be_removed() {
+    each_queue(|q| {
+        q.put("a");
+        q.set(|c| c.retention = Duration::MAX);
+        q.pass(100 * DAY);
+        assert_eq!(q.words(), "a");
+    });
+}
+
+#[test]
+fn a_default_dead_letter_queue_keeps_an_old_message() {
+    for (limits, retention) in [(Limits::Sqs, 14 * DAY), (Limits::Relaxed, Duration::MAX)] {
+        let clock = ManualClock::new();
+        let failed = Queue::builder("failed").clock(&clock).build().unwrap();
+        let builder = Queue::builder("jobs").clock(&clock).limits(limits).retention(retention);
+        let jobs = builder.dead_letter_queue(&failed, 1).build().unwrap();
+        jobs.send("a").unwrap();
+        clock.advance(5 * DAY);
+        jobs.receive().unwrap().unwrap();
+        clock.advance(TIMEOUT);
+        assert!(jobs.receive().unwrap().is_none());
+        assert_eq!((jobs.stats().dead_lettered, failed.stats().visible), (1, 1));
+    }
+}
+
+#[test]
+fn a_dead_letter_from_a_queue_with_no_retention_starts_its_retention_at_the_move() {
+    each_queue(|q| {
+        q.set(|c| c.retention = Duration::MAX);
+        let failed = q.failing_after(1);
+        q.put("a");
+        q.pass(5 * DAY);
+        q.dead_letter(q.take(), "rejected").unwrap();
+        failed.expires_after(4 * DAY);
+    });
+}
+
+#[test]
+fn every_job_of_a_slowly_failing_group_reaches_the_dead_letter_queue() {
+    let clock = ManualClock::new();
+    let fifo = |name| FifoQueue::builder(name).clock(&clock).dedup(Dedup::ByContent);
+    let failed = fifo("failed.fifo").build().unwrap();
+    let jobs = fifo("jobs.fifo").dead_letter_queue(&failed, 8).build().unwrap();
+    (0..100).for_each(|job| _ = jobs.send("g", job.to_string()).unwrap());
+    while let Some(job) = jobs.receive().unwrap() {
+        let backoff = secs(60 << (job.receive_count() - 1)).min(2 * HOUR);
+        jobs.change_visibility(&job, backoff).unwrap();
+        clock.advance(backoff);
+    }
+    assert_eq!((failed.stats().visible, jobs.stats().expired), (100, 0));
+}
+
+#[test]
+fn jobs_behind_one_that_keeps_failing_are_kept() {
+    let clock = ManualClock::new();
+    let builder = FifoQueue::builder("jobs.fifo").clock(&clock).dedup(Dedup::ByContent);
+    let jobs = builder.build().unwrap();
+    (0..10).for_each(|job| _ = jobs.send("g", job.to_string()).unwrap());
+    for _ in 0..5 * 24 {
+        assert_eq!(jobs.receive().unwrap().unwrap().text().unwrap(), "0");
+        clock.advance(HOUR);
+    }
+    assert_eq!(jobs.stats().visible, 10);
+}
+
+#[test]
+fn a_retention_that_would_end_before_a_messages_delay_is_refused() {
+    each_standard(|q| {
+        q.set(|c| (c.limits, c.retention) = (Limits::Relaxed, Duration::MAX));
+        q.put("old");
+        q.pass(3 * DAY);
+        q.send(Message::new("late").delay(7 * DAY)).unwrap();
+        q.pass(DAY);
+        for retention in [2 * DAY, 7 * DAY] {
+            refused!(
+                q.unchanged(|| q.configure(|c| c.retention = retention)),
+                Error::OutOfRange { quantity: Quantity::Retention, .. },
+                "delay of 604800s"
+            );
+        }
+        q.set(|c| c.retention = 7 * DAY + TICK);
+        q.delete(q.take()).unwrap();
+        q.delivers_after(6 * DAY, "late");
     });
 }
 

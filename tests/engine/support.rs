@@ -44,7 +44,7 @@ macro_rules! refused {
 }
 pub(crate) use refused;
 
-/// A queue on a manual clock. A FIFO one starts without deduplication.
+/// A queue on a manual clock, with a retention of 4 days. A FIFO one starts without deduplication.
 #[derive(Clone)]
 pub struct Rig {
     queue: AnyQueue,
@@ -103,10 +103,17 @@ impl Rig {
             let name = format!("{stem}.fifo");
             let builder =
                 if shape.on_broker { broker.fifo_queue(name) } else { FifoQueue::builder(name) };
-            builder.clock(clock).shards(shape.shards).dedup(Dedup::Off).build().unwrap().into()
+            builder
+                .clock(clock)
+                .shards(shape.shards)
+                .retention(4 * DAY)
+                .dedup(Dedup::Off)
+                .build()
+                .unwrap()
+                .into()
         } else {
             let builder = if shape.on_broker { broker.queue(stem) } else { Queue::builder(stem) };
-            builder.clock(clock).shards(shape.shards).build().unwrap().into()
+            builder.clock(clock).shards(shape.shards).retention(4 * DAY).build().unwrap().into()
         };
         Rig { queue, shape, clock: clock.clone(), broker: broker.clone() }
     }

@@ -168,7 +168,7 @@ impl History {
             2 => Setting::Delay(0),
             3 if self.shape == Shape::Long => Setting::Retention(self.rng.u64(3..20) * MINUTE),
             3 => Setting::Retention(self.pick([MINUTE - 1, MINUTE, 2 * MINUTE, 5 * MINUTE])),
-            4 => Setting::Retention(self.pick([HOUR, 96 * HOUR])),
+            4 => Setting::Retention(self.pick([HOUR, 96 * HOUR, FOR_EVER])),
             5 => Setting::MaxMessageSize(self.pick([1024, 2048])),
             6 => Setting::MaxReceives((!self.one_in(5)).then(|| self.rng.u32(1..7))),
             7 | 8 => Setting::Capacity((!self.one_in(3)).then(|| self.rng.usize(1..20) * scale)),

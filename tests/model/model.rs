@@ -157,7 +157,8 @@ impl Queue {
 
     fn expire(&mut self, now: Millis) {
         let Settings { retention, dedup_window, .. } = self.settings;
-        self.totals.expired += self.evict(|m| m.kept_since + retention <= now).len() as u64;
+        self.totals.expired +=
+            self.evict(|m| m.kept_since.saturating_add(retention) <= now).len() as u64;
         self.accepted.retain(|accepted| now < accepted.at + dedup_window);
         self.attempts.retain(|attempt| now < attempt.at + ATTEMPT_WINDOW);
     }
@@ -179,7 +180,7 @@ impl Model {
             let dead_letter_queue = Some(index + 1).filter(|&next| next < QUEUES);
             let settings = Settings {
                 visibility_timeout: 30 * SECOND,
-                retention: 96 * HOUR,
+                retention: FOR_EVER,
                 max_message_size: 256 * 1024,
                 max_receives: dead_letter_queue.map(|_| setup.max_receives),
                 dead_letter_queue,
@@ -206,7 +207,7 @@ impl Model {
         self.now
     }
 
-    /// Keeps only what a durable broker stores, and opens it again at `now`.
+    /// Keeps only what a durable broker stores, and opens and declares it again at `now`.
     #[cfg(feature = "durable")]
     pub fn restart(&mut self, now: Millis) {
         self.now = now;
@@ -505,6 +506,8 @@ impl Model {
         self.queues[q].totals.dead_lettered += 1;
         if self.kind == Kind::Fifo {
             message.dedup_id = Some(Key::Message(message.id));
+        }
+        if self.kind == Kind::Fifo || self.queues[q].settings.retention == FOR_EVER {
             message.kept_since = self.now;
         }
         self.arrivals += 1;
@@ -635,6 +638,13 @@ impl Model {
         new.dead_letter_queue.take_if(|_| new.max_receives.is_none());
         let is_linked = new.max_receives.is_some() == new.dead_letter_queue.is_some();
         require(is_linked, Refusal::InvalidConfig)?;
+        let expires_unseen = |m: &Stored| {
+            m.state(self.now) == MessageState::Delayed && m.opens_at - m.kept_since >= new.retention
+        };
+        // A FIFO queue's messages take on the new delay.
+        let is_safe =
+            self.kind == Kind::Fifo || !self.queues[q].messages.iter().any(expires_unseen);
+        require(is_safe, Refusal::OutOfRange(Quantity::Retention))?;
 
         self.queues[q].settings = new;
         for message in &mut self.queues[q].messages {

@@ -56,10 +56,11 @@ impl Real {
         Self { refuses_cycles: true, ..real }
     }
 
-    /// The same labels, for the queues of a broker that has been opened again.
+    /// The same labels, for the queues of a broker that has been opened again. Each is declared with
+    /// the settings that it has, so that its expiry resumes.
     #[cfg(feature = "durable")]
     pub fn reopened(&self, broker: &inqueue::Broker, clock: ManualClock) -> Self {
-        let queues = self.queues.iter().map(|queue| broker.get(queue.name()).unwrap()).collect();
+        let queues = self.queues.iter().map(|queue| redeclare(broker, queue.name())).collect();
         Self { clock, queues, ..self.clone() }
     }
 
@@ -73,7 +74,7 @@ impl Real {
             ($start:ident, $queue:expr) => {{
                 let builder = $start(queue_name(setup.kind, $queue)).clock(clock);
                 let builder = builder.limits(setup.limits).shards(setup.shards);
-                builder.retention(span(96 * HOUR)).build().unwrap().into()
+                builder.build().unwrap().into()
             }};
         }
         let build = |queue| match setup.kind {
@@ -197,8 +198,36 @@ impl Real {
     }
 }
 
+#[cfg(feature = "durable")]
+fn redeclare(broker: &inqueue::Broker, name: &str) -> AnyQueue {
+    let stored = broker.get(name).unwrap();
+    let c = stored.config();
+    macro_rules! build {
+        ($builder:expr) => {{
+            let mut builder = ($builder.limits(c.limits).retention(c.retention).delay(c.delay))
+                .visibility_timeout(c.visibility_timeout)
+                .max_message_size(c.max_message_size);
+            if let Some(capacity) = c.capacity {
+                builder = builder.capacity(capacity);
+            }
+            if let Some((target, max)) = stored.dead_letter_queue().zip(c.max_receives) {
+                builder = builder.dead_letter_queue(&target.try_into().unwrap(), max);
+            }
+            builder.build().unwrap();
+        }};
+    }
+    if stored.is_fifo() {
+        let builder = broker.fifo_queue(name).dedup(c.dedup).dedup_scope(c.dedup_scope);
+        build!(builder.dedup_window(c.dedup_window));
+    } else {
+        build!(broker.queue(name));
+    }
+    assert_eq!(stored.config(), c);
+    stored
+}
+
 fn span(millis: Millis) -> Duration {
-    Duration::from_millis(millis)
+    if millis == FOR_EVER { Duration::MAX } else { Duration::from_millis(millis) }
 }
 
 fn message(Draft { content, delay, dedup_id }: &Draft) -> Message {

@@ -8,6 +8,8 @@ use std::hash::Hash;
 pub type Millis = u64;
 pub const SECOND: Millis = 1000;
 pub const MINUTE: Millis = 60 * SECOND;
+/// The retention of a queue that has none.
+pub const FOR_EVER: Millis = Millis::MAX;
 pub const HOUR: Millis = 60 * MINUTE;
 
 /// A history has this many queues, and at first each dead-letters to the next.

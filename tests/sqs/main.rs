@@ -13,6 +13,7 @@ mod permissions;
 mod queues;
 mod receipts;
 mod receiving;
+mod retention;
 mod sending;
 mod support;
 mod usage;

@@ -11,6 +11,7 @@ use crate::message::{Attribute, Claim, Extras, Number, Origin};
 use crate::store::Progress;
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 use uuid::Uuid;
 
 pub(super) struct Definition {
@@ -95,6 +96,8 @@ pub(super) fn extras(kind: Kind, fields: Vec<Field<'_>>) -> Option<Extras> {
 pub(super) fn definition(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> Option<Definition> {
     let (mut config, mut particulars) =
         (Config::defaults(kind, Limits::Sqs), Particulars::default());
+    // What the format means by a definition with no retention.
+    config.retention = Duration::from_secs(4 * 86_400);
     let size = |size: u64| usize::try_from(size).unwrap_or(usize::MAX);
     for setting in settings {
         match setting {

@@ -26,7 +26,6 @@ pub(crate) struct Vault {
     pub(super) shared: Arc<Shared>,
     /// Whether a send waits for the disk.
     syncs_sends: bool,
-    is_halted: AtomicBool,
     pub(in crate::queue) attachment: Attachment,
 }
 
@@ -34,7 +33,7 @@ pub(crate) struct Vault {
 pub(in crate::queue) struct Ledger {
     pub(in crate::queue) vault: Arc<Vault>,
     pub(in crate::queue) book: Arc<Book>,
-    /// Whether a builder has named the queue since the store was opened.
+    /// Whether a builder has named a setting of the queue since the store was opened.
     pub(in crate::queue) is_declared: AtomicBool,
 }
 
@@ -45,6 +44,7 @@ pub(super) struct Shared {
     timebase: Timebase,
     pub(super) anchors: Mutex<Anchors>,
     next_anchor: AtomicU64,
+    is_halted: AtomicBool,
     /// By name. No other lock is taken under it.
     books: Mutex<BTreeMap<Arc<str>, Arc<Book>>>,
     /// Held while reclaiming.
@@ -67,17 +67,20 @@ impl Vault {
         anchors: Anchors,
         syncs_sends: bool,
     ) -> Self {
-        let (next_anchor, books, yardstick) = Default::default();
+        let (next_anchor, is_halted, books, yardstick) = Default::default();
         let anchors = Mutex::new(anchors);
-        let shared =
-            Arc::new(Shared { journal, clock, timebase, anchors, next_anchor, books, yardstick });
+        let shared = Arc::new(Shared {
+            journal,
+            clock,
+            timebase,
+            anchors,
+            next_anchor,
+            is_halted,
+            books,
+            yardstick,
+        });
         shared.anchor();
-        Self {
-            shared,
-            syncs_sends,
-            is_halted: AtomicBool::new(false),
-            attachment: Attachment::default(),
-        }
+        Self { shared, syncs_sends, attachment: Attachment::default() }
     }
 
     pub(crate) fn journal(&self) -> &Journal {
@@ -155,10 +158,10 @@ impl Vault {
         in_time(self.journal().require_running()).err().map(Error::Store)
     }
 
-    /// The first caller to learn of a failure shuts every queue down, which wakes their waiters.
+    /// Converts the outcome of a call on the journal, and acts on a failure.
     pub(crate) fn report(&self, outcome: Result<(), StoreError>) -> Result<()> {
-        if outcome.is_err() && self.failure().is_some() && !self.is_halted.swap(true, Relaxed) {
-            self.shared.books().iter().for_each(|book| (book.halt)());
+        if outcome.is_err() {
+            self.shared.halt_if_failed();
         }
         outcome.map_err(Error::Store)
     }
@@ -185,6 +188,13 @@ impl Drop for Vault {
 }
 
 impl Shared {
+    /// The first thread to learn of a failure shuts every queue down, which wakes their waiters.
+    pub(super) fn halt_if_failed(&self) {
+        if in_time(self.journal.require_running()).is_err() && !self.is_halted.swap(true, Relaxed) {
+            self.books().iter().for_each(|book| (book.halt)());
+        }
+    }
+
     /// Moves the changes of locked stores to the journal, to survive a crash together or not at all.
     pub(super) fn record<'s>(&self, stores: impl Iterator<Item = &'s mut Store>) {
         let mut changed = stores.filter_map(|store| {

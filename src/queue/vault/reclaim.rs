@@ -29,16 +29,20 @@ impl Yardstick {
 }
 
 impl Vault {
-    /// Starts the threads that sync and reclaim. They end when the journal stops.
+    /// Starts the threads that sync and reclaim. They end when the journal stops, and if that is by
+    /// a failure they shut the queues down, since no call may come that would.
     pub(crate) fn start_threads(&self) -> io::Result<()> {
         let shared = self.shared.clone();
-        thread::Builder::new()
-            .name("inqueue-sync".into())
-            .spawn(move || shared.journal.keep_synced())?;
+        let sync = move || {
+            shared.journal.keep_synced();
+            shared.halt_if_failed();
+        };
+        thread::Builder::new().name("inqueue-sync".into()).spawn(sync)?;
         let shared = self.shared.clone();
         let reclaim = move || {
             let patrol = || PATROL.max(PATROL_PER_QUEUE.saturating_mul(shared.queue_count()));
             while shared.journal.wait_for_growth(patrol()).and_then(|()| shared.tend()).is_ok() {}
+            shared.halt_if_failed();
         };
         thread::Builder::new().name("inqueue-reclaim".into()).spawn(reclaim).map(drop)
     }
@@ -75,8 +79,7 @@ impl Shared {
             self.with_shard(shard, |store, inbox| {
                 // The queue's next call announces what this changes.
                 let now = self.clock.read(&mut store.reading);
-                store.advance(now);
-                store.refill(inbox);
+                store.advance_unannounced(inbox, now);
                 store.weight()
             })
         };

@@ -144,8 +144,12 @@ impl Replay {
                 shards.resize_with(config.shards, ShardImage::default);
                 Some(QueueImage { key, name, is_foundling, config, particulars, shards })
             });
-        let (timebase, anchors) = Timebase::resume(clock, self.anchors);
-        (images.collect(), timebase, anchors)
+        let images: Vec<_> = images.collect();
+        let can_expire = images.iter().any(|image| {
+            image.config.has_retention() && image.shards.iter().any(|it| !it.messages.is_empty())
+        });
+        let (timebase, anchors) = Timebase::resume(clock, self.anchors, can_expire);
+        (images, timebase, anchors)
     }
 }
 

@@ -2,10 +2,18 @@
 //!
 //! Deadlines are stored in *store time*. While the store is open that follows the broker's
 //! clock, which never runs backwards. While it is closed, it moves on by as much as the wall
-//! clock does, or stands still if that has stepped back.
+//! clock does, or stands still if that has stepped back or may have been corrected.
 
 use super::format::Record;
 use crate::clock::{Clock, Reading, Time, Timeline};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// The start of 2020. A wall clock that shows an earlier time has not been set.
+const EARLIEST_SET: u64 = 1_577_836_800 * SECOND;
+
+/// A difference between two readings of the wall clock that is too small to be taken for an error.
+const TOLERANCE: u64 = 60 * SECOND;
 
 /// A store time, and what the wall clock showed then.
 #[derive(Clone, Copy)]
@@ -46,11 +54,22 @@ impl Anchors {
         }
     }
 
-    /// The store time at which to open. A clock that stepped back and has been put right has not
-    /// leapt forward, or a machine that once started in 1970 would expire every message.
-    fn resume_at(self, wall: u64) -> u64 {
-        let trusted = if wall >= self.highest.wall { self.highest } else { self.latest };
-        trusted.carried_to(wall).max(self.latest.time)
+    /// The store time at which to open, when the wall clock shows `wall`.
+    ///
+    /// If the clock was behind when the store was last open, its advance since then may be time
+    /// that passed, or a correction. A store with messages that `can_expire` takes it for a
+    /// correction. Any other takes the likelier reading, so that its delays and timeouts still end.
+    fn resume_at(self, wall: u64, can_expire: bool) -> u64 {
+        let Self { latest, highest } = self;
+        let advance = wall.saturating_sub(latest.wall);
+        let behind = highest.wall.saturating_sub(latest.wall);
+        let was_never_set = highest.wall < EARLIEST_SET && wall >= EARLIEST_SET;
+        let is_ambiguous = behind > TOLERANCE && advance > TOLERANCE;
+        if was_never_set || (is_ambiguous && can_expire) {
+            return latest.time;
+        }
+        let nearer = if advance < behind / 2 { latest } else { highest };
+        nearer.carried_to(wall).max(latest.time)
     }
 }
 
@@ -63,11 +82,16 @@ pub(in crate::queue) struct Timebase {
 }
 
 impl Timebase {
-    /// Carries on from the store's anchors, if it has any.
-    pub(super) fn resume(clock: &Clock, anchors: Option<Anchors>) -> (Self, Anchors) {
+    /// Carries on from the store's anchors, if it has any. `can_expire` says whether it holds a
+    /// message in a queue with a retention.
+    pub(super) fn resume(
+        clock: &Clock,
+        anchors: Option<Anchors>,
+        can_expire: bool,
+    ) -> (Self, Anchors) {
         let (now, wall) = read(clock);
         let anchors = anchors.unwrap_or(Anchors::new(Anchor { time: wall, wall }));
-        let shift = i128::from(anchors.resume_at(wall)) - i128::from(now.0);
+        let shift = i128::from(anchors.resume_at(wall, can_expire)) - i128::from(now.0);
         (Self { timeline: clock.timeline(), shift }, anchors)
     }
 
