@@ -22,9 +22,6 @@ mod protocol;
 mod remote;
 mod server;
 
-#[cfg(feature = "aws-sdk")]
-use protocol::{action, address};
-
 pub use iam::{Decision, PolicyKind, Principal, Reason, Statement};
 #[cfg(feature = "lambda")]
 pub use lambda::LambdaWorkerBuilder;

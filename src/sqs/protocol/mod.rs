@@ -6,4 +6,5 @@ pub(super) mod digest;
 pub(super) mod error;
 pub(super) mod json;
 pub(super) mod message_attributes;
+pub(super) mod redrive;
 pub(super) mod wire;

@@ -3,7 +3,7 @@
 use crate::config::Kind;
 use crate::drive::BackgroundRuntime;
 use crate::error::{Error, Result};
-use crate::sqs::action::Action;
+use crate::sqs::protocol::action::Action;
 use crate::text::excerpt;
 use aws_runtime::retries::classifiers::{THROTTLING_ERRORS, TRANSIENT_ERRORS};
 use aws_sdk_sqs::Client;
@@ -27,7 +27,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(client: Client, url: &str) -> Self {
-        let name = crate::sqs::address::queue_in_url(url).into();
+        let name = crate::sqs::protocol::address::queue_in_url(url).into();
         Self { client, url: url.into(), name }
     }
 

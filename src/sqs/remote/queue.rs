@@ -6,7 +6,7 @@ use crate::error::{BatchFailure, Error, Result};
 use crate::limits::{self, Limits};
 use crate::message::{Message, MessageId};
 use crate::payload::Payloads;
-use crate::sqs::action::Action;
+use crate::sqs::protocol::action::Action;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::SendMessageBatchResultEntry;
 use std::sync::Arc;

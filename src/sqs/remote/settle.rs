@@ -4,7 +4,7 @@ use super::connection::{Connection, is_retryable, whole_seconds};
 use super::convert::{self, complete};
 use crate::delivery::View;
 use crate::error::Result;
-use crate::sqs::action::Action;
+use crate::sqs::protocol::action::Action;
 use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
     MessageSystemAttributeName,

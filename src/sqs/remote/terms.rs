@@ -2,9 +2,9 @@
 
 use super::connection::Connection;
 use crate::error::Result;
-use crate::sqs::action::Action;
+use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::redrive::RedriveFields;
 use aws_sdk_sqs::types::QueueAttributeName as Name;
-use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,14 +46,11 @@ impl Connection {
         Ok(response.attributes.unwrap_or_default())
     }
 
-    /// Unlike the server's parser, this one validates nothing and ignores unknown members.
+    /// Unlike the server, the client checks no ranges and ignores unknown members.
     fn parse_redrive(&self, policy: &str) -> Option<Redrive> {
-        let policy: Value = serde_json::from_str(policy).ok()?;
-        let max_receives = match &policy["maxReceiveCount"] {
-            Value::String(text) => text.trim().parse().ok()?,
-            number => number.as_u64()?.try_into().ok()?,
-        };
-        let name = policy["deadLetterTargetArn"].as_str()?.rsplit(':').next()?;
+        let policy = RedriveFields::parse(policy).ok()?;
+        let max_receives = policy.count.trim().parse().ok()?;
+        let name = policy.target_arn.rsplit(':').next()?;
         // A dead-letter queue is in the same account and region as its source, so their URLs
         // differ only in the name. `GetQueueUrl` would need a further permission, and without it
         // reports that the queue does not exist.

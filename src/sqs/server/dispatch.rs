@@ -21,8 +21,8 @@ pub(crate) async fn respond(
     caller: Option<&Principal>,
     body: &[u8],
 ) -> Response<Bytes> {
-    if let Some(refusal) = wire::reject_other_protocols(request) {
-        return refusal;
+    if let Some(response) = wire::reject_other_protocols(request) {
+        return response;
     }
     let reply_with = |outcome| wire::respond(outcome, service.request_id().into());
     let action = match wire::action(request) {

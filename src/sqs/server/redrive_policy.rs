@@ -8,13 +8,10 @@ use crate::queue::AnyQueue;
 use crate::sqs::protocol::address::QueueArn;
 use crate::sqs::protocol::error::{Result, invalid};
 use crate::sqs::protocol::json::{Int, Object};
+use crate::sqs::protocol::redrive::{COUNT, RedriveFields, TARGET};
 use crate::text::excerpt;
 use serde_json::json;
-use serde_json::value::RawValue;
-use std::collections::BTreeMap;
 
-const TARGET: &str = "deadLetterTargetArn";
-const COUNT: &str = "maxReceiveCount";
 const MAX_SOURCES: usize = 10;
 
 pub(crate) struct RedrivePolicy {
@@ -27,17 +24,9 @@ impl RedrivePolicy {
     /// accepts that source.
     pub(crate) fn parse(text: &str, service: &Service, source: &str, kind: Kind) -> Result<Self> {
         let reject = |reason: &str| invalid("RedrivePolicy", text, reason);
-        let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)
-            .map_err(|_| reject("Redrive policy is not a valid JSON map."))?;
-        // Returns the contents of a string, or the source text of any other value.
-        let member = |key: &str| match members.get(key).map(|value| value.get()) {
-            Some(value) => Ok(serde_json::from_str(value).unwrap_or_else(|_| value.to_owned())),
-            None => {
-                Err(reject(&format!("Redrive policy does not contain mandatory attribute: {key}.")))
-            }
-        };
-        let (count, arn): (String, String) = (member(COUNT)?, member(TARGET)?);
-        if members.len() > 2 {
+        let RedriveFields { count, target_arn: arn, has_unknown_members } =
+            RedriveFields::parse(text).map_err(|reason| reject(&reason))?;
+        if has_unknown_members {
             return Err(reject(&format!(
                 "Only following attributes are supported: [{TARGET}, {COUNT}]."
             )));

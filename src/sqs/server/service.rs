@@ -282,8 +282,8 @@ impl SqsBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidName`](crate::Error::InvalidName) for a malformed account or region, and
-    /// the errors of [`Sqs::set_faults`].
+    /// [`Error::InvalidName`] for a malformed account or region, and the errors of
+    /// [`Sqs::set_faults`].
     pub fn build(mut self) -> Result<Sqs> {
         check_name(NameKind::Account, &self.address.account)?;
         check_name(NameKind::Region, &self.address.region)?;
