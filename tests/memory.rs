@@ -86,7 +86,8 @@ fn delayed_messages_leave_little_whether_drained_purged_or_expired() {
     let endings: [&dyn Fn(&Queue); 3] =
         [&|q| drain(q), &|q| q.purge().unwrap(), &|_| clock.advance(4 * 24 * 60 * MINUTE)];
     for end in endings {
-        let q = Queue::builder("jobs").clock(&clock).delay(MINUTE).build().unwrap();
+        let builder = Queue::builder("jobs").clock(&clock).delay(MINUTE);
+        let q = builder.retention(4 * 24 * 60 * MINUTE).build().unwrap();
         assert_keeps_at_most(MIB, || {
             fill(&q, 100_000);
             clock.advance(MINUTE);
