@@ -250,7 +250,7 @@ fn report(files: &Queue, failed: &Queue) -> Result {
     let mut out = io::stdout().lock();
     writeln!(out, "# dead letters: {}", failed.stats().visible)?;
     while let Some(letter) = failed.receive()? {
-        let reason = letter.dead_letter_reason().unwrap_or("timed out");
+        let reason = letter.dead_letter_reason().unwrap_or_default();
         writeln!(out, "#   {:?}: {reason}", letter.json::<OsString>()?)?;
         failed.delete(&letter)?;
     }

@@ -10,6 +10,7 @@ use crate::receipt::ReceiptHandle;
 use crate::text::BytesExcerpt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::time::SystemTime;
@@ -33,6 +34,19 @@ impl Message {
     pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Message> {
         serde_json::to_vec(value).map(Message::from).map_err(Error::Json)
     }
+}
+
+/// The most bytes of a failure's or a dead letter's reason that are kept.
+const LONGEST_REASON: usize = 1024;
+
+/// `reason` or, if that is too long to keep, its start and an ellipsis.
+pub(crate) fn shorten_reason(reason: &str) -> Cow<'_, str> {
+    const ELLIPSIS: &str = "…";
+    if reason.len() <= LONGEST_REASON {
+        return reason.into();
+    }
+    let end = (0..=LONGEST_REASON - ELLIPSIS.len()).rfind(|&end| reason.is_char_boundary(end));
+    [&reason[..end.unwrap_or(0)], ELLIPSIS].concat().into()
 }
 
 /// A stored message at one moment, as a [`Delivery`] and a [`Peeked`] both show it.
@@ -148,10 +162,11 @@ macro_rules! message_readers {
             Some(&self.view.entry.extras.origin()?.name)
         }
 
-        /// For a dead letter, the reason given to `dead_letter`. `None` if the message ran
-        /// out of receives instead.
+        /// For a dead letter, why it was moved: the reason that a worker or a call of
+        /// `dead_letter` gave, or else [`OUT_OF_RECEIVES`](crate::Delivery::OUT_OF_RECEIVES).
         pub fn dead_letter_reason(&self) -> Option<&str> {
-            self.view.entry.extras.origin()?.reason.as_deref()
+            let reason = self.view.entry.extras.origin()?.reason.as_deref();
+            Some(reason.unwrap_or($crate::Delivery::OUT_OF_RECEIVES))
         }
     };
 }
@@ -169,6 +184,10 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// The [reason](Self::dead_letter_reason) of a dead letter that a receive moved, because it
+    /// had been received `max_receives` times.
+    pub const OUT_OF_RECEIVES: &str = "it used up its receives without being deleted";
+
     message_readers!();
 
     #[inline(always)]

@@ -25,7 +25,7 @@ pub enum Event {
         target: Arc<str>,
         /// How many times it had been received.
         receive_count: u32,
-        /// The reason given to `dead_letter`. `None` if it ran out of receives.
+        /// Its [reason](crate::Delivery::dead_letter_reason), which is always present.
         reason: Option<String>,
     },
     /// A message was removed because its retention ended.

@@ -33,10 +33,13 @@ pub(crate) struct Request<'a> {
     pub(crate) max: usize,
     pub(crate) visibility_timeout: Option<Duration>,
     pub(crate) attempt_id: Option<&'a str>,
+    /// Whether the receiver is a worker, which can run a message alone after a crash.
+    pub(crate) can_isolate: bool,
 }
 
 impl Request<'_> {
-    pub(crate) const ONE: Self = Self { max: 1, visibility_timeout: None, attempt_id: None };
+    pub(crate) const ONE: Self =
+        Self { max: 1, visibility_timeout: None, attempt_id: None, can_isolate: false };
 }
 
 impl ReceiveOptions {
@@ -77,7 +80,12 @@ impl ReceiveOptions {
     #[inline(always)]
     pub(crate) fn request(&self) -> Request<'_> {
         let Self { max, visibility_timeout, .. } = *self;
-        Request { max, visibility_timeout, attempt_id: self.attempt_id.as_deref() }
+        Request {
+            max,
+            visibility_timeout,
+            attempt_id: self.attempt_id.as_deref(),
+            can_isolate: false,
+        }
     }
 
     #[inline(always)]

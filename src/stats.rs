@@ -20,6 +20,8 @@ pub struct Stats {
     /// As in SQS, a standard queue leaves out messages that it has delivered more than 3
     /// times, so that one poison message does not look like a backlog.
     pub oldest_age: Option<Duration>,
+    /// Like `oldest_age`, but it includes every message however often it has been delivered.
+    pub oldest_age_with_retries: Option<Duration>,
     /// On a FIFO queue, the groups that have a message in flight.
     pub groups_in_flight: usize,
     /// On a standard queue, the tenants that are [noisy](crate::Message::group) now. With

@@ -104,9 +104,12 @@ impl Alarm {
         Self::when(format!("backlog above {count}"), move |stats| stats.visible > count)
     }
 
-    /// The [oldest message](Stats::oldest_age) is older than `age`.
+    /// The [oldest message](Stats::oldest_age_with_retries) is older than `age`, whether it is
+    /// waiting, running or failing again and again.
     pub fn older_than(age: Duration) -> Self {
-        Self::when(format!("message older than {age:?}"), move |stats| stats.oldest_age > Some(age))
+        Self::when(format!("message older than {age:?}"), move |stats| {
+            stats.oldest_age_with_retries > Some(age)
+        })
     }
 
     /// The queue holds a message in any state. This is the alarm for a dead-letter queue.

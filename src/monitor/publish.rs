@@ -11,11 +11,14 @@ use std::time::Duration;
 
 type Reader<T> = (&'static str, fn(&Stats) -> T);
 
-const GAUGES: [Reader<f64>; 10] = [
+const GAUGES: [Reader<f64>; 11] = [
     ("inqueue_messages_visible", |stats| stats.visible as f64),
     ("inqueue_messages_in_flight", |stats| stats.in_flight as f64),
     ("inqueue_messages_delayed", |stats| stats.delayed as f64),
     ("inqueue_oldest_message_age_seconds", |stats| seconds(stats.oldest_age)),
+    ("inqueue_oldest_message_age_with_retries_seconds", |stats| {
+        seconds(stats.oldest_age_with_retries)
+    }),
     ("inqueue_groups_in_flight", |stats| stats.groups_in_flight as f64),
     ("inqueue_noisy_groups", |stats| stats.noisy_groups as f64),
     ("inqueue_quiet_messages_visible", |stats| stats.quiet.visible as f64),

@@ -157,7 +157,8 @@ impl AnyQueue {
         self.engine.settle(receipt, |store| store.release(receipt))
     }
 
-    /// Moves a message to the dead-letter queue now, with a reason that travels with it.
+    /// Moves a message to the dead-letter queue now, with a reason that travels with it. A
+    /// reason is cut to 1,024 bytes.
     ///
     /// Without an open dead-letter queue it returns [`Error::NoDeadLetterQueue`], and the
     /// message stays in flight.

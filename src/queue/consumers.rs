@@ -3,6 +3,7 @@
 use super::any::AnyQueue;
 use super::engine::Phase;
 use super::injector::Cue;
+use super::isolation::Isolation;
 use super::wait::Need;
 use crate::clock::Time;
 use crate::delivery::Delivery;
@@ -10,6 +11,7 @@ use crate::error::Result;
 use crate::faults::QueueCall;
 use crate::options::Request;
 use crate::receipt::ReceiptHandle;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Ends a poll early. Call [`AnyQueue::interrupt_polls`] once it is true.
@@ -67,6 +69,30 @@ impl AnyQueue {
     /// Whether this delivery is still in flight.
     pub(crate) fn holds(&self, receipt: ReceiptHandle) -> bool {
         self.engine.settle(receipt, |store| store.held(receipt)).is_ok()
+    }
+
+    /// Like `change_visibility`, but for any length of time under either `Limits`.
+    pub(crate) fn hide_for(&self, receipt: ReceiptHandle, timeout: Duration) -> Result<()> {
+        self.engine.change_visibility_with(receipt, |store| store.hide_for(receipt, timeout))
+    }
+
+    /// The lock that the jobs of a durable broker share. `None` for a queue in memory.
+    pub(crate) fn isolation(&self) -> Option<Arc<Isolation>> {
+        #[cfg(feature = "durable")]
+        return self.engine.ledger.get().map(|ledger| ledger.vault.isolation.clone());
+        #[cfg(not(feature = "durable"))]
+        return None;
+    }
+
+    /// Whether this delivery must run alone, after [`start_isolated`](Self::start_isolated).
+    pub(crate) fn needs_isolation(&self, receipt: ReceiptHandle) -> bool {
+        let is_reserved = |shard| self.engine.with_stale_store(shard, |it| it.is_reserved(receipt));
+        self.engine.shard_of(receipt).is_ok_and(is_reserved)
+    }
+
+    /// Counts the try of a message that is about to run alone, so that a crash cannot undo that.
+    pub(crate) fn start_isolated(&self, receipt: ReceiptHandle) -> Result<()> {
+        self.engine.settle(receipt, |store| store.start_isolated(receipt))
     }
 
     /// Whether every receive fails from now on.

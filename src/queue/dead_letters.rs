@@ -2,6 +2,7 @@
 
 use super::engine::{Engine, Phase};
 use super::locks::Stores;
+use crate::delivery::{Delivery, shorten_reason};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::message::Origin;
@@ -31,7 +32,7 @@ impl Engine {
     pub(super) fn dead_letter(&self, receipt: ReceiptHandle, reason: &str) -> Result<()> {
         self.require_before(Phase::Deleted)?;
         let shard = self.shard_of(receipt)?;
-        self.with_dead_letters(Some(reason), |stores, dead_letters| {
+        self.with_dead_letters(Some(&shorten_reason(reason)), |stores, dead_letters| {
             let key = stores[shard].held(receipt)?;
             let Some(dead_letters) = dead_letters else {
                 return Err(Error::NoDeadLetterQueue { queue: self.name.to_string() });
@@ -59,7 +60,8 @@ impl Engine {
             let theirs = theirs.unwrap_or(ours);
             for letter in letters {
                 let id = letter.view.entry.id(self.home.key);
-                moved.push((id, letter.view.receive_count));
+                let reason = reason.or(letter.reason);
+                moved.push((id, letter.view.receive_count, reason));
                 let queue: Weak<Engine> = self.myself.clone();
                 let origin =
                     Origin { name: self.name.clone(), queue, reason: reason.map(Into::into) };
@@ -68,12 +70,12 @@ impl Engine {
             result
         });
         if !moved.is_empty() {
-            let events = moved.iter().map(|&(id, receive_count)| Event::DeadLettered {
+            let events = moved.iter().map(|&(id, receive_count, reason)| Event::DeadLettered {
                 id,
                 source: self.name.clone(),
                 target: target.name.clone(),
                 receive_count,
-                reason: reason.map(Into::into),
+                reason: Some(reason.unwrap_or(Delivery::OUT_OF_RECEIVES).into()),
             });
             self.subscribers.publish(events.clone());
             if !std::ptr::eq(self, &*target) {

@@ -20,6 +20,7 @@ mod faults;
 #[cfg(feature = "sqs")]
 mod hooks;
 mod injector;
+mod isolation;
 mod kinds;
 mod locks;
 mod manage;
@@ -52,6 +53,7 @@ pub use any::{AnyQueue, Iter};
 pub use builder::{FifoQueueBuilder, QueueBuilder};
 pub(crate) use consumers::GiveUp;
 pub(crate) use engine::{Engine, Phase};
+pub(crate) use isolation::{Isolation, Permit};
 pub use kinds::{FifoQueue, Queue};
 pub(crate) use registry::Registry;
 #[cfg(feature = "durable")]

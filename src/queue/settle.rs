@@ -45,8 +45,16 @@ impl Engine {
         receipt: ReceiptHandle,
         timeout: Duration,
     ) -> Result<()> {
+        self.change_visibility_with(receipt, |store| store.change_visibility(receipt, timeout))
+    }
+
+    pub(super) fn change_visibility_with(
+        &self,
+        receipt: ReceiptHandle,
+        change: impl FnOnce(&mut Store) -> Result<()>,
+    ) -> Result<()> {
         self.begin(QueueCall::ChangeVisibility)?;
-        self.settle(receipt, |store| store.change_visibility(receipt, timeout))?;
+        self.settle(receipt, change)?;
         self.cue(QueueCall::ChangeVisibility, Cue::LoseReply)
     }
 

@@ -27,6 +27,8 @@ pub(crate) struct Letter {
     /// When its retention started. Its timestamp says otherwise if the wall clock was set
     /// between two openings of a durable store.
     pub(super) kept_since: Time,
+    /// Why the store gave it up, if there is more to say than that its receives ran out.
+    pub(crate) reason: Option<&'static str>,
 }
 
 impl Store {

@@ -86,6 +86,9 @@ impl Progress {
         let Slot { state, receive_count, inherited_receives, deliveries, .. } = *slot;
         let kept_since = slot.time(Order::Retention);
         let has_turn = state != MessageState::Visible || slot.group.is_some();
+        // An interrupted message stays on record as in flight, with a timeout that has ended, so
+        // that the next opening knows it too.
+        let state = if slot.recovery.is_pending() { MessageState::InFlight } else { state };
         Self {
             state,
             turn: if has_turn { slot.time(Order::Turn) } else { kept_since },

@@ -2,6 +2,7 @@
 
 use super::arrive::Letter;
 use super::inbox::Inbox;
+use super::recovery::{LastTry, Recovery};
 use super::slot::Slot;
 use super::state::{Attempt, Store};
 use crate::clock::{Span, Time};
@@ -100,7 +101,7 @@ impl Store {
                 slot.count_receive(self.now);
                 slot.deliver(key, basket.add(self.home, request.max));
                 self.totals.received += 1;
-            } else if !self.take_run(until, request.max, basket, dead_letters.as_deref_mut()) {
+            } else if !self.take_run(until, request, basket, dead_letters.as_deref_mut()) {
                 break;
             }
             self.expect(until);
@@ -108,12 +109,12 @@ impl Store {
     }
 
     /// Takes the message whose turn it is, and the visible ones behind it in its FIFO group.
-    /// Returns whether there was one.
+    /// Returns whether the receive should look for more.
     #[inline(never)]
     fn take_run(
         &mut self,
         until: Time,
-        max: usize,
+        Request { max, can_isolate, .. }: Request,
         basket: &mut impl Basket,
         mut dead_letters: Option<&mut Vec<Letter>>,
     ) -> bool {
@@ -122,15 +123,37 @@ impl Store {
         while let Some(key) = next.filter(|_| basket.deliveries().len() < max) {
             self.table.lift(key);
             next = self.table.visible_behind(key);
-            match &mut dead_letters {
-                Some(letters) if self.table.is_spent(key) => letters.push(self.expel(key)),
+            let last_try = if can_isolate { self.last_try(key) } else { None };
+            match (last_try, &mut dead_letters) {
+                (Some(LastTry::Reserve), _) => {
+                    self.reserve(key, until, basket.add(self.home, max));
+                    return false;
+                }
+                (Some(LastTry::DeadLetter(reason)), Some(letters)) => {
+                    letters.push(Letter { reason: Some(reason), ..self.expel(key) });
+                }
+                (_, Some(letters)) if self.table.is_spent(key) => letters.push(self.expel(key)),
                 _ => {
-                    self.table.slots[key].count_receive(self.now);
+                    let slot = &mut self.table.slots[key];
+                    slot.count_receive(self.now);
+                    slot.recovery = Recovery::None;
                     self.deliver(key, until, basket.add(self.home, max));
                 }
             }
         }
         first.is_some()
+    }
+
+    /// Delivers a lifted slot without counting the receive yet. The delivery shows it as counted.
+    #[cold]
+    fn reserve(&mut self, key: Key, until: Time, delivery: &mut Delivery) {
+        let slot = &mut self.table.slots[key];
+        let counted = slot.receive_count;
+        slot.count_receive(self.now);
+        (slot.receive_count, slot.recovery) = (counted, Recovery::Reserved);
+        self.deliver(key, until, delivery);
+        self.expect(until);
+        delivery.view.receive_count = counted.saturating_add(1);
     }
 
     /// Puts a lifted slot in flight.
@@ -174,7 +197,7 @@ impl Store {
         let kept_since = self.dead_letter_kept_since(key);
         let view =
             View { entry: self.evict(key), home: self.home, receive_count, first_received_at };
-        Letter { view, kept_since }
+        Letter { view, kept_since, reason: None }
     }
 
     /// The receipts that a recent receive with this attempt id returned.

@@ -39,7 +39,7 @@ impl Store {
         let mut copy = delivery.view.clone();
         copy.entry.extras.edit_history().id = Some(delivery.id());
         let kept_since = copy.entry.sent_at;
-        self.adopt(inbox, Letter { view: copy, kept_since });
+        self.adopt(inbox, Letter { view: copy, kept_since, reason: None });
     }
 
     /// Counts a delete as done if its receipt has been superseded and `strikes` says so.

@@ -30,6 +30,10 @@ impl Store {
         let quiet_age = age(fresh).max(age(self.table.oldest())).max(of_tenants(false));
         stats.quiet.oldest_age = stats.quiet.oldest_age.max(quiet_age);
         stats.oldest_age = stats.oldest_age.max(quiet_age).max(of_tenants(true));
+        stats.oldest_age_with_retries = stats
+            .oldest_age_with_retries
+            .max(stats.oldest_age)
+            .max(age(self.table.oldest_failing()));
 
         stats.sent += self.totals.sent + inbox.sent;
         stats.sent_bytes += self.totals.sent_bytes + inbox.sent_bytes;

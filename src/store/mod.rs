@@ -24,6 +24,7 @@ mod inspect;
 mod manage;
 #[cfg_attr(not(feature = "durable"), allow(dead_code))]
 mod record;
+mod recovery;
 #[cfg(feature = "durable")]
 mod restore;
 mod retention;

@@ -2,6 +2,7 @@
 
 use super::change::{Note, Progress};
 use super::inbox::Inbox;
+use super::recovery::Recovery;
 use super::slot::Order;
 use super::state::Store;
 use crate::clock::Time;
@@ -50,6 +51,9 @@ impl Store {
             slot.receive_count = progress.receive_count;
             slot.inherited_receives = progress.inherited_receives;
             slot.deliveries = progress.deliveries;
+            if progress.state == MessageState::InFlight {
+                slot.recovery = Recovery::Interrupted;
+            }
         });
         match progress.state {
             MessageState::Visible => self.table.show(key, progress.turn),

@@ -1,8 +1,10 @@
 //! What a receipt can do to its message.
 
 use super::arrive::Letter;
+use super::recovery::Recovery;
 use super::slot::Slot;
 use super::state::Store;
+use crate::clock::Time;
 use crate::collections::Key;
 use crate::delivery::MessageState;
 use crate::error::{Quantity, Result};
@@ -69,6 +71,18 @@ impl Store {
             );
             return Err(out_of_range(Quantity::VisibilityExtension, timeout, allowed));
         }
+        self.reschedule(key, timeout, until);
+        Ok(())
+    }
+
+    /// Changes a message's visibility for a worker, which SQS's 12 hours do not bind.
+    pub(crate) fn hide_for(&mut self, receipt: ReceiptHandle, timeout: Duration) -> Result<()> {
+        let key = self.held(receipt)?;
+        self.reschedule(key, timeout, self.deadline(self.now, timeout));
+        Ok(())
+    }
+
+    fn reschedule(&mut self, key: Key, timeout: Duration, until: Time) {
         self.table.lift(key);
         self.table.slots[key].extended = true;
         if timeout.is_zero() {
@@ -78,14 +92,19 @@ impl Store {
             self.expect(until);
         }
         self.record_progress(key);
-        Ok(())
     }
 
     pub(crate) fn release(&mut self, receipt: ReceiptHandle) -> Result<()> {
         let key = self.held(receipt)?;
         self.table.lift(key);
         let slot = &mut self.table.slots[key];
-        slot.receive_count = (slot.receive_count - 1).max(slot.inherited_receives);
+        if slot.recovery != Recovery::Reserved {
+            slot.receive_count = (slot.receive_count - 1).max(slot.inherited_receives);
+        }
+        slot.recovery = match slot.recovery {
+            Recovery::Reserved | Recovery::Isolated => Recovery::Interrupted,
+            Recovery::None | Recovery::Interrupted => Recovery::None,
+        };
         self.reveal(key);
         self.record_progress(key);
         Ok(())

@@ -1,5 +1,6 @@
 //! A message that has a history, and its places in the store's indexes.
 
+use super::recovery::Recovery;
 use crate::clock::Time;
 use crate::collections::Key;
 use crate::delivery::{MessageState, View};
@@ -39,6 +40,7 @@ pub(super) struct Slot {
     pub(super) launched: bool,
     /// Whether the latest delivery's visibility has been changed.
     pub(super) extended: bool,
+    pub(super) recovery: Recovery,
     /// Its FIFO group, and its neighbours there. All `None` on a standard queue.
     pub(super) group: Option<Key>,
     pub(super) ahead: Option<Key>,
@@ -79,6 +81,7 @@ impl Slot {
         self.state = MessageState::Visible;
         self.times = [self.entry.sent_at; 3];
         (self.receive_count, self.inherited_receives, self.deliveries) = (0, 0, 0);
+        self.recovery = Recovery::None;
     }
 
     /// Empties the slot. If anything of its message needs dropping, that goes to `remains`.
@@ -103,8 +106,13 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn counts_towards_age(&self) -> bool {
-        self.state != MessageState::Delayed
-            && (self.group.is_some() || self.receives_here() <= POISON_RECEIVES)
+        self.state != MessageState::Delayed && !self.keeps_failing()
+    }
+
+    /// Whether it has been received too often to count towards the oldest age.
+    #[inline(always)]
+    pub(super) fn keeps_failing(&self) -> bool {
+        self.receives_here() > POISON_RECEIVES && self.group.is_none()
     }
 
     /// Counts a receive at `now`.

@@ -29,6 +29,9 @@ pub(super) struct Table {
     delayed: ByTurn,
     by_retention: ByRetention,
     by_age: ByAge,
+    /// The messages that [keep failing](Slot::keeps_failing), of any tenant. They are in no
+    /// other order of age, and leave this one whenever they are lifted.
+    failing: ByAge,
     /// On a FIFO queue.
     groups: Option<Box<Groups>>,
     /// On a standard queue, once a message has had a group. Such messages are ordered there,
@@ -50,6 +53,7 @@ impl Table {
             delayed: ByTurn::default(),
             by_retention: ByRetention::default(),
             by_age: ByAge::default(),
+            failing: ByAge::default(),
             groups: (kind == Kind::Fifo).then(Box::default),
             tenants: None,
             max_receives,
@@ -137,6 +141,9 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn lift(&mut self, key: Key) {
+        if self.slots[key].keeps_failing() {
+            self.failing.remove(&mut self.slots, key);
+        }
         if let Some(tenants) = &mut self.tenants
             && let Some(tenant) = self.slots[key].tenant
         {
@@ -216,6 +223,9 @@ impl Table {
                 self.by_age.track(&mut self.slots, key, counts);
             }
         }
+        if self.slots[key].keeps_failing() {
+            self.failing.insert(&mut self.slots, key);
+        }
     }
 
     #[inline(always)]
@@ -279,6 +289,11 @@ impl Table {
     /// When the oldest message that has no tenant, and counts towards the age, became visible.
     pub(super) fn oldest(&self) -> Option<Time> {
         earlier(self.by_age.earliest(&self.slots), self.first_launched()).map(|rank| rank.time)
+    }
+
+    /// When the oldest message that keeps failing became visible.
+    pub(super) fn oldest_failing(&self) -> Option<Time> {
+        self.failing.earliest(&self.slots).map(|rank| rank.time)
     }
 
     /// Every slot, by when its retention started.

@@ -76,8 +76,10 @@ impl WorkerBuilder {
     /// How long one call of the handler may take. There is no limit by default.
     ///
     /// At the limit an async handler is dropped, and has failed. A blocking one is told through
-    /// [`Job::check`], and on a standard queue its heartbeat stops, so that the message comes
-    /// back even if the handler never does.
+    /// [`Job::check`], and another thread takes its place, for up to 256 such threads at once.
+    /// On a standard queue a single job's heartbeat stops too, so that the message comes back
+    /// even if the handler never does. This worker does not start it again while the earlier
+    /// call runs: each such delivery is a failed try.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.0.policy.time_limit = Some(limit);
         self
@@ -107,7 +109,7 @@ impl WorkerBuilder {
     }
 
     /// Starts the worker as tasks of the current tokio runtime, whose timer must be enabled.
-    /// A handler that blocks the runtime holds up the heartbeats too.
+    /// It also starts one thread, which sends the heartbeats whenever the runtime is blocked.
     ///
     /// ```
     /// use inqueue::{Job, Queue, Worker};
@@ -128,7 +130,8 @@ impl WorkerBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::NoRuntime`](crate::Error::NoRuntime) outside a runtime.
+    /// [`Error::NoRuntime`](crate::Error::NoRuntime) outside a runtime, and
+    /// [`Error::Spawn`](crate::Error::Spawn) if the system has no more threads to give.
     #[cfg(feature = "tokio")]
     pub fn spawn_async<F>(
         self,

@@ -45,13 +45,13 @@ impl<H: FnMut(&mut [Job]) -> F, F: Future<Output: Reply>> Handler for H {
 }
 
 /// Calls the handler on a batch, in as many parts as its `cut` asks for. A job that has a
-/// failure at its place in `unreadable` is a part by itself, and fails without a call.
+/// failure at its place in `failures` is a part by itself, and fails without a call.
 pub(super) async fn call_in_parts(
     seat: &Seat,
     handler: &mut impl Handler,
     batching: Batching,
     jobs: &mut [Job],
-    unreadable: &[Option<Failure>],
+    failures: &[Option<Failure>],
     outcomes: &mut Vec<Outcome>,
 ) {
     let context = &seat.context;
@@ -65,7 +65,7 @@ pub(super) async fn call_in_parts(
         let length = (batching.cut)(rest, max_receives);
         let length = rest[..length].iter().take_while(|job| !stalled.contains(&job.view)).count();
         let start = outcomes.len();
-        let failure = |offset: usize| unreadable.get(start + offset)?.as_ref();
+        let failure = |offset: usize| failures.get(start + offset)?.as_ref();
         if let Some(failure) = failure(0) {
             outcomes.push(Outcome::Failed(failure.clone()));
         } else {
@@ -131,12 +131,12 @@ pub(super) async fn call(
     let late = context.policy.time_limit.is_some() && {
         let mut desk = seat.desk.lock();
         let late = seat.is_late(&desk);
-        desk.deadline = None;
+        if late {
+            seat.count_timeout(&mut desk);
+        }
+        (desk.deadline, desk.timed_out) = (None, false);
         late
     };
-    if late {
-        context.ledger.report.lock().timed_out += 1;
-    }
     let outcome = match finished {
         Some(Ok(())) => return,
         Some(Err(panic)) => {

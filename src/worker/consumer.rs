@@ -16,12 +16,16 @@ use crate::error::Result;
 use crate::message::MessageId;
 use parking_lot::MutexGuard;
 use std::collections::HashSet;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// How long an order that the queue asked to have again waits first.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why a try fails that would have run beside an earlier one.
+const STILL_RUNNING: &str = "an earlier call of the handler on this message is still running";
 
 /// Dropping it releases whatever it holds, which matters when a runtime drops its task.
 pub(super) struct Consumer {
@@ -118,7 +122,7 @@ impl Consumer {
             if matches!(self.context().driver, crate::drive::Driver::Tokio(_)) {
                 tokio::task::coop::consume_budget().await;
             }
-            if self.room() > 0 {
+            if self.room() > 0 && self.first_isolated().is_none() {
                 self.fill().await;
             }
             let (seat, Hand { jobs, outcomes, turn, .. }) = (&*self.member.seat, &mut self.hand);
@@ -132,11 +136,15 @@ impl Consumer {
                     can_start = jobs.iter().all(|job| context.feed.holds(job.receipt));
                 }
             }
+            let is_repeat = |job: &Job| job.receive_count() > 1;
             if !can_start || context.has_reached(Stage::Stopping) {
                 outcomes.resize(jobs.len(), Outcome::Untried);
-            } else if Loaded::is_needed(jobs) {
+            } else if context.isolation.is_some()
+                || Loaded::is_needed(jobs)
+                || jobs.iter().any(is_repeat)
+            {
                 // Boxed, so that other jobs have a small future.
-                Box::pin(self.work_with_payloads(handler)).await;
+                Box::pin(self.work_with_checks(handler)).await;
                 continue;
             } else if jobs.len() == 1 {
                 call(seat, handler, jobs, outcomes).await;
@@ -149,14 +157,63 @@ impl Consumer {
         }
     }
 
-    async fn work_with_payloads(&mut self, handler: &mut impl Handler) {
+    /// Runs and settles jobs that are durable, have payloads, or have been delivered before.
+    async fn work_with_checks(&mut self, handler: &mut impl Handler) {
+        let admitted = self.admit().await;
         let (seat, Hand { jobs, outcomes, .. }) = (&*self.member.seat, &mut self.hand);
-        let loaded = Loaded::load(jobs, &seat.context).await;
+        let (context, count, jobs) = (&*seat.context, jobs.len(), &mut jobs[..admitted]);
+        let mut loaded = Loaded::default();
+        if Loaded::is_needed(jobs) {
+            loaded = Loaded::load(jobs, context).await;
+        }
+        // A FIFO job has waited for its group instead.
+        if !context.feed.is_fifo() && jobs.iter().any(|job| job.receive_count() > 1) {
+            for index in self.member.crew.still_running(jobs) {
+                let delay = context.feed.visibility_timeout();
+                loaded.failures.resize(jobs.len(), None);
+                loaded.failures[index] = Some(Failure::retry_after(delay, STILL_RUNNING));
+            }
+        }
         call_in_parts(seat, handler, self.batching, jobs, &loaded.failures, outcomes).await;
+        outcomes.resize(count, Outcome::Untried);
         while !self.settle_and_take() {
             self.pause().await;
         }
-        self.context().driver.blocking(move || drop(loaded)).await;
+        if loaded.has_payloads() {
+            self.context().driver.blocking(move || drop(loaded)).await;
+        }
+    }
+
+    /// The position of the first job in hand that must run alone.
+    fn first_isolated(&self) -> Option<usize> {
+        let context = self.context();
+        let queue = context.isolation.as_ref().and_then(|_| context.feed.local())?;
+        let jobs = &self.hand.jobs;
+        jobs.iter().position(|job| job.receive_count() > 1 && queue.needs_isolation(job.receipt))
+    }
+
+    /// Waits until the broker lets the jobs in hand run, and returns how many of the first may.
+    async fn admit(&self) -> usize {
+        let (context, jobs) = (self.context(), &self.hand.jobs);
+        let (Some(isolation), Some(queue)) = (&context.isolation, context.feed.local()) else {
+            return jobs.len();
+        };
+        let first_isolated = self.first_isolated();
+        let is_alone = first_isolated == Some(0);
+        let mut permit = isolation.request(is_alone);
+        if !permit.try_acquire() {
+            let is_stopping = || context.has_reached(Stage::Stopping);
+            isolation.changed.until(|| is_stopping() || permit.try_acquire()).await;
+            if is_stopping() || !jobs.iter().all(|job| queue.holds(job.receipt)) {
+                return 0;
+            }
+        }
+        // The release that follows meets the same error, and reports it.
+        if is_alone && queue.start_isolated(jobs[0].receipt).is_err() {
+            return 0;
+        }
+        self.member.seat.desk.lock().permit = Some(permit);
+        first_isolated.unwrap_or(jobs.len()).max(1)
     }
 
     /// Both under one lock of the desk. Returns `false` if it must be called again.
@@ -167,11 +224,15 @@ impl Consumer {
         if !self.hand.settle(seat, &mut desk) {
             return false;
         }
-        if !self.member.crew.needs_attention() {
+        let was_replaced = mem::take(&mut desk.replaced);
+        if !was_replaced && !self.member.crew.needs_attention() {
             let _met_again_by_the_next_take =
                 seat.context.feed.take(self.batching.size, &mut self.hand.taken);
         }
         self.hand.accept(seat, desk);
+        if was_replaced {
+            self.member.crew.count_replaced();
+        }
         true
     }
 
@@ -200,6 +261,10 @@ impl Hand {
         let context = &*seat.context;
         let held = desk.receipts.len();
         desk.receipts.extend(self.taken.iter().map(Delivery::receipt_handle));
+        if context.is_remote {
+            desk.ids.truncate(held);
+            desk.ids.extend(self.taken.iter().map(Delivery::id));
+        }
         let count = desk.receipts.len();
         let first = self.taken.first().filter(|_| held == 0);
         let now = first.map(|first| {
@@ -263,6 +328,7 @@ impl Hand {
         }
         desk.receipts.clear();
         desk.told_to_stop = false;
+        desk.permit = None;
         self.outcomes.clear();
         true
     }

@@ -1,12 +1,16 @@
 //! A worker's seats: who is there, and who must go.
 
+use super::job::Job;
 use super::report::Report;
 use super::seat::{Context, Seat, Stage};
 use crate::error::Error;
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The most threads that a worker adds in place of those that have passed the time limit.
+const MOST_REPLACEMENTS: usize = 256;
 
 /// The order of locks is: the roll; a desk; the ledger's report, or whatever the feed locks.
 pub(super) struct Crew {
@@ -24,6 +28,8 @@ struct Roll {
     seats: BTreeMap<u64, Arc<Seat>>,
     hired: u64,
     wanted: usize,
+    /// How many of the seats have passed the time limit, and are still in that job.
+    replaced: usize,
     /// How many of the seats have agreed to go.
     leaving: usize,
 }
@@ -61,7 +67,7 @@ impl Crew {
             leaving: false,
         };
         // Those who are leaving run no more jobs, so they do not count.
-        let hired: Vec<_> = (roll.staying()..size).zip(roll.hired..).map(hire).collect();
+        let hired: Vec<_> = (roll.staying()..roll.allowed()).zip(roll.hired..).map(hire).collect();
         roll.hired += hired.len() as u64;
         roll.seats.extend(hired.iter().map(|member| (member.number, member.seat.clone())));
         let too_many = self.recount(&roll);
@@ -73,8 +79,39 @@ impl Crew {
         hired
     }
 
+    /// Brings the number of seats that are allowed into line with how many have been replaced.
+    #[cold]
+    pub(super) fn count_replaced(&self) {
+        let mut roll = self.roll.lock();
+        roll.replaced = roll.seats.values().filter(|seat| seat.desk.lock().replaced).count();
+        let too_many = self.recount(&roll);
+        drop(roll);
+        if too_many {
+            self.context.feed.interrupt();
+        }
+    }
+
+    /// The positions of those `jobs` whose messages a handler is still running on.
+    #[cold]
+    pub(super) fn still_running(&self, jobs: &[Job]) -> Vec<usize> {
+        let repeats = || jobs.iter().zip(0..).filter(|(job, _)| job.receive_count() > 1);
+        let by_id: HashMap<_, _> = repeats().map(|(job, at)| (job.id(), at)).collect();
+        let by_number: BTreeMap<_, _> =
+            repeats().map(|(job, at)| (job.receipt.number, at)).collect();
+        let mut found = Vec::new();
+        for seat in self.roll.lock().seats.values().filter(|seat| seat.in_handler.load(Relaxed)) {
+            let desk = seat.desk.lock();
+            if self.context.is_remote {
+                found.extend(desk.ids.iter().filter_map(|id| by_id.get(id)));
+            } else {
+                found.extend(desk.receipts.iter().filter_map(|it| by_number.get(&it.number)));
+            }
+        }
+        found
+    }
+
     fn recount(&self, roll: &Roll) -> bool {
-        let too_many = roll.staying() > roll.wanted;
+        let too_many = roll.staying() > roll.allowed();
         self.too_many.store(too_many, Relaxed);
         too_many
     }
@@ -93,6 +130,7 @@ impl Crew {
             context.feed.interrupt();
             self.seats().iter().for_each(|seat| seat.bell.ring());
             context.groups.iter().for_each(|groups| groups.freed.ring());
+            context.isolation.iter().for_each(|isolation| isolation.changed.ring());
             context.ledger.bell.ring();
         }
     }
@@ -119,11 +157,16 @@ impl Crew {
         }
         let report = self.context.ledger.report.lock().clone();
         let succeeded = succeeded + report.succeeded;
-        Report { succeeded, running, concurrency: roll.staying(), ..report }
+        let concurrency = roll.staying().saturating_sub(roll.replaced);
+        Report { succeeded, running, concurrency, ..report }
     }
 }
 
 impl Roll {
+    fn allowed(&self) -> usize {
+        self.wanted + self.replaced.min(MOST_REPLACEMENTS)
+    }
+
     fn staying(&self) -> usize {
         self.seats.len() - self.leaving
     }
@@ -135,7 +178,7 @@ impl Member {
     pub(super) fn stays(&mut self) -> bool {
         if self.crew.needs_attention() {
             let mut roll = self.crew.roll.lock();
-            if self.crew.context.has_reached(Stage::Stopping) || roll.staying() > roll.wanted {
+            if self.crew.context.has_reached(Stage::Stopping) || roll.staying() > roll.allowed() {
                 (self.leaving, roll.leaving) = (true, roll.leaving + 1);
                 self.crew.recount(&roll);
             }

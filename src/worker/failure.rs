@@ -1,5 +1,6 @@
 //! A handler's way of saying that a job did not succeed.
 
+use crate::delivery::shorten_reason;
 use std::any::Any;
 use std::fmt::Display;
 use std::time::Duration;
@@ -47,7 +48,7 @@ impl Failure {
         Self::with(reason, Retry::Never)
     }
 
-    /// What went wrong.
+    /// What went wrong, cut to 1,024 bytes.
     pub fn reason(&self) -> &str {
         &self.0.0
     }
@@ -60,7 +61,7 @@ impl Failure {
     #[cold]
     fn with(reason: impl Display, retry: Retry) -> Self {
         // The alternate form makes anyhow and its kin include their causes.
-        Self(Box::new((format!("{reason:#}"), retry)))
+        Self(Box::new((shorten_reason(&format!("{reason:#}")).into_owned(), retry)))
     }
 
     pub(super) fn retry(&self) -> Retry {

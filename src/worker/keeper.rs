@@ -6,6 +6,7 @@ use super::crew::{Crew, Member};
 use super::scaler::{SAMPLE_INTERVAL, Scaler};
 use super::seat::{Seat, Stage};
 use crate::clock::{Span, Time};
+use crate::drive::Driver;
 use crate::error::Result;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,6 +50,8 @@ impl Keeper {
                 // A job that starts from here on is either seen below, or makes an appointment.
                 context.next_look.store(Time::NEVER.0, Relaxed);
                 context.next_look.fetch_min(self.look(now).0, Relaxed);
+                // The watchdog may have seen no appointment, and gone to sleep.
+                context.ledger.bell.ring();
             }
             let next = context.next_look.load(Relaxed);
             let news =
@@ -60,6 +63,11 @@ impl Keeper {
     /// Does what is due, and says when to look again.
     fn look(&mut self, now: Time) -> Time {
         let due: Vec<_> = self.crew.seats().iter().filter_map(|seat| tend(seat, now)).collect();
+        let context = &self.crew.context;
+        if context.policy.time_limit.is_some() && !context.has_reached(Stage::Stopping) {
+            self.crew.count_replaced();
+            self.staff().unwrap_or_else(|error| context.ledger.record_error(&error));
+        }
         let sample = self.scale(now, due.len());
         due.into_iter().fold(sample, Time::min)
     }
@@ -84,7 +92,7 @@ impl Keeper {
 }
 
 /// Sees to a seat's heartbeat and time limit, and says when it next needs that if it is busy.
-fn tend(seat: &Seat, now: Time) -> Option<Time> {
+pub(super) fn tend(seat: &Seat, now: Time) -> Option<Time> {
     let context = &seat.context;
     let mut desk = seat.desk.lock();
     if desk.receipts.is_empty() {
@@ -92,12 +100,22 @@ fn tend(seat: &Seat, now: Time) -> Option<Time> {
     }
     let interval = context.beat_interval();
     let late = desk.deadline.is_some_and(|deadline| deadline <= now);
+    if late {
+        seat.count_timeout(&mut desk);
+        desk.replaced = matches!(context.driver, Driver::Threads);
+    }
+    let is_overdue = context.has_reached(Stage::Overdue);
+    // A thread that may never return must not keep the broker's other jobs waiting.
+    let is_stuck = (late || is_overdue) && matches!(context.driver, Driver::Threads);
+    let _permit = desk.permit.take_if(|_| is_stuck);
     // Those that are nearly due go now too, so that heartbeats fall into batches.
     let beat = desk.tended.plus(Span(interval.0 / 2)) <= now;
     if beat {
         desk.tended = now;
         // A thread cannot be stopped. Its message may go to someone else, but not its group.
-        let abandoned = (late || context.has_reached(Stage::Overdue)) && !context.feed.is_fifo();
+        // Nor does a batch, whose healthy messages would use up their tries with the bad one.
+        let abandoned =
+            (is_overdue || (late && desk.receipts.len() == 1)) && !context.feed.is_fifo();
         // Messages that wait for their handler would otherwise use up their tries untried.
         let wanted = context.policy.heartbeat || !seat.in_handler.load(Relaxed);
         let timeout = context.feed.visibility_timeout();

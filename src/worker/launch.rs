@@ -16,6 +16,7 @@ use crate::drive::Driver;
 use crate::error::{Quantity, Result};
 use crate::limits::out_of_range;
 use crate::payload::Payloads;
+use crate::queue::AnyQueue;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -54,6 +55,10 @@ impl Plan {
             seat_driver.spawn("inqueue-worker", consumer.run(handler.clone()))
         };
         let keeper = Keeper::new(crew.clone(), self.scaler, Box::new(start))?;
+        #[cfg(feature = "tokio")]
+        if matches!(driver, Driver::Tokio(_)) {
+            super::watchdog::spawn(&crew)?;
+        }
         driver.spawn("inqueue-keeper", keeper.run())?;
         Ok(crew)
     }
@@ -72,9 +77,12 @@ impl Plan {
         let setup = Setup { driver: driver.clone(), visibility_timeout, ledger: ledger.clone() };
         let feed = self.source.0.open(setup)?;
         let next_sample = if self.scaler.is_fixed() { Time::NEVER } else { Time::ZERO };
+        let can_overlap = self.scaler.most > 1 || self.policy.time_limit.is_some();
         Ok(Crew::new(Context {
             clock: feed.clock().clone(),
-            groups: (feed.is_fifo() && self.scaler.most > 1).then(Groups::new),
+            groups: (feed.is_fifo() && can_overlap).then(Groups::new),
+            isolation: feed.local().and_then(AnyQueue::isolation),
+            is_remote: feed.local().is_none(),
             feed,
             driver,
             policy: self.policy.clone(),

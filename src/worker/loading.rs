@@ -22,6 +22,10 @@ impl Loaded {
         jobs.iter().any(|job| payload::is_pointer(&job.view.entry))
     }
 
+    pub(super) fn has_payloads(&self) -> bool {
+        !self.pointers.is_empty()
+    }
+
     /// Replaces the jobs' pointers with their payloads.
     pub(super) async fn load(jobs: &mut [Job], context: &Context) -> Self {
         let mut loaded = Self::default();

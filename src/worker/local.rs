@@ -54,7 +54,8 @@ impl Open for PayloadQueue {
 impl Local {
     #[inline]
     fn request(&self, max: usize) -> Request<'static> {
-        Request { max, visibility_timeout: Some(self.visibility_timeout), attempt_id: None }
+        let visibility_timeout = Some(self.visibility_timeout);
+        Request { max, visibility_timeout, attempt_id: None, can_isolate: true }
     }
 
     /// Whether the error may pass, in which case it is entered in the ledger.
@@ -78,7 +79,7 @@ impl Feed for Local {
     }
 
     fn longest_hold(&self) -> Duration {
-        VISIBILITY_TIMEOUT.max(self.queue.config().limits)
+        Duration::MAX
     }
 
     fn max_receives(&self) -> Option<u32> {
@@ -116,7 +117,7 @@ impl Feed for Local {
     }
 
     fn extend(&self, receipt: ReceiptHandle, timeout: Duration) {
-        if let Err(error) = self.queue.change_visibility(receipt, timeout) {
+        if let Err(error) = self.queue.hide_for(receipt, timeout) {
             self.tolerates(&error);
         }
     }
@@ -125,7 +126,7 @@ impl Feed for Local {
         let outcome = match *order {
             Order::Delete => self.queue.delete(receipt),
             Order::Release => self.queue.release(receipt),
-            Order::Hide(delay, _) => self.queue.change_visibility(receipt, delay),
+            Order::Hide(delay, _) => self.queue.hide_for(receipt, delay),
             Order::Leave => Ok(()),
             Order::DeadLetter { ref reason, spent, otherwise } => {
                 match self.queue.dead_letter(receipt, reason) {

@@ -27,6 +27,8 @@ mod report;
 mod scaler;
 mod seat;
 mod telemetry;
+#[cfg(feature = "tokio")]
+mod watchdog;
 
 pub use backoff::Backoff;
 pub use batches::{BatchResult, BatchWorkerBuilder};

@@ -27,13 +27,13 @@ pub struct Report {
     pub lost: u64,
     /// Calls of the handler that panicked.
     pub panicked: u64,
-    /// Calls of the handler that passed the time limit.
+    /// Calls of the handler that passed the time limit, whether or not they have returned.
     pub timed_out: u64,
     /// Calls on the queue that failed, those that were then retried included.
     pub queue_errors: u64,
     /// Messages in hand now. After a shutdown, those whose handlers outlasted the grace.
     pub running: usize,
-    /// How many calls of the handler can run at once now.
+    /// How many calls of the handler can run at once now, besides those past the time limit.
     pub concurrency: usize,
     /// The reason of the latest job that failed.
     pub last_failure: Option<String>,

@@ -6,8 +6,9 @@ use super::policy::{Hold, Policy};
 use super::report::Ledger;
 use crate::clock::{Clock, Span, Time};
 use crate::drive::{Bell, Driver};
+use crate::message::MessageId;
 use crate::payload::Payloads;
-use crate::queue::AnyQueue;
+use crate::queue::{AnyQueue, Isolation, Permit};
 use crate::receipt::ReceiptHandle;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
@@ -52,6 +53,9 @@ pub(super) struct Context {
     pub(super) ledger: Arc<Ledger>,
     /// For a FIFO queue, if more than one job can run.
     pub(super) groups: Option<Groups>,
+    /// For a durable queue.
+    pub(super) isolation: Option<Arc<Isolation>>,
+    pub(super) is_remote: bool,
     /// Worked out at the first job, as a remote queue's timeout is not known before.
     pub(super) beat_interval: OnceLock<Span>,
     pub(super) stage: AtomicU8,
@@ -105,6 +109,8 @@ pub(super) struct Seat {
 #[derive(Default)]
 pub(super) struct Desk {
     pub(super) receipts: Vec<ReceiptHandle>,
+    /// Their messages' ids, on a remote queue. A local receipt names its message itself.
+    pub(super) ids: Vec<MessageId>,
     /// When the first of them was received.
     pub(super) received: Time,
     /// When they were last hidden.
@@ -113,6 +119,12 @@ pub(super) struct Desk {
     pub(super) tended: Time,
     /// When the handler's time is up.
     pub(super) deadline: Option<Time>,
+    /// Whether the current call has been counted as timed out.
+    pub(super) timed_out: bool,
+    /// Whether its thread passed the time limit, so that another may run in its place.
+    pub(super) replaced: bool,
+    /// On a durable queue, held from before the jobs start until they are settled.
+    pub(super) permit: Option<Permit>,
     /// Whether the handler has seen [`Interruption::ShuttingDown`].
     pub(super) told_to_stop: bool,
     /// Kept out of the ledger, so that busy seats do not contend for it.
@@ -131,6 +143,13 @@ impl Seat {
 
     pub(super) fn is_late(&self, desk: &Desk) -> bool {
         desk.deadline.is_some_and(|deadline| deadline <= self.context.clock.time())
+    }
+
+    /// Counts the current call as timed out, unless that has been done.
+    pub(super) fn count_timeout(&self, desk: &mut Desk) {
+        if !std::mem::replace(&mut desk.timed_out, true) {
+            self.context.ledger.report.lock().timed_out += 1;
+        }
     }
 
     /// Waits until an async handler is to be dropped.

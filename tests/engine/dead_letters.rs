@@ -70,7 +70,7 @@ fn a_dead_letter_is_the_same_message_and_names_its_source() {
         );
         assert_eq!(
             (after.dead_letter_source(), after.dead_letter_reason()),
-            (Some(q.name()), None)
+            (Some(q.name()), Some(Delivery::OUT_OF_RECEIVES))
         );
     });
 }

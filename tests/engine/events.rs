@@ -28,7 +28,8 @@ fn the_source_and_the_target_each_report_a_move_once() {
                 panic!("the move should be reported")
             };
             assert_eq!((id, &*source, &*target), (job.id(), q.name(), failed.name()));
-            assert_eq!((receive_count, reason, events.len()), (1, None, 0));
+            assert_eq!((receive_count, events.len()), (1, 0));
+            assert_eq!(reason.as_deref(), Some(Delivery::OUT_OF_RECEIVES));
         }
     });
 }

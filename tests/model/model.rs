@@ -1,7 +1,7 @@
 //! What the queues should do, written for plainness: a `Vec` of messages and linear scans.
 
 use crate::step::*;
-use inqueue::{Dedup, DedupScope, Limits, MessageState, Quantity, Stats};
+use inqueue::{Dedup, DedupScope, Delivery, Limits, MessageState, Quantity, Stats};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -485,7 +485,7 @@ impl Model {
             }
             let message = self.message(q, arrival).unwrap();
             if let Some(target) = target.filter(|_| Some(message.receives_here) >= max_receives) {
-                self.dead_letter(q, arrival, target, None);
+                self.dead_letter(q, arrival, target, Some(Delivery::OUT_OF_RECEIVES.into()));
                 continue;
             }
             message.receive_count += 1;
@@ -666,7 +666,10 @@ impl Model {
             let is_poison = self.kind == Kind::Standard && message.receives_here > 3;
             message.state(self.now) != MessageState::Delayed && !is_poison
         });
-        stats.oldest_age = aging.map(|m| Duration::from_millis(self.now - m.opens_at)).max();
+        let age = |message: &Stored| Duration::from_millis(self.now - message.opens_at);
+        stats.oldest_age = aging.map(age).max();
+        let opened = messages.iter().filter(|m| m.state(self.now) != MessageState::Delayed);
+        stats.oldest_age_with_retries = opened.map(age).max();
         let in_flight = messages.iter().filter(|m| m.state(self.now) == MessageState::InFlight);
         let groups: std::collections::HashSet<_> =
             in_flight.filter_map(|m| m.content.group).collect();

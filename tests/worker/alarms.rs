@@ -35,6 +35,27 @@ fn an_alarm_fires_on_the_real_clock() {
 }
 
 #[test]
+fn an_age_alarm_keeps_firing_while_jobs_keep_failing() {
+    for tenant in [None, Some("tenant")] {
+        let clock = ManualClock::new();
+        let jobs = standard(&clock);
+        let watch = Alarm::older_than(HOUR).watch(&jobs).unwrap();
+        let message = tenant.into_iter().fold(Message::new("job"), Message::group);
+        jobs.send_batch(vec![message; 10]).unwrap();
+        for hours in 1..8 {
+            assert_eq!(jobs.receive_batch(10).unwrap().len(), 10);
+            clock.advance(HOUR);
+            let stats = jobs.stats();
+            assert_eq!(stats.oldest_age, (hours <= 3).then_some(hours * HOUR));
+            assert_eq!(stats.oldest_age_with_retries, Some(hours * HOUR));
+            assert_eq!(watch.check() == AlarmState::Firing, hours > 1);
+        }
+        jobs.delete_batch(jobs.receive_batch(10).unwrap()).unwrap();
+        assert_eq!(watch.check(), AlarmState::Ok);
+    }
+}
+
+#[test]
 fn a_condition_must_hold_without_a_break() {
     let clock = ManualClock::new();
     let jobs = standard(&clock);

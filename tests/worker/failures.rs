@@ -39,9 +39,25 @@ fn a_backoff_can_be_exact() {
 }
 
 #[test]
-fn a_backoff_is_cut_to_what_one_receive_allows() {
-    let endless = Backoff::exponential(Duration::MAX, Duration::MAX);
-    assert_eq!(waits(|w| w.backoff(endless), "no".into(), 2), [12 * HOUR - secs(60)]);
+fn a_backoff_of_over_twelve_hours_is_honoured_in_full() {
+    assert_eq!(waits(|w| w, Failure::retry_after(24 * HOUR, "busy"), 2), [24 * HOUR]);
+    assert_eq!(waits(|w| w.backoff(30 * HOUR), "no".into(), 3), [30 * HOUR; 2]);
+}
+
+#[test]
+fn a_long_reason_is_cut_wherever_it_is_kept() {
+    let (long, cut) = ("é".repeat(25_000), "é".repeat(510) + "…");
+    let jobs = standard(ManualClock::new());
+    let (failed, events) = (with_dead_letters(&jobs, 1), jobs.events(10));
+    jobs.send_batch(["by hand", "by a worker"]).unwrap();
+    jobs.dead_letter(jobs.receive().unwrap().unwrap(), &long).unwrap();
+    let report = Worker::builder(&jobs).run_until_idle(|_| Err(long.as_str().into())).unwrap();
+
+    assert_eq!(report.last_failure.as_ref(), Some(&cut));
+    assert!(failed.peek(2).iter().map(Peeked::dead_letter_reason).eq([Some(&*cut); 2]));
+    let Ok(Event::DeadLettered { reason, .. }) = events.try_recv() else { panic!("no event") };
+    assert_eq!(reason, Some(cut));
+    assert_eq!(Failure::new("x".repeat(1024)).reason(), "x".repeat(1024));
 }
 
 #[test]

@@ -42,15 +42,12 @@ fn a_queue_with_no_timeout_still_has_its_messages_held() {
 }
 
 #[test]
-fn heartbeats_end_at_twelve_hours() {
+fn heartbeats_go_on_past_twelve_hours() {
     let clock = ManualClock::new();
     let jobs = standard(&clock);
     let (_worker, _gate, running) = start(&jobs, |worker| worker.visibility_timeout(3 * HOUR));
-    pass(&clock, HOUR, 11);
-    pass(&clock, HOUR - secs(61), 1);
+    pass(&clock, HOUR, 30);
     assert_eq!(running.job.interruption(), None);
-    clock.advance(secs(61));
-    assert_eq!(running.job.interruption(), Some(Interruption::Lost));
 }
 
 #[test]
@@ -82,9 +79,14 @@ fn a_thread_past_its_time_limit_lets_a_standard_message_go_but_not_a_group() {
         let (worker, _gate, running) = start(jobs, |worker| worker.time_limit(secs(60)));
         pass(clock, secs(10), 5);
         assert_eq!(running.job.interruption(), None);
-        pass(clock, secs(10), 5);
+        for _ in 0..5 {
+            clock.advance(secs(10));
+            // The thread that replaces it sleeps too.
+            asleep(clock, 2);
+        }
         assert_eq!(running.job.interruption(), Some(Interruption::TimedOut));
-        assert_eq!(jobs.stats().in_flight, usize::from(jobs.is_fifo()));
+        eventually(|| worker.report().retried == u64::from(!jobs.is_fifo()));
+        assert_eq!(jobs.stats().received, if jobs.is_fifo() { 1 } else { 2 });
 
         // It did finish, so it is not run again.
         running.end(Ok(()));

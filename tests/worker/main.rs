@@ -4,7 +4,10 @@ mod alarms;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod batches;
+#[cfg(feature = "durable")]
+mod crashes;
 mod failures;
+mod hanging;
 mod heartbeats;
 #[cfg(feature = "lambda")]
 mod lambda;

@@ -46,7 +46,7 @@ fn a_queue_publishes_its_statistics_at_each_interval() {
         asleep(&clock, 1);
         publisher
     });
-    assert_eq!(metrics.len(), 18);
+    assert_eq!(metrics.len(), 19);
     assert_eq!(metrics["inqueue_messages_visible jobs"], 2.0);
     assert_eq!(metrics["inqueue_messages_in_flight jobs"], 1.0);
     assert_eq!(metrics["inqueue_oldest_message_age_seconds jobs"], 10.0);

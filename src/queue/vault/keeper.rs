@@ -8,6 +8,7 @@ use crate::clock::{Clock, Time};
 use crate::error::{Error, Result, StoreError};
 use crate::journal::Journal;
 use crate::queue::attachment::Attachment;
+use crate::queue::isolation::Isolation;
 use crate::store::{Inbox, Store};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ pub(crate) struct Vault {
     /// Whether a send waits for the disk.
     syncs_sends: bool,
     pub(in crate::queue) attachment: Attachment,
+    pub(in crate::queue) isolation: Arc<Isolation>,
 }
 
 /// A queue's hold on its vault.
@@ -80,7 +82,7 @@ impl Vault {
             yardstick,
         });
         shared.anchor();
-        Self { shared, syncs_sends, attachment: Attachment::default() }
+        Self { shared, syncs_sends, attachment: Attachment::default(), isolation: Arc::default() }
     }
 
     pub(crate) fn journal(&self) -> &Journal {
