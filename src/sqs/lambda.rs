@@ -1,7 +1,6 @@
 //! Runs an AWS Lambda handler the way an SQS event source mapping does.
 
-use super::protocol::address::{Address, QueueArn};
-use super::protocol::digest::Digest;
+use super::protocol::{Address, Digest, QueueArn};
 use super::server::actions::receive::system_attributes;
 use crate::config::{Kind, invalid_config};
 use crate::drive::Driver;

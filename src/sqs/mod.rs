@@ -25,7 +25,7 @@ mod server;
 pub use iam::{Decision, PolicyKind, Principal, Reason, Statement};
 #[cfg(feature = "lambda")]
 pub use lambda::LambdaWorkerBuilder;
-pub use protocol::action::{Action, BatchAction};
+pub use protocol::{Action, BatchAction};
 #[cfg(feature = "aws-sdk")]
 pub use remote::{RemoteQueue, RemoteSent};
 pub use server::{LostReply, Refusal, Sqs, SqsBuilder, Usage};

@@ -1,7 +1,6 @@
 //! Parsing and evaluating a statement's `Condition` element.
 
 use super::context::Key;
-use super::glob::Glob;
 use super::policy::{PolicyVersion, Result, arn_fields, members, policy_error, values};
 use ipnet::IpNet;
 use serde_json::value::RawValue;
@@ -9,6 +8,7 @@ use std::cmp::Ordering;
 use std::net::IpAddr;
 use time::format_description::well_known::Iso8601;
 use time::{Date, OffsetDateTime};
+use wildmatch::WildMatch;
 
 /// One operator applied to one key.
 #[derive(Debug)]
@@ -47,8 +47,8 @@ enum Pattern {
     Exact(String),
     /// The text is stored in lower case.
     IgnoreCase(String),
-    Like(Glob),
-    Arn(Box<[Glob; 6]>),
+    Like(WildMatch),
+    Arn(Box<[WildMatch; 6]>),
     Absent(bool),
     Ip(IpNet),
     /// A bound, a parser for the key's value, and the ordering required between the two.
@@ -139,7 +139,7 @@ impl Pattern {
         let (pattern, form) = match family {
             Family::Exact => return Ok(Self::Exact(text.into())),
             Family::IgnoreCase => return Ok(Self::IgnoreCase(text.to_lowercase())),
-            Family::Like => return Ok(Self::Like(Glob::new(text))),
+            Family::Like => return Ok(Self::Like(WildMatch::new(text))),
             Family::Arn => (arn_pattern(text), "an ARN of six fields, as in arn:aws:s3:*:*:bucket"),
             Family::Bool => (boolean(text).map(|it| Self::IgnoreCase(it.to_string())), BOOLEAN),
             Family::Null => (boolean(text).map(Self::Absent), BOOLEAN),
@@ -181,7 +181,7 @@ impl Pattern {
 fn arn_pattern(text: &str) -> Option<Pattern> {
     let missing = if text.ends_with('*') { 6 - text.splitn(6, ':').count() } else { 0 };
     let whole = format!("{text}{}", ":*".repeat(missing));
-    Some(Pattern::Arn(Box::new(arn_fields(&whole)?.map(Glob::new))))
+    Some(Pattern::Arn(Box::new(arn_fields(&whole)?.map(WildMatch::new))))
 }
 
 fn boolean(text: &str) -> Option<bool> {

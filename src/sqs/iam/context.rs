@@ -1,8 +1,7 @@
 //! Condition keys, and the request context that supplies their values.
 
 use super::policy::{Result, policy_error};
-use crate::sqs::protocol::action::Action;
-use crate::sqs::protocol::address::Address;
+use crate::sqs::protocol::{Action, Address};
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 

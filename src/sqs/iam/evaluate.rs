@@ -3,7 +3,7 @@
 use super::context::RequestContext;
 use super::policy::{ParsedPolicy, ParsedStatement, PrincipalPattern};
 use super::principal::Principal;
-use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::Action;
 use std::fmt;
 use std::sync::Arc;
 

@@ -5,7 +5,6 @@
 mod condition;
 mod context;
 mod evaluate;
-mod glob;
 mod policy;
 mod principal;
 pub(super) mod queue_policy;

@@ -2,15 +2,14 @@
 
 use super::condition::Condition;
 use super::evaluate::{PolicyKind, Statement};
-use super::glob::Glob;
 use crate::error::NameKind;
 use crate::limits::check_name;
-use crate::sqs::protocol::action::Action;
-use crate::sqs::protocol::json::Members;
+use crate::sqs::protocol::{Action, Members};
 use crate::text::excerpt;
 use serde_json::value::RawValue;
 use std::collections::HashSet;
 use std::fmt::Display;
+use wildmatch::WildMatch;
 
 /// The statements of a policy that are relevant to SQS.
 #[derive(Debug)]
@@ -24,7 +23,7 @@ pub(super) struct ParsedStatement {
     /// `None` in an identity policy, which applies to the principal it is attached to.
     pub(super) principals: Option<ValueSet<PrincipalPattern>>,
     /// `None` if a queue policy omits `Resource`, which then means the queue itself.
-    pub(super) resources: Option<ValueSet<Glob>>,
+    pub(super) resources: Option<ValueSet<WildMatch>>,
     pub(super) conditions: Vec<Condition>,
 }
 
@@ -157,7 +156,7 @@ impl ParsedStatement {
                     "the resource {text:?} must be an ARN or \"*\""
                 )));
             }
-            Ok(Glob::new(version.literal(text)?))
+            Ok(WildMatch::new(version.literal(text)?))
         };
         let resources = elements.value_set("Resource", |it| values(it, "Resource", resource))?;
         if resources.is_none() && !is_queue_policy {
@@ -171,16 +170,16 @@ impl ParsedStatement {
 }
 
 /// Parses an action pattern, converting it to lower case.
-fn action_pattern(text: &str) -> Result<Glob> {
+fn action_pattern(text: &str) -> Result<WildMatch> {
     if text != "*" && (!text.contains(':') || text.contains(char::is_whitespace)) {
         return Err(policy_error(format_args!(
             "the action {text:?} must be written like sqs:SendMessage"
         )));
     }
-    Ok(Glob::new(&text.to_ascii_lowercase()))
+    Ok(WildMatch::new(&text.to_ascii_lowercase()))
 }
 
-fn matching_actions(patterns: &ValueSet<Glob>) -> Vec<Action> {
+fn matching_actions(patterns: &ValueSet<WildMatch>) -> Vec<Action> {
     let is_covered = |action: &Action| {
         let name = action.permission();
         patterns.covers(|pattern| pattern.matches(&name))

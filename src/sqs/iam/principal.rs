@@ -29,7 +29,7 @@ const MAX_POLICY: usize = 10_240;
 #[derive(Clone)]
 pub struct Principal {
     /// The name shown in a denial.
-    pub(super) caller: String,
+    pub(crate) caller: String,
     /// Another name that a policy may use: the role's ARN, when `caller` is its session ARN.
     pub(super) alias: Option<String>,
     /// `None` for a service or an anonymous caller.
@@ -153,10 +153,6 @@ impl Principal {
     pub(crate) fn topic(arn: &str, account: &str) -> Self {
         let source = [("sourcearn", arn), ("sourceaccount", account), ("sourceowner", account)];
         Self::of_service("sns.amazonaws.com").with(source)
-    }
-
-    pub(crate) fn caller(&self) -> &str {
-        &self.caller
     }
 
     pub(crate) fn belongs_to(&self, account: &str) -> bool {

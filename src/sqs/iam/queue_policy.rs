@@ -3,7 +3,7 @@
 use super::PolicyKind;
 use super::policy::{ParsedPolicy, PolicyError, each, members};
 use crate::sqs::protocol::error::{OVER_LIMIT, Result, invalid, invalid_attribute_value};
-use crate::sqs::protocol::json::{Members, to_text};
+use crate::sqs::protocol::{Members, to_text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -27,12 +27,10 @@ impl Policy {
     /// Validates a policy that is being set. SQS gives no reason when it rejects a policy. We
     /// append one, except where SQS's exact response has been recorded.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        Self::try_from(text.to_owned()).map_err(|policy_error| {
-            let mut error = invalid_attribute_value("Policy");
-            if let PolicyError::Other(reason) = policy_error {
-                error.message += &format!(" Reason: {reason}.");
-            }
-            error
+        let error = || invalid_attribute_value("Policy");
+        Self::try_from(text.to_owned()).map_err(|cause| match cause {
+            PolicyError::InvalidPrincipal(_) => error(),
+            PolicyError::Other(reason) => error().because(format_args!("{reason}.")),
         })
     }
 }

@@ -44,8 +44,9 @@ impl Address {
         format!("arn:aws:sqs:{}:{}:{queue}", self.region, self.account)
     }
 
-    /// Returns the queue name, if the ARN is in this account and region.
-    pub(crate) fn queue_of<'a>(&self, arn: QueueArn<'a>) -> Option<&'a str> {
+    /// Returns the queue name, if `arn` is a queue ARN in this account and region.
+    pub(crate) fn queue_in_arn<'a>(&self, arn: &'a str) -> Option<&'a str> {
+        let arn = QueueArn::parse(arn)?;
         (arn.region == self.region && arn.account == self.account).then_some(arn.queue)
     }
 }

@@ -94,8 +94,8 @@ pub(crate) struct ApiError {
 /// Builds SQS's standard error for an invalid parameter value.
 pub(crate) fn invalid(parameter: &str, value: impl Display, reason: impl Display) -> ApiError {
     let value = excerpt(&value.to_string());
-    INVALID_PARAMETER
-        .with(format!("Value {value} for parameter {parameter} is invalid. Reason: {reason}"))
+    let message = format!("Value {value} for parameter {parameter} is invalid.");
+    INVALID_PARAMETER.with(message).because(reason)
 }
 
 pub(crate) fn missing(parameter: &str) -> ApiError {
@@ -110,12 +110,15 @@ pub(crate) fn no_such_queue() -> ApiError {
     NO_SUCH_QUEUE.with("The specified queue does not exist.")
 }
 
-pub(crate) fn throttled() -> ApiError {
-    THROTTLED.with("Request is throttled.")
-}
-
 pub(crate) fn invalid_attribute_value(name: &str) -> ApiError {
     INVALID_ATTRIBUTE_VALUE.with(format!("Invalid value for the parameter {name}."))
+}
+
+impl ApiError {
+    /// Appends a reason to the message, in SQS's format.
+    pub(crate) fn because(self, reason: impl Display) -> Self {
+        self.kind.with(format!("{} Reason: {reason}", self.message))
+    }
 }
 
 impl From<Error> for ApiError {
@@ -124,7 +127,7 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
             Error::QueueDeleted { .. } | Error::QueueNotFound { .. } => no_such_queue(),
-            Error::Throttled { .. } => throttled(),
+            Error::Throttled { .. } => THROTTLED.with("Request is throttled."),
             Error::InvalidName { kind, value } => invalid_name(kind, &value),
             Error::Injected { .. } => INTERNAL.with(error.to_string()),
             Error::Full { .. } => OVER_LIMIT.with(error.to_string()),
@@ -137,27 +140,21 @@ impl From<Error> for ApiError {
 }
 
 fn invalid_name(kind: NameKind, value: &str) -> ApiError {
-    let parameter = match kind {
-        NameKind::Group => "MessageGroupId",
-        NameKind::DedupId => "MessageDeduplicationId",
-        NameKind::AttemptId => "ReceiveRequestAttemptId",
-        NameKind::Queue => {
-            return INVALID_PARAMETER.with(
-                "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in \
-                 length",
-            );
-        }
-        NameKind::FifoQueue => {
-            return INVALID_PARAMETER.with(
-                "The name of a FIFO queue can only include alphanumeric characters, hyphens, or \
-                 underscores, must end with .fifo suffix and be 1 to 80 in length.",
-            );
-        }
-        _ => {
-            return INVALID_PARAMETER
-                .with(Error::InvalidName { kind, value: value.into() }.to_string());
-        }
+    let invalid_id = |parameter| {
+        let form = "can only include alphanumeric and punctuation characters. 1 to 128 in length.";
+        invalid(parameter, value, format_args!("{parameter} {form}"))
     };
-    let form = "can only include alphanumeric and punctuation characters. 1 to 128 in length.";
-    invalid(parameter, value, format_args!("{parameter} {form}"))
+    match kind {
+        NameKind::Group => invalid_id("MessageGroupId"),
+        NameKind::DedupId => invalid_id("MessageDeduplicationId"),
+        NameKind::AttemptId => invalid_id("ReceiveRequestAttemptId"),
+        NameKind::Queue => INVALID_PARAMETER.with(
+            "Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length",
+        ),
+        NameKind::FifoQueue => INVALID_PARAMETER.with(
+            "The name of a FIFO queue can only include alphanumeric characters, hyphens, or \
+             underscores, must end with .fifo suffix and be 1 to 80 in length.",
+        ),
+        _ => INVALID_PARAMETER.with(Error::InvalidName { kind, value: value.into() }.to_string()),
+    }
 }

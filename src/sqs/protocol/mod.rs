@@ -2,9 +2,15 @@
 
 pub(super) mod action;
 pub(super) mod address;
-pub(super) mod digest;
+mod digest;
 pub(super) mod error;
-pub(super) mod json;
+mod json;
 pub(super) mod message_attributes;
 pub(super) mod redrive;
 pub(super) mod wire;
+
+pub use action::{Action, BatchAction};
+pub(super) use address::{Address, QueueArn};
+pub(super) use digest::Digest;
+pub(super) use json::{Entries, Int, Members, Object, to_text};
+pub(super) use wire::{Reply, RequestHead};

@@ -3,7 +3,7 @@
 use super::metadata::QueueMetadata;
 use super::service::Service;
 use crate::sqs::iam::{Decision, Principal, Reason, RequestContext, RequestTags, evaluate};
-use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::Action;
 
 /// An authorization request.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl AccessRequest<'_> {
     }
 
     pub(crate) fn decision(self, service: &Service, reason: Reason) -> Decision {
-        let (caller, resource) = (self.caller.caller().into(), service.address.arn(self.name));
+        let (caller, resource) = (self.caller.caller.clone(), service.address.arn(self.name));
         Decision { caller, action: self.action, resource, reason }
     }
 }

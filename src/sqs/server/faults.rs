@@ -1,8 +1,7 @@
 //! Scripted faults: failures that a test injects into individual calls.
 
-use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{self, ApiError};
-use crate::sqs::protocol::wire;
+use crate::sqs::protocol::{Action, wire};
 use bytes::Bytes;
 use http::Response;
 use parking_lot::Mutex;

@@ -5,12 +5,10 @@ use super::service::Service;
 use crate::config::Kind;
 use crate::limits::MAX_RECEIVES;
 use crate::queue::AnyQueue;
-use crate::sqs::protocol::address::QueueArn;
 use crate::sqs::protocol::error::{Result, invalid};
-use crate::sqs::protocol::json::{Int, Object};
 use crate::sqs::protocol::redrive::{COUNT, RedriveFields, TARGET};
+use crate::sqs::protocol::{Int, Object, QueueArn};
 use crate::text::excerpt;
-use serde_json::json;
 
 const MAX_SOURCES: usize = 10;
 
@@ -40,7 +38,7 @@ impl RedrivePolicy {
         })? as u32;
 
         QueueArn::parse(&arn).ok_or_else(|| reject(&format!("Invalid value for {TARGET}.")))?;
-        let target = service.name_in_arn(&arn).and_then(|name| service.broker.get(name));
+        let target = service.address.queue_in_arn(&arn).and_then(|name| service.broker.get(name));
         let target = target.ok_or_else(|| reject("Dead letter target does not exist."))?;
         if target.kind() != kind {
             return Err(reject("Dead-letter queue must be same type of queue as the source.."));
@@ -58,10 +56,6 @@ impl RedrivePolicy {
         }
         drop(metadata);
         Ok(Self { target, max_receives })
-    }
-
-    pub(crate) fn text(target_arn: &str, max_receives: u32) -> String {
-        json!({ TARGET: target_arn, COUNT: max_receives }).to_string()
     }
 }
 

@@ -5,7 +5,7 @@ use super::faults::LostReply;
 use super::service::Sqs;
 use crate::limits::{Limits, WAIT};
 use crate::sqs::iam::Principal;
-use crate::sqs::protocol::wire::RequestHead;
+use crate::sqs::protocol::RequestHead;
 use aws_runtime::invocation_id::InvocationIdInterceptor;
 use aws_runtime::request_info::RequestInfoInterceptor;
 use aws_runtime::service_clock_skew::ServiceClockSkewInterceptor;

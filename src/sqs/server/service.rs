@@ -13,10 +13,7 @@ use crate::limits::check_name;
 use crate::message::{MessageId, Number, QueueKey};
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Decision, Principal, RequestTags};
-use crate::sqs::protocol::action::{Action, BatchAction};
-use crate::sqs::protocol::address::{Address, QueueArn};
-use crate::sqs::protocol::wire;
-use crate::sqs::protocol::wire::RequestHead;
+use crate::sqs::protocol::{Action, Address, BatchAction, RequestHead, wire};
 use crate::topic::{Topic, TopicBuilder};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -341,10 +338,5 @@ impl Service {
     /// Returns a new UUID. It is derived from a counter, like a message id, because that is cheap.
     pub(crate) fn request_id(&self) -> MessageId {
         MessageId::derive(self.key, Number(self.requests.fetch_add(1, Ordering::Relaxed)))
-    }
-
-    /// Returns the queue name, if `arn` is a queue ARN in this account and region.
-    pub(crate) fn name_in_arn<'a>(&self, arn: &'a str) -> Option<&'a str> {
-        self.address.queue_of(QueueArn::parse(arn)?)
     }
 }

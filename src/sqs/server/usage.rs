@@ -1,6 +1,6 @@
 //! Counting calls the way SQS bills them.
 
-use crate::sqs::protocol::action::Action;
+use crate::sqs::protocol::Action;
 use std::fmt;
 
 /// SQS bills one request per 64 KiB of message data in a call, rounded up.

@@ -1,24 +1,23 @@
 //! Getting and setting queue attributes, which map to the engine's `Config` and the queue's
 //! metadata.
 
+use super::{Call, Service, queue_inputs};
 use crate::config::{Config, Dedup, DedupScope, Kind};
 use crate::limits::{self, Limits};
 use crate::queue::AnyQueue;
 use crate::sqs::iam::queue_policy::Policy;
 use crate::sqs::protocol::action::named_enum;
 use crate::sqs::protocol::error::{
-    ApiError, INVALID_ATTRIBUTE_NAME, INVALID_ATTRIBUTE_VALUE, Result, invalid_attribute_value,
-    required,
+    ApiError, INVALID_ATTRIBUTE_NAME, Result, invalid_attribute_value, required,
 };
-use crate::sqs::protocol::json::{Int, Members, to_text};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, queue_inputs};
+use crate::sqs::protocol::redrive::{COUNT, TARGET};
+use crate::sqs::protocol::{Int, Members, Reply, to_text};
 use crate::sqs::server::metadata::{
     Attributes, COOLDOWN, QueueMetadata, RedriveAllowPolicy, since_epoch,
 };
 use crate::sqs::server::redrive_policy::RedrivePolicy;
-use crate::sqs::server::service::Service;
 use crate::text::excerpt;
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
@@ -168,7 +167,7 @@ impl<'a> Settings<'a> {
             Setting::Policy => attributes.policy.as_ref()?.text.clone(),
             Setting::RedrivePolicy => {
                 let target = self.service.address.arn(self.dead_letter_name.as_ref()?);
-                RedrivePolicy::text(&target, config.max_receives?)
+                json!({ TARGET: target, COUNT: config.max_receives? }).to_string()
             }
             Setting::RedriveAllowPolicy => to_text(attributes.redrive_allow_policy.as_ref()?),
             Setting::KmsMasterKeyId => attributes.kms_key.clone()?,
@@ -219,10 +218,8 @@ impl<'a> Settings<'a> {
             ));
         }
         if self.attributes.throughput_per_group && self.config.dedup_scope != DedupScope::Group {
-            return Err(invalid_because(
-                Setting::FifoThroughputLimit,
-                "perMessageGroupId needs the DeduplicationScope messageGroup.",
-            ));
+            return Err(invalid_attribute_value(Setting::FifoThroughputLimit.name())
+                .because("perMessageGroupId needs the DeduplicationScope messageGroup."));
         }
         Ok(())
     }
@@ -285,7 +282,7 @@ impl<'a> Settings<'a> {
             Setting::SqsManagedSseEnabled => attributes.managed_sse = flag()?,
             Setting::FifoQueue if flag()? => {}
             Setting::FifoQueue => {
-                return Err(invalid_because(setting, "Modifying queue type is not supported."));
+                return Err(invalid_value().because("Modifying queue type is not supported."));
             }
             Setting::ContentBasedDeduplication => match (flag()?, config.dedup) {
                 (true, _) => config.dedup = Dedup::ByContent,
@@ -341,11 +338,6 @@ impl<'a> Settings<'a> {
         }
         self.store(queue, Some(now))
     }
-}
-
-fn invalid_because(setting: Setting, reason: &str) -> ApiError {
-    let message = invalid_attribute_value(setting.name()).message;
-    INVALID_ATTRIBUTE_VALUE.with(format!("{message} Reason: {reason}"))
 }
 
 /// Returns the pending deduplication scope if it is due.

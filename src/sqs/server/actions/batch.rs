@@ -1,11 +1,10 @@
 //! Entry validation and output shared by the three batch actions.
 
+use super::Call;
 use crate::error::NameKind;
 use crate::limits::check_name;
 use crate::sqs::protocol::error::{self, ApiError, Result};
-use crate::sqs::protocol::json::Entries;
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::Call;
+use crate::sqs::protocol::{Entries, Reply};
 use crate::sqs::server::faults::Refusal;
 use serde::Serialize;
 

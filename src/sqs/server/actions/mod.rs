@@ -9,3 +9,7 @@ pub(crate) mod receive;
 pub(super) mod send;
 pub(super) mod settle;
 pub(super) mod tags;
+
+use super::dispatch::{Call, Input, queue_inputs};
+use super::metadata::QueueMetadata;
+use super::service::Service;

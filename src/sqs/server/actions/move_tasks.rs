@@ -3,19 +3,17 @@
 //! Every call first moves the messages that are due, so what a test sees depends only on the clock.
 //! A background task does the same between calls, for long polls and native handles.
 
+use super::{Call, Input, Service};
 use crate::broker::Broker;
 use crate::error::Error;
 use crate::queue::AnyQueue;
 use crate::sqs::protocol::error::{
     ApiError, INVALID_PARAMETER, NO_SUCH_QUEUE, NOT_FOUND, OVER_LIMIT, Result, invalid, required,
 };
-use crate::sqs::protocol::json::{Int, Object, to_text};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, Input};
+use crate::sqs::protocol::{Int, Object, Reply, to_text};
 use crate::sqs::server::metadata::{
     AccountState, MoveStatus, MoveTask, QueueMetadata, elapsed, since_epoch,
 };
-use crate::sqs::server::service::Service;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -27,6 +25,16 @@ const TASK_HISTORY: usize = 10;
 
 /// The maximum number of active tasks in an account.
 const MAX_ACTIVE: usize = 100;
+
+/// The maximum and default rate, in messages per second.
+const MAX_RATE: u32 = 500;
+
+const MAX_DURATION: Duration = Duration::from_secs(36 * 3600);
+
+/// How long a cancelled task takes to stop, unless it is listed first.
+const CANCEL_DELAY: Duration = Duration::from_secs(1);
+
+const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -67,7 +75,7 @@ pub(crate) struct StartMessageMoveTask {
 
 impl Input for StartMessageMoveTask {
     fn queue_name(&self, service: &Service) -> Option<&str> {
-        service.name_in_arn(self.source_arn.as_ref()?)
+        service.address.queue_in_arn(self.source_arn.as_ref()?)
     }
 }
 
@@ -134,7 +142,7 @@ impl StartMessageMoveTask {
 }
 
 fn destination_name(service: &Service, source: &AnyQueue, arn: &str) -> Result<String> {
-    let destination = service.name_in_arn(arn).and_then(|name| service.broker.get(name));
+    let destination = service.address.queue_in_arn(arn).and_then(|name| service.broker.get(name));
     let destination = destination.ok_or_else(|| not_found("DestinationArn"))?;
     source.can_redrive_to(&destination).map_err(|_| {
         invalid("DestinationArn", arn, "Must be another queue of the same type as the source.")
@@ -151,7 +159,7 @@ pub(crate) struct ListMessageMoveTasks {
 
 impl Input for ListMessageMoveTasks {
     fn queue_name(&self, service: &Service) -> Option<&str> {
-        service.name_in_arn(self.source_arn.as_ref()?)
+        service.address.queue_in_arn(self.source_arn.as_ref()?)
     }
 }
 
@@ -211,8 +219,7 @@ impl ListMessageMoveTasks {
         let list = |task| ListedTask::new(call.service, task, &source_arn);
         let results: Vec<_> = tasks.iter().take(max).map(list).collect();
         let reply = Reply::collection("Results", &results, results.is_empty());
-        // Finish a cancellation once it has been listed, so that polling ends even on a paused
-        // clock.
+        // Finish a cancellation once it is listed, so that polling ends even on a paused clock.
         if let Some(MoveTask { status: status @ MoveStatus::Cancelling { .. }, .. }) =
             tasks.front_mut()
         {
@@ -239,7 +246,7 @@ impl<'de> Deserialize<'de> for TaskHandleParam {
 
 impl Input for CancelMessageMoveTask {
     fn queue_name(&self, service: &Service) -> Option<&str> {
-        service.name_in_arn(&self.task_handle.as_ref()?.0.as_ref()?.source_arn)
+        service.address.queue_in_arn(&self.task_handle.as_ref()?.0.as_ref()?.source_arn)
     }
 }
 
@@ -261,16 +268,6 @@ impl CancelMessageMoveTask {
         Ok(Reply::member("ApproximateNumberOfMessagesMoved", task.moved))
     }
 }
-
-/// The maximum and default rate, in messages per second.
-pub(crate) const MAX_RATE: u32 = 500;
-
-const MAX_DURATION: Duration = Duration::from_secs(36 * 3600);
-
-/// How long a cancelled task takes to stop, unless it is listed first.
-const CANCEL_DELAY: Duration = Duration::from_secs(1);
-
-const TICK: Duration = Duration::from_millis(200);
 
 /// Advances every active task, moving the messages that are due.
 pub(crate) fn advance_all(broker: &Broker) {
@@ -304,7 +301,7 @@ pub(crate) fn resume(broker: &Broker) {
 
 /// Spawns a tokio task that advances the move task `id` until it ends. Does nothing outside a
 /// runtime.
-pub(crate) fn spawn_ticker(broker: Broker, source: AnyQueue, id: String) {
+fn spawn_ticker(broker: Broker, source: AnyQueue, id: String) {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
     let is_active =
         move || QueueMetadata::of(&source).active_task().is_some_and(|task| task.id == id);
@@ -367,6 +364,6 @@ impl MoveTask {
 
 /// Returns the time from which a task's rate budget accrues. A task with no explicit rate starts
 /// with one second of budget.
-pub(crate) fn pace_from(now: SystemTime, rate: Option<u32>) -> SystemTime {
+fn pace_from(now: SystemTime, rate: Option<u32>) -> SystemTime {
     now.checked_sub(Duration::from_secs(rate.is_none().into())).unwrap_or(now)
 }

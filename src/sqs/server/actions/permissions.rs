@@ -1,13 +1,11 @@
 //! `AddPermission` and `RemovePermission`, which edit a queue's policy.
 
+use super::{Call, QueueMetadata, queue_inputs};
 use crate::error::NameKind;
 use crate::limits::check_name;
 use crate::sqs::iam::queue_policy::{Document, Grant, Policy};
-use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{Result, invalid, required};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, queue_inputs};
-use crate::sqs::server::metadata::QueueMetadata;
+use crate::sqs::protocol::{Action, Reply};
 
 const GRANTABLE: [Action; 8] = [
     Action::ChangeMessageVisibility,

@@ -1,19 +1,16 @@
 //! Creating, looking up, listing, purging and deleting queues.
 
 use super::attributes::{Setting, Settings, boolean};
-use super::tags;
-use super::tags::Tags;
+use super::tags::{self, Tags};
+use super::{Call, Input, Service, queue_inputs};
 use crate::config::Kind;
 use crate::queue::AnyQueue;
 use crate::sqs::iam::RequestTags;
 use crate::sqs::protocol::error::{
     self, INVALID_PARAMETER, Result, invalid, no_such_queue, required,
 };
-use crate::sqs::protocol::json::{Int, Members};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, Input, queue_inputs};
+use crate::sqs::protocol::{Int, Members, Reply};
 use crate::sqs::server::metadata::{QueueMetadata, in_cooldown};
-use crate::sqs::server::service::Service;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;

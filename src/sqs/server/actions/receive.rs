@@ -1,20 +1,16 @@
 //! Receiving messages.
 
+use super::{Call, Service, queue_inputs};
 use crate::delivery::Delivery;
 use crate::limits::{self, IN_FLIGHT_QUOTA};
 use crate::message::MessageId;
 use crate::options::ReceiveOptions;
 use crate::queue::AnyQueue;
 use crate::receipt::ReceiptHandle;
-use crate::sqs::protocol::address::Address;
-use crate::sqs::protocol::digest::Digest;
 use crate::sqs::protocol::error::{self, ApiError, INVALID_CONTENTS, Result, invalid};
-use crate::sqs::protocol::json::{Int, Members};
 use crate::sqs::protocol::message_attributes::{ReceivedAttribute, TRACE_HEADER};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, queue_inputs};
+use crate::sqs::protocol::{Address, Digest, Int, Members, Reply};
 use crate::sqs::server::metadata::{elapsed, since_epoch};
-use crate::sqs::server::service::Service;
 use crate::text::sqs_text;
 use serde::Serialize;
 use std::time::{Duration, SystemTime};

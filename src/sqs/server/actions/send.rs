@@ -1,20 +1,16 @@
 //! Sending messages.
 
 use super::batch::Batch;
+use super::{Call, Input, Service, queue_inputs};
 use crate::error::{Error, NameKind, Quantity};
 use crate::limits::{self, check_name};
 use crate::message::{Attribute, Message, MessageId};
 use crate::queue::AnyQueue;
 use crate::sent::Sent;
-use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::address::queue_in_url;
-use crate::sqs::protocol::digest::Digest;
 use crate::sqs::protocol::error::{self, ApiError, INVALID_PARAMETER, Result, invalid, missing};
-use crate::sqs::protocol::json::{Entries, Int, Object};
 use crate::sqs::protocol::message_attributes::{SentAttributes, TRACE_HEADER};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, Input, queue_inputs};
-use crate::sqs::server::service::Service;
+use crate::sqs::protocol::{Action, Digest, Entries, Int, Object, Reply};
 use crate::text::{excerpt, forbidden_character};
 use serde::{Deserialize, Serialize};
 

@@ -2,14 +2,12 @@
 
 use super::batch::Batch;
 use super::receive::visibility_timeout;
+use super::{Call, queue_inputs};
 use crate::error::{Error, Quantity};
 use crate::queue::AnyQueue;
 use crate::receipt::ReceiptHandle;
-use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::error::{ApiError, INVALID_RECEIPT, Result, invalid, required};
-use crate::sqs::protocol::json::{Entries, Int};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, queue_inputs};
+use crate::sqs::protocol::{Action, Entries, Int, Reply};
 use serde::Deserialize;
 
 queue_inputs! {

@@ -1,10 +1,9 @@
 //! Adding, removing and listing queue tags.
 
+use super::{Call, QueueMetadata, queue_inputs};
 use crate::sqs::iam::RequestTags;
+use crate::sqs::protocol::Reply;
 use crate::sqs::protocol::error::{Result, invalid, required};
-use crate::sqs::protocol::wire::Reply;
-use crate::sqs::server::dispatch::{Call, queue_inputs};
-use crate::sqs::server::metadata::QueueMetadata;
 use std::collections::BTreeMap;
 
 pub(super) type Tags = BTreeMap<String, String>;
