@@ -1,12 +1,15 @@
 //! What is particular to a remote queue, through the SDK in paused time.
 
+mod fifo;
+mod transport;
+
 use crate::support::*;
 use aws_sdk_sqs::config::retry::RetryConfig;
 use inqueue::sqs::{Action, BatchAction, Refusal, RemoteQueue, Sqs};
 use std::future::ready;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 struct Server {
     sqs: Sqs,
@@ -283,4 +286,74 @@ async fn a_spent_message_that_the_server_does_not_move_still_backs_off() {
     sleep(secs(35)).await;
     let report = worker.shutdown_async(HOUR).await;
     assert_eq!((report.retried, server.local.stats().received), (4, 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permanent_failure_needs_no_lookup_and_a_missing_dead_letter_queue_is_reported() {
+    let server = Server::with(1);
+    server.dead_letters(5);
+    assert_eq!(server.drain(1, ZERO, Err(Failure::permanent("no"))).await.dead_lettered, 1);
+    assert_eq!(server.sqs.usage().calls(Action::GetQueueUrl), 0);
+
+    let worker =
+        Worker::builder(&server.jobs).spawn_async(|_| ready(Err(Failure::permanent("no"))));
+    sleep(secs(1)).await;
+    server.sqs.broker().delete_queue("failed").unwrap();
+    server.local.send("1").unwrap();
+    sleep(secs(1)).await;
+    let report = worker.unwrap().shutdown_async(HOUR).await;
+    assert_eq!((report.kept, report.queue_errors), (1, 1));
+    assert!(report.last_queue_error.unwrap().contains("\"failed\""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_worker_notices_a_new_dead_letter_queue() {
+    let server = Server::with(0);
+    let _worker =
+        Worker::builder(&server.jobs).spawn_async(|_| ready(Err(Failure::permanent("no"))));
+    sleep(secs(1)).await;
+    let failed = server.dead_letters(5);
+    sleep(secs(330)).await;
+    server.local.send("job").unwrap();
+    sleep(secs(1)).await;
+    assert_eq!(bodies(&failed), ["job"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exported_payload_is_freed_only_after_its_job_and_its_delete_succeed() {
+    let mut server = Server::with(0);
+    let failed = server.dead_letters(5);
+    let store = MemoryStore::new();
+    let payloads = Payloads::new(store.clone()).threshold(0);
+    server.jobs = server.jobs.free_payloads(&payloads);
+    let send = || server.local.send(payloads.export("large".into()).unwrap()).unwrap();
+
+    // The job runs again after the refused delete, and finds its payload.
+    send();
+    server.fail(Action::DeleteMessageBatch, Refusal::AccessDenied, 1);
+    let report = server.drain(1, ZERO, Ok(())).await;
+    assert_eq!((report.lost, report.succeeded, report.retried), (1, 1, 0));
+    assert_eq!(store.keys().len(), 0);
+
+    send();
+    assert_eq!(server.drain(1, ZERO, Err(Failure::permanent("no"))).await.dead_lettered, 1);
+    assert_eq!(payloads.load(failed.receive().unwrap().unwrap()).unwrap().text().unwrap(), "large");
+}
+
+#[tokio::test]
+async fn heartbeats_continue_while_a_handler_blocks_the_runtime() {
+    let server = Server::with(1);
+    let local = server.local.clone();
+    let worker =
+        Worker::builder(&server.jobs).visibility_timeout(secs(2)).spawn_async(move |job| {
+            let taken = local.receive_wait(secs(4)).unwrap();
+            ready(if taken.is_none() {
+                job.check().map_err(Failure::new)
+            } else {
+                Err("lost".into())
+            })
+        });
+    assert!(server.local.wait_drained_async(PATIENCE).await);
+    let report = worker.unwrap().shutdown_async(PATIENCE).await;
+    assert_eq!((report.succeeded, server.local.stats().received), (1, 1));
 }
