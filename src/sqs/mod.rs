@@ -14,18 +14,18 @@
 //! | count calls | [`Sqs::usage`] |
 //! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the `aws-sdk` feature |
 
+#[cfg(feature = "aws-sdk")]
+mod client;
 mod iam;
 #[cfg(feature = "lambda")]
 mod lambda;
 mod protocol;
-#[cfg(feature = "aws-sdk")]
-mod remote;
 mod server;
 
+#[cfg(feature = "aws-sdk")]
+pub use client::{RemoteQueue, RemoteSent};
 pub use iam::{Decision, PolicyKind, Principal, Reason, Statement};
 #[cfg(feature = "lambda")]
 pub use lambda::LambdaWorkerBuilder;
 pub use protocol::{Action, BatchAction};
-#[cfg(feature = "aws-sdk")]
-pub use remote::{RemoteQueue, RemoteSent};
 pub use server::{LostReply, Refusal, Sqs, SqsBuilder, Usage};

@@ -1,6 +1,5 @@
-//! Between our messages and the SDK's.
+//! Converts messages to and from the SDK's types.
 
-use super::connection::whole_seconds;
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::delivery::{Delivery, View};
@@ -17,10 +16,10 @@ use md5::{Digest, Md5};
 use std::time::Duration;
 use uuid::Uuid;
 
-/// The attribute of a message that a worker dead-lettered: its queue's name, `: ` and the reason.
+/// The attribute that a worker adds to a dead letter. Its value is `<source queue>: <reason>`.
 const DEAD_LETTER: &str = "inqueue.dead-letter";
 
-/// Checks a message against SQS's limits, and makes it entry `index` of a batch.
+/// Checks a message against SQS's limits, and converts it to the entry at `index` of a batch.
 pub(super) fn entry(
     index: usize,
     message: &Message,
@@ -57,22 +56,22 @@ pub(super) fn entry(
     Ok(complete(entry.build()))
 }
 
-/// The SDK's builders fail only if a required member was never set.
+/// Unwraps the result of an SDK builder, which fails only if a required member was never set.
 pub(super) fn complete<T>(built: Result<T, aws_sdk_sqs::error::BuildError>) -> T {
     built.expect("every required member is set")
 }
 
-/// A server whose ids are not UUIDs has each one hashed into a UUID.
+/// Parses a message id. One that is not a UUID, from a server other than SQS, is hashed into one.
 pub(super) fn message_id(id: &str) -> MessageId {
     id.parse().unwrap_or_else(|_| Uuid::from_bytes(Md5::digest(id).into()).into())
 }
 
-/// A received message as delivery `number` of `home`.
+/// Converts a received message. The last two arguments make up its local receipt handle.
 pub(super) fn delivery(message: sdk::Message, home: Home, number: Number) -> Delivery {
     let system = message.attributes.unwrap_or_default();
     let text = |name| system.get(&name).map(String::as_str);
-    let whole = |name| text(name).and_then(|value| value.parse::<u128>().ok());
-    let time = |name| Time::ZERO.plus(Duration::from_millis(whole(name).unwrap_or(0) as u64));
+    let integer = |name| text(name).and_then(|value| value.parse::<u128>().ok());
+    let time = |name| Time::ZERO.plus(Duration::from_millis(integer(name).unwrap_or(0) as u64));
 
     let mut delivery = Delivery::blank(home);
     let View { entry, receive_count, first_received_at, .. } = &mut delivery.view;
@@ -80,10 +79,10 @@ pub(super) fn delivery(message: sdk::Message, home: Home, number: Number) -> Del
     entry.sent_at = time(System::SentTimestamp);
     *first_received_at = time(System::ApproximateFirstReceiveTimestamp);
     *receive_count =
-        whole(System::ApproximateReceiveCount).unwrap_or(1).try_into().unwrap_or(u32::MAX);
+        integer(System::ApproximateReceiveCount).unwrap_or(1).try_into().unwrap_or(u32::MAX);
 
     let mut attributes = message.message_attributes.unwrap_or_default();
-    let note = attributes.remove(DEAD_LETTER).and_then(|note| note.string_value);
+    let annotation = attributes.remove(DEAD_LETTER).and_then(|annotation| annotation.string_value);
     for (name, value) in attributes {
         entry.extras.set_attribute(&name, attribute(value));
     }
@@ -92,28 +91,29 @@ pub(super) fn delivery(message: sdk::Message, home: Home, number: Number) -> Del
     fields.dedup_id = text(System::MessageDeduplicationId).map(Into::into);
     let history = entry.extras.edit_history();
     history.id = Some(message_id(&message.message_id.unwrap_or_default()));
-    history.sequence = whole(System::SequenceNumber).map(Box::new);
+    history.sequence = integer(System::SequenceNumber).map(Box::new);
     history.trace_header = text(System::AwsTraceHeader).map(Into::into);
     history.origin = match text(System::DeadLetterQueueSourceArn) {
         Some(arn) => arn.rsplit(':').next().map(|name| Origin::named(name, None)),
-        None => (note.as_ref().and_then(|note| note.split_once(": ")))
+        None => (annotation.as_ref().and_then(|annotation| annotation.split_once(": ")))
             .map(|(name, reason)| Origin::named(name, Some(reason))),
     };
     delivery
 }
 
-/// A server that is not SQS may have types that SQS does not.
+/// Converts an attribute. A data type that SQS does not have is treated as binary.
 fn attribute(value: sdk::MessageAttributeValue) -> Attribute {
     let text = value.string_value.map(String::into_bytes);
     let bytes = value.binary_value.map(Blob::into_inner).or(text).unwrap_or_default();
     Attribute::typed(&value.data_type, &bytes).unwrap_or_else(|| bytes.into())
 }
 
-/// A copy of a received message, to send to a dead-letter queue.
+/// Copies a received message, to send it to a dead-letter queue.
 pub(super) fn dead_letter(view: &View) -> Message {
     let mut copy = Message { entry: view.entry.clone(), delay: None };
     match view.home.kind() {
-        // As in SQS's own move. It also keeps a repeated send from making a second copy.
+        // SQS also uses the message id as the deduplication id when it moves a message. It keeps
+        // a retried send from making a second copy.
         Kind::Fifo => copy.dedup_id(view.entry.id(view.home.key).to_text()),
         Kind::Standard => {
             copy.entry.extras.edit().dedup_id = None;
@@ -122,10 +122,15 @@ pub(super) fn dead_letter(view: &View) -> Message {
     }
 }
 
-/// `letter`, with an attribute that says where it came from and why.
-pub(super) fn with_reason(letter: Message, source: &str, reason: &str) -> Message {
-    let carried =
+/// Adds the attribute that says which queue a dead letter came from, and why.
+pub(super) fn with_reason(message: Message, source: &str, reason: &str) -> Message {
+    let is_allowed =
         |character: char| forbidden_character(character.encode_utf8(&mut [0; 4])).is_none();
-    let reason = excerpt(reason).replace(|character| !carried(character), "\u{fffd}");
-    letter.attribute(DEAD_LETTER, format!("{source}: {reason}"))
+    let reason = excerpt(reason).replace(|character| !is_allowed(character), "\u{fffd}");
+    message.attribute(DEAD_LETTER, format!("{source}: {reason}"))
+}
+
+/// Converts to SQS's whole seconds, rounding up so that nothing happens early.
+pub(super) fn whole_seconds(span: Duration) -> i32 {
+    span.as_nanos().div_ceil(1_000_000_000).try_into().unwrap_or(i32::MAX)
 }

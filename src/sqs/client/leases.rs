@@ -1,8 +1,7 @@
 //! The messages that one worker holds on a remote queue, and the queue attributes that govern them.
 
-use super::connection::{Connection, whole_seconds};
-use super::convert;
-use super::terms::RemoteAttributes;
+use super::connection::{Connection, RemoteAttributes};
+use super::convert::{self, whole_seconds};
 use crate::clock::{Clock, Time, Timeline};
 use crate::delivery::{Delivery, View};
 use crate::error::Result;

@@ -4,7 +4,7 @@
 //! message: its backoff or release waits for any heartbeat of its own that is in flight, which
 //! could otherwise arrive later and undo it.
 
-use super::connection::is_retryable;
+use super::error::is_retryable;
 use super::leases::{Lease, Leases, retry_delay};
 use crate::blocking::unblock;
 use crate::clock::Time;

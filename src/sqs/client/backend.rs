@@ -2,9 +2,9 @@
 
 use super::connection::{Connection, RUNTIME};
 use super::leases::Leases;
-use super::line::Receiver;
 use super::outbox::Outbox;
 use super::queue::RemoteQueue;
+use super::receiver::Receiver;
 use crate::clock::{Clock, Time};
 use crate::delivery::Delivery;
 use crate::drive::Driver;

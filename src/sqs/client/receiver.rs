@@ -5,7 +5,7 @@
 //! the [`Buffer`] until a slot is free, and an open poll is cancelled only when the worker stops.
 
 use super::buffer::{Buffer, FifoBatchSize};
-use super::connection::is_transient;
+use super::error::is_transient;
 use super::leases::{Leases, retry_delay};
 use super::outbox::{Outbox, Urgency};
 use crate::clock::Time;

@@ -6,9 +6,7 @@ use crate::error::{BatchFailure, Error, Result};
 use crate::limits::{self, Limits};
 use crate::message::{Message, MessageId};
 use crate::payload::Payloads;
-use crate::sqs::protocol::action::Action;
 use aws_sdk_sqs::Client;
-use aws_sdk_sqs::types::SendMessageBatchResultEntry;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, panic};
@@ -47,7 +45,7 @@ pub struct RemoteQueue {
     pub(super) payloads_to_free: Option<Payloads>,
 }
 
-/// A server's answer to a send.
+/// The server's response to a send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RemoteSent {
     id: MessageId,
@@ -55,30 +53,31 @@ pub struct RemoteSent {
 }
 
 impl RemoteSent {
-    fn new(id: &str, sequence: Option<&str>) -> Self {
+    pub(super) fn new(id: &str, sequence: Option<&str>) -> Self {
         Self { id: convert::message_id(id), sequence: sequence.and_then(|text| text.parse().ok()) }
     }
 
-    /// The message's id. For a duplicate, the original's.
+    /// The message's id. For a duplicate, this is the id of the original.
     pub fn id(&self) -> MessageId {
         self.id
     }
 
-    /// On a FIFO queue, a number that rises within the group.
+    /// On a FIFO queue, the sequence number, which increases within a group.
     pub fn sequence(&self) -> Option<u128> {
         self.sequence
     }
 }
 
 impl RemoteQueue {
-    /// The queue at `url`. It makes no call, so a wrong URL shows at the first use.
+    /// Creates a handle to the queue at `url`. This makes no call, so a wrong URL is reported when
+    /// the queue is first used.
     pub fn new(client: Client, url: impl AsRef<str>) -> Self {
         let connection = Arc::new(Connection::new(client, url.as_ref().trim()));
         Self { connection, poll_wait: limits::WAIT.max(Limits::Sqs), payloads_to_free: None }
     }
 
-    /// How long each of a worker's polls waits: 20 seconds by default, and at most. Shorten it
-    /// if the client or a proxy times out sooner.
+    /// Sets how long each of a worker's long polls waits. The default and the maximum are 20
+    /// seconds. Shorten it if the client or a proxy times out sooner.
     #[must_use]
     pub fn poll_wait(mut self, wait: Duration) -> Self {
         self.poll_wait = wait;
@@ -105,7 +104,7 @@ impl RemoteQueue {
         &self.connection.url
     }
 
-    /// The last segment of the URL.
+    /// The queue's name, which is the last segment of its URL.
     pub fn name(&self) -> &str {
         &self.connection.name
     }
@@ -120,36 +119,36 @@ impl RemoteQueue {
     ///
     /// # Errors
     ///
-    /// [`Error::BodyNotSqsText`], or another of SQS's rules that the message breaks, before any
-    /// call is made. Then [`Error::QueueNotFound`] or [`Error::Remote`], once the client's own
-    /// retries are used up.
+    /// A message that breaks one of SQS's rules is refused before any call is made, for example
+    /// with [`Error::BodyNotSqsText`]. If the call fails after the client's own retries, the error
+    /// is [`Error::QueueNotFound`] or [`Error::Remote`].
     pub fn send(&self, message: impl Into<Message>) -> Result<RemoteSent> {
         let (queue, message) = (self.clone(), message.into());
-        self.wait_for(async move { queue.send_async(message).await })
+        self.block_on(async move { queue.send_async(message).await })
     }
 
-    /// Sends 1 to 10 messages, of 1 MiB in all, in one call.
+    /// Sends 1 to 10 messages, totalling at most 1 MiB, in one call.
     ///
     /// # Errors
     ///
-    /// Those of [`send`](Self::send). Unlike a local queue, a server may take only some of
-    /// the messages: [`Error::Batch`] lists the others.
+    /// The same as for [`send`](Self::send). Unlike a local queue, a server may accept only some
+    /// of the messages: [`Error::Batch`] lists the others.
     pub fn send_batch(
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<RemoteSent>> {
         let (queue, messages) = (self.clone(), collect(messages)?);
-        self.wait_for(async move { queue.send_batch_async(messages).await })
+        self.block_on(async move { queue.send_batch_async(messages).await })
     }
 
-    /// [`send`](Self::send), without blocking. If the future is dropped, the message may or may
+    /// The async form of [`send`](Self::send). If the future is dropped, the message may or may
     /// not have been sent.
     pub async fn send_async(&self, message: impl Into<Message>) -> Result<RemoteSent> {
         let message = message.into();
         self.connection.send_one(message).await
     }
 
-    /// [`send_batch`](Self::send_batch), without blocking. If the future is dropped, the
+    /// The async form of [`send_batch`](Self::send_batch). If the future is dropped, the
     /// messages may or may not have been sent.
     pub async fn send_batch_async(
         &self,
@@ -160,14 +159,15 @@ impl RemoteQueue {
         for (index, result) in self.connection.send_batch(&messages).await?.into_iter().enumerate()
         {
             match result {
-                Ok(answer) => sent.push(answer),
+                Ok(response) => sent.push(response),
                 Err(error) => failures.push(BatchFailure { index, error }),
             }
         }
         if failures.is_empty() { Ok(sent) } else { Err(Error::Batch { failures }) }
     }
 
-    fn wait_for<T: Send + 'static>(
+    /// Runs `call` on the background runtime, and blocks until it ends.
+    fn block_on<T: Send + 'static>(
         &self,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
@@ -180,40 +180,11 @@ impl RemoteQueue {
     }
 }
 
+/// Collects a batch, and refuses one that is empty or too long.
 fn collect(messages: impl IntoIterator<Item: Into<Message>>) -> Result<Vec<Message>> {
     let messages = limits::collect_batch(Limits::Sqs, messages.into_iter().map(Into::into))?;
     limits::BATCH_LENGTH.check(Limits::Sqs, messages.len())?;
     Ok(messages)
-}
-
-impl Connection {
-    pub(super) async fn send_one(&self, message: Message) -> Result<RemoteSent> {
-        let entry = convert::entry(0, &message, self.kind())?;
-        let request = (self.client.send_message().queue_url(&self.url))
-            .message_body(entry.message_body)
-            .set_delay_seconds(entry.delay_seconds)
-            .set_message_group_id(entry.message_group_id)
-            .set_message_deduplication_id(entry.message_deduplication_id)
-            .set_message_attributes(entry.message_attributes)
-            .set_message_system_attributes(entry.message_system_attributes);
-        let answer = self.call(Action::SendMessage, Duration::ZERO, request.send()).await?;
-        Ok(RemoteSent::new(answer.message_id().unwrap_or_default(), answer.sequence_number()))
-    }
-
-    /// Returns a result for each message.
-    async fn send_batch(&self, messages: &[Message]) -> Result<Vec<Result<RemoteSent>>> {
-        let entry = |(index, message)| convert::entry(index, message, self.kind());
-        let entries = messages.iter().enumerate().map(entry).collect::<Result<_>>()?;
-        limits::BATCH_SIZE.check(Limits::Sqs, messages.iter().map(Message::size).sum())?;
-        let request =
-            self.client.send_message_batch().queue_url(&self.url).set_entries(Some(entries));
-        let answer = self.call(Action::SendMessageBatch, Duration::ZERO, request.send()).await?;
-        let sent = |entry: &SendMessageBatchResultEntry| {
-            RemoteSent::new(entry.message_id(), entry.sequence_number())
-        };
-        let successful = answer.successful().iter().map(|entry| (entry.id(), sent(entry)));
-        Ok(self.entries(Action::SendMessageBatch, messages.len(), successful, answer.failed()))
-    }
 }
 
 impl fmt::Debug for RemoteQueue {
