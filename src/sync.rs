@@ -1,13 +1,14 @@
-//! Every lock and atomic that the queues synchronise through.
+//! The locks and atomics that the engine uses.
 //!
-//! The library's own unit tests swap in loom's primitives, so that they explore each
-//! interleaving of the real code. Every other build, integration tests included, gets
-//! parking_lot and the standard atomics.
+//! They come from parking_lot and the standard library, except in unit tests built with
+//! `--cfg loom`. Those use loom's, so that the loom models explore the interleavings of the real
+//! code. The switch also requires `cfg(test)`, so a program that sets `--cfg loom` for its own
+//! tests still gets the normal primitives here.
 
 pub(crate) use primitives::*;
 pub(crate) use std::sync::atomic::Ordering;
 
-#[cfg(not(test))]
+#[cfg(not(all(test, loom)))]
 mod primitives {
     pub(crate) use parking_lot::{Mutex, MutexGuard};
     pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
@@ -39,7 +40,7 @@ mod primitives {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, loom))]
 mod primitives {
     pub(crate) use loom::sync::MutexGuard;
     pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};

@@ -3,6 +3,8 @@
 //! Loom runs each one under every interleaving with up to a number of preemptions, which
 //! `LOOM_MAX_PREEMPTIONS` can raise. Its condvar never times out, so a lost wake-up is a deadlock.
 
+#![cfg(loom)]
+
 use crate::{AnyQueue, Dedup, Delivery, Error, FifoQueue, ManualClock, Queue, QueueBuilder};
 use loom::thread::{self, JoinHandle};
 use std::time::Duration;
