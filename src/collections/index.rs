@@ -1,10 +1,13 @@
-//! A hash index of values whose keys are stored elsewhere.
+//! A hash index that stores only small values, such as slab keys, and the hashes of their keys.
+//!
+//! The keys are stored elsewhere, so a lookup takes a closure that compares them.
 
 use hashbrown::HashTable;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::mem;
 
-/// An index this large splits into [`TABLES`] tables, which then rehash one at a time.
+/// At this length the index splits into [`TABLES`] tables. Each then resizes independently, so no
+/// insert rehashes the whole index.
 const SPLIT_AT: usize = 4096;
 const TABLES: usize = 256;
 
@@ -13,7 +16,8 @@ const TABLES: usize = 256;
 pub(crate) struct Digest(u32);
 
 impl Digest {
-    /// Widens the bits that did not choose the table to the 64 that a table expects.
+    /// Expands the digest to the 64-bit hash that `HashTable` expects. The low bits select the
+    /// table and are the same throughout it, so they are rotated out of the way first.
     #[inline]
     fn spread(self) -> u64 {
         u64::from(self.0.rotate_right(TABLES.ilog2())).wrapping_mul(0x9e37_79b9_7f4a_7c15)
@@ -21,10 +25,11 @@ impl Digest {
 }
 
 pub(crate) struct Index<V> {
-    /// One table, or [`TABLES`].
+    /// One table before the split, and [`TABLES`] after it.
     tables: Vec<HashTable<(Digest, V)>>,
     len: usize,
-    /// Keyed, since group names and deduplication ids often come from outside the program.
+    /// Randomly keyed to resist hash flooding, since group names and deduplication ids often come
+    /// from outside the program.
     hasher: RandomState,
 }
 
@@ -47,7 +52,7 @@ impl<V: Copy + PartialEq> Index<V> {
             .map(|&(_, value)| value)
     }
 
-    /// Adds a value whose key is not in the index.
+    /// Inserts a value. The caller must know that its key is not already in the index.
     #[inline]
     pub(crate) fn insert(&mut self, digest: Digest, value: V) {
         if self.len == SPLIT_AT && self.tables.len() == 1 {
@@ -57,7 +62,7 @@ impl<V: Copy + PartialEq> Index<V> {
         self.place(digest, value);
     }
 
-    /// Removes a value, if it is there.
+    /// Removes a value if it is present, and shrinks a table that is mostly empty.
     #[inline]
     pub(crate) fn remove(&mut self, digest: Digest, value: V) {
         let table = self.table_of(digest);
@@ -91,6 +96,49 @@ impl<V: Copy + PartialEq> Index<V> {
         let whole = mem::replace(&mut self.tables, vec![HashTable::new(); TABLES]);
         for (digest, value) in whole.into_iter().flatten() {
             self.place(digest, value);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    /// Each value is its own key. The digests are fixed so that a seed is repeatable, and four keys
+    /// share each one so that lookups meet collisions.
+    fn digest(key: u32) -> Digest {
+        Digest((key / 4).wrapping_mul(0x9e37_79b9))
+    }
+
+    #[test]
+    fn an_index_agrees_with_a_hash_set_across_splits() {
+        const KEYS: u32 = 2 * SPLIT_AT as u32;
+        for seed in 0..4 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut index, mut model) = (Index::default(), HashSet::new());
+            for _ in 0..2 {
+                for _ in 0..3 * KEYS {
+                    let key = rng.u32(..KEYS);
+                    let found = index.find(digest(key), |value| value == key);
+                    assert_eq!(found, model.get(&key).copied(), "seed {seed}");
+                    if rng.u32(..5) == 0 {
+                        index.remove(digest(key), key);
+                        model.remove(&key);
+                    } else if model.insert(key) {
+                        index.insert(digest(key), key);
+                    }
+                    assert_eq!(index.len, model.len(), "seed {seed}");
+                }
+                assert_eq!(index.tables.len(), TABLES, "seed {seed}");
+
+                for key in 0..KEYS {
+                    let found = index.find(digest(key), |value| value == key);
+                    assert_eq!(found, model.take(&key), "seed {seed}");
+                    index.remove(digest(key), key);
+                }
+                assert_eq!((index.len, index.tables.len()), (0, 1), "seed {seed}");
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Containers that grow and shrink in small steps.
+//! Collections that grow and shrink incrementally.
 //!
-//! The standard ones double: a call that happens to cross a power of two copies or rehashes
-//! everything, and the memory stays at its peak. These never pause for long, and give memory
-//! back as they empty.
+//! The standard collections double their capacity, so one unlucky insert copies or rehashes every
+//! element, and they keep their peak allocation. These allocate in small chunks, which bounds the
+//! latency of each operation, and release memory as they empty.
 
 mod index;
 mod ring;

@@ -1,15 +1,15 @@
-//! A double-ended queue in fixed-size chunks.
+//! A queue stored in fixed-size chunks, with indexing and removal from both ends.
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 const CHUNK: usize = 512;
 
-/// A short queue lives in `head` alone, and allocates nothing once it has warmed up.
+/// A queue of up to [`CHUNK`] values uses only `head`, so it stops allocating once that has grown.
 pub(crate) struct Ring<T> {
-    /// At most one chunk's worth. Empty only if `rest` is too.
+    /// The first values, at most [`CHUNK`] of them. It is empty only if `rest` is empty too.
     head: VecDeque<T>,
-    /// Full chunks, but for the last, which is never empty.
+    /// The remaining values. Every chunk is full except the last, which is never empty.
     rest: VecDeque<Vec<T>>,
 }
 
@@ -42,7 +42,8 @@ impl<T> Ring<T> {
         self.head.iter().chain(self.rest.iter().flatten())
     }
 
-    /// The values after those that are `early`, all of which must come first.
+    /// Iterates over the values that follow those for which `early` is true, using binary search to
+    /// find the start. The ring must be partitioned: every early value precedes all the others.
     pub(crate) fn skip_sorted(&self, early: impl Fn(&T) -> bool) -> impl Iterator<Item = &T> {
         let chunk = self.rest.partition_point(|chunk| chunk.last().is_some_and(&early));
         let head = self.head.range(self.head.partition_point(&early)..);
@@ -119,6 +120,51 @@ impl<T> IndexMut<usize> for Ring<T> {
         match index.checked_sub(self.head.len()) {
             None => &mut self.head[index],
             Some(index) => &mut self.rest[index / CHUNK][index % CHUNK],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ring_agrees_with_a_vec_deque() {
+        for seed in 0..8 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut ring, mut model) = (Ring::default(), VecDeque::new());
+            for step in 0..16_000u32 {
+                // Alternate between growing across several chunks and draining.
+                let push_percent = if step / 4_000 % 2 == 0 { 75 } else { 20 };
+                if rng.u32(..100) < push_percent {
+                    ring.push_back(step);
+                    model.push_back(step);
+                } else if rng.bool() {
+                    assert_eq!(ring.pop_front(), model.pop_front(), "seed {seed}");
+                } else {
+                    assert_eq!(ring.pop_back(), model.pop_back(), "seed {seed}");
+                }
+
+                assert_eq!((ring.len(), ring.front()), (model.len(), model.front()), "seed {seed}");
+                assert_eq!(ring.is_empty(), model.is_empty(), "seed {seed}");
+                if !model.is_empty() && step % 50 == 0 {
+                    let index = rng.usize(..model.len());
+                    assert_eq!(ring[index], model[index], "seed {seed}");
+                    assert!(ring.iter().eq(&model), "seed {seed}");
+                    let later = ring.skip_sorted(|&value| value <= model[index]);
+                    assert!(later.eq(model.range(index + 1..)), "seed {seed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_drained_ring_releases_its_chunks() {
+        for pop in [Ring::pop_front, Ring::pop_back] {
+            let mut ring = Ring::default();
+            (0..100 * CHUNK).for_each(|value| ring.push_back(value));
+            while pop(&mut ring).is_some() {}
+            assert!(ring.head.capacity() <= CHUNK && ring.rest.capacity() <= 8);
         }
     }
 }

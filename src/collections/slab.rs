@@ -1,4 +1,4 @@
-//! Values at stable, reusable positions.
+//! A slab allocator: values keep a stable key, and freed keys are reused.
 
 use std::mem;
 use std::num::NonZeroU32;
@@ -6,14 +6,14 @@ use std::ops::{Index, IndexMut};
 
 const CHUNK: usize = 256;
 
-/// A position in a [`Slab`]. `Option<Key>` is no larger.
+/// A position in a [`Slab`]. It is non-zero, so `Option<Key>` is the same size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Key(pub(crate) NonZeroU32);
 
 impl Key {
     pub(crate) const MIN: Key = Key(NonZeroU32::MIN);
 
-    /// Cell 0 of chunk 0 is never used.
+    /// Cell 0 of chunk 0 is reserved, so the result is never zero.
     #[inline(always)]
     fn new(chunk: usize, cell: usize) -> Key {
         Key(NonZeroU32::new((chunk * CHUNK + cell) as u32).unwrap_or(NonZeroU32::MAX))
@@ -25,17 +25,17 @@ impl Key {
     }
 }
 
-/// Values are filled in and emptied where they lie, and never moved: a free cell holds
-/// whatever its last user left there, or the default.
+/// Values are initialised and cleared in place by the caller. Freeing a cell does not drop or reset
+/// its value, so a newly allocated cell holds either its previous contents or the default.
 ///
-/// Each chunk keeps its own free list, so that it can be released when its last value leaves.
+/// Each chunk keeps its own free list, so that its memory can be released once it is empty.
 #[derive(Default)]
 pub(crate) struct Slab<T> {
     chunks: Vec<Chunk<T>>,
-    /// The chunks that are not full. Values go into the last.
+    /// The indexes of the chunks that are not full. New values go into the last one.
     roomy: Vec<usize>,
-    /// The one empty chunk that may keep its memory, so that a slab which hovers around a
-    /// chunk boundary does not allocate on every insert.
+    /// The index of the one empty chunk that may keep its memory. Without it, a slab whose length
+    /// oscillates across a chunk boundary would allocate on every insert.
     spare: usize,
     len: usize,
 }
@@ -59,12 +59,12 @@ impl<T: Default> Slab<T> {
         self.len
     }
 
-    /// Every key is below this.
+    /// An exclusive upper bound on the keys in use.
     pub(crate) fn end(&self) -> u32 {
         (self.chunks.len() * CHUNK) as u32
     }
 
-    /// The value at any key, whether or not it is in use.
+    /// Returns the cell's value even if the cell is free, or `None` if it has no memory.
     #[inline(always)]
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
         let (chunk, cell) = key.split();
@@ -77,6 +77,7 @@ impl<T: Default> Slab<T> {
         Some(&mut self.chunks.get_mut(chunk)?.cells.get_mut(cell)?.value)
     }
 
+    /// Marks a free cell as used, and returns it for the caller to initialise.
     #[inline(always)]
     pub(crate) fn claim(&mut self) -> (Key, &mut T) {
         let index = match self.roomy.last() {
@@ -98,6 +99,7 @@ impl<T: Default> Slab<T> {
         (Key::new(index, position), &mut cell.value)
     }
 
+    /// Marks a used cell as free. The caller must first clear anything that should be dropped.
     #[inline(always)]
     pub(crate) fn free(&mut self, key: Key) {
         let (index, position) = key.split();
@@ -167,5 +169,63 @@ impl<T> IndexMut<Key> for Slab<T> {
     fn index_mut(&mut self, key: Key) -> &mut T {
         let (chunk, cell) = key.split();
         &mut self.chunks[chunk].cells[cell].value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    #[test]
+    fn live_keys_are_distinct_and_keep_their_values() {
+        for seed in 0..8 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut slab = Slab::<u32>::default();
+            let (mut live, mut keys) = (Vec::new(), HashSet::new());
+            let mut peak = 0;
+            for step in 0..16_000u32 {
+                // Alternate between growing across several chunks and draining.
+                let insert_percent = if step / 4_000 % 2 == 0 { 70 } else { 25 };
+                if rng.u32(..100) < insert_percent {
+                    let (key, value) = slab.claim();
+                    *value = step;
+                    assert!(keys.insert(key), "seed {seed}: {key:?} is already in use");
+                    live.push((key, step));
+                } else if !live.is_empty() {
+                    let (key, value) = live.swap_remove(rng.usize(..live.len()));
+                    assert_eq!(slab[key], value, "seed {seed}");
+                    slab.free(key);
+                    keys.remove(&key);
+                }
+
+                peak = peak.max(live.len());
+                assert_eq!(slab.len(), live.len(), "seed {seed}");
+                assert!(slab.end() as usize <= peak + CHUNK, "seed {seed}: keys are not reused");
+                if step % 100 == 0 {
+                    for (key, value) in &live {
+                        assert_eq!(slab.get(*key), Some(value), "seed {seed}");
+                        assert!(key.0.get() < slab.end(), "seed {seed}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn empty_chunks_are_released_except_for_one_spare() {
+        for seed in 0..8 {
+            let mut slab = Slab::<u32>::default();
+            let mut keys: Vec<Key> = (0..10 * CHUNK).map(|_| slab.claim().0).collect();
+            fastrand::Rng::with_seed(seed).shuffle(&mut keys);
+            let last = keys.pop().unwrap();
+            keys.into_iter().for_each(|key| slab.free(key));
+
+            // The first chunk always has its reserved cell.
+            let allocated = slab.chunks.iter().filter(|chunk| chunk.cells.len() > 1).count();
+            assert!(allocated <= 2, "seed {seed}: {allocated} chunks have memory");
+            slab.free(last);
+            assert_eq!((slab.end(), slab.get(last)), (0, None), "seed {seed}");
+        }
     }
 }

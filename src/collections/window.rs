@@ -1,4 +1,4 @@
-//! Notes that can be looked up by key, and are forgotten oldest first.
+//! A map whose entries expire in insertion order, such as a deduplication window.
 
 use super::index::{Digest, Index};
 use super::ring::Ring;
@@ -7,9 +7,9 @@ use std::hash::Hash;
 
 pub(crate) struct Window<T> {
     log: Ring<Note<T>>,
-    /// The position of the log's front. Positions wrap.
+    /// The position of the first entry in `log`. Positions wrap around at `u32::MAX`.
     start: u32,
-    /// The position of the latest note of each key.
+    /// The position of each key's newest entry.
     latest: Index<u32>,
 }
 
@@ -25,7 +25,7 @@ impl<T> Default for Window<T> {
     }
 }
 
-/// The result of a search, which lets a note be added without hashing its key again.
+/// The result of a lookup. An insert takes it, so that the key is hashed only once.
 pub(crate) struct Lookup {
     digest: Digest,
     position: Option<u32>,
@@ -43,7 +43,8 @@ impl<T> Window<T> {
         lookup.position.map(|position| self.value(position))
     }
 
-    /// Adds a note, which supersedes the one that `lookup` found.
+    /// Inserts an entry. An older entry with the same key can no longer be looked up, but stays in
+    /// the log until it expires.
     #[inline]
     pub(crate) fn note(&mut self, lookup: Lookup, at: Time, value: T) {
         let Lookup { digest, position } = lookup;
@@ -54,7 +55,7 @@ impl<T> Window<T> {
         self.log.push_back(Note { at, digest, value });
     }
 
-    /// Drops notes from the front for as long as their time `is_old`.
+    /// Removes the oldest entries for as long as `is_old` is true of their insertion time.
     #[inline(always)]
     pub(crate) fn forget(&mut self, is_old: impl Fn(Time) -> bool) {
         while self.log.front().is_some_and(|note| is_old(note.at)) {
@@ -70,7 +71,7 @@ impl<T> Window<T> {
         }
     }
 
-    /// The notes, oldest first.
+    /// Consumes the map, and yields its entries oldest first.
     pub(crate) fn into_notes(mut self) -> impl Iterator<Item = (Time, T)> {
         std::iter::from_fn(move || self.log.pop_front()).map(|note| (note.at, note.value))
     }
@@ -84,12 +85,52 @@ impl<T> Window<T> {
         Some((note.at, &note.value))
     }
 
-    /// The notes after those that are `early`, all of which must come first.
+    /// Iterates over the entries that follow those for which `early` is true. Every early entry
+    /// must precede all the others.
     pub(crate) fn skip(&self, early: impl Fn(&T) -> bool) -> impl Iterator<Item = (Time, &T)> {
         self.log.skip_sorted(move |note| early(&note.value)).map(|note| (note.at, &note.value))
     }
 
     fn value(&self, position: u32) -> &T {
         &self.log[position.wrapping_sub(self.start) as usize].value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::VecDeque;
+
+    #[test]
+    fn lookups_find_the_newest_entry_that_has_not_expired() {
+        for seed in 0..8 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            // Values are pairs of a key and a step. Positions wrap around part of the way through.
+            let mut map = Window::<(u32, u64)> { start: u32::MAX - 1_000, ..Window::default() };
+            let mut model = VecDeque::<(Time, (u32, u64))>::new();
+            for step in 0..4_000u64 {
+                let key = rng.u32(..300);
+                let found = map.look_up(key, |value| value.0 == key);
+                let newest = model.iter().map(|(_, value)| value).rfind(|value| value.0 == key);
+                assert_eq!(map.get(&found), newest, "seed {seed}");
+
+                if rng.u32(..300) == 0 {
+                    let cutoff = Time(step.saturating_sub(rng.u64(..1_000)));
+                    map.forget(|at| at < cutoff);
+                    model.retain(|&(at, _)| at >= cutoff);
+
+                    let skipped = rng.u64(cutoff.0..=step);
+                    let later = model.iter().filter(|(_, value)| value.1 >= skipped);
+                    let later = later.map(|(at, value)| (*at, value));
+                    assert!(map.skip(|value| value.1 < skipped).eq(later), "seed {seed}");
+                } else {
+                    map.note(found, Time(step), (key, step));
+                    model.push_back((Time(step), (key, step)));
+                }
+                assert_eq!(map.len(), model.len(), "seed {seed}");
+                assert_eq!(map.last(), model.back().map(|(at, value)| (*at, value)), "seed {seed}");
+            }
+            assert!(map.into_notes().eq(model), "seed {seed}");
+        }
     }
 }

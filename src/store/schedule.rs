@@ -210,3 +210,76 @@ impl<const ORDER: usize> Schedule<ORDER> {
         slots[rank.key].places[ORDER] = Place::Heap(position as u32);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    fn new_slot(slots: &mut Slab<Slot>, time: u64, serial: u64) -> Key {
+        let (key, slot) = slots.claim();
+        slot.times = [Time(time); 3];
+        slot.entry.number = Number(serial);
+        key
+    }
+
+    #[test]
+    fn an_index_agrees_with_a_sorted_set() {
+        for seed in 0..12 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut slots, mut index) = (Slab::default(), ByAge::default());
+            let (mut model, mut live) = (BTreeSet::new(), Vec::new());
+            // From times that arrive in order, with ties, to times in no order at all.
+            let jitter = [0, 5, 100_000][seed as usize % 3];
+            for step in 0..6_000 {
+                let insert_percent = if step < 3_000 { 70 } else { 25 };
+                if rng.u32(..100) < insert_percent {
+                    let key = new_slot(&mut slots, step / 3 + rng.u64(..=jitter), step);
+                    index.insert(&mut slots, key);
+                    model.insert(ByAge::rank(&slots, key));
+                    live.push(key);
+                } else if let Some(first) = model.first() {
+                    // Either the earliest expires, or any one is deleted.
+                    let at = match rng.bool() {
+                        true => live.iter().position(|&key| key == first.key).unwrap(),
+                        false => rng.usize(..live.len()),
+                    };
+                    let key = live.swap_remove(at);
+                    model.remove(&ByAge::rank(&slots, key));
+                    index.remove(&mut slots, key);
+                    slots.free(key);
+                }
+
+                assert_eq!(index.len(), model.len(), "seed {seed}");
+                assert!(index.earliest(&slots) == model.first().copied(), "seed {seed}");
+                assert!(jitter > 0 || index.heap.is_empty(), "ordered times need no heap");
+                if step % 200 == 0 {
+                    assert!(index.iter(&slots).eq(model.iter().copied()), "seed {seed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn membership_is_idempotent_and_separate_for_each_index() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let mut slots = Slab::default();
+        let (mut by_age, mut by_retention) = (ByAge::default(), ByRetention::default());
+        let keys: Vec<Key> = (0..40).map(|n| new_slot(&mut slots, rng.u64(..20), n)).collect();
+        let mut models = [BTreeSet::new(), BTreeSet::new()];
+        for _ in 0..2_000 {
+            let (key, which, wanted) = (keys[rng.usize(..keys.len())], rng.usize(..2), rng.bool());
+            match which {
+                0 => by_age.track(&mut slots, key, wanted),
+                _ => by_retention.track(&mut slots, key, wanted),
+            }
+            match wanted {
+                true => models[which].insert(ByAge::rank(&slots, key)),
+                false => models[which].remove(&ByAge::rank(&slots, key)),
+            };
+            assert_eq!([by_age.len(), by_retention.len()], [models[0].len(), models[1].len()]);
+            assert!(by_age.iter(&slots).eq(models[0].iter().copied()));
+            assert!(by_retention.iter(&slots).eq(models[1].iter().copied()));
+        }
+    }
+}
