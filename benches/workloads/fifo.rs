@@ -38,7 +38,7 @@ pub fn batches() -> Workload {
     let queue = queue(Dedup::Off);
     let mut traffic = Traffic::new(Dedup::Off);
     Workload::deleting(queue.clone().into(), BATCH, move || {
-        let (group, _) = traffic.next_address();
+        let (group, _) = traffic.next_group_and_id();
         black_box(queue.send_batch((0..BATCH).map(|_| (group, fresh_body()))).unwrap());
         consume_batch(&queue);
     })
@@ -66,7 +66,7 @@ impl Traffic {
     }
 
     /// The next group in turn, and a number that has not been used before.
-    pub fn next_address(&mut self) -> (&str, usize) {
+    pub fn next_group_and_id(&mut self) -> (&str, usize) {
         self.serial += 1;
         (&self.groups[self.serial % GROUPS], self.serial)
     }
@@ -75,7 +75,7 @@ impl Traffic {
     #[inline]
     pub fn next_message(&mut self) -> (&str, Message) {
         let dedup = self.dedup;
-        let (group, serial) = self.next_address();
+        let (group, serial) = self.next_group_and_id();
         let mut body = fresh_body();
         body[..size_of::<usize>()].copy_from_slice(&serial.to_le_bytes());
         match dedup {

@@ -15,7 +15,7 @@ static BALANCE: AtomicIsize = AtomicIsize::new(0);
 /// The bytes that `build` allocates and has not freed while its result is alive.
 ///
 /// These are bytes asked for; the allocator's own overhead is not counted.
-pub fn held_by<T>(build: impl FnOnce() -> T) -> f64 {
+pub fn allocated_by<T>(build: impl FnOnce() -> T) -> f64 {
     BALANCE.store(0, Relaxed);
     COUNTING.store(true, Relaxed);
     let _built = black_box(build());
@@ -23,11 +23,11 @@ pub fn held_by<T>(build: impl FnOnce() -> T) -> f64 {
     BALANCE.load(Relaxed) as f64
 }
 
-/// Has the allocator finish with what was freed so far, so the next measurement does not pay.
+/// Makes the allocator coalesce freed blocks now, so that the next measurement does not pay for it.
 ///
 /// glibc merges small freed blocks only at the next large request, which after millions of
 /// messages takes many milliseconds.
-pub fn tidy() {
+pub fn coalesce() {
     black_box(Vec::<u8>::with_capacity(64 * 1024));
 }
 

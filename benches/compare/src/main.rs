@@ -3,16 +3,16 @@
 //! To add measurements, write a module under `sections` that returns rows and list it there.
 
 mod chart;
-mod contestant;
 mod heap;
+mod message_kind;
 mod options;
 mod peers;
 mod row;
 mod sections;
-mod shape;
 mod table;
 mod target;
 mod timing;
+mod transport;
 mod unit;
 #[path = "../../workloads/mod.rs"]
 mod workloads;
@@ -59,7 +59,7 @@ fn run(options: &Options) -> Result<(), String> {
     for section in &sections {
         let table = Table::start(section);
         for row in &section.rows {
-            heap::tidy();
+            heap::coalesce();
             let figures = row.measure();
             table.print(row, figures);
             if row.charted {

@@ -34,7 +34,7 @@ impl Options {
         Ok(options)
     }
 
-    /// Whether the row that goes by these labels is to be measured.
+    /// Whether the row with these labels should be measured.
     pub fn selects(&self, labels: &[&str]) -> bool {
         let text = labels.join("\n").to_lowercase();
         self.words.is_empty() || self.words.iter().any(|word| text.contains(word))

@@ -33,14 +33,14 @@ impl Row {
         Self { case, against, unit, target: None, charted: false, measure }
     }
 
-    /// A row that times two workloads in turns.
-    pub fn race(
+    /// A row that times two workloads in alternating rounds.
+    pub fn compare(
         case: &str,
         ours: impl Fn() -> Workload + 'static,
         against: &'static str,
         theirs: impl Fn() -> Workload + 'static,
     ) -> Self {
-        Self::new(case, against, Unit::Nanoseconds, move || timing::race(ours(), theirs()))
+        Self::new(case, against, Unit::Nanoseconds, move || timing::compare(ours(), theirs()))
     }
 
     pub fn target(self, target: Target) -> Self {

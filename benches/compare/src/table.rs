@@ -61,7 +61,7 @@ impl Table {
     }
 }
 
-/// Our figure as a multiple of theirs, turned over where that would be a small fraction of a time.
+/// Our figure as a multiple of theirs, or the inverse when our time is under half of theirs.
 fn ratio(Figures { ours, theirs }: Figures, unit: Unit) -> String {
     if ours == 0.0 || theirs == 0.0 {
         String::new()

@@ -1,4 +1,4 @@
-//! Takes measurements in turns, so that a change in the machine's load falls on both sides.
+//! Alternates between the two sides of a row, so that a change in machine load affects both.
 
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ const ROUNDS: usize = 15;
 const ROUND_TIME: Duration = Duration::from_millis(10);
 
 /// The median nanoseconds that an item takes in each workload.
-pub fn race(ours: Workload, theirs: Workload) -> Figures {
-    in_turns(ROUNDS, median, calibrated(ours), calibrated(theirs))
+pub fn compare(ours: Workload, theirs: Workload) -> Figures {
+    alternate(ROUNDS, median, calibrated(ours), calibrated(theirs))
 }
 
-/// Samples each side `rounds` times, swapping who goes first, and sums up each side's samples.
-pub fn in_turns(
+/// Samples each side `rounds` times, swapping which goes first, and summarises each side's samples.
+pub fn alternate(
     rounds: usize,
     summary: fn(Vec<f64>) -> f64,
     mut ours: impl FnMut() -> f64,
@@ -38,7 +38,7 @@ pub fn median(mut samples: Vec<f64>) -> f64 {
     samples[samples.len() / 2]
 }
 
-pub fn least(samples: Vec<f64>) -> f64 {
+pub fn minimum(samples: Vec<f64>) -> f64 {
     samples.into_iter().fold(f64::INFINITY, f64::min)
 }
 
@@ -49,7 +49,7 @@ pub fn nanos(span: Duration) -> f64 {
 /// Warms `workload` up while finding how many steps fill a round. The result runs one round and
 /// returns the nanoseconds for an item.
 fn calibrated(mut workload: Workload) -> impl FnMut() -> f64 {
-    // The first step may pay for work that the set-up put off.
+    // The first step may pay for work that the set-up deferred.
     workload.run(1);
     let mut steps = 1;
     while workload.run(steps) < ROUND_TIME {

@@ -1,8 +1,8 @@
-//! crossbeam-channel: a message is gone once it is received, so this is the floor.
+//! crossbeam-channel: a message is gone once it is received, so this is the lower bound.
 
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::contestant::Contestant;
+use crate::transport::Transport;
 use crate::workloads::{BATCH, Workload, fresh_body};
 
 pub const NAME: &str = "crossbeam-channel";
@@ -21,7 +21,7 @@ impl Channel {
 
     pub fn holding(count: usize) -> Self {
         let channel = Self::new();
-        (0..count).for_each(|_| channel.put(fresh_body()));
+        (0..count).for_each(|_| channel.push(fresh_body()));
         channel
     }
 }
@@ -44,7 +44,7 @@ pub fn building() -> Workload {
 fn bursts<const LEN: usize>() -> Workload {
     let channel = Channel::new();
     Workload::repeating(LEN, move || {
-        (0..LEN).for_each(|_| channel.put(fresh_body()));
-        (0..LEN).for_each(|_| channel.finish(channel.take()));
+        (0..LEN).for_each(|_| channel.push(fresh_body()));
+        (0..LEN).for_each(|_| channel.ack(channel.pop()));
     })
 }

@@ -1,4 +1,4 @@
-//! The other contestants, each doing the nearest thing it has to inqueue's cycle.
+//! The libraries that inqueue is compared with, each running its closest equivalent of the cycle.
 
 pub mod channel;
 pub mod dog_queue;
@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::workloads::Workload;
 
-/// A runtime on the calling thread, so that an async peer pays for no hand-over between threads.
+/// A runtime on the calling thread, so that an async peer pays for no thread switch.
 pub fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().build().unwrap()
 }
@@ -41,6 +41,6 @@ pub fn repeating_async(
 /// A directory for a queue's files, removed when dropped. It is under the working directory,
 /// since the system's temporary one is often in memory, where a sync costs nothing.
 #[cfg(feature = "durable")]
-pub fn scratch() -> tempfile::TempDir {
+pub fn temp_dir() -> tempfile::TempDir {
     tempfile::tempdir_in(".").unwrap()
 }

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use qoxide::QoxideQueue;
 use tempfile::TempDir;
 
-use super::scratch;
+use super::temp_dir;
 use crate::workloads::{BATCH, Workload, fresh_body};
 
 pub const NAME: &str = "qoxide";
@@ -17,7 +17,7 @@ pub struct Database {
 
 impl Database {
     pub fn new() -> Self {
-        let dir = scratch();
+        let dir = temp_dir();
         let path = dir.path().join("queue.db");
         Self {
             queue: QoxideQueue::builder().path(path.to_str().unwrap()).build().unwrap(),

@@ -45,7 +45,7 @@ pub fn fifo_cycle() -> Workload {
     let queue = runtime.block_on(Queue::create("bench.fifo", &[("FifoQueue", "true")]));
     let mut traffic = Traffic::new(Dedup::ById);
     repeating_async(runtime, 1, async move || {
-        let (group, serial) = traffic.next_address();
+        let (group, serial) = traffic.next_group_and_id();
         queue.send(Some(group.into()), Some(serial.to_string())).await;
         queue.consume().await;
     })

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::iter::repeat_with;
 
-use super::{repeating_async, runtime, scratch};
+use super::{repeating_async, runtime, temp_dir};
 use crate::workloads::{BATCH, Workload, fresh_body};
 
 pub const NAME: &str = "yaque";
@@ -29,7 +29,7 @@ pub fn batches() -> Workload {
 }
 
 fn open() -> (yaque::Sender, yaque::Receiver, tempfile::TempDir) {
-    let dir = scratch();
+    let dir = temp_dir();
     let (sender, receiver) = yaque::channel(dir.path()).unwrap();
     (sender, receiver, dir)
 }

@@ -1,4 +1,4 @@
-//! The async calls, against their blocking twins.
+//! The async calls, against their blocking equivalents.
 
 use std::hint::black_box;
 use std::iter::repeat_with;
@@ -8,9 +8,9 @@ use inqueue::{AnyQueue, Broker, Queue};
 use tokio_stream::StreamExt;
 
 use super::Section;
+use crate::message_kind::MessageKind;
 use crate::peers::{repeating_async, runtime};
 use crate::row::Row;
-use crate::shape::Shape;
 use crate::target::Target;
 use crate::workloads::{BATCH, Workload, fresh_body, standard};
 
@@ -24,22 +24,22 @@ pub fn section() -> Section {
         note: "Time for a message's send + receive + delete in one task, on a single-threaded \
                tokio runtime.",
         rows: vec![
-            Row::race("Single messages", cycle, blocking, standard::cycle).target(TARGET),
-            Row::race("Batches of 10", batches, blocking, standard::batches).target(TARGET),
-            Row::race("Through a stream", stream, blocking, standard::cycle).target(TARGET),
+            Row::compare("Single messages", cycle, blocking, standard::cycle).target(TARGET),
+            Row::compare("Batches of 10", batches, blocking, standard::batches).target(TARGET),
+            Row::compare("Through a stream", stream, blocking, standard::cycle).target(TARGET),
         ],
     }
 }
 
-pub fn shapes() -> Section {
+pub fn other_workloads() -> Section {
     let plain = "the plain async cycle";
-    let row = |(case, shape)| Row::race(case, move || shaped(shape), plain, cycle);
-    let mut rows = Vec::from(Shape::OTHERS.map(row));
-    rows.push(Row::race("`send_wait_async`, with room", with_room, plain, cycle));
+    let row = |(case, kind)| Row::compare(case, move || cycle_with(kind), plain, cycle);
+    let mut rows = Vec::from(MessageKind::OTHERS.map(row));
+    rows.push(Row::compare("`send_wait_async`, with room", with_room, plain, cycle));
     let senders = "`send_wait_async`, 1,000 waiting";
-    rows.push(Row::race(senders, || held_back(1_000), "one", || held_back(1)));
+    rows.push(Row::compare(senders, || blocked_senders(1_000), "one", || blocked_senders(1)));
     Section {
-        title: "Async, in other shapes",
+        title: "Async, other workloads",
         note: "Time for a message's send + receive + delete. The 1 MiB body is shared.",
         rows,
     }
@@ -50,10 +50,10 @@ async fn consume(queue: &AnyQueue) {
     queue.delete(black_box(&delivery)).unwrap();
 }
 
-fn shaped(shape: Shape) -> Workload {
-    let (queue, mut serials) = (shape.queue(&Broker::new()), 0..);
+fn cycle_with(kind: MessageKind) -> Workload {
+    let (queue, mut serials) = (kind.queue(&Broker::new()), 0..);
     repeating_async(runtime(), 1, async move || {
-        black_box(queue.send_message_async(shape.message(serials.next().unwrap())).await.unwrap());
+        black_box(queue.send_message_async(kind.message(serials.next().unwrap())).await.unwrap());
         consume(&queue).await;
     })
 }
@@ -67,7 +67,7 @@ fn with_room() -> Workload {
 }
 
 /// Each delete makes room for one of the `senders`.
-fn held_back(senders: usize) -> Workload {
+fn blocked_senders(senders: usize) -> Workload {
     let (runtime, queue) = (runtime(), Queue::builder("bench").capacity(1).build().unwrap());
     for queue in vec![queue.clone(); senders] {
         runtime

@@ -11,8 +11,8 @@ pub fn section() -> Section {
     Section {
         title: "Backlogs",
         note: "Time for a message's send + receive + delete on a queue that holds many others. \
-               Delays and timeouts are mixed. Where messages turn over, every receive sets its own \
-               timeout and the message held longest is the one deleted.",
+               Delays and timeouts vary between messages. In the turnover case, every receive sets \
+               its own timeout and the oldest in-flight message is the one deleted.",
         rows: vec![
             loaded("1M queued", backlog::queued, MILLION).target(TARGET),
             loaded("1M delayed", backlog::delayed, MILLION).target(TARGET),
@@ -25,5 +25,5 @@ pub fn section() -> Section {
 }
 
 fn loaded(case: &str, workload: fn(usize) -> Workload, count: usize) -> Row {
-    Row::race(case, move || workload(count), "an empty queue", move || workload(0))
+    Row::compare(case, move || workload(count), "an empty queue", move || workload(0))
 }

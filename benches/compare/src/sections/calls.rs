@@ -8,19 +8,20 @@ use inqueue::{
 };
 
 use super::Section;
+use crate::message_kind::MessageKind;
 use crate::row::Row;
-use crate::shape::Shape;
 use crate::workloads::{BATCH, Workload, consume, fifo, fresh_body, standard};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub fn section() -> Section {
     let row = |case, workload: fn() -> Workload| {
-        Row::race(case, workload, "the plain cycle", standard::cycle)
+        Row::compare(case, workload, "the plain cycle", standard::cycle)
     };
     Section {
         title: "Every call",
-        note: "Time for a message's whole life, or for the call alone where the case is a call.",
+        note: "Time for a message's send + receive + delete or, where the case names a call, for \
+               that call alone.",
         rows: vec![
             row("With a capacity, by `send_wait`", bounded),
             row("With 16 shards", || standard::cycle_on(built(|b| b.shards(16)))),
@@ -46,7 +47,7 @@ fn built(set: impl FnOnce(inqueue::QueueBuilder) -> inqueue::QueueBuilder) -> Qu
     set(Queue::builder("bench")).build().unwrap()
 }
 
-fn take(queue: &AnyQueue) -> Delivery {
+fn receive(queue: &AnyQueue) -> Delivery {
     queue.receive().unwrap().expect("a message is visible")
 }
 
@@ -71,7 +72,7 @@ fn delayed() -> Workload {
 fn attributes() -> Workload {
     let queue = standard::queue();
     Workload::repeating(1, move || {
-        black_box(queue.send(Shape::Attributes.message(0)).unwrap());
+        black_box(queue.send(MessageKind::Attributes.message(0)).unwrap());
         consume(&queue);
     })
 }
@@ -90,7 +91,7 @@ fn json() -> Workload {
     let queue = standard::queue();
     Workload::repeating(1, move || {
         queue.send(Message::json(black_box(&("cat.png", 640, 480))).unwrap()).unwrap();
-        let delivery = take(&queue);
+        let delivery = receive(&queue);
         assert_eq!(delivery.json::<(&str, u32, u32)>().unwrap().1, 640);
         queue.delete(&delivery).unwrap();
     })
@@ -100,7 +101,7 @@ fn as_text() -> Workload {
     let queue = standard::queue();
     Workload::repeating(1, move || {
         black_box(queue.send(fresh_body()).unwrap().id().to_string());
-        let receipt = black_box(take(&queue).receipt_handle().to_string());
+        let receipt = black_box(receive(&queue).receipt_handle().to_string());
         queue.delete(receipt.parse::<ReceiptHandle>().unwrap()).unwrap();
     })
 }
@@ -128,7 +129,7 @@ fn fifo_attempts() -> Workload {
     let (queue, mut traffic) = (fifo::queue(Dedup::Off), fifo::Traffic::new(Dedup::Off));
     Workload::repeating(1, move || {
         traffic.send(&queue, 1);
-        let options = ReceiveOptions::max(1).attempt_id(traffic.next_address().1.to_string());
+        let options = ReceiveOptions::max(1).attempt_id(traffic.next_group_and_id().1.to_string());
         queue.delete(&queue.receive_batch(options).unwrap()[0]).unwrap();
     })
 }
@@ -161,20 +162,20 @@ fn release() -> Workload {
     let (queue, mut held) = holding(1);
     Workload::repeating(1, move || {
         queue.release(&held[0]).unwrap();
-        held[0] = take(&queue);
+        held[0] = receive(&queue);
     })
 }
 
-/// After enough purged messages to fill the record of departures, which this delete searches.
+/// After enough purged messages to fill the list of tombstones, which this delete searches.
 fn fifo_repeated_delete() -> Workload {
     let (queue, mut traffic) = (fifo::queue(Dedup::Off), fifo::Traffic::new(Dedup::Off));
     for _ in 0..2_000 {
         traffic.send(&queue, 1);
-        take(&queue);
+        receive(&queue);
         queue.purge().unwrap();
     }
     traffic.send(&queue, 1);
-    let delivery = take(&queue);
+    let delivery = receive(&queue);
     Workload::repeating(1, move || queue.delete(&delivery).unwrap())
 }
 

@@ -8,11 +8,11 @@ use std::{fs, iter, thread};
 use inqueue::{Broker, BrokerBuilder, EncryptionKey, Limits, Queue};
 
 use super::{MILLION, Section, scale};
-use crate::peers::{qoxide, scratch, yaque};
+use crate::message_kind::{MIB, MessageKind};
+use crate::peers::{qoxide, temp_dir, yaque};
 use crate::row::{Figures, Row};
-use crate::shape::{MIB, Shape};
 use crate::target::{Scale, Target};
-use crate::timing::{in_turns, median, nanos};
+use crate::timing::{alternate, median, nanos};
 use crate::unit::Unit;
 use crate::workloads::standard::{batches_on, cycle_on};
 use crate::workloads::{Workload, consume, fresh_body};
@@ -28,31 +28,37 @@ pub fn section() -> Section {
     let within = |must| Target { scale: Scale::Multiple, must, aim: None };
     let encrypted = |case, builder: fn() -> BrokerBuilder, work: fn(Queue) -> Workload| {
         let ours = move || on_disk(builder().encryption(EncryptionKey::new([7; 32])), work);
-        Row::race(case, ours, PLAIN, move || on_disk(builder(), work)).target(within(1.25))
+        Row::compare(case, ours, PLAIN, move || on_disk(builder(), work)).target(within(1.25))
     };
     let ours = |builder: fn() -> BrokerBuilder, work| move || on_disk(builder(), work);
     Section {
         title: "On disk",
-        note: "Time for a message's send + receive + delete, in a directory under the working one. \
-               A synced send waits for the disk, as each of qoxide's calls does. An unsynced one, under `sync_sends(false)`, is \
-               synced in the background; yaque never syncs. Reopening is timed for each message \
-               held, against reading the store's files from the page cache. The last two rows \
-               cycle 300,000 messages of 1 KiB with unsynced sends, while space is reclaimed.",
+        note: "Time for a message's send + receive + delete, in a subdirectory of the working \
+               directory. A synced send waits for the disk, as each of qoxide's calls does. An \
+               unsynced send, under `sync_sends(false)`, is synced in the background; yaque never \
+               syncs. Reopening is timed per stored message, against reading the store's files \
+               from the page cache. The last two rows cycle 300,000 messages of 1 KiB with \
+               unsynced sends, while compaction runs.",
         rows: vec![
-            Row::race("Synced", ours(synced, cycle_on), qoxide::NAME, qoxide::cycle)
+            Row::compare("Synced", ours(synced, cycle_on), qoxide::NAME, qoxide::cycle)
                 .target(faster(2.0)),
-            Row::race("Synced, 16 senders", ours(synced, our_crowd), qoxide::NAME, their_crowd)
-                .target(faster(10.0)),
-            Row::race(
+            Row::compare(
+                "Synced, 16 senders",
+                ours(synced, our_senders),
+                qoxide::NAME,
+                their_senders,
+            )
+            .target(faster(10.0)),
+            Row::compare(
                 "Synced, batches of 10",
                 ours(synced, batches_on),
                 qoxide::NAME,
                 qoxide::batches,
             )
             .target(faster(20.0)),
-            Row::race("Unsynced", ours(unsynced, cycle_on), yaque::NAME, yaque::cycle)
+            Row::compare("Unsynced", ours(unsynced, cycle_on), yaque::NAME, yaque::cycle)
                 .target(faster(1.0)),
-            Row::race(
+            Row::compare(
                 "Unsynced, batches of 10",
                 ours(unsynced, batches_on),
                 yaque::NAME,
@@ -69,7 +75,7 @@ pub fn section() -> Section {
                 "Longest cycle, 100,000 of 1 KiB held",
                 "none held",
                 Unit::Nanoseconds,
-                || in_turns(3, median, || churn(HELD).0, || churn(0).0),
+                || alternate(3, median, || churn(HELD).0, || churn(0).0),
             ),
             Row::new(
                 "Most space, 100,000 of 1 KiB held",
@@ -82,44 +88,44 @@ pub fn section() -> Section {
     }
 }
 
-pub fn shapes() -> Section {
+pub fn other_workloads() -> Section {
     fn row(case: &str, work: impl Fn(Broker) -> Workload + 'static) -> Row {
-        let plain = || in_store(unsynced(), |broker| shaped(&broker, Shape::Plain, 0));
-        Row::race(case, move || in_store(unsynced(), &work), "the plain unsynced cycle", plain)
+        let plain = || in_store(unsynced(), |broker| cycle_with(&broker, MessageKind::Plain, 0));
+        Row::compare(case, move || in_store(unsynced(), &work), "the plain unsynced cycle", plain)
     }
-    let shapes =
-        Shape::OTHERS.map(|(case, shape)| row(case, move |broker| shaped(&broker, shape, 0)));
+    let other_workloads = MessageKind::OTHERS
+        .map(|(case, kind)| row(case, move |broker| cycle_with(&broker, kind, 0)));
     let others = [
-        Row::race(
+        Row::compare(
             "A 1 MiB body",
-            || in_store(unsynced(), |broker| shaped(&broker, Shape::Large, 0)),
+            || in_store(unsynced(), |broker| cycle_with(&broker, MessageKind::Large, 0)),
             "writing it to a file",
             large_writes,
         ),
-        row("By way of a dead-letter queue", dead_lettering),
-        row("1M queued", |broker| shaped(&broker, Shape::Plain, MILLION)),
+        row("Through a dead-letter queue", dead_lettering),
+        row("1M queued", |broker| cycle_with(&broker, MessageKind::Plain, MILLION)),
         row("100,000 queues, each found by name", |broker| scale::by_name(broker, 100_000)),
         row("`configure`", |broker| configuring(&broker, 0)),
         row("`configure`, 1M queued", |broker| configuring(&broker, MILLION)),
     ];
     Section {
-        title: "On disk, in other shapes",
-        note: "Time for a message's whole life with unsynced sends, or for a call.",
-        rows: shapes.into_iter().chain(others).collect(),
+        title: "On disk, other workloads",
+        note: "Time for a message's send + receive + delete with unsynced sends, or for a call.",
+        rows: other_workloads.into_iter().chain(others).collect(),
     }
 }
 
-fn shaped(broker: &Broker, shape: Shape, backlog: usize) -> Workload {
-    let (queue, mut serials) = (shape.backlog(broker, backlog), backlog as u64..);
+fn cycle_with(broker: &Broker, kind: MessageKind, backlog: usize) -> Workload {
+    let (queue, mut serials) = (kind.backlog(broker, backlog), backlog as u64..);
     Workload::repeating(1, move || {
-        queue.send_message(shape.message(serials.next().unwrap())).unwrap();
+        queue.send_message(kind.message(serials.next().unwrap())).unwrap();
         consume(&queue);
     })
 }
 
-/// Syncs and removes the file as often as an empty store reclaims its space.
+/// Syncs and removes the file as often as an empty store compacts.
 fn large_writes() -> Workload {
-    let (dir, body, count) = (scratch(), vec![b'x'; MIB], SEGMENT / 2 / MIB);
+    let (dir, body, count) = (temp_dir(), vec![b'x'; MIB], SEGMENT / 2 / MIB);
     Workload::repeating(count, move || {
         let path = dir.path().join("bodies");
         let mut file = fs::File::create(&path).unwrap();
@@ -140,7 +146,7 @@ fn dead_lettering(broker: Broker) -> Workload {
 }
 
 fn configuring(broker: &Broker, backlog: usize) -> Workload {
-    let queue = Shape::Plain.backlog(broker, backlog);
+    let queue = MessageKind::Plain.backlog(broker, backlog);
     let mut spans = [3_600, 7_200].map(Duration::from_secs).into_iter().cycle();
     Workload::repeating(1, move || {
         queue.configure(|config| config.retention = spans.next().unwrap()).unwrap();
@@ -160,7 +166,7 @@ fn on_disk(builder: BrokerBuilder, work: fn(Queue) -> Workload) -> Workload {
 }
 
 fn in_store(builder: BrokerBuilder, work: impl FnOnce(Broker) -> Workload) -> Workload {
-    let dir = scratch();
+    let dir = temp_dir();
     let work = work(builder.open(&dir).unwrap());
     // In this order, the store is closed before its directory is removed.
     let mut both = (work, dir);
@@ -170,24 +176,24 @@ fn in_store(builder: BrokerBuilder, work: impl FnOnce(Broker) -> Workload) -> Wo
     })
 }
 
-fn our_crowd(queue: Queue) -> Workload {
-    crowd(move || {
+fn our_senders(queue: Queue) -> Workload {
+    concurrently(move || {
         queue.send(fresh_body()).unwrap();
         consume(&queue);
     })
 }
 
 /// SQLite has one writer at a time, and a mutex is quicker than its own waiting.
-fn their_crowd() -> Workload {
+fn their_senders() -> Workload {
     let database = Mutex::new(qoxide::Database::new());
-    crowd(move || {
+    concurrently(move || {
         database.lock().unwrap().put();
         database.lock().unwrap().consume();
     })
 }
 
-/// Has each of the senders repeat `cycle`.
-fn crowd(cycle: impl Fn() + Sync + 'static) -> Workload {
+/// Runs `cycle` repeatedly on each of the sender threads.
+fn concurrently(cycle: impl Fn() + Sync + 'static) -> Workload {
     Workload::new(SENDERS, move |steps| {
         let start = Instant::now();
         thread::scope(|scope| {
@@ -199,7 +205,7 @@ fn crowd(cycle: impl Fn() + Sync + 'static) -> Workload {
 
 fn reopening(case: &str, count: usize) -> Row {
     Row::new(case, "reading its files", Unit::Nanoseconds, move || {
-        let dir = scratch();
+        let dir = temp_dir();
         let broker = unsynced().open(&dir).unwrap();
         let queue = broker.queue("bench").limits(Limits::Relaxed).build().unwrap();
         iter::repeat_with(fresh_body).take(count).for_each(|body| _ = queue.send(body).unwrap());
@@ -221,13 +227,13 @@ fn reopening(case: &str, count: usize) -> Row {
                 .for_each(|file| _ = fs::read(file.unwrap().path()).unwrap());
             each(start.elapsed())
         };
-        in_turns(5, median, reopen, read)
+        alternate(5, median, reopen, read)
     })
 }
 
 /// Returns the nanoseconds of the longest cycle, and the most bytes that the files were seen to take.
 fn churn(held: usize) -> (f64, f64) {
-    let dir = scratch();
+    let dir = temp_dir();
     let queue = unsynced().open(&dir).unwrap().queue("bench").build().unwrap();
     let send = || _ = queue.send(vec![b'x'; KIB]).unwrap();
     (0..held).for_each(|_| send());

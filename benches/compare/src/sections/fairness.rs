@@ -12,12 +12,12 @@ use crate::workloads::{Workload, fresh_body, standard};
 pub fn section() -> Section {
     Section {
         title: "Fair queues",
-        note: "Time for a quiet tenant's send + receive + delete on a standard queue. The flood \
-               is one noisy tenant's, sent earlier.",
+        note: "Time for a quiet tenant's send + receive + delete on a standard queue. The flood is \
+               a backlog that one noisy tenant sent earlier.",
         rows: vec![
-            Row::race("Behind a flood of 1M", || quiet(MILLION), "an empty queue", || quiet(0))
+            Row::compare("Behind a flood of 1M", || quiet(MILLION), "an empty queue", || quiet(0))
                 .target(Target::ratio(2.0)),
-            Row::race("With a tenant", || quiet(0), "a message without one", standard::cycle),
+            Row::compare("With a tenant", || quiet(0), "a message without one", standard::cycle),
         ],
     }
 }

@@ -60,5 +60,5 @@ fn row(case: &str, calls: impl AsyncFn(&Client, &str) + Copy + 'static) -> Row {
         let (client, url) = (sqs.client(), sqs.queue_url(dead.name()));
         repeating_async(runtime(), 1, async move || calls(&client, &url).await)
     };
-    Row::race(case, move || among(100_000), "10 queues", move || among(10))
+    Row::compare(case, move || among(100_000), "10 queues", move || among(10))
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use inqueue::{AnyQueue, Dedup, FifoQueue, ManualClock, Queue};
 
 use super::{MILLION, Section};
-use crate::contestant::Contestant;
-use crate::heap::held_by;
+use crate::heap::allocated_by;
 use crate::peers::channel::{self, Channel};
 use crate::row::{Figures, Row};
 use crate::target::Target;
+use crate::transport::Transport;
 use crate::unit::Unit;
 use crate::workloads::fifo::{self, Traffic};
 use crate::workloads::{BODY_LEN, IDLE_QUEUES, backlog, consume, standard};
@@ -23,8 +23,8 @@ const AN_HOUR: Duration = Duration::from_secs(3600);
 pub fn section() -> Section {
     Section {
         title: "Memory",
-        note: "Bytes asked of the allocator and not yet freed. \
-               The figure for a message leaves out its body, and is taken with 1M queued.",
+        note: "Bytes allocated and not yet freed. Per-message figures exclude the body, and are \
+               measured with 1M messages queued.",
         rows: vec![
             per_message("A queued plain message", queued).target(Target::at_most(96.0, Some(64.0))),
             per_message("A queued FIFO message", || queued_fifo(Dedup::Off)),
@@ -33,7 +33,7 @@ pub fn section() -> Section {
             kept("Kept after 1M delayed drain", drained_delayed),
             kept("Kept after 1M in flight drain", drained_in_flight),
             kept("Kept after 1M FIFO drain", || drained(queued_fifo(Dedup::Off))),
-            kept("Kept after 1M FIFO drain and ids lapse", lapsed_ids),
+            kept("Kept after 1M FIFO drain and ids expire", expired_ids),
             Row::new("One of 10,000 idle queues", channel::NAME, Unit::Bytes, || Figures {
                 ours: per_idle(standard::queue),
                 theirs: per_idle(Channel::new),
@@ -45,19 +45,21 @@ pub fn section() -> Section {
 fn per_message(case: &str, fill: fn() -> AnyQueue) -> Row {
     let beyond_body = |bytes| bytes / MILLION as f64 - BODY_LEN as f64;
     Row::new(case, channel::NAME, Unit::Bytes, move || Figures {
-        ours: beyond_body(held_by(fill)),
-        theirs: beyond_body(held_by(|| Channel::holding(MILLION))),
+        ours: beyond_body(allocated_by(fill)),
+        theirs: beyond_body(allocated_by(|| Channel::holding(MILLION))),
     })
 }
 
 fn kept(case: &str, fill_and_drain: fn() -> AnyQueue) -> Row {
-    let measure =
-        move || Figures { ours: held_by(fill_and_drain), theirs: held_by(drained_channel) };
+    let measure = move || Figures {
+        ours: allocated_by(fill_and_drain),
+        theirs: allocated_by(drained_channel),
+    };
     Row::new(case, channel::NAME, Unit::Bytes, measure).target(Target::at_most(MEBIBYTE, None))
 }
 
 fn per_idle<T>(build: fn() -> T) -> f64 {
-    held_by(|| repeat_with(build).take(IDLE_QUEUES).collect::<Vec<_>>()) / IDLE_QUEUES as f64
+    allocated_by(|| repeat_with(build).take(IDLE_QUEUES).collect::<Vec<_>>()) / IDLE_QUEUES as f64
 }
 
 fn queued() -> AnyQueue {
@@ -95,7 +97,7 @@ fn drained_in_flight() -> AnyQueue {
     queue.into()
 }
 
-fn lapsed_ids() -> AnyQueue {
+fn expired_ids() -> AnyQueue {
     let clock = ManualClock::new();
     let queue = FifoQueue::builder("bench.fifo").clock(&clock).build().unwrap();
     Traffic::new(Dedup::ById).send(&queue, MILLION);
@@ -108,6 +110,6 @@ fn lapsed_ids() -> AnyQueue {
 
 fn drained_channel() -> Channel {
     let channel = Channel::holding(MILLION);
-    (0..MILLION).for_each(|_| channel.finish(channel.take()));
+    (0..MILLION).for_each(|_| channel.ack(channel.pop()));
     channel
 }

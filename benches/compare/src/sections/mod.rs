@@ -1,12 +1,12 @@
 //! The tables, in the order that they are printed.
 
-mod around;
 mod asynchronous;
 mod backlog;
 mod calls;
 #[cfg(feature = "durable")]
 mod durable;
 mod fairness;
+mod features;
 #[cfg(feature = "sdk")]
 mod management;
 mod memory;
@@ -46,18 +46,18 @@ pub fn all() -> Vec<Section> {
         scale::section(),
         fairness::section(),
         asynchronous::section(),
-        asynchronous::shapes(),
+        asynchronous::other_workloads(),
         workers::section(),
-        workers::shapes(),
+        workers::other_workloads(),
         #[cfg(feature = "durable")]
         durable::section(),
         #[cfg(feature = "durable")]
-        durable::shapes(),
-        around::section(),
+        durable::other_workloads(),
+        features::section(),
         #[cfg(feature = "sdk")]
         sdk::section(),
         #[cfg(feature = "sdk")]
-        sdk::shapes(),
+        sdk::other_workloads(),
         #[cfg(feature = "sdk")]
         management::section(),
     ]

@@ -31,9 +31,9 @@ pub fn section() -> Section {
 }
 
 fn single(case: &str, ours: fn() -> Workload) -> Row {
-    Row::race(case, ours, channel::NAME, channel::cycle)
+    Row::compare(case, ours, channel::NAME, channel::cycle)
 }
 
 fn batched(case: &str, ours: fn() -> Workload) -> Row {
-    Row::race(case, ours, channel::NAME, channel::batches)
+    Row::compare(case, ours, channel::NAME, channel::batches)
 }

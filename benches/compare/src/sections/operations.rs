@@ -1,4 +1,4 @@
-//! The other operations, each against the plainest thing like it.
+//! The other operations, each against the simplest comparable one.
 
 use super::{MILLION, Section};
 use crate::peers::channel;
@@ -22,7 +22,7 @@ pub fn section() -> Section {
             beside_cycle("Redrive, 1,000 at a time", failure::redrive),
             large_queue("`stats`, 1M queued", backlog::stats),
             large_queue("`peek(10)`, 1M queued", backlog::peek),
-            Row::race(
+            Row::compare(
                 "Building one of 10,000 idle queues",
                 standard::building,
                 channel::NAME,
@@ -33,14 +33,14 @@ pub fn section() -> Section {
 }
 
 fn beside_cycle(case: &str, workload: fn() -> Workload) -> Row {
-    Row::race(case, workload, "the plain cycle", standard::cycle)
+    Row::compare(case, workload, "the plain cycle", standard::cycle)
 }
 
 fn large_body(case: &str, len: usize) -> Row {
     let with_body = |len| move || standard::shared_body(len);
-    Row::race(case, with_body(len), "a shared 64 bytes", with_body(BODY_LEN))
+    Row::compare(case, with_body(len), "a shared 64 bytes", with_body(BODY_LEN))
 }
 
 fn large_queue(case: &str, workload: fn(usize) -> Workload) -> Row {
-    Row::race(case, move || workload(MILLION), "10 queued", move || workload(BATCH))
+    Row::compare(case, move || workload(MILLION), "10 queued", move || workload(BATCH))
 }

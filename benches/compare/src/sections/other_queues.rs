@@ -15,19 +15,24 @@ pub fn section() -> Section {
         note: "Time for a message's send + receive + delete on one thread. The peers are async and \
                run on a single-threaded tokio runtime. FIFO messages go to 1,000 groups in turn.",
         rows: vec![
-            Row::race("Standard", standard::cycle, rustack::NAME, rustack::cycle)
+            Row::compare("Standard", standard::cycle, rustack::NAME, rustack::cycle)
                 .target(Target::faster(20.0, 40.0))
                 .charted(),
-            Row::race("FIFO, deduplication by id", fifo_cycle, rustack::NAME, rustack::fifo_cycle)
-                .target(Target::faster(4.0, 10.0))
-                .charted(),
-            Row::race(
+            Row::compare(
+                "FIFO, deduplication by id",
+                fifo_cycle,
+                rustack::NAME,
+                rustack::fifo_cycle,
+            )
+            .target(Target::faster(4.0, 10.0))
+            .charted(),
+            Row::compare(
                 "Standard, batches of 10",
                 standard::batches,
                 rustack::NAME,
                 rustack::batches,
             ),
-            Row::race("Standard", standard::cycle, dog_queue::NAME, dog_queue::cycle).charted(),
+            Row::compare("Standard", standard::cycle, dog_queue::NAME, dog_queue::cycle).charted(),
         ],
     }
 }

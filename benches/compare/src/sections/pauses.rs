@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use inqueue::Dedup;
 
 use super::{MILLION, Section};
-use crate::contestant::Contestant;
 use crate::heap;
 use crate::peers::channel::{self, Channel};
 use crate::row::Row;
 use crate::target::Target;
-use crate::timing::{in_turns, least, nanos};
+use crate::timing::{alternate, minimum, nanos};
+use crate::transport::Transport;
 use crate::unit::Unit;
 use crate::workloads::fifo::{self, Traffic};
 use crate::workloads::{fresh_body, standard};
@@ -23,15 +23,15 @@ const TARGET: Target = Target::at_most(10.0 * MILLISECOND, Some(MILLISECOND));
 pub fn section() -> Section {
     Section {
         title: "Longest single call",
-        note: "Every call is timed, and the figure is the least of three runs' maxima. \
-               The channel's figure shows how much of that is the machine's noise.",
+        note: "Every call is timed, and the figure is the smallest of three runs' maxima. The \
+               channel's figure shows how much of that is noise from the machine.",
         rows: vec![
             row(
                 "Growing to 10M messages",
                 |calls| grow(calls, &standard::queue(), 10 * MILLION),
                 |calls| grow(calls, &Channel::new(), 10 * MILLION),
             ),
-            row("Growing to 1M deduplication ids", gather_ids, |calls| {
+            row("Growing to 1M deduplication ids", grow_dedup_ids, |calls| {
                 grow(calls, &Channel::new(), MILLION)
             }),
         ],
@@ -39,29 +39,29 @@ pub fn section() -> Section {
 }
 
 fn row(case: &str, ours: fn(&mut Calls), theirs: fn(&mut Calls)) -> Row {
-    let measure = move || in_turns(RUNS, least, || longest_call(ours), || longest_call(theirs));
+    let measure = move || alternate(RUNS, minimum, || longest_call(ours), || longest_call(theirs));
     Row::new(case, channel::NAME, Unit::Nanoseconds, measure).target(TARGET)
 }
 
 fn longest_call(run: fn(&mut Calls)) -> f64 {
-    heap::tidy();
+    heap::coalesce();
     let mut calls = Calls::default();
     run(&mut calls);
     nanos(calls.longest)
 }
 
 /// Sends `count` messages, then consumes one, in case the first receive pays for them all.
-fn grow(calls: &mut Calls, contestant: &impl Contestant, count: usize) {
+fn grow(calls: &mut Calls, transport: &impl Transport, count: usize) {
     for _ in 0..count {
         let body = fresh_body();
-        calls.time(|| contestant.put(body));
+        calls.time(|| transport.push(body));
     }
-    let taken = calls.time(|| contestant.take());
-    calls.time(|| contestant.finish(taken));
+    let received = calls.time(|| transport.pop());
+    calls.time(|| transport.ack(received));
 }
 
 /// Passes a million messages through a FIFO queue, which keeps their ids.
-fn gather_ids(calls: &mut Calls) {
+fn grow_dedup_ids(calls: &mut Calls) {
     let queue = fifo::queue(Dedup::ById);
     let mut traffic = Traffic::new(Dedup::ById);
     for _ in 0..MILLION {

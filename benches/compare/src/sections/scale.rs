@@ -14,7 +14,7 @@ use crate::workloads::{BODY_LEN, Workload, backlog, consume, fifo, fresh_body, s
 
 pub fn section() -> Section {
     let row = |case, workload: fn(usize) -> Workload, large, against, small| {
-        Row::race(case, move || workload(large), against, move || workload(small))
+        Row::compare(case, move || workload(large), against, move || workload(small))
     };
     let (empty, one, thousand) = ("an empty queue", "one", "1,000");
     Section {
@@ -143,19 +143,19 @@ fn redrive(count: usize) -> Workload {
 }
 
 /// Shuts its queue down when the workload is dropped, which ends the receivers.
-struct Served(Queue);
+struct ShutdownOnDrop(Queue);
 
-impl Drop for Served {
+impl Drop for ShutdownOnDrop {
     fn drop(&mut self) {
         self.0.shutdown();
     }
 }
 
 fn threads(count: usize) -> Workload {
-    let served = Served(standard::queue());
+    let guard = ShutdownOnDrop(standard::queue());
     let (report, reports) = mpsc::channel();
     for _ in 0..count {
-        let (queue, report) = (served.0.clone(), report.clone());
+        let (queue, report) = (guard.0.clone(), report.clone());
         thread::spawn(move || {
             for delivery in queue.iter() {
                 queue.delete(delivery.unwrap()).unwrap();
@@ -168,7 +168,7 @@ fn threads(count: usize) -> Workload {
             // Long enough for the last receiver to fall asleep again.
             thread::sleep(Duration::from_micros(100));
             let start = Instant::now();
-            served.0.send(fresh_body()).unwrap();
+            guard.0.send(fresh_body()).unwrap();
             reports.recv().unwrap();
             start.elapsed()
         };

@@ -7,12 +7,12 @@ use aws_sdk_sqs::types::MessageAttributeValue;
 use inqueue::sqs::Sqs;
 
 use super::Section;
+use crate::message_kind::{ATTRIBUTE_NAMES, ATTRIBUTE_VALUE, MIB, MessageKind};
 use crate::peers::sdk::{
     canned_start_up, over_canned_replies, over_inqueue, over_rustack, start_up,
 };
 use crate::peers::{repeating_async, runtime};
 use crate::row::Row;
-use crate::shape::{ATTRIBUTE_NAMES, ATTRIBUTE_VALUE, MIB, Shape};
 use crate::target::{Scale, Target};
 use crate::workloads::{BATCH, BODY_LEN, Workload, fresh_body};
 
@@ -26,58 +26,59 @@ pub fn section() -> Section {
     Section {
         title: "Through the SDK",
         note: "Time for a message's send + receive + delete through aws-sdk-sqs, with no socket. \
-               Canned replies have inqueue's client configuration, and rustack the SDK's usual \
-               one. Tests run in debug builds, so these figures mean something there too.",
+               Canned replies measure the SDK alone, with inqueue's client configuration; rustack \
+               uses the SDK's default configuration. Tests run in debug builds, so these rows are \
+               also worth running without `--release`.",
         rows: vec![
-            Row::race("Single messages", single, CANNED, || over_canned_replies(1)).target(near),
-            Row::race(
+            Row::compare("Single messages", single, CANNED, || over_canned_replies(1)).target(near),
+            Row::compare(
                 "100,000 queued",
                 || over_inqueue(1, 100_000),
                 CANNED,
                 || over_canned_replies(1),
             )
             .target(near),
-            Row::race("Batches of 10", batches, CANNED, || over_canned_replies(BATCH)),
-            Row::race("Single messages", single, RUSTACK, || over_rustack(1))
+            Row::compare("Batches of 10", batches, CANNED, || over_canned_replies(BATCH)),
+            Row::compare("Single messages", single, RUSTACK, || over_rustack(1))
                 .target(Target::faster(1.5, 2.0)),
-            Row::race("Batches of 10", batches, RUSTACK, || over_rustack(BATCH)),
-            Row::race("A new Sqs, client and queue", start_up, CANNED, canned_start_up)
+            Row::compare("Batches of 10", batches, RUSTACK, || over_rustack(BATCH)),
+            Row::compare("A new Sqs, client and queue", start_up, CANNED, canned_start_up)
                 .target(Target::at_most(1e6, None)),
         ],
     }
 }
 
-pub fn shapes() -> Section {
+pub fn other_workloads() -> Section {
     let (plain, cycle) = ("the plain SDK cycle", || over_inqueue(1, 0));
-    let row = |(case, shape)| Row::race(case, move || shaped(shape), plain, cycle);
-    let mut rows = Vec::from(Shape::OTHERS.map(row));
+    let row = |(case, kind)| Row::compare(case, move || cycle_with(kind), plain, cycle);
+    let mut rows = Vec::from(MessageKind::OTHERS.map(row));
     rows.extend([
-        Row::race("`ChangeMessageVisibility`", || extension(1), plain, cycle),
-        Row::race("The same, 100,000 in flight", || extension(100_000), "one", || extension(1)),
-        Row::race("1,000 polls waiting", || polls(1_000), "one", || polls(1)),
+        Row::compare("`ChangeMessageVisibility`", || extension(1), plain, cycle),
+        Row::compare("The same, 100,000 in flight", || extension(100_000), "one", || extension(1)),
+        Row::compare("1,000 polls waiting", || polls(1_000), "one", || polls(1)),
     ]);
     Section {
-        title: "Through the SDK, in other shapes",
+        title: "Through the SDK, other workloads",
         note: "Time for a message's send + receive + delete, or for a call. The waiting polls' \
                messages are sent natively.",
         rows,
     }
 }
 
-fn shaped(shape: Shape) -> Workload {
+fn cycle_with(kind: MessageKind) -> Workload {
     let sqs = Sqs::new();
-    let (client, url) = (sqs.client(), sqs.queue_url(shape.queue(sqs.broker()).name()));
+    let (client, url) = (sqs.client(), sqs.queue_url(kind.queue(sqs.broker()).name()));
     let value = MessageAttributeValue::builder().data_type("String").string_value(ATTRIBUTE_VALUE);
     let (value, mut serials) = (value.build().unwrap(), 0u64..);
     repeating_async(runtime(), 1, async move || {
-        let body = "x".repeat(if shape == Shape::Large { MIB } else { BODY_LEN });
+        let body = "x".repeat(if kind == MessageKind::Large { MIB } else { BODY_LEN });
         let send = client.send_message().queue_url(&url).message_body(body);
-        let send = match shape {
-            Shape::Fifo => send.message_group_id(serials.next().unwrap().to_string()),
-            Shape::Attributes => ATTRIBUTE_NAMES
+        let send = match kind {
+            MessageKind::Fifo => send.message_group_id(serials.next().unwrap().to_string()),
+            MessageKind::Attributes => ATTRIBUTE_NAMES
                 .iter()
                 .fold(send, |send, &name| send.message_attributes(name, value.clone())),
-            Shape::Plain | Shape::Large => send,
+            MessageKind::Plain | MessageKind::Large => send,
         };
         send.send().await.unwrap();
         consume(&client, &url).await;
@@ -96,7 +97,7 @@ async fn consume(client: &Client, url: &str) {
 
 fn extension(in_flight: usize) -> Workload {
     let sqs = Sqs::new();
-    let queue = Shape::Plain.backlog(sqs.broker(), in_flight);
+    let queue = MessageKind::Plain.backlog(sqs.broker(), in_flight);
     let receipt = |_| queue.receive().unwrap().unwrap().receipt_handle().to_string();
     let mut receipts = (0..in_flight).map(receipt).collect::<Vec<_>>().into_iter().cycle();
     let (client, url) = (sqs.client(), sqs.queue_url(queue.name()));
@@ -108,7 +109,7 @@ fn extension(in_flight: usize) -> Workload {
 
 fn polls(count: usize) -> Workload {
     let (runtime, sqs) = (runtime(), Sqs::new());
-    let queue = Shape::Plain.queue(sqs.broker());
+    let queue = MessageKind::Plain.queue(sqs.broker());
     for (client, url) in vec![(sqs.client(), sqs.queue_url(queue.name())); count] {
         runtime.spawn(async move {
             loop {

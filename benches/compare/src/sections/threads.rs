@@ -7,11 +7,11 @@ use std::time::Instant;
 use inqueue::Queue;
 
 use super::Section;
-use crate::contestant::Contestant;
 use crate::peers::channel::{self, Channel};
 use crate::row::Row;
 use crate::target::Target;
-use crate::timing::{in_turns, median, nanos};
+use crate::timing::{alternate, median, nanos};
+use crate::transport::Transport;
 use crate::unit::Unit;
 use crate::workloads::fresh_body;
 
@@ -37,16 +37,16 @@ pub fn section() -> Section {
 fn row(case: &str, pairs: usize, shards: usize) -> Row {
     Row::new(case, channel::NAME, Unit::Nanoseconds, move || {
         let queue = || Queue::builder("bench").shards(shards).build().unwrap();
-        in_turns(ROUNDS, median, || transfer(&queue(), pairs), || transfer(&Channel::new(), pairs))
+        alternate(ROUNDS, median, || transfer(&queue(), pairs), || transfer(&Channel::new(), pairs))
     })
 }
 
 /// Passes the messages from `pairs` producers to as many consumers, an equal share each, and
 /// returns the nanoseconds for a message from the first thread's start to the last one's end.
-fn transfer(contestant: &impl Contestant, pairs: usize) -> f64 {
+fn transfer(transport: &impl Transport, pairs: usize) -> f64 {
     let share = MESSAGES / pairs;
-    let produce = || (0..share).for_each(|_| contestant.put(fresh_body()));
-    let consume = || (0..share).for_each(|_| contestant.finish(contestant.take()));
+    let produce = || (0..share).for_each(|_| transport.push(fresh_body()));
+    let consume = || (0..share).for_each(|_| transport.ack(transport.pop()));
 
     let ready = Barrier::new(2 * pairs);
     let timed = |work: &dyn Fn()| {
@@ -62,6 +62,6 @@ fn transfer(contestant: &impl Contestant, pairs: usize) -> f64 {
         spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap()
     });
 
-    assert!(contestant.is_drained());
+    assert!(transport.is_drained());
     nanos(end - start) / (share * pairs) as f64
 }

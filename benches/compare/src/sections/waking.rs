@@ -6,23 +6,23 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use super::Section;
-use crate::contestant::Contestant;
 use crate::peers::channel::{self, Channel};
 use crate::row::Row;
 use crate::target::Target;
-use crate::timing::{in_turns, median, nanos};
+use crate::timing::{alternate, median, nanos};
+use crate::transport::Transport;
 use crate::unit::Unit;
 use crate::workloads::{fresh_body, standard};
 
 const ROUNDS: usize = 21;
 const WAKE_UPS: usize = 31;
 
-/// Far longer than either contestant spins before it sleeps.
+/// Far longer than either side spins before it sleeps.
 const TIME_TO_FALL_ASLEEP: Duration = Duration::from_micros(500);
 
 pub fn section() -> Section {
     let row = Row::new("Waking a long poll", channel::NAME, Unit::Nanoseconds, || {
-        in_turns(ROUNDS, median, || latency(&standard::queue()), || latency(&Channel::new()))
+        alternate(ROUNDS, median, || latency(&standard::queue()), || latency(&Channel::new()))
     });
     Section {
         title: "Waking",
@@ -32,33 +32,33 @@ pub fn section() -> Section {
 }
 
 /// The median nanoseconds of a few wake-ups.
-fn latency(contestant: &impl Contestant) -> f64 {
-    let (introduce, introduction) = mpsc::channel();
+fn latency(transport: &impl Transport) -> f64 {
+    let (sleeper_tx, sleeper_rx) = mpsc::channel();
     let (report, reports) = mpsc::channel();
     thread::scope(|scope| {
         scope.spawn(move || {
-            introduce.send(Sleeper::current()).unwrap();
+            sleeper_tx.send(Sleeper::current()).unwrap();
             for _ in 0..WAKE_UPS {
-                let taken = contestant.take();
+                let received = transport.pop();
                 let woken_at = Instant::now();
-                contestant.finish(taken);
+                transport.ack(received);
                 report.send(woken_at).unwrap();
             }
         });
 
-        let receiver = introduction.recv().unwrap();
+        let receiver = sleeper_rx.recv().unwrap();
         let wake = |_| {
             receiver.wait_until_asleep();
             let body = fresh_body();
             let sent_at = Instant::now();
-            contestant.put(body);
+            transport.push(body);
             nanos(reports.recv().unwrap() - sent_at)
         };
         median((0..WAKE_UPS).map(wake).collect())
     })
 }
 
-/// A thread that another can watch fall asleep.
+/// Lets one thread wait until another has blocked.
 struct Sleeper {
     /// Where Linux publishes the thread's state. On other systems we go by time alone.
     status: Option<PathBuf>,

@@ -7,11 +7,11 @@ use std::{fs, future, thread};
 use inqueue::{AnyQueue, Broker, Dedup, Failure, FifoQueue, Worker};
 
 use super::{MILLION, Section};
+use crate::message_kind::MessageKind;
 use crate::peers::{dog_queue, runtime};
 use crate::row::Row;
-use crate::shape::Shape;
 use crate::target::Target;
-use crate::timing::{in_turns, median, nanos};
+use crate::timing::{alternate, median, nanos};
 use crate::unit::Unit;
 use crate::workloads::{BATCH, fresh_body, standard};
 
@@ -19,29 +19,30 @@ const ROUNDS: usize = 11;
 const MESSAGES: usize = 200_000;
 const GROUPS: usize = 1000;
 const IDLE_THREADS: usize = 8;
-const BY_HAND: &str = "a loop by hand";
+const MANUAL_LOOP: &str = "a manual loop";
 const LONG_POLL: Duration = Duration::from_secs(20);
 
 pub fn section() -> Section {
     let threads = |case: &str, queue: fn() -> AnyQueue, count| {
-        row(case, queue, move |q| worker(q, count), move |q| by_hand(q, count))
+        row(case, queue, move |q| worker(q, count), move |q| manual_loop(q, count))
     };
     let peer = |case, ours: fn(&AnyQueue)| {
         Row::new(case, dog_queue::NAME, Unit::Nanoseconds, move || {
-            in_turns(ROUNDS, median, || drain(backlog, ours), dog_queue::worker)
+            alternate(ROUNDS, median, || drain(backlog, ours), dog_queue::worker)
         })
         .target(Target::faster(10.0, 20.0))
     };
-    let idle = Row::new("8 idle threads, CPU time a second", BY_HAND, Unit::Nanoseconds, || {
-        in_turns(3, median, idle_worker, idle_by_hand)
-    });
+    let idle =
+        Row::new("8 idle threads, CPU time a second", MANUAL_LOOP, Unit::Nanoseconds, || {
+            alternate(3, median, idle_worker, idle_manual_loop)
+        });
     let mut rows = vec![
         threads("1 thread", backlog, 1),
         threads("2 threads", backlog, 2),
         threads("4 threads", backlog, 4),
         threads("FIFO, 2 threads", fifo_backlog, 2),
-        row("Batches of 10", backlog, batch_worker, batches_by_hand),
-        row("1 task", backlog, async_worker, async_by_hand),
+        row("Batches of 10", backlog, batch_worker, manual_batch_loop),
+        row("1 task", backlog, async_worker, manual_async_loop),
         peer("1 thread", |queue| worker(queue, 1)),
         peer("1 task", async_worker),
     ];
@@ -50,48 +51,52 @@ pub fn section() -> Section {
     }
     Section {
         title: "Workers",
-        note: "Elapsed time for a message while a worker with an empty handler drains 200,000, \
-               starting and stopping included. The loop by hand receives and deletes on as many \
-               threads or tasks. dog-queue has one worker, and drains 2,000.",
+        note: "Elapsed time per message while a worker with an empty handler drains 200,000, \
+               including start-up and shutdown. The manual loop receives and deletes on the same \
+               number of threads or tasks. dog-queue has one worker, and drains 2,000.",
         rows,
     }
 }
 
-pub fn shapes() -> Section {
-    type Drain = (Shape, usize, fn(&AnyQueue));
-    let time = |(shape, count, consume): Drain| {
-        drain(move || shape.backlog(&Broker::new(), count), consume)
-    };
+pub fn other_workloads() -> Section {
+    type Drain = (MessageKind, usize, fn(&AnyQueue));
+    let time =
+        |(kind, count, consume): Drain| drain(move || kind.backlog(&Broker::new(), count), consume);
     let row = |case, ours: Drain, against, theirs: Drain| {
         Row::new(case, against, Unit::Nanoseconds, move || {
-            in_turns(3, median, || time(ours), || time(theirs))
+            alternate(3, median, || time(ours), || time(theirs))
         })
     };
     let [one, two]: [fn(&AnyQueue); 2] = [|q| worker(q, 1), |q| worker(q, 2)];
-    let of = |shape, consume: fn(&AnyQueue)| (shape, MESSAGES, consume);
-    let (plain, usual) = ("plain messages", of(Shape::Plain, one));
+    let of = |kind, consume: fn(&AnyQueue)| (kind, MESSAGES, consume);
+    let (plain, usual) = ("plain messages", of(MessageKind::Plain, one));
     let mut rows =
-        Vec::from(Shape::OTHERS.map(|(case, shape)| row(case, of(shape, one), plain, usual)));
-    let one_task = |shape| of(shape, |q| yielding(q, 1));
+        Vec::from(MessageKind::OTHERS.map(|(case, kind)| row(case, of(kind, one), plain, usual)));
+    let one_task = |kind| of(kind, |q| yielding(q, 1));
     rows.extend([
-        row("Each fails once", of(Shape::Plain, retrying), plain, usual),
-        row("A backlog of 2M", (Shape::Plain, 2 * MILLION, one), "200,000", usual),
+        row("Each fails once", of(MessageKind::Plain, retrying), plain, usual),
+        row("A backlog of 2M", (MessageKind::Plain, 2 * MILLION, one), "200,000", usual),
         row(
             "FIFO, 1M groups, 2 threads",
-            (Shape::Fifo, MILLION, two),
+            (MessageKind::Fifo, MILLION, two),
             "10,000",
-            (Shape::Fifo, 10_000, two),
+            (MessageKind::Fifo, 10_000, two),
         ),
-        row("1,000 tasks", of(Shape::Plain, |q| yielding(q, 1_000)), "one", one_task(Shape::Plain)),
+        row(
+            "1,000 tasks",
+            of(MessageKind::Plain, |q| yielding(q, 1_000)),
+            "one",
+            one_task(MessageKind::Plain),
+        ),
         row(
             "FIFO, 1,000 tasks",
-            of(Shape::Fifo, |q| yielding(q, 1_000)),
+            of(MessageKind::Fifo, |q| yielding(q, 1_000)),
             "one",
-            one_task(Shape::Fifo),
+            one_task(MessageKind::Fifo),
         ),
     ]);
     Section {
-        title: "Workers, in other shapes",
+        title: "Workers, other workloads",
         note: "Elapsed time for a message while a worker drains 200,000 on one thread, unless the \
                case says otherwise. The 1 MiB body is shared. A task's handler yields once.",
         rows,
@@ -123,8 +128,8 @@ fn row(
     ours: impl Fn(&AnyQueue) + 'static,
     theirs: impl Fn(&AnyQueue) + 'static,
 ) -> Row {
-    Row::new(case, BY_HAND, Unit::Nanoseconds, move || {
-        in_turns(ROUNDS, median, || drain(queue, &ours), || drain(queue, &theirs))
+    Row::new(case, MANUAL_LOOP, Unit::Nanoseconds, move || {
+        alternate(ROUNDS, median, || drain(queue, &ours), || drain(queue, &theirs))
     })
     .target(Target::ratio(2.0))
 }
@@ -163,7 +168,7 @@ fn worker(queue: &AnyQueue, threads: usize) {
     worker.unwrap().join().unwrap();
 }
 
-fn by_hand(queue: &AnyQueue, threads: usize) {
+fn manual_loop(queue: &AnyQueue, threads: usize) {
     on_threads(threads, || {
         while let Ok(delivery) = queue.receive_wait(LONG_POLL) {
             delivery.iter().for_each(|delivery| queue.delete(black_box(delivery)).unwrap());
@@ -176,7 +181,7 @@ fn batch_worker(queue: &AnyQueue) {
     worker.unwrap().join().unwrap();
 }
 
-fn batches_by_hand(queue: &AnyQueue) {
+fn manual_batch_loop(queue: &AnyQueue) {
     on_threads(1, || {
         while let Ok(batch) = queue.receive_batch(BATCH) {
             queue.delete_batch(black_box(&batch)).unwrap();
@@ -195,7 +200,7 @@ fn async_worker(queue: &AnyQueue) {
     });
 }
 
-fn async_by_hand(queue: &AnyQueue) {
+fn manual_async_loop(queue: &AnyQueue) {
     runtime().block_on(async {
         while let Ok(delivery) = queue.receive_wait_async(LONG_POLL).await {
             delivery.iter().for_each(|delivery| queue.delete(black_box(delivery)).unwrap());
@@ -209,10 +214,10 @@ fn idle_worker() -> f64 {
     background_time()
 }
 
-fn idle_by_hand() -> f64 {
+fn idle_manual_loop() -> f64 {
     let queue = standard::queue();
     thread::scope(|scope| {
-        scope.spawn(|| by_hand(&queue, IDLE_THREADS));
+        scope.spawn(|| manual_loop(&queue, IDLE_THREADS));
         let time = background_time();
         queue.close();
         time

@@ -1,4 +1,4 @@
-//! What a queue and a channel have in common, so that one piece of code can measure both.
+//! A common interface to a queue and a channel, so that the same code can measure both.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -7,35 +7,35 @@ use inqueue::{Delivery, Queue};
 
 use crate::peers::channel::Channel;
 
-pub trait Contestant: Sync {
-    type Taken;
+pub trait Transport: Sync {
+    type Received;
 
-    fn put(&self, body: Vec<u8>);
+    fn push(&self, body: Vec<u8>);
 
     /// Blocks until there is a message.
-    fn take(&self) -> Self::Taken;
+    fn pop(&self) -> Self::Received;
 
-    /// Does whatever ends a message's life.
-    fn finish(&self, taken: Self::Taken);
+    /// Acknowledges a message. A channel only drops it.
+    fn ack(&self, received: Self::Received);
 
     fn is_drained(&self) -> bool;
 }
 
-impl Contestant for Queue {
-    type Taken = Delivery;
+impl Transport for Queue {
+    type Received = Delivery;
 
     #[inline]
-    fn put(&self, body: Vec<u8>) {
+    fn push(&self, body: Vec<u8>) {
         black_box(self.send(body).unwrap());
     }
 
     #[inline]
-    fn take(&self) -> Delivery {
+    fn pop(&self) -> Delivery {
         self.receive_wait(Duration::from_secs(20)).unwrap().expect("a message arrives")
     }
 
     #[inline]
-    fn finish(&self, delivery: Delivery) {
+    fn ack(&self, delivery: Delivery) {
         self.delete(black_box(&delivery)).unwrap();
     }
 
@@ -44,21 +44,21 @@ impl Contestant for Queue {
     }
 }
 
-impl Contestant for Channel {
-    type Taken = Vec<u8>;
+impl Transport for Channel {
+    type Received = Vec<u8>;
 
     #[inline]
-    fn put(&self, body: Vec<u8>) {
+    fn push(&self, body: Vec<u8>) {
         self.sender.send(body).unwrap();
     }
 
     #[inline]
-    fn take(&self) -> Vec<u8> {
+    fn pop(&self) -> Vec<u8> {
         self.receiver.recv().unwrap()
     }
 
     #[inline]
-    fn finish(&self, body: Vec<u8>) {
+    fn ack(&self, body: Vec<u8>) {
         black_box(body);
     }
 

@@ -1,4 +1,4 @@
-//! The kinds of traffic that each interface is timed with.
+//! The kinds of message that each interface is timed with.
 
 use bytes::Bytes;
 use inqueue::{AnyQueue, Broker, Dedup, Message};
@@ -13,7 +13,7 @@ pub const ATTRIBUTE_VALUE: &str = "a short value";
 static LARGE_BODY: [u8; MIB] = [b'x'; MIB];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Shape {
+pub enum MessageKind {
     Plain,
     /// Each message in a group of its own, without deduplication.
     Fifo,
@@ -22,8 +22,8 @@ pub enum Shape {
     Large,
 }
 
-impl Shape {
-    /// The shapes that are compared with the plain one, and their rows' names.
+impl MessageKind {
+    /// The kinds that are compared with the plain one, and their rows' names.
     pub const OTHERS: [(&str, Self); 3] = [
         ("FIFO, a group each", Self::Fifo),
         ("Ten attributes", Self::Attributes),

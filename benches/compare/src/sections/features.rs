@@ -1,4 +1,4 @@
-//! Topics, large payloads and access policies, each against doing without.
+//! Topics, large payloads and access policies, each against the same work without the feature.
 
 use std::fs::{self, File};
 use std::hint::black_box;
@@ -16,11 +16,11 @@ use crate::target::{Scale, Target};
 use crate::workloads::{BODY_LEN, Workload, standard};
 
 /// How many messages a queue is sent between purges.
-const STRETCH: usize = 1000;
+const PURGE_INTERVAL: usize = 1000;
 
 pub fn section() -> Section {
     Section {
-        title: "Around the queue",
+        title: "Topics, payloads and policies",
         note: "A publish is timed against sending clones of its message to each queue. A large \
                body's send + receive + delete is timed against creating, writing, syncing, reading \
                and removing its file. A policy of three statements with conditions is timed on a \
@@ -66,15 +66,15 @@ fn fan_out(count: usize, fifo: bool) -> Row {
     };
     let kind = if fifo { "FIFO queue" } else { "queue" };
     let case = format!("Publishing to {count} {kind}{}", if count == 1 { "" } else { "s" });
-    Row::race(&case, published, "plain sends", sent)
+    Row::compare(&case, published, "plain sends", sent)
 }
 
 /// Times making a message and getting it to all of `queues`. Emptying them is not timed.
 fn sending(queues: Vec<AnyQueue>, send: impl Fn(&[AnyQueue], Message) + 'static) -> Workload {
     let body = Bytes::from(vec![b'x'; BODY_LEN]);
-    let ids: Vec<_> = (0..STRETCH).map(|id| id.to_string()).collect();
+    let ids: Vec<_> = (0..PURGE_INTERVAL).map(|id| id.to_string()).collect();
     let fifo = queues[0].is_fifo();
-    Workload::new(STRETCH, move |steps| {
+    Workload::new(PURGE_INTERVAL, move |steps| {
         let step = |_| {
             let start = Instant::now();
             for id in &ids {
@@ -83,7 +83,7 @@ fn sending(queues: Vec<AnyQueue>, send: impl Fn(&[AnyQueue], Message) + 'static)
             }
             let elapsed = start.elapsed();
             for queue in &queues {
-                assert_eq!(queue.stats().visible, STRETCH);
+                assert_eq!(queue.stats().visible, PURGE_INTERVAL);
                 queue.purge().unwrap();
             }
             elapsed
@@ -106,7 +106,7 @@ fn offload(case: &str, len: usize) -> Row {
             queue.delete(&delivery).unwrap();
         })
     };
-    let by_hand = move || {
+    let plain_file = move || {
         let ((dir, body), mut count) = (set_up(), 0);
         Workload::repeating(1, move || {
             count += 1;
@@ -121,11 +121,11 @@ fn offload(case: &str, len: usize) -> Row {
             fs::remove_file(&path).unwrap();
         })
     };
-    Row::race(case, offloaded, "the file alone", by_hand).target(within(1.1))
+    Row::compare(case, offloaded, "the file alone", plain_file).target(within(1.1))
 }
 
 #[cfg(feature = "sdk")]
 fn policy(case: &str, caller: Caller) -> Row {
-    Row::race(case, move || under_policy(caller), "no policy", || over_inqueue(1, 0))
+    Row::compare(case, move || under_policy(caller), "no policy", || over_inqueue(1, 0))
         .target(within(1.05))
 }
