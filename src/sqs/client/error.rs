@@ -36,7 +36,7 @@ impl ErrorContext<'_> {
         };
         let (code, status) = (error.code().unwrap_or_default(), response.raw().status());
         if code.ends_with("NonExistentQueue") || code == "QueueDoesNotExist" {
-            return Error::QueueNotFound { queue: excerpt(&self.queue) };
+            return Error::QueueNotFound { queue: excerpt(self.queue) };
         }
         let transient = status.is_server_error()
             || matches!(status.as_u16(), 408 | 429)
