@@ -1,10 +1,11 @@
 //! Queues by name, on one clock.
 
 use crate::clock::Clock;
+use crate::engine::{Engine, Phase, Registry};
 use crate::error::{Error, Result};
 use crate::faults::Faults;
-use crate::queue::{AnyQueue, Engine, FifoQueueBuilder, Phase, QueueBuilder, Registry};
-use crate::text::excerpt;
+use crate::queue::{AnyQueue, FifoQueueBuilder, QueueBuilder};
+use crate::util::text::excerpt;
 use std::fmt;
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ pub struct BrokerBuilder {
     pub(crate) clock: Clock,
     pub(crate) faults: Faults,
     #[cfg(feature = "durable")]
-    pub(crate) store: crate::queue::StoreOptions,
+    pub(crate) store: crate::durable::StoreOptions,
 }
 
 impl BrokerBuilder {
@@ -147,7 +148,7 @@ impl Broker {
     /// The broker that an `Sqs` makes for itself, whose queues have SQS's default retention.
     pub(crate) fn for_sqs(clock: Clock) -> Self {
         let mut registry = Registry::new(clock, Faults::default());
-        registry.default_retention = crate::limits::SQS_DEFAULT_RETENTION;
+        registry.default_retention = crate::config::limits::SQS_DEFAULT_RETENTION;
         Self { registry: Arc::new(registry) }
     }
 

@@ -40,78 +40,58 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod admission;
-#[cfg(feature = "tokio")]
-mod blocking;
 mod broker;
 mod clock;
-mod collections;
 mod config;
-mod delivery;
-mod drive;
 #[cfg(feature = "durable")]
 mod durable;
+mod engine;
 mod error;
-mod event;
 mod faults;
-mod files;
-mod home;
-#[cfg(feature = "durable")]
-mod journal;
-mod limits;
 mod message;
 mod monitor;
-mod options;
 mod payload;
 mod queue;
-mod receipt;
-mod sent;
-#[cfg(all(feature = "durable", feature = "_simulation"))]
-#[doc(hidden)]
-pub mod simulation;
+mod shard;
 #[cfg(feature = "sqs")]
 pub mod sqs;
-mod stats;
-mod store;
-mod sync;
-mod text;
 mod topic;
+mod util;
 mod worker;
 
 pub use broker::{Broker, BrokerBuilder};
 #[doc(no_inline)]
 pub use bytes::Bytes;
 pub use clock::{Clock, ManualClock};
-pub use config::{Config, Dedup, DedupScope};
+pub use config::{Config, Dedup, DedupScope, Limits, ReceiveOptions};
 #[doc(no_inline)]
 pub use crossbeam_channel::Receiver;
-pub use delivery::{Delivery, MessageState, Peeked};
+#[cfg(all(feature = "durable", feature = "_simulation"))]
+#[doc(hidden)]
+pub use durable::simulation;
+#[cfg(feature = "encryption")]
+pub use durable::{EncryptionKey, KeyError, KeyProvider};
 #[cfg(feature = "durable")]
-pub use durable::Salvage;
+pub use durable::{Loss, Salvage};
+pub use engine::{Event, Events, Missed};
 #[cfg(feature = "durable")]
 pub use error::StoreError;
 pub use error::{BatchFailure, Error, Miss, NameKind, PayloadFault, Quantity, Result, Undelivered};
-pub use event::{Event, Events, Missed};
 pub use faults::{Faults, QueueCall};
-#[cfg(feature = "durable")]
-pub use journal::Loss;
-#[cfg(feature = "encryption")]
-pub use journal::{EncryptionKey, KeyError, KeyProvider};
-pub use limits::Limits;
-pub use message::{Attribute, AttributeFault, Message, MessageId, ParseMessageIdError};
+pub use message::{
+    Attribute, AttributeFault, Delivery, Message, MessageId, MessageState, ParseMessageIdError,
+    Peeked, ReceiptHandle, Sent,
+};
 #[cfg(feature = "metrics")]
 pub use monitor::MetricsPublisher;
 pub use monitor::{Alarm, AlarmChange, AlarmState, Watch};
-pub use options::ReceiveOptions;
 #[cfg(feature = "object-store")]
 pub use payload::BucketStore;
 pub use payload::{DirectoryStore, MemoryStore, PayloadKey, PayloadQueue, PayloadStore, Payloads};
 #[cfg(feature = "tokio")]
 pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
-pub use receipt::ReceiptHandle;
-pub use sent::Sent;
-pub use stats::{Counts, Stats};
+pub use shard::{Counts, Stats};
 pub use topic::{Published, Subscription, Topic, TopicBuilder};
 pub use worker::{
     Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source, Worker,

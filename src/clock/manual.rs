@@ -1,7 +1,7 @@
 //! A clock that tests move by hand.
 
 use super::time::Time;
-use crate::sync::{AtomicU64, Condvar, Mutex, Ordering};
+use crate::util::sync::{AtomicU64, Condvar, Mutex, Ordering};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};

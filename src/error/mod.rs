@@ -1,14 +1,14 @@
 //! What can go wrong.
 
+mod kinds;
 mod payload;
 #[cfg(feature = "durable")]
 mod store;
-mod subjects;
 
+pub use kinds::{NameKind, Quantity};
 pub use payload::PayloadFault;
 #[cfg(feature = "durable")]
 pub use store::StoreError;
-pub use subjects::{NameKind, Quantity};
 
 use crate::message::{AttributeFault, Message, Number, ParseMessageIdError, QueueKey};
 use std::fmt;

@@ -1,8 +1,8 @@
 //! Typed metadata that travels beside a body.
 
-use super::capacity::{is_oversized, trim_bytes};
+use super::buffer::{is_oversized, trim_bytes};
 use super::decimal::Decimal;
-use crate::text::{BytesExcerpt, forbidden_character, is_word};
+use crate::util::text::{BytesExcerpt, forbidden_character, is_word};
 use bytes::Bytes;
 use compact_str::{CompactString, format_compact};
 use std::any::Any;

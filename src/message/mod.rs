@@ -1,17 +1,21 @@
 //! Messages and their parts.
 
 mod attribute;
-mod capacity;
+mod buffer;
 mod decimal;
-mod entry;
-mod extras;
+mod delivery;
 mod id;
 mod outgoing;
+mod receipt;
+mod stored;
 
 pub(crate) use attribute::Claim;
 pub use attribute::{Attribute, AttributeFault};
-pub(crate) use entry::Entry;
-pub(crate) use extras::{Extras, Origin};
+pub use delivery::{Delivery, MessageState, Peeked};
+pub(crate) use delivery::{View, message_readers, shorten_reason};
+pub(crate) use id::{Home, Number, QueueKey, scramble};
 pub use id::{MessageId, ParseMessageIdError};
-pub(crate) use id::{Number, QueueKey, scramble};
-pub use outgoing::Message;
+pub(crate) use outgoing::SentId;
+pub use outgoing::{Message, Sent};
+pub use receipt::ReceiptHandle;
+pub(crate) use stored::{Entry, Extras, Origin};

@@ -2,10 +2,10 @@
 
 use super::ticker::Ticker;
 use crate::clock::Time;
-use crate::drive::Driver;
 use crate::error::Result;
 use crate::queue::AnyQueue;
-use crate::stats::Stats;
+use crate::shard::Stats;
+use crate::util::runtime::Driver;
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -1,10 +1,10 @@
 //! A queue's statistics, through the `metrics` facade.
 
 use super::ticker::Ticker;
-use crate::drive::Driver;
 use crate::error::Result;
 use crate::queue::AnyQueue;
-use crate::stats::Stats;
+use crate::shard::Stats;
+use crate::util::runtime::Driver;
 use metrics::{Counter, Gauge};
 use std::fmt;
 use std::time::Duration;

@@ -1,9 +1,10 @@
 //! Doing something at intervals, in the background.
 
 use crate::clock::Clock;
-use crate::drive::{Bell, Driver};
+use crate::config::limits::out_of_range;
 use crate::error::{Quantity, Result};
-use crate::limits::out_of_range;
+use crate::util::notify::Bell;
+use crate::util::runtime::Driver;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;

@@ -2,13 +2,10 @@
 
 use super::queue::{PayloadQueue, handing_back};
 use super::reads::Unread;
-use crate::blocking::unblock;
-use crate::delivery::Delivery;
+use crate::config::ReceiveOptions;
 use crate::error::Result;
-use crate::message::Message;
-use crate::options::ReceiveOptions;
-use crate::receipt::ReceiptHandle;
-use crate::sent::Sent;
+use crate::message::{Delivery, Message, ReceiptHandle, Sent};
+use crate::util::runtime::unblock;
 use std::time::Duration;
 
 /// # Async calls

@@ -1,7 +1,7 @@
 //! Payloads in S3 and its kin.
 
 use super::store::{PayloadKey, PayloadStore};
-use crate::drive::BackgroundRuntime;
+use crate::util::background::BackgroundRuntime;
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};

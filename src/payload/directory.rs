@@ -1,7 +1,7 @@
 //! Payloads as files.
 
 use super::store::{DEFAULT_BUCKET, PayloadKey, PayloadStore};
-use crate::files::{create_directory, sync_directory};
+use crate::util::files::{create_directory, sync_directory};
 use bytes::Bytes;
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -5,26 +5,26 @@ mod asynchronous;
 #[cfg(feature = "object-store")]
 mod bucket;
 mod directory;
-#[cfg(feature = "durable")]
-mod inheritance;
-mod lease;
 mod memory;
+mod owned;
 mod payloads;
 mod pointer;
 mod queue;
 #[cfg(feature = "tokio")]
 mod reads;
+#[cfg(feature = "durable")]
+mod recovery;
 mod store;
 
 #[cfg(feature = "object-store")]
 pub use bucket::BucketStore;
 pub use directory::DirectoryStore;
-#[cfg(feature = "durable")]
-pub(crate) use inheritance::reviver;
 pub use memory::MemoryStore;
 pub use payloads::Payloads;
 pub(crate) use payloads::{Written, load};
 pub(crate) use pointer::is_pointer;
 pub use queue::PayloadQueue;
 pub(crate) use queue::handing_back;
+#[cfg(feature = "durable")]
+pub(crate) use recovery::reviver;
 pub use store::{PayloadKey, PayloadStore};

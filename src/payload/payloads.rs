@@ -1,15 +1,14 @@
 //! Swapping a large body for a pointer, and back.
 
-use super::lease::{Depot, Lease};
+use super::owned::{Depot, Lease};
 use super::pointer::{self, Pointer};
 use super::store::{PayloadKey, PayloadStore};
 use crate::config::Dedup;
-use crate::delivery::Delivery;
+use crate::config::limits::{ATTRIBUTE_COUNT, Limits};
 use crate::error::{Error, PayloadFault, Result};
-use crate::limits::{ATTRIBUTE_COUNT, Limits};
-use crate::message::{Attribute, Entry, Message};
+use crate::message::{Attribute, Delivery, Entry, Message};
 use crate::queue::AnyQueue;
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use bytes::Bytes;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

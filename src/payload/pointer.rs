@@ -3,7 +3,7 @@
 use super::store::PayloadKey;
 use crate::error::PayloadFault;
 use crate::message::{Attribute, Entry};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 

@@ -1,13 +1,10 @@
 //! A queue with a payload store attached.
 
 use super::payloads::{Payloads, Written};
-use crate::delivery::Delivery;
+use crate::config::ReceiveOptions;
 use crate::error::{Error, Result};
-use crate::message::Message;
-use crate::options::ReceiveOptions;
+use crate::message::{Delivery, Message, ReceiptHandle, Sent};
 use crate::queue::AnyQueue;
-use crate::receipt::ReceiptHandle;
-use crate::sent::Sent;
 use std::time::Duration;
 
 /// A queue whose large bodies go to a store on sending, and come back whole on receiving.
@@ -32,7 +29,7 @@ impl Payloads {
     pub fn attach(&self, queue: impl Into<AnyQueue>) -> PayloadQueue {
         let queue = queue.into();
         #[cfg(feature = "durable")]
-        super::inheritance::claim(&queue, &self.depot);
+        super::recovery::claim(&queue, &self.depot);
         PayloadQueue { queue, payloads: self.clone() }
     }
 }

@@ -1,7 +1,7 @@
 //! What a payload store must do.
 
 use crate::error::PayloadFault;
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use bytes::Bytes;
 use std::{fmt, io};
 use uuid::Uuid;

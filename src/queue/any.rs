@@ -1,22 +1,15 @@
 //! What both kinds of queue can do.
 
-use super::engine::{Engine, Phase};
-use super::send::Commit;
-use super::wait::Need;
 use crate::clock::Clock;
-use crate::config::{Config, Kind};
-use crate::delivery::{Delivery, Peeked};
-use crate::error::{Error, Result};
+use crate::config::limits::collect_batch;
+use crate::config::{Config, Kind, ReceiveOptions, Request};
 #[cfg(doc)]
-use crate::event::Event;
-use crate::event::Events;
-use crate::faults::{Faults, QueueCall};
-use crate::limits::collect_batch;
-use crate::message::Message;
-use crate::options::{ReceiveOptions, Request};
-use crate::receipt::ReceiptHandle;
-use crate::sent::Sent;
-use crate::stats::Stats;
+use crate::engine::Event;
+use crate::engine::{Commit, Engine, Events, Need, Phase};
+use crate::error::{Error, Result};
+use crate::faults::{Cue, Faults, QueueCall};
+use crate::message::{Delivery, Message, Peeked, ReceiptHandle, Sent};
+use crate::shard::Stats;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
@@ -377,4 +370,37 @@ pub(super) fn next_item<Q>(
         *queue = None;
     }
     outcome.transpose().filter(|outcome| !matches!(outcome, Err(Error::Closed { .. })))
+}
+
+/// # Scripted faults
+///
+/// Each strikes once, as [`Error::Injected`](crate::Error::Injected), and they strike in the
+/// order given. [`set_faults`](Self::set_faults) cancels any that have not.
+///
+/// ```
+/// use inqueue::{Queue, QueueCall};
+///
+/// let jobs = Queue::new("jobs")?;
+/// jobs.lose_next_reply(QueueCall::Send);
+/// jobs.send("charge the card").or_else(|_| jobs.send("charge the card"))?;
+/// assert_eq!(jobs.stats().visible, 2);
+/// # inqueue::Result::<()>::Ok(())
+/// ```
+impl AnyQueue {
+    /// Makes the next call of this kind fail, and do nothing.
+    pub fn fail_next(&self, call: QueueCall) {
+        self.engine.injector.script(call, Cue::Fail);
+    }
+
+    /// Makes the entry at `index` fail, in the next batch of this kind that has one. The other
+    /// entries go ahead, except in a send, which stores all or nothing. A receive has no entries.
+    pub fn fail_next_entry(&self, call: QueueCall, index: usize) {
+        self.engine.injector.script(call, Cue::FailEntry(index));
+    }
+
+    /// Makes the next call of this kind that succeeds report failure. For a receive, that is
+    /// the next one that takes a message, which stays hidden until its timeout ends.
+    pub fn lose_next_reply(&self, call: QueueCall) {
+        self.engine.injector.script(call, Cue::LoseReply);
+    }
 }

@@ -2,15 +2,11 @@
 
 use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue, in_group};
-use super::send::Commit;
-use super::wait::Need;
 use crate::clock;
-use crate::delivery::Delivery;
+use crate::config::{ReceiveOptions, Request};
+use crate::engine::{Commit, Need};
 use crate::error::{Error, Result};
-use crate::message::Message;
-use crate::options::{ReceiveOptions, Request};
-use crate::receipt::ReceiptHandle;
-use crate::sent::Sent;
+use crate::message::{Delivery, Message, ReceiptHandle, Sent};
 use std::slice;
 use std::time::{Duration, Instant};
 use tokio::task::coop::consume_budget;

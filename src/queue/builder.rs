@@ -1,15 +1,14 @@
 //! Declaring a queue.
 
 use super::any::AnyQueue;
-use super::engine::{Engine, Link};
 use super::kinds::{FifoQueue, Queue};
-use super::registry::Registry;
 use crate::clock::Clock;
+use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope, Kind, invalid_config};
+use crate::engine::{Engine, Link, Registry};
 use crate::error::{Error, Result};
 use crate::faults::Faults;
-use crate::home::Home;
-use crate::limits::Limits;
+use crate::message::Home;
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::ops::Deref;

@@ -1,13 +1,12 @@
 //! The two kinds of queue, which differ in how they send.
 
 use super::any::AnyQueue;
-use super::send::Commit;
 use crate::config::Kind;
+use crate::config::limits::collect_batch;
+use crate::engine::Commit;
 use crate::error::{Error, Result};
-use crate::limits::collect_batch;
-use crate::message::Message;
-use crate::sent::Sent;
-use crate::text::excerpt;
+use crate::message::{Message, Sent};
+use crate::util::text::excerpt;
 use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;

@@ -1,11 +1,10 @@
 //! Deliveries as an async stream.
 
 use super::any::{AnyQueue, next_item};
-use super::wait::Need;
-use super::waiters::Role;
-use crate::delivery::Delivery;
+use crate::config::Request;
+use crate::engine::{Need, Role};
 use crate::error::Result;
-use crate::options::Request;
+use crate::message::Delivery;
 use futures_core::{FusedStream, Stream};
 use std::fmt;
 use std::pin::Pin;

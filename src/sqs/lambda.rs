@@ -2,12 +2,12 @@
 
 use super::protocol::{Address, Digest, QueueArn};
 use super::server::actions::receive::system_attributes;
+use crate::config::limits::out_of_range;
 use crate::config::{Kind, invalid_config};
-use crate::drive::Driver;
 use crate::error::{Error, Quantity, Result};
-use crate::limits::out_of_range;
 use crate::message::Attribute;
-use crate::text::{excerpt, sqs_text};
+use crate::util::runtime::Driver;
+use crate::util::text::{excerpt, sqs_text};
 use crate::worker::{Failure, Job, Outcome, Plan, Reply, Report, Worker, WorkerBuilder};
 use aws_lambda_events::encodings::Base64Data;
 use aws_lambda_events::sqs::{SqsEvent, SqsMessage, SqsMessageAttribute};

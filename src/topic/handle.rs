@@ -1,16 +1,16 @@
 //! A topic's public face.
 
-use super::publication::{Gate, Hub, Published, Subscriber};
+use super::publish::{Gate, Hub, Published, Subscriber};
 use super::subscription::Subscription;
-#[cfg(feature = "tokio")]
-use crate::blocking::unblock;
+use crate::config::limits::check_name;
 use crate::config::{Dedup, Kind, invalid_config};
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::{NameKind, Result, Undelivered};
-use crate::limits::check_name;
 use crate::message::{Message, QueueKey};
 use crate::queue::{AnyQueue, Queue};
+#[cfg(feature = "tokio")]
+use crate::util::runtime::unblock;
 use std::sync::Arc;
 use std::{fmt, mem};
 

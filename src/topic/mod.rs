@@ -2,10 +2,9 @@
 
 mod envelope;
 mod handle;
-mod publication;
-mod recent;
+mod publish;
 mod subscription;
 
 pub use handle::{Topic, TopicBuilder};
-pub use publication::Published;
+pub use publish::Published;
 pub use subscription::Subscription;

@@ -1,19 +1,15 @@
-//! One seat's loop: gather messages, call the handler, settle.
+//! One slot's loop: receive messages, load their payloads, call the handler, settle.
 
-use super::call::{Batching, Handler, call, call_in_parts};
-use super::crew::Member;
-use super::failure::Failure;
-use super::feed::{Order, may_pass};
-use super::groups::Turn;
-use super::job::Job;
-use super::loading::Loaded;
-use super::outcome::Outcome;
+use super::backend::{Order, may_pass};
+use super::group_locks::Turn;
+use super::handler::{Batching, Handler, Outcome, call, call_in_parts};
+use super::job::{Failure, Job};
+use super::pool::{Context, Desk, Member, Seat, Stage};
 use super::report::Fate;
-use super::seat::{Context, Desk, Seat, Stage};
 use crate::clock::{Reading, Time};
-use crate::delivery::Delivery;
 use crate::error::Result;
-use crate::message::MessageId;
+use crate::message::{Delivery, Entry, MessageId};
+use crate::payload;
 use parking_lot::MutexGuard;
 use std::collections::HashSet;
 use std::mem;
@@ -119,7 +115,7 @@ impl Consumer {
     async fn work(&mut self, handler: &mut impl Handler) {
         while !self.hand.jobs.is_empty() {
             #[cfg(feature = "tokio")]
-            if matches!(self.context().driver, crate::drive::Driver::Tokio(_)) {
+            if matches!(self.context().driver, crate::util::runtime::Driver::Tokio(_)) {
                 tokio::task::coop::consume_budget().await;
             }
             if self.room() > 0 && self.first_isolated().is_none() {
@@ -357,4 +353,44 @@ fn order_after(seat: &Seat, desk: &Desk, job: &Job, failure: &Failure) -> Order 
     context.ledger.report.lock().last_failure = Some(failure.reason().into());
     let hold = seat.hold(desk, context.clock.time());
     context.policy.after_failure(&job.view, failure, context.feed.max_receives(), hold)
+}
+
+/// What is left over from loading a batch.
+#[derive(Default)]
+pub(super) struct Loaded {
+    /// For each job, why it has no body to give the handler.
+    pub(super) failures: Vec<Option<Failure>>,
+    /// Kept until the jobs are settled, so that no payload is freed under the desk's lock or on a
+    /// runtime's thread.
+    pointers: Vec<Entry>,
+}
+
+impl Loaded {
+    #[inline]
+    pub(super) fn is_needed(jobs: &[Job]) -> bool {
+        jobs.iter().any(|job| payload::is_pointer(&job.view.entry))
+    }
+
+    pub(super) fn has_payloads(&self) -> bool {
+        !self.pointers.is_empty()
+    }
+
+    /// Replaces the jobs' pointers with their payloads.
+    pub(super) async fn load(jobs: &mut [Job], context: &Context) -> Self {
+        let mut loaded = Self::default();
+        for Job { view, .. } in jobs {
+            let mut failure = None;
+            if payload::is_pointer(&view.entry) {
+                loaded.pointers.push(view.entry.clone());
+                let (mut entry, attached) = (view.entry.clone(), context.payloads.clone());
+                let load = move || payload::load(&mut entry, attached.as_ref()).map(|()| entry);
+                match context.driver.blocking(load).await {
+                    Ok(whole) => view.entry = whole,
+                    Err(fault) => failure = Some(Failure::new(fault)),
+                }
+            }
+            loaded.failures.push(failure);
+        }
+        loaded
+    }
 }

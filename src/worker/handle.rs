@@ -1,13 +1,12 @@
 //! A running worker, as its owner sees it.
 
-use super::call::Handler;
-use super::crew::Crew;
-use super::launch::Plan;
+use super::config::Plan;
+use super::handler::Handler;
+use super::pool::{Crew, Stage};
 use super::report::Report;
-use super::seat::Stage;
 use crate::clock::Clock;
-use crate::drive::{Driver, block_on};
 use crate::error::Result;
+use crate::util::runtime::{Driver, block_on};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

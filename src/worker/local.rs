@@ -1,16 +1,15 @@
 //! The feed from a queue in this process.
 
-use super::feed::{Feed, Open, Order, Polling, Setup, Source, may_pass};
+use super::backend::{Feed, Open, Order, Polling, Setup, Source, may_pass};
 use super::report::{Fate, Ledger};
 use crate::clock::Clock;
-use crate::delivery::Delivery;
-use crate::drive::Driver;
+use crate::config::Request;
+use crate::config::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
 use crate::error::{Error, Result};
-use crate::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
-use crate::options::Request;
+use crate::message::{Delivery, ReceiptHandle};
 use crate::payload::{PayloadQueue, Payloads};
 use crate::queue::{AnyQueue, FifoQueue, GiveUp, Queue};
-use crate::receipt::ReceiptHandle;
+use crate::util::runtime::Driver;
 use std::sync::Arc;
 use std::time::Duration;
 

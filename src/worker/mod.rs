@@ -5,48 +5,39 @@
 //! crew. What they decide is in `policy` and `scaler`, which only compute. Messages come from,
 //! and orders go to, a `feed`.
 
-mod backoff;
-mod batches;
+mod backend;
 mod builder;
-mod call;
+mod config;
 mod consumer;
-mod crew;
-mod failure;
-mod feed;
-mod groups;
+mod group_locks;
 mod handle;
-mod idle;
+mod handler;
 mod job;
-mod keeper;
-mod launch;
-mod loading;
 mod local;
-mod outcome;
 mod policy;
+mod pool;
 mod report;
-mod scaler;
-mod seat;
+mod supervisor;
 mod telemetry;
+mod until_idle;
 #[cfg(feature = "tokio")]
 mod watchdog;
 
-pub use backoff::Backoff;
-pub use batches::{BatchResult, BatchWorkerBuilder};
-pub use builder::WorkerBuilder;
-pub use failure::Failure;
-pub use feed::Source;
+pub use backend::Source;
+pub use builder::{BatchResult, BatchWorkerBuilder, WorkerBuilder};
 pub use handle::Worker;
-pub use job::Job;
+pub use job::{Failure, Job};
+pub use policy::Backoff;
+pub use pool::Interruption;
 pub use report::Report;
-pub use seat::Interruption;
 
 #[cfg(feature = "aws-sdk")]
 pub(crate) use {
-    feed::{Feed, Open, Order, Polling, Setup},
+    backend::{Feed, Open, Order, Polling, Setup},
     report::{Fate, Ledger},
 };
 #[cfg(feature = "lambda")]
 pub(crate) use {
-    launch::Plan,
-    outcome::{Outcome, Reply},
+    config::Plan,
+    handler::{Outcome, Reply},
 };

@@ -1,8 +1,8 @@
 //! The account that a worker keeps of its jobs.
 
 use super::telemetry::Telemetry;
-use crate::drive::Bell;
 use crate::error::Error;
+use crate::util::notify::Bell;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

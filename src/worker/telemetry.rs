@@ -2,8 +2,8 @@
 
 #![cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(unused_variables))]
 
-use crate::delivery::View;
 use crate::error::Error;
+use crate::message::View;
 
 pub(super) struct Telemetry {
     #[cfg(feature = "tracing")]

@@ -2,12 +2,11 @@
 //!
 //! The keeper stays a task, since only a task keeps up with tokio's paused time.
 
-use super::crew::Crew;
-use super::keeper::tend;
-use super::seat::Stage;
+use super::pool::{Crew, Stage};
+use super::supervisor::tend;
 use crate::clock::{Clock, Span, Time};
-use crate::drive::Driver;
 use crate::error::Result;
+use crate::util::runtime::Driver;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 

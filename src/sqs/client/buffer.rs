@@ -7,9 +7,8 @@
 
 use super::leases::{Lease, Leases};
 use crate::clock::Time;
-use crate::delivery::Delivery;
-use crate::limits::{BATCH_LENGTH, Limits};
-use crate::receipt::ReceiptHandle;
+use crate::config::limits::{BATCH_LENGTH, Limits};
+use crate::message::{Delivery, ReceiptHandle};
 use crate::worker::Order;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;

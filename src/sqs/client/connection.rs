@@ -4,14 +4,13 @@ use super::convert::{self, complete, whole_seconds};
 use super::error::{ErrorContext, is_retryable};
 use super::queue::RemoteSent;
 use crate::config::Kind;
-use crate::delivery::View;
-use crate::drive::BackgroundRuntime;
+use crate::config::limits::{self, Limits};
 use crate::error::{Error, Result};
-use crate::limits::{self, Limits};
-use crate::message::Message;
+use crate::message::{Message, View};
 use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::redrive::RedriveFields;
+use crate::util::background::BackgroundRuntime;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::{

@@ -2,12 +2,10 @@
 
 use crate::clock::Time;
 use crate::config::Kind;
-use crate::delivery::{Delivery, View};
+use crate::config::limits::{self, Limits};
 use crate::error::{Error, Result};
-use crate::home::Home;
-use crate::limits::{self, Limits};
-use crate::message::{Attribute, Message, MessageId, Number, Origin};
-use crate::text::{excerpt, forbidden_character, sqs_text};
+use crate::message::{Attribute, Delivery, Home, Message, MessageId, Number, Origin, View};
+use crate::util::text::{excerpt, forbidden_character, sqs_text};
 use aws_sdk_sqs::primitives::Blob;
 use aws_sdk_sqs::types::{
     self as sdk, MessageSystemAttributeName as System, MessageSystemAttributeNameForSends,

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::sqs::protocol::action::Action;
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use aws_runtime::retries::classifiers::{THROTTLING_ERRORS, TRANSIENT_ERRORS};
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::BatchResultErrorEntry;

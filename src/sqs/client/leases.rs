@@ -3,11 +3,8 @@
 use super::connection::{Connection, RemoteAttributes};
 use super::convert::{self, whole_seconds};
 use crate::clock::{Clock, Time, Timeline};
-use crate::delivery::{Delivery, View};
 use crate::error::Result;
-use crate::home::Home;
-use crate::message::Number;
-use crate::receipt::ReceiptHandle;
+use crate::message::{Delivery, Home, Number, ReceiptHandle, View};
 use crate::worker::{Backoff, Ledger, Setup};
 use parking_lot::Mutex;
 use std::collections::HashMap;

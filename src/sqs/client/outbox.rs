@@ -6,14 +6,13 @@
 
 use super::error::is_retryable;
 use super::leases::{Lease, Leases, retry_delay};
-use crate::blocking::unblock;
 use crate::clock::Time;
-use crate::delivery::Delivery;
-use crate::drive::{Bell, Driver};
+use crate::config::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
 use crate::error::Error;
-use crate::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
+use crate::message::{Delivery, ReceiptHandle};
 use crate::payload::{self, Payloads};
-use crate::receipt::ReceiptHandle;
+use crate::util::notify::Bell;
+use crate::util::runtime::{Driver, unblock};
 use crate::worker::{Fate, Order};
 use parking_lot::Mutex;
 use std::collections::HashMap;

@@ -2,8 +2,8 @@
 
 use super::connection::{Connection, RUNTIME};
 use super::convert;
+use crate::config::limits::{self, Limits};
 use crate::error::{BatchFailure, Error, Result};
-use crate::limits::{self, Limits};
 use crate::message::{Message, MessageId};
 use crate::payload::Payloads;
 use aws_sdk_sqs::Client;

@@ -2,10 +2,10 @@
 
 use super::condition::Condition;
 use super::evaluate::{PolicyKind, Statement};
+use crate::config::limits::check_name;
 use crate::error::NameKind;
-use crate::limits::check_name;
 use crate::sqs::protocol::{Action, Members};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use serde_json::value::RawValue;
 use std::collections::HashSet;
 use std::fmt::Display;

@@ -3,8 +3,8 @@
 use super::context::Key;
 use super::evaluate::PolicyKind;
 use super::policy::{ParsedPolicy, arn_fields};
+use crate::config::limits::check_name;
 use crate::error::{Error, NameKind, Result};
-use crate::limits::check_name;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! SQS's error names, codes and HTTP statuses, and the conversion from engine errors.
 
 use crate::error::{Error, NameKind};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use std::fmt::Display;
 
 pub(crate) type Result<T> = std::result::Result<T, ApiError>;

@@ -1,6 +1,6 @@
 //! Serde adapters for SQS's JSON conventions.
 
-use crate::limits::{BATCH_LENGTH, Limits, Range};
+use crate::config::limits::{BATCH_LENGTH, Limits, Range};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::de::value::MapAccessDeserializer;

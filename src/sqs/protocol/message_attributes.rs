@@ -3,7 +3,7 @@
 use super::error::{ApiError, INVALID_PARAMETER, Result, UNSUPPORTED};
 use super::json::{Blob, Object};
 use crate::message::{Attribute, AttributeFault};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::de::IgnoredAny;

@@ -3,7 +3,7 @@
 use super::action::Action;
 use super::error::{self, ApiError, Result};
 use super::json::{Members, Object, to_text};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;

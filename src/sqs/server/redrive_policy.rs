@@ -3,12 +3,12 @@
 use super::metadata::{QueueMetadata, RedriveAllowPolicy, RedrivePermission};
 use super::service::Service;
 use crate::config::Kind;
-use crate::limits::MAX_RECEIVES;
+use crate::config::limits::MAX_RECEIVES;
 use crate::queue::AnyQueue;
 use crate::sqs::protocol::error::{Result, invalid};
 use crate::sqs::protocol::redrive::{COUNT, RedriveFields, TARGET};
 use crate::sqs::protocol::{Int, Object, QueueArn};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 
 const MAX_SOURCES: usize = 10;
 

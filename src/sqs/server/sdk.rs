@@ -3,7 +3,7 @@
 use super::dispatch;
 use super::faults::LostReply;
 use super::service::Sqs;
-use crate::limits::{Limits, WAIT};
+use crate::config::limits::{Limits, WAIT};
 use crate::sqs::iam::Principal;
 use crate::sqs::protocol::RequestHead;
 use aws_runtime::invocation_id::InvocationIdInterceptor;

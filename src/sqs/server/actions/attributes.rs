@@ -2,8 +2,8 @@
 //! metadata.
 
 use super::{Call, Service, queue_inputs};
+use crate::config::limits::{self, Limits};
 use crate::config::{Config, Dedup, DedupScope, Kind};
-use crate::limits::{self, Limits};
 use crate::queue::AnyQueue;
 use crate::sqs::iam::queue_policy::Policy;
 use crate::sqs::protocol::action::named_enum;
@@ -16,7 +16,7 @@ use crate::sqs::server::metadata::{
     Attributes, COOLDOWN, QueueMetadata, RedriveAllowPolicy, since_epoch,
 };
 use crate::sqs::server::redrive_policy::RedrivePolicy;
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;

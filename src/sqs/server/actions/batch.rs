@@ -1,8 +1,8 @@
 //! Entry validation and output shared by the three batch actions.
 
 use super::Call;
+use crate::config::limits::check_name;
 use crate::error::NameKind;
-use crate::limits::check_name;
 use crate::sqs::protocol::error::{self, ApiError, Result};
 use crate::sqs::protocol::{Entries, Reply};
 use crate::sqs::server::faults::Refusal;

@@ -1,8 +1,8 @@
 //! `AddPermission` and `RemovePermission`, which edit a queue's policy.
 
 use super::{Call, QueueMetadata, queue_inputs};
+use crate::config::limits::check_name;
 use crate::error::NameKind;
-use crate::limits::check_name;
 use crate::sqs::iam::queue_policy::{Document, Grant, Policy};
 use crate::sqs::protocol::error::{Result, invalid, required};
 use crate::sqs::protocol::{Action, Reply};

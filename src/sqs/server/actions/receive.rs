@@ -1,17 +1,15 @@
 //! Receiving messages.
 
 use super::{Call, Service, queue_inputs};
-use crate::delivery::Delivery;
-use crate::limits::{self, IN_FLIGHT_QUOTA};
-use crate::message::MessageId;
-use crate::options::ReceiveOptions;
+use crate::config::ReceiveOptions;
+use crate::config::limits::{self, IN_FLIGHT_QUOTA};
+use crate::message::{Delivery, MessageId, ReceiptHandle};
 use crate::queue::AnyQueue;
-use crate::receipt::ReceiptHandle;
 use crate::sqs::protocol::error::{self, ApiError, INVALID_CONTENTS, Result, invalid};
 use crate::sqs::protocol::message_attributes::{ReceivedAttribute, TRACE_HEADER};
 use crate::sqs::protocol::{Address, Digest, Int, Members, Reply};
 use crate::sqs::server::metadata::{elapsed, since_epoch};
-use crate::text::sqs_text;
+use crate::util::text::sqs_text;
 use serde::Serialize;
 use std::time::{Duration, SystemTime};
 

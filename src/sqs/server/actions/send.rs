@@ -2,16 +2,15 @@
 
 use super::batch::Batch;
 use super::{Call, Input, Service, queue_inputs};
+use crate::config::limits::{self, check_name};
 use crate::error::{Error, NameKind, Quantity};
-use crate::limits::{self, check_name};
-use crate::message::{Attribute, Message, MessageId};
+use crate::message::{Attribute, Message, MessageId, Sent};
 use crate::queue::AnyQueue;
-use crate::sent::Sent;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::error::{self, ApiError, INVALID_PARAMETER, Result, invalid, missing};
 use crate::sqs::protocol::message_attributes::{SentAttributes, TRACE_HEADER};
 use crate::sqs::protocol::{Action, Digest, Entries, Int, Object, Reply};
-use crate::text::{excerpt, forbidden_character};
+use crate::util::text::{excerpt, forbidden_character};
 use serde::{Deserialize, Serialize};
 
 const WRONG_QUEUE_TYPE: &str =

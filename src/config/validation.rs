@@ -1,0 +1,85 @@
+//! The rules that a message must meet to be sent.
+
+use super::limits::{self, check_name, out_of_range};
+use super::{Config, Dedup, Kind};
+use crate::error::{Error, NameKind, Quantity, Result};
+use crate::message::Message;
+use crate::util::text::excerpt;
+use sha2::{Digest, Sha256};
+
+impl Message {
+    /// Checks what no setting affects. It reads every attribute, so it runs before any lock.
+    #[inline]
+    pub(crate) fn check_form(&self, kind: Kind) -> Result<()> {
+        if self.entry.body.is_empty() {
+            return Err(Error::EmptyBody);
+        }
+        if self.entry.extras.is_empty() && kind == Kind::Standard {
+            return Ok(());
+        }
+        self.check_extras(kind)
+    }
+
+    fn check_extras(&self, kind: Kind) -> Result<()> {
+        match self.entry.extras.group() {
+            Some(group) => check_name(NameKind::Group, group)?,
+            None if kind == Kind::Fifo => return Err(Error::MissingGroup),
+            None => {}
+        }
+        match self.entry.extras.dedup_id() {
+            Some(id) if kind == Kind::Fifo => check_name(NameKind::DedupId, id)?,
+            Some(id) => return Err(Error::DedupIdOnStandard { id: excerpt(id) }),
+            None => {}
+        }
+        if let Some(delay) = self.delay.filter(|delay| kind == Kind::Fifo && !delay.is_zero()) {
+            let allowed = "0, since it would break the order; set a delay on the whole queue";
+            return Err(out_of_range(Quantity::FifoMessageDelay, delay, allowed));
+        }
+        if let Some(header) = self.entry.extras.trace_header() {
+            check_name(NameKind::TraceHeader, header)?;
+        }
+        self.attributes().try_for_each(|(name, value)| {
+            let refuse = |fault| Error::InvalidAttribute { name: excerpt(name), fault };
+            value.check(name).map_err(refuse)
+        })
+    }
+
+    /// Makes the body's SHA-256 the deduplication id, unless the message has one.
+    pub(crate) fn identify_by_content(&mut self) {
+        if self.entry.extras.dedup_id().is_none() {
+            let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+            let digest: [u8; 32] = Sha256::digest(&self.entry.body).into();
+            let hex = digest.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+            self.entry.extras.edit().dedup_id =
+                str::from_utf8(hex.as_flattened()).ok().map(Into::into);
+        }
+    }
+}
+
+impl Config {
+    /// Checks the messages of one send against the queue's settings.
+    #[inline(always)]
+    pub(crate) fn admit(&self, messages: &[Message]) -> Result<()> {
+        let mut total = 0usize;
+        for message in messages {
+            let size = message.size();
+            if size > self.max_message_size {
+                return Err(Error::MessageTooLarge { size, limit: self.max_message_size });
+            }
+            if !message.entry.extras.is_empty() || message.delay.is_some() {
+                self.admit_extras(message)?;
+            }
+            total = total.saturating_add(size);
+        }
+        if messages.len() > 1 { limits::BATCH_SIZE.check(self.limits, total) } else { Ok(()) }
+    }
+
+    fn admit_extras(&self, message: &Message) -> Result<()> {
+        limits::ATTRIBUTE_COUNT.check(self.limits, message.attributes().len())?;
+        if self.dedup == Dedup::ById && message.entry.extras.dedup_id().is_none() {
+            return Err(Error::MissingDedupId);
+        }
+        let is_checked = message.entry.extras.history().is_some_and(|it| it.delayed_by_sqs);
+        message.delay.filter(|_| !is_checked).map_or(Ok(()), |delay| self.check_delay(delay))
+    }
+}

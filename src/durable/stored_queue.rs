@@ -1,0 +1,63 @@
+//! What a vault holds of one queue.
+
+use super::encode;
+use super::format::{Record, Setting};
+use crate::clock::Time;
+use crate::engine::Shard;
+use crate::message::QueueKey;
+use crate::shard::Store;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// It shares the queue's shards, so that they can be restated after its last handle has gone.
+pub(crate) struct Book {
+    pub(super) key: QueueKey,
+    pub(super) name: Arc<str>,
+    pub(super) shards: Arc<[Shard]>,
+    /// Changed under the first store's lock, and then [defined](Self::define).
+    pub(crate) particulars: Mutex<Particulars>,
+    /// The length of the latest definition.
+    pub(super) weight: AtomicU64,
+    /// Shuts the queue down, if it still has handles.
+    pub(super) halt: Box<dyn Fn() + Send + Sync>,
+}
+
+/// What defines a queue besides its name and its `Config`.
+#[derive(Clone, Default)]
+pub(crate) struct Particulars {
+    /// By the wall clock.
+    pub(crate) created_at: Time,
+    pub(crate) dead_letter_queue: Option<Arc<str>>,
+    /// By the name of the floor that each belongs to, whether or not this build has it.
+    pub(crate) attachments: BTreeMap<Box<str>, Box<[u8]>>,
+}
+
+impl Book {
+    pub(crate) fn new(
+        key: QueueKey,
+        name: Arc<str>,
+        shards: Arc<[Shard]>,
+        particulars: Particulars,
+        halt: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        let (particulars, weight) = (Mutex::new(particulars), AtomicU64::new(0));
+        Self { key, name, shards, particulars, weight, halt: Box::new(halt) }
+    }
+
+    /// Records the queue's definition among the changes of its `first` store.
+    pub(crate) fn define(&self, first: &mut Store) {
+        let particulars = self.particulars.lock();
+        let Particulars { created_at, dead_letter_queue, attachments } = &*particulars;
+        let mut settings: Vec<Setting<'_>> = encode::settings(first.config());
+        settings.push(Setting::CreatedAt(created_at.0));
+        settings.extend(dead_letter_queue.as_deref().map(Setting::DeadLetterQueue));
+        settings.extend(attachments.iter().map(|(owner, bytes)| Setting::Attachment(owner, bytes)));
+        if let Some(buffer) = first.recorded() {
+            let before = buffer.len();
+            Record::Defined { name: &self.name, settings }.add_to(buffer);
+            self.weight.store((buffer.len() - before) as u64, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Reports of messages that left a queue without being deleted.
+
+use crate::message::MessageId;
+use crate::util::sync::Mutex;
+use bytes::Bytes;
+use crossbeam_channel::{Receiver, Sender};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+/// Something that happened in a queue, as reported by [`events`](crate::AnyQueue::events).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A message moved to a dead-letter queue. Both queues report it.
+    #[non_exhaustive]
+    DeadLettered {
+        /// The message's id, which is the same in both queues.
+        id: MessageId,
+        /// The name of the queue that it left.
+        source: Arc<str>,
+        /// The name of the dead-letter queue.
+        target: Arc<str>,
+        /// How many times it had been received.
+        receive_count: u32,
+        /// Its [reason](crate::Delivery::dead_letter_reason), which is always present.
+        reason: Option<String>,
+    },
+    /// A message was removed because its retention ended.
+    #[non_exhaustive]
+    Expired {
+        /// The message's id.
+        id: MessageId,
+        /// The name of the queue that held it.
+        queue: Arc<str>,
+        /// Its body.
+        body: Bytes,
+    },
+    /// The subscriber fell behind, and the events at this point were dropped.
+    Missed(Missed),
+}
+
+/// A gap in a subscriber's events.
+#[derive(Clone)]
+pub struct Missed(Arc<AtomicU64>);
+
+impl Missed {
+    /// Set once the count has been read. Until then, a gap grows while it waits in the channel.
+    const READ: u64 = 1 << 63;
+
+    /// How many events were dropped.
+    pub fn count(&self) -> u64 {
+        self.0.fetch_or(Self::READ, Relaxed) & !Self::READ
+    }
+
+    /// Counts one more event, unless the subscriber has already been told.
+    fn widen(&self) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |n| (n < Self::READ).then_some(n + 1)).is_ok()
+    }
+}
+
+impl fmt::Debug for Missed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.count().fmt(f)
+    }
+}
+
+/// A subscription to a queue's [`events`](crate::AnyQueue::events).
+///
+/// It dereferences to the channel's [`Receiver`], and iterating over it waits for each event.
+/// Clones share one channel, and dropping the last of them unsubscribes.
+#[derive(Clone)]
+pub struct Events {
+    receiver: Receiver<Event>,
+    _registration: Arc<Registration>,
+}
+
+impl Deref for Events {
+    type Target = Receiver<Event>;
+
+    fn deref(&self) -> &Receiver<Event> {
+        &self.receiver
+    }
+}
+
+impl Iterator for Events {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        self.receiver.recv().ok()
+    }
+}
+
+impl<'a> IntoIterator for &'a Events {
+    type Item = Event;
+    type IntoIter = crossbeam_channel::Iter<'a, Event>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.receiver.iter()
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").field("waiting", &self.receiver.len()).finish()
+    }
+}
+
+/// Removes a subscriber when it is dropped. A channel's sender could only find out by sending.
+struct Registration {
+    list: Weak<Mutex<List>>,
+    id: u64,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let _dropped_unlocked =
+            self.list.upgrade().map(|it| it.lock().subscribers.remove(&self.id));
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Subscribers(Arc<Mutex<List>>);
+
+#[derive(Default)]
+struct List {
+    subscribers: BTreeMap<u64, Subscriber>,
+    issued: u64,
+}
+
+struct Subscriber {
+    /// Held to `capacity` by `offer`, so that memory is spent only on events that happen.
+    sender: Sender<Event>,
+    capacity: usize,
+    /// The gap, if the last thing sent was one.
+    gap: Option<Missed>,
+}
+
+impl Subscribers {
+    pub(crate) fn subscribe(&self, capacity: usize) -> Events {
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        let mut list = self.0.lock();
+        list.issued += 1;
+        let id = list.issued;
+        list.subscribers.insert(id, Subscriber { sender, capacity, gap: None });
+        let registration = Registration { list: Arc::downgrade(&self.0), id };
+        Events { receiver, _registration: Arc::new(registration) }
+    }
+
+    /// Reports `events`, which are not even built if nobody listens.
+    pub(crate) fn publish(&self, events: impl Iterator<Item = Event>) {
+        let subscribers = &mut self.0.lock().subscribers;
+        if !subscribers.is_empty() {
+            events.for_each(|event| subscribers.retain(|_, subscriber| subscriber.offer(&event)));
+        }
+    }
+
+    /// Disconnects every subscriber.
+    pub(crate) fn end(&self) {
+        self.0.lock().subscribers.clear();
+    }
+}
+
+impl Subscriber {
+    /// Returns whether the subscriber is still there.
+    fn offer(&mut self, event: &Event) -> bool {
+        let waiting = self.sender.len();
+        if waiting < self.capacity {
+            self.gap = None;
+            return self.sender.send(event.clone()).is_ok();
+        }
+        if waiting > 0 && self.gap.as_ref().is_some_and(Missed::widen) {
+            return true;
+        }
+        let gap = self.gap.insert(Missed(Arc::new(AtomicU64::new(1))));
+        self.sender.send(Event::Missed(gap.clone())).is_ok()
+    }
+}

@@ -1,0 +1,220 @@
+//! The state behind every handle to a queue, and the locking and waiting around its shards.
+
+#[cfg(any(feature = "sqs", feature = "durable"))]
+mod attachment;
+mod capacity;
+mod dead_letters;
+#[cfg_attr(not(feature = "durable"), path = "no_durability.rs")]
+mod durability;
+mod events;
+#[cfg(feature = "tracing")]
+mod expiry_log;
+mod isolation;
+#[cfg(all(test, loom))]
+mod loom_models;
+mod manage;
+mod receive;
+mod registry;
+mod send;
+mod settle;
+mod shards;
+mod wait;
+mod waiters;
+
+#[cfg(feature = "durable")]
+pub(crate) use attachment::Attachment;
+pub(crate) use dead_letters::Link;
+pub use events::{Event, Events, Missed};
+pub(crate) use isolation::{Isolation, Permit};
+#[cfg(feature = "sqs")]
+pub(crate) use manage::Rules;
+pub(crate) use registry::Registry;
+pub(crate) use send::Commit;
+pub(crate) use shards::Shard;
+pub(crate) use wait::Need;
+#[cfg(feature = "tokio")]
+pub(crate) use waiters::Role;
+
+use crate::clock::Clock;
+use crate::config::limits::Limits;
+use crate::config::{Config, Dedup, Kind};
+use crate::error::{Error, Result};
+use crate::faults::Injector;
+use crate::message::Home;
+use crate::shard::{Inbox, Store};
+use crate::util::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
+use capacity::Headcount;
+use crossbeam_utils::CachePadded;
+use events::Subscribers;
+use shards::Shards;
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
+use waiters::Waiters;
+
+pub(crate) struct Engine {
+    pub(crate) myself: Weak<Engine>,
+    pub(crate) name: Arc<str>,
+    pub(crate) home: Home,
+    pub(crate) clock: Clock,
+    /// The broker's, if the queue has one.
+    pub(crate) registry: Option<Weak<Registry<Engine>>>,
+    pub(crate) shards: Shards,
+    /// Set once a durable broker has given the queue its name.
+    #[cfg(feature = "durable")]
+    pub(crate) ledger: std::sync::OnceLock<crate::durable::Ledger>,
+
+    // Each of these four is written under all of the shards' locks.
+    phase: AtomicU8,
+    /// Copies of the two settings that are needed before any lock is taken.
+    relaxed: AtomicBool,
+    by_content: AtomicBool,
+    pub(crate) dead_letter: Mutex<Option<Link>>,
+
+    pub(crate) receivers: Waiters,
+    senders: Waiters,
+    drainers: Waiters,
+    pub(crate) subscribers: Subscribers,
+    #[cfg(feature = "tracing")]
+    expiry_log: expiry_log::ExpiryLog,
+    pub(crate) injector: Injector,
+    /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
+    pub(crate) configuring: parking_lot::ReentrantMutex<RefCell<()>>,
+    pub(crate) counters: CachePadded<Counters>,
+    #[cfg(feature = "sqs")]
+    pub(crate) created_at: std::time::SystemTime,
+    #[cfg(feature = "sqs")]
+    pub(crate) attachment: attachment::Attachment,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) held: Headcount,
+    empty_receives: AtomicU64,
+}
+
+/// A queue's life runs through these in order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Open,
+    Closed,
+    ShutDown,
+    Deleted,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        name: &str,
+        home: Home,
+        config: &Config,
+        clock: Clock,
+        registry: Option<Weak<Registry<Engine>>>,
+        dead_letter: Option<Link>,
+    ) -> Arc<Self> {
+        let now = clock.time();
+        let shard = |index| Shard {
+            store: Mutex::new(Store::new(home, index, config.clone())).into(),
+            inbox: Mutex::new(Inbox::new(index, config.clone(), now)).into(),
+            cursor: AtomicUsize::new(index),
+        };
+        let engine = Arc::new_cyclic(|myself| Self {
+            myself: myself.clone(),
+            name: name.into(),
+            home,
+            #[cfg(feature = "sqs")]
+            created_at: clock.now(),
+            #[cfg(feature = "sqs")]
+            attachment: Default::default(),
+            clock,
+            registry,
+            shards: (0..config.shards).map(shard).collect(),
+            #[cfg(feature = "durable")]
+            ledger: std::sync::OnceLock::new(),
+            phase: AtomicU8::new(Phase::Open as u8),
+            relaxed: AtomicBool::default(),
+            by_content: AtomicBool::default(),
+            dead_letter: Mutex::new(dead_letter),
+            receivers: Waiters::default(),
+            senders: Waiters::default(),
+            drainers: Waiters::default(),
+            subscribers: Subscribers::default(),
+            #[cfg(feature = "tracing")]
+            expiry_log: Default::default(),
+            injector: Injector::default(),
+            configuring: parking_lot::ReentrantMutex::default(),
+            counters: CachePadded::default(),
+        });
+        engine.copy_settings(config);
+        engine
+    }
+
+    pub(crate) fn config(&self) -> Config {
+        self.shards[0].store.lock().config().clone()
+    }
+
+    fn copy_settings(&self, config: &Config) {
+        self.relaxed.store(config.limits == Limits::Relaxed, Ordering::Relaxed);
+        self.by_content.store(config.dedup == Dedup::ByContent, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self) -> Limits {
+        if self.relaxed.load(Ordering::Relaxed) { Limits::Relaxed } else { Limits::Sqs }
+    }
+
+    #[inline]
+    fn dedups_by_content(&self) -> bool {
+        self.by_content.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn has_reached(&self, phase: Phase) -> bool {
+        self.phase.load(Ordering::Relaxed) >= phase as u8
+    }
+
+    fn reach(&self, phase: Phase) {
+        self.phase.fetch_max(phase as u8, Ordering::Relaxed);
+    }
+
+    /// Refuses a call that the queue stops serving at `phase`.
+    #[inline]
+    pub(crate) fn require_before(&self, phase: Phase) -> Result<()> {
+        if self.has_reached(phase) { Err(self.ended()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn ended(&self) -> Error {
+        let queue = self.name.to_string();
+        if self.has_reached(Phase::Deleted) {
+            Error::QueueDeleted { queue }
+        } else {
+            self.failure().unwrap_or(Error::Closed { queue })
+        }
+    }
+
+    pub(crate) fn require_kind(&self, kind: Kind) -> Result<()> {
+        if self.home.kind() == kind {
+            return Ok(());
+        }
+        let expected = if kind == Kind::Fifo { "FIFO" } else { "standard" };
+        Err(Error::WrongKind { queue: self.name.to_string(), expected })
+    }
+
+    pub(crate) fn wake_all(&self) {
+        for waiters in [&self.receivers, &self.senders, &self.drainers] {
+            waiters.wake_all();
+        }
+    }
+}
+
+impl Drop for Engine {
+    /// Unrolls a chain of dead-letter queues, which could be long enough to overflow the stack.
+    fn drop(&mut self) {
+        #[cfg(feature = "tracing")]
+        self.expiry_log.flush(&self.name);
+        let unlink = |engine: &Engine| engine.dead_letter.lock().take()?.owned;
+        let mut next = unlink(self);
+        while let Some(engine) = next.and_then(Arc::into_inner) {
+            next = unlink(&engine);
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! A stored message, as a receive or a peek shows it.
+
+use super::attribute::Attribute;
+use super::id::{Home, MessageId};
+use super::outgoing::Message;
+use super::receipt::ReceiptHandle;
+use super::stored::Entry;
+use crate::clock::Time;
+use crate::config::Kind;
+use crate::error::{Error, Result};
+use crate::util::collections::Key;
+use crate::util::text::BytesExcerpt;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::time::SystemTime;
+
+impl Message {
+    /// A message whose body is `value` as JSON. Read it back with [`Delivery::json`].
+    ///
+    /// ```
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Resize { width: u32 }
+    ///
+    /// let jobs = inqueue::Queue::new("jobs")?;
+    /// jobs.send(inqueue::Message::json(&Resize { width: 640 })?)?;
+    /// assert_eq!(jobs.receive()?.unwrap().json::<Resize>()?.width, 640);
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Json`] if the value has no JSON form, such as a map whose keys are not strings.
+    pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Message> {
+        serde_json::to_vec(value).map(Message::from).map_err(Error::Json)
+    }
+}
+
+/// The most bytes of a failure's or a dead letter's reason that are kept.
+const LONGEST_REASON: usize = 1024;
+
+/// `reason` or, if that is too long to keep, its start and an ellipsis.
+pub(crate) fn shorten_reason(reason: &str) -> Cow<'_, str> {
+    const ELLIPSIS: &str = "…";
+    if reason.len() <= LONGEST_REASON {
+        return reason.into();
+    }
+    let end = (0..=LONGEST_REASON - ELLIPSIS.len()).rfind(|&end| reason.is_char_boundary(end));
+    [&reason[..end.unwrap_or(0)], ELLIPSIS].concat().into()
+}
+
+/// A stored message at one moment, as a [`Delivery`] and a [`Peeked`] both show it.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub(crate) entry: Entry,
+    pub(crate) home: Home,
+    pub(crate) receive_count: u32,
+    /// Meaningless while `receive_count` is 0.
+    pub(crate) first_received_at: Time,
+}
+
+impl View {
+    pub(crate) fn sequence(&self) -> Option<u128> {
+        #[cfg(feature = "aws-sdk")]
+        if let Some(remote) = self.entry.extras.history().and_then(|it| it.sequence.as_ref()) {
+            return Some(**remote);
+        }
+        (self.home.kind() == Kind::Fifo).then(|| self.entry.number.sequence())
+    }
+
+    pub(crate) fn debug<'a, 'b>(
+        &self,
+        name: &str,
+        f: &'a mut fmt::Formatter<'b>,
+    ) -> fmt::DebugStruct<'a, 'b> {
+        let mut fields = f.debug_struct(name);
+        fields
+            .field("id", &self.entry.id(self.home.key))
+            .field("body", &BytesExcerpt(&self.entry.body))
+            .field("group", &self.entry.extras.group())
+            .field("receive_count", &self.receive_count);
+        fields
+    }
+}
+
+/// The methods that read a message, for a type with a `view` field.
+macro_rules! message_readers {
+    () => {
+        /// The body.
+        #[inline]
+        pub fn body(&self) -> &Bytes {
+            &self.view.entry.body
+        }
+
+        /// The body as text.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::NotText`] if it is not UTF-8.
+        pub fn text(&self) -> Result<&str> {
+            std::str::from_utf8(self.body()).map_err(Error::NotText)
+        }
+
+        /// The body, read as JSON.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Json`] if it is not JSON, or not a `T`.
+        pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+            serde_json::from_slice(self.body()).map_err(Error::Json)
+        }
+
+        /// The id that the send returned.
+        pub fn id(&self) -> MessageId {
+            self.view.entry.id(self.view.home.key)
+        }
+
+        /// How many times the message has been received, in this queue and any that it was
+        /// dead-lettered from. A delivery counts itself.
+        pub fn receive_count(&self) -> u32 {
+            self.view.receive_count
+        }
+
+        /// When the message was sent. Dead-lettering does not change it.
+        pub fn sent_at(&self) -> SystemTime {
+            self.view.home.timeline().timestamp(self.view.entry.sent_at)
+        }
+
+        /// The message's group, if it has one.
+        pub fn group(&self) -> Option<&str> {
+            self.view.entry.extras.group()
+        }
+
+        /// The deduplication id: the sender's, the body's SHA-256 in hex, or, after a
+        /// dead-letter move or a redrive, the id that the message had before it.
+        pub fn dedup_id(&self) -> Option<&str> {
+            self.view.entry.extras.dedup_id()
+        }
+
+        /// On a FIFO queue, a number that rises within the group.
+        pub fn sequence(&self) -> Option<u128> {
+            self.view.sequence()
+        }
+
+        /// The attribute of this name. Names are case-sensitive.
+        pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+            self.view.entry.extras.attribute(name)
+        }
+
+        /// The attributes, sorted by name.
+        pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
+            self.view.entry.extras.attributes()
+        }
+
+        /// The trace header, if the sender set one.
+        pub fn trace_header(&self) -> Option<&str> {
+            self.view.entry.extras.trace_header()
+        }
+
+        /// For a dead letter, the name of the queue that it last came from.
+        pub fn dead_letter_source(&self) -> Option<&str> {
+            Some(&self.view.entry.extras.origin()?.name)
+        }
+
+        /// For a dead letter, why it was moved: the reason that a worker or a call of
+        /// `dead_letter` gave, or else [`OUT_OF_RECEIVES`](crate::Delivery::OUT_OF_RECEIVES).
+        pub fn dead_letter_reason(&self) -> Option<&str> {
+            let reason = self.view.entry.extras.origin()?.reason.as_deref();
+            Some(reason.unwrap_or($crate::Delivery::OUT_OF_RECEIVES))
+        }
+    };
+}
+pub(crate) use message_readers;
+
+/// A received message, hidden from other receivers until its visibility timeout ends.
+///
+/// Pass it by reference to [`delete`](crate::AnyQueue::delete) when the work is done. Dropping
+/// it does nothing: the message is delivered again when its timeout ends.
+#[derive(Clone)]
+pub struct Delivery {
+    pub(crate) view: View,
+    pub(crate) slot: Key,
+    pub(crate) delivery: u32,
+}
+
+impl Delivery {
+    /// The [reason](Self::dead_letter_reason) of a dead letter that a receive moved, because it
+    /// had been received `max_receives` times.
+    pub const OUT_OF_RECEIVES: &str = "it used up its receives without being deleted";
+
+    message_readers!();
+
+    #[inline(always)]
+    pub(crate) fn blank(home: Home) -> Self {
+        let view =
+            View { entry: Entry::default(), home, receive_count: 0, first_received_at: Time::ZERO };
+        Self { view, slot: Key(NonZeroU32::MAX), delivery: 0 }
+    }
+
+    /// When this receive was made, if it was the first and so is on record.
+    #[inline]
+    pub(crate) fn received_at(&self) -> Option<Time> {
+        (self.delivery == 1 && self.view.receive_count == 1).then_some(self.view.first_received_at)
+    }
+
+    /// The handle that settles this delivery.
+    #[inline]
+    pub fn receipt_handle(&self) -> ReceiptHandle {
+        ReceiptHandle {
+            queue: self.view.home.key,
+            number: self.view.entry.number,
+            slot: self.slot,
+            delivery: self.delivery,
+        }
+    }
+
+    /// When the message was first received.
+    pub fn first_received_at(&self) -> SystemTime {
+        self.view.home.timeline().timestamp(self.view.first_received_at)
+    }
+}
+
+impl From<&Delivery> for ReceiptHandle {
+    #[inline]
+    fn from(delivery: &Delivery) -> Self {
+        delivery.receipt_handle()
+    }
+}
+
+impl From<&&Delivery> for ReceiptHandle {
+    fn from(delivery: &&Delivery) -> Self {
+        delivery.receipt_handle()
+    }
+}
+
+impl From<Delivery> for ReceiptHandle {
+    #[inline]
+    fn from(delivery: Delivery) -> Self {
+        delivery.receipt_handle()
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view.debug("Delivery", f).finish_non_exhaustive()
+    }
+}
+
+/// Where a stored message stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum MessageState {
+    /// Waiting to be received, or waiting its turn in a FIFO group.
+    #[default]
+    Visible,
+    /// Received, and hidden until it is deleted or its visibility timeout ends.
+    InFlight,
+    /// Hidden until its delay ends.
+    Delayed,
+}
+
+/// A stored message, seen through [`peek`](crate::AnyQueue::peek) without being received.
+#[derive(Clone)]
+pub struct Peeked {
+    pub(crate) view: View,
+    pub(crate) state: MessageState,
+}
+
+impl Peeked {
+    message_readers!();
+
+    /// Where the message stood.
+    pub fn state(&self) -> MessageState {
+        self.state
+    }
+
+    /// When the message was first received, if it has been.
+    pub fn first_received_at(&self) -> Option<SystemTime> {
+        let View { home, receive_count, first_received_at, .. } = self.view;
+        (receive_count > 0).then(|| home.timeline().timestamp(first_received_at))
+    }
+}
+
+impl fmt::Debug for Peeked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view.debug("Peeked", f).field("state", &self.state).finish_non_exhaustive()
+    }
+}

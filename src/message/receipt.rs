@@ -1,0 +1,108 @@
+//! The proof of one delivery.
+
+use super::id::{Number, QueueKey, scramble};
+use crate::error::Error;
+use crate::util::collections::Key;
+use crate::util::text::excerpt;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+use uuid::Uuid;
+
+/// How SQS's own handles begin.
+const PREFIX: &str = "AQEB";
+
+/// Names one delivery of one message, to delete it or change its visibility.
+///
+/// A handle never acts on any other message, whatever has happened to the queue since. Its
+/// text form carries a checksum, so that a damaged one is refused.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ReceiptHandle {
+    pub(crate) queue: QueueKey,
+    pub(crate) number: Number,
+    pub(crate) slot: Key,
+    /// Which of the message's deliveries this was.
+    pub(crate) delivery: u32,
+}
+
+impl ReceiptHandle {
+    /// The three words of the handle, and their checksum.
+    fn words(&self) -> [u64; 4] {
+        let place = u64::from(self.slot.0.get()) << 32 | u64::from(self.delivery);
+        let checksum = scramble(scramble(scramble(self.queue.0) ^ self.number.0) ^ place);
+        [self.queue.0, self.number.0, place, checksum]
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let (prefix, digits) = text.split_at_checked(PREFIX.len())?;
+        if !prefix.eq_ignore_ascii_case(PREFIX) || digits.len() != 64 {
+            return None;
+        }
+        let (first, second) = digits.as_bytes().split_at(32);
+        let words = |hex| Uuid::try_parse_ascii(hex).ok().map(|pair| pair.as_u64_pair());
+        let ((queue, number), (place, checksum)) = (words(first)?, words(second)?);
+        let handle = Self {
+            queue: QueueKey(queue),
+            number: Number(number),
+            slot: Key(NonZeroU32::new((place >> 32) as u32)?),
+            delivery: place as u32,
+        };
+        (handle.words()[3] == checksum).then_some(handle)
+    }
+
+    #[cold]
+    pub(crate) fn expired(self) -> Error {
+        Error::ReceiptExpired { receipt: self.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn gone(self) -> Error {
+        Error::MessageGone { receipt: self.to_string() }
+    }
+}
+
+impl From<&ReceiptHandle> for ReceiptHandle {
+    fn from(handle: &ReceiptHandle) -> Self {
+        *handle
+    }
+}
+
+impl fmt::Display for ReceiptHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(PREFIX)?;
+        let [a, b, c, d] = self.words();
+        // A UUID's simple form is the hex of two words, and is much quicker than `{:016x}`.
+        [(a, b), (c, d)].into_iter().try_for_each(|(high, low)| {
+            let hex = Uuid::from_u64_pair(high, low).simple();
+            f.write_str(hex.encode_lower(&mut Uuid::encode_buffer()))
+        })
+    }
+}
+
+impl fmt::Debug for ReceiptHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ReceiptHandle({self})")
+    }
+}
+
+impl FromStr for ReceiptHandle {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::decode(text.trim())
+            .ok_or_else(|| Error::ReceiptInvalid { receipt: excerpt(text), queue: None })
+    }
+}
+
+impl Serialize for ReceiptHandle {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ReceiptHandle {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}

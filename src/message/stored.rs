@@ -1,0 +1,176 @@
+//! A message as a queue holds it, with its optional metadata.
+
+use super::attribute::Attribute;
+use super::id::{MessageId, Number, QueueKey};
+use crate::clock::Time;
+use bytes::Bytes;
+use compact_str::CompactString;
+use std::any::Any;
+use std::sync::{Arc, Weak};
+
+/// The default is an empty place, whose number no message has.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) body: Bytes,
+    pub(crate) extras: Extras,
+    pub(crate) sent_at: Time,
+    pub(crate) number: Number,
+}
+
+impl Default for Entry {
+    #[inline(always)]
+    fn default() -> Self {
+        Self::from(Bytes::new())
+    }
+}
+
+impl From<Bytes> for Entry {
+    #[inline(always)]
+    fn from(body: Bytes) -> Self {
+        Self { body, extras: Extras::default(), sent_at: Time::ZERO, number: Number::default() }
+    }
+}
+
+impl Entry {
+    #[inline]
+    pub(crate) fn id(&self, queue: QueueKey) -> MessageId {
+        self.extras.id().unwrap_or_else(|| MessageId::derive(queue, self.number))
+    }
+}
+
+/// Room for SQS's most attributes, so that a list of them grows at most once.
+const ATTRIBUTE_ROOM: [usize; 2] = [3, 10];
+
+/// One optional pointer, shared between a stored message and its deliveries. It has no weak count,
+/// so an edit finds that it is not shared without an atomic write.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Extras(Option<triomphe::Arc<Fields>>);
+
+/// A short text lies in place, so a message with only a group and an id is one allocation.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fields {
+    /// Sorted by name.
+    pub(crate) attributes: Vec<(CompactString, Attribute)>,
+    pub(crate) group: Option<CompactString>,
+    pub(crate) dedup_id: Option<CompactString>,
+    history: Option<Box<History>>,
+}
+
+/// What a message has picked up on its way, as few do.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    /// The id of a message that got it elsewhere: a dead letter, or an injected duplicate.
+    pub(crate) id: Option<MessageId>,
+    pub(crate) trace_header: Option<Box<str>>,
+    pub(crate) origin: Option<Origin>,
+    /// Whether the delay has passed SQS's check, which lets it outlast the retention.
+    pub(crate) delayed_by_sqs: bool,
+    /// The sequence number that a remote queue gave it.
+    #[cfg(feature = "aws-sdk")]
+    pub(crate) sequence: Option<Box<u128>>,
+}
+
+/// Where a dead letter came from.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub(crate) name: Arc<str>,
+    /// The source queue, whose type only the queue layer knows.
+    pub(crate) queue: Weak<dyn Any + Send + Sync>,
+    pub(crate) reason: Option<Box<str>>,
+}
+
+#[cfg(any(feature = "durable", feature = "aws-sdk"))]
+impl Origin {
+    /// A source that is known only by its name.
+    pub(crate) fn named(name: &str, reason: Option<&str>) -> Self {
+        Self { name: name.into(), queue: Weak::<()>::new(), reason: reason.map(Into::into) }
+    }
+}
+
+impl Extras {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn edit(&mut self) -> &mut Fields {
+        triomphe::Arc::make_mut(self.0.get_or_insert_default())
+    }
+
+    #[inline]
+    pub(crate) fn history(&self) -> Option<&History> {
+        self.0.as_ref()?.history.as_deref()
+    }
+
+    pub(crate) fn edit_history(&mut self) -> &mut History {
+        self.edit().history.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> Option<MessageId> {
+        self.history()?.id
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> Option<&str> {
+        self.0.as_ref()?.group.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn dedup_id(&self) -> Option<&str> {
+        self.0.as_ref()?.dedup_id.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn trace_header(&self) -> Option<&str> {
+        self.history()?.trace_header.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Option<&Origin> {
+        self.history()?.origin.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
+        let attributes = self.0.as_ref().map_or(&[][..], |fields| &fields.attributes);
+        attributes.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {
+        let fields = self.0.as_ref()?;
+        Some(&fields.attributes[fields.position(name).ok()?].1)
+    }
+
+    #[inline]
+    pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) -> &mut Attribute {
+        let place = self.edit().place_for(name);
+        *place = value;
+        place
+    }
+}
+
+impl Fields {
+    /// The attribute of this name, or a blank one in its place. A new value is then written where
+    /// it will lie, since moving one that has just been made stalls the processor.
+    fn place_for(&mut self, name: &str) -> &mut Attribute {
+        let index = self.position(name).unwrap_or_else(|index| {
+            let count = self.attributes.len();
+            if let Some(room) = ATTRIBUTE_ROOM.iter().find(|&&room| room > count) {
+                self.attributes.reserve_exact(room - count);
+            }
+            self.attributes.insert(index, (CompactString::default(), Attribute::string("")));
+            self.attributes[index].0 = name.into();
+            index
+        });
+        &mut self.attributes[index].1
+    }
+
+    /// Most names differ in their first byte, which is quicker to compare than to call `memcmp`.
+    #[inline]
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        let key = |name| (str::bytes(name).next(), name);
+        self.attributes.binary_search_by_key(&key(name), |(other, _)| key(other))
+    }
+}

@@ -1,0 +1,155 @@
+//! What the SQS protocol needs of a queue beyond the public API.
+
+use super::any::AnyQueue;
+use super::builder::QueueBuilder;
+use crate::config::{Config, Kind};
+use crate::engine::{Commit, Engine, Registry, Rules};
+use crate::error::{Error, Result};
+use crate::message::{Message, ReceiptHandle, Sent};
+use std::any::Any;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use std::{iter, slice};
+
+/// The name that the protocol's attachment is stored under.
+const OWNER: &str = "sqs";
+
+impl AnyQueue {
+    /// The value that a higher floor keeps with this queue.
+    pub(crate) fn attachment<T: Any + Default + Send + Sync>(&self) -> &T {
+        self.engine.attachment.get()
+    }
+
+    /// What a durable queue has stored of its attachment.
+    pub(crate) fn stored_attachment(&self) -> Option<Box<[u8]>> {
+        self.engine.stored_attachment(OWNER)
+    }
+
+    /// Has a durable queue store its attachment as these bytes. It does no I/O.
+    pub(crate) fn store_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
+        self.engine.store_attachment(OWNER, bytes);
+    }
+
+    /// Like [`store_attachment`](Self::store_attachment), during a change of settings. A crash
+    /// keeps both or neither.
+    pub(crate) fn stage_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
+        self.engine.stage_attachment(OWNER, bytes);
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.engine.home.kind()
+    }
+
+    pub(crate) fn created_at(&self) -> SystemTime {
+        self.engine.stored_creation().unwrap_or(self.engine.created_at)
+    }
+
+    /// The name that the queue dead-letters to, even if no queue has it now.
+    pub(crate) fn dead_letter_name(&self) -> Option<String> {
+        self.engine.dead_letter_name().as_deref().map(Into::into)
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        let in_shard = |shard| self.engine.with_store(shard, |store| store.in_flight());
+        (0..self.engine.shards.len()).map(in_shard).sum()
+    }
+
+    /// Changes the settings and the dead-letter queue together, by [`Config::check_as_sqs`]. What
+    /// `edit` returns runs if they are accepted, and may [stage](Self::stage_attachment).
+    pub(crate) fn configure_as_sqs<A: FnOnce()>(
+        &self,
+        edit: impl FnOnce(&mut Config) -> A,
+        dead_letter: Option<&AnyQueue>,
+    ) -> Result<()> {
+        let target = dead_letter.map(|queue| &queue.engine);
+        self.engine.configure_checking(edit, target, Rules::Sqs)
+    }
+
+    /// Whether injected throttling limits each group, and not the whole queue.
+    pub(crate) fn set_high_throughput(&self, on: bool) {
+        self.engine.injector.set_high_throughput(on);
+    }
+
+    /// Checks a message as a send would, so that a batch can leave out what would fail it.
+    pub(crate) fn would_admit(&self, message: &Message) -> Result<()> {
+        message.check_form(self.kind())?;
+        self.engine.shards[0].inbox.lock().config.admit(slice::from_ref(message))
+    }
+
+    /// Sends a batch to a queue of either kind.
+    pub(crate) async fn send_messages(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
+        let sent = self.engine.send_batch(messages, Commit::ByCaller)?;
+        self.engine.commit_send_async().await.map(|()| sent)
+    }
+
+    /// Like `change_visibility`, but a standard queue honours an old receipt.
+    pub(crate) fn change_visibility_as_sqs(
+        &self,
+        receipt: ReceiptHandle,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.engine.settle(receipt, |store| store.change_visibility_as_sqs(receipt, timeout))
+    }
+
+    /// Keeps a message that was just received hidden for at least `span`, if it is still here.
+    pub(crate) fn keep_hidden(&self, receipt: ReceiptHandle, span: Duration) {
+        let _gone_or_stopped = self.engine.settle(receipt, |store| {
+            store.keep_hidden(receipt, span);
+            Ok(())
+        });
+    }
+
+    pub(crate) fn can_redrive_to(&self, destination: &AnyQueue) -> Result<()> {
+        self.engine.check_destination(&destination.engine)
+    }
+
+    /// Redrives one message, at a cost that does not depend on how many wait. Returns whether
+    /// one was available.
+    pub(crate) fn redrive_next(&self, destination: Option<&AnyQueue>) -> Result<bool> {
+        self.engine.redrive_next(destination.map(|queue| &queue.engine))
+    }
+}
+
+impl Registry<Engine> {
+    /// A queue with the default settings, which nobody can find until it is published.
+    pub(crate) fn draft(self: &Arc<Self>, name: &str, kind: Kind) -> Result<AnyQueue> {
+        let builder: QueueBuilder = QueueBuilder::new(name, Some(self.clone()));
+        Ok(AnyQueue { engine: builder.create(kind, self.clock.clone())? })
+    }
+
+    /// Gives a draft its name. Returns the queue that has it, which may be an earlier one.
+    /// A durable broker stores the draft with its `attachment`.
+    pub(crate) fn publish(
+        &self,
+        draft: &AnyQueue,
+        attachment: impl FnOnce() -> Vec<u8>,
+    ) -> Result<AnyQueue> {
+        let mut names = self.names.lock();
+        if names.closed {
+            return Err(Error::Closed { queue: draft.name().into() });
+        }
+        draft.set_faults(names.faults.clone())?;
+        let entry = names.queues.entry(draft.name().into());
+        let engine = entry.or_insert_with(|| {
+            self.enrol(&draft.engine, || Some((OWNER, attachment())));
+            draft.engine.clone()
+        });
+        Ok(AnyQueue { engine: engine.clone() })
+    }
+
+    /// The first `max` names, later than `after`, of the queues that dead-letter to `target`.
+    pub(crate) fn dead_letter_sources(
+        &self,
+        target: &AnyQueue,
+        after: &str,
+        max: usize,
+    ) -> Vec<String> {
+        let target = &target.engine.name;
+        let is_source = |name: &Arc<str>| {
+            self.get(name).and_then(|queue| queue.dead_letter_name()).as_ref() == Some(target)
+        };
+        let next = |after: &Arc<str>| self.sources.next(target, after);
+        let linked = iter::successors(next(&after.into()), next);
+        linked.filter(is_source).take(max).map(|name| name.to_string()).collect()
+    }
+}

@@ -1,0 +1,71 @@
+//! The FIFO groups that hold messages, each a chain of slots from head to tail.
+
+use super::slot::Slot;
+use crate::util::collections::{Digest, Index, Key, Slab};
+
+#[derive(Default)]
+pub(super) struct Groups {
+    groups: Slab<Group>,
+    by_name: Index<Key>,
+    /// How many have a message in flight.
+    pub(super) busy: usize,
+}
+
+/// Its name is not stored: each of its messages has it.
+#[derive(Default)]
+struct Group {
+    tail: Option<Key>,
+    digest: Digest,
+    in_flight: usize,
+}
+
+impl Groups {
+    /// Puts a slot at the tail of its message's group.
+    pub(super) fn append(&mut self, slots: &mut Slab<Slot>, key: Key) {
+        let name = slots[key].entry.extras.group();
+        let digest = self.by_name.digest(name.unwrap_or_default());
+        let has_name = |group: Key| {
+            self.groups[group].tail.is_some_and(|tail| slots[tail].entry.extras.group() == name)
+        };
+        let group = self.by_name.find(digest, has_name).unwrap_or_else(|| {
+            let (key, group) = self.groups.claim();
+            group.digest = digest;
+            self.by_name.insert(digest, key);
+            key
+        });
+        let ahead = self.groups[group].tail.replace(key);
+        if let Some(ahead) = ahead {
+            slots[ahead].behind = Some(key);
+        }
+        let slot = &mut slots[key];
+        (slot.group, slot.ahead, slot.behind) = (Some(group), ahead, None);
+    }
+
+    /// Notes that one of a group's messages went into flight, or came out of it.
+    #[inline]
+    pub(super) fn count_flight(&mut self, group: Key, change: isize) {
+        let in_flight = &mut self.groups[group].in_flight;
+        self.busy -= usize::from(*in_flight > 0);
+        *in_flight = in_flight.wrapping_add_signed(change);
+        self.busy += usize::from(*in_flight > 0);
+    }
+
+    /// Takes a slot out of its group, and frees the group if that empties it. Returns the
+    /// group's new head, if the slot was the old one.
+    pub(super) fn unlink(&mut self, slots: &mut Slab<Slot>, key: Key) -> Option<Key> {
+        let Slot { group, ahead, behind, .. } = slots[key];
+        let group = group?;
+        if let Some(ahead) = ahead {
+            slots[ahead].behind = behind;
+        }
+        match behind {
+            Some(behind) => slots[behind].ahead = ahead,
+            None => self.groups[group].tail = ahead,
+        }
+        if ahead.is_none() && behind.is_none() {
+            self.by_name.remove(self.groups[group].digest, group);
+            self.groups.free(group);
+        }
+        behind.filter(|_| ahead.is_none())
+    }
+}

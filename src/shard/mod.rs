@@ -1,0 +1,48 @@
+//! One shard's messages, as plain data structures.
+//!
+//! Nothing here locks, sleeps or reads a clock. The caller passes the time in, and afterwards
+//! collects what changed and the next deadline.
+//!
+//! A standard queue's fresh sends wait in a ring, at 56 bytes each. A message moves to a
+//! *slot* once there is more to know about it: when it is delayed, received or dead-lettered,
+//! or belongs to a FIFO group.
+//!
+//! The code that records changes is in every build, so that no call needs a `cfg`. Only a durable
+//! queue switches it on.
+
+#[cfg_attr(not(feature = "durable"), allow(dead_code))]
+mod change;
+mod dedup;
+mod groups;
+mod inbox;
+mod manage;
+mod receive;
+#[cfg_attr(not(feature = "durable"), allow(dead_code))]
+mod record;
+mod recovery;
+#[cfg(feature = "durable")]
+mod restore;
+mod retention;
+mod send;
+mod settle;
+mod slot;
+#[cfg_attr(not(feature = "durable"), allow(dead_code))]
+mod snapshot;
+#[cfg(feature = "sqs")]
+mod sqs_support;
+mod state;
+mod stats;
+mod table;
+mod tenants;
+mod time_index;
+
+#[cfg(feature = "durable")]
+pub(crate) use change::{Change, Note, Progress};
+pub(crate) use inbox::Inbox;
+pub(crate) use manage::{Candidate, Standing};
+pub(crate) use receive::Basket;
+pub(crate) use send::{Letter, Occasion};
+pub(crate) use settle::Lapsed;
+pub(crate) use slot::Order;
+pub(crate) use state::Store;
+pub use stats::{Counts, Stats};

@@ -1,0 +1,78 @@
+//! When a shard's retention applies, and which changes to it are safe.
+
+use super::inbox::Inbox;
+use super::slot::{Order, Slot};
+use super::state::{Spans, Store};
+use crate::clock::Time;
+use crate::config::limits::out_of_range;
+use crate::error::{Quantity, Result};
+use crate::message::MessageState;
+use crate::util::collections::Key;
+use std::mem;
+use std::time::Duration;
+
+impl Store {
+    #[inline(always)]
+    pub(crate) fn is_expiry_paused(&self) -> bool {
+        cfg!(feature = "durable") && self.is_expiry_paused
+    }
+
+    /// Keeps every message, however old, until [`resume_expiry`](Self::resume_expiry).
+    #[cfg(feature = "durable")]
+    pub(crate) fn pause_expiry(&mut self) {
+        self.is_expiry_paused = true;
+        self.spans = Spans::new(self.home, &self.config, true);
+    }
+
+    /// Applies the retention again, and removes what is overdue.
+    pub(crate) fn resume_expiry(&mut self, inbox: &mut Inbox) {
+        self.is_expiry_paused = false;
+        self.spans = Spans::new(self.home, &self.config, false);
+        // Departures are not stored. These are not noted either, so that a delete's answer does not
+        // depend on which side of a restart an expiry was noticed.
+        let departed = self.fifo.as_mut().map(|fifo| mem::take(&mut fifo.departed));
+        self.apply_deadlines();
+        self.refill(inbox);
+        if let Some((fifo, departed)) = self.fifo.as_mut().zip(departed) {
+            fifo.departed = departed;
+        }
+        // Calls that are waiting know nothing of the next expiry.
+        self.changes.hastened = true;
+    }
+
+    /// Refuses a new retention that would make a delayed message expire before it is due.
+    pub(crate) fn check_retention(&self, retention: Duration) -> Result<()> {
+        // A FIFO queue's messages all have the queue's delay, which is checked with the settings.
+        if retention >= self.config.retention || self.table.delayed() == 0 || self.fifo.is_some() {
+            return Ok(());
+        }
+        let expires_unseen = |slot: &Slot, retention| {
+            self.deadline(slot.time(Order::Retention), retention) <= slot.time(Order::Age)
+        };
+        let longest_delay = (self.table.iter().map(|rank| &self.table.slots[rank.key]))
+            .filter(|slot| slot.state == MessageState::Delayed && expires_unseen(slot, retention))
+            // The SQS protocol may have set a delay that outlasts the old retention already.
+            .filter(|slot| {
+                !self.config.has_retention() || !expires_unseen(slot, self.config.retention)
+            })
+            .map(|slot| slot.time(Order::Age).since(slot.time(Order::Retention)))
+            .max();
+        let Some(delay) = longest_delay else { return Ok(()) };
+        // The system clock adds a few microseconds to each deadline.
+        let delay = Duration::new(delay.as_secs(), delay.subsec_millis() * 1_000_000);
+        let allowed = format!(
+            "longer than the delay of {delay:?} of a message in the queue, or that would expire unseen"
+        );
+        Err(out_of_range(Quantity::Retention, retention, allowed))
+    }
+
+    /// When a message's retention starts in a standard dead-letter queue. It keeps its age, as in
+    /// SQS, unless this queue has no retention and so put no bound on that age.
+    pub(super) fn dead_letter_kept_since(&self, key: Key) -> Time {
+        if self.config.has_retention() {
+            self.table.slots[key].time(Order::Retention)
+        } else {
+            self.now
+        }
+    }
+}

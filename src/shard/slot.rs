@@ -1,0 +1,167 @@
+//! A message that has a history, and its places in the store's indexes.
+
+use super::recovery::Recovery;
+use crate::clock::Time;
+use crate::message::{Entry, Home, MessageState, Number, View};
+use crate::util::collections::Key;
+use bytes::Bytes;
+use std::mem;
+
+/// Up to this size, a second copy of a body costs less than a reference count.
+const SMALL_BODY: usize = 128;
+
+/// A standard queue's oldest age leaves out messages with more receives than this.
+const POISON_RECEIVES: u32 = 3;
+
+/// A message keeps its slot until it leaves the queue, so that a receipt can point at it.
+#[derive(Default)]
+pub(crate) struct Slot {
+    /// Its body is empty while it is [lent](Slot::lend).
+    pub(super) entry: Entry,
+    /// A copy of a lent body. The buffer is reused by the slot's next message.
+    spare: Vec<u8>,
+    pub(super) state: MessageState,
+    /// Its time in each [`Order`].
+    pub(super) times: [Time; 3],
+    /// Its place in each [`Order`].
+    pub(super) places: [Place; 3],
+    /// When the latest delivery began.
+    pub(super) received_at: Time,
+    pub(super) first_received_at: Time,
+    /// Counted receives, here and in the queues that it was dead-lettered from.
+    pub(super) receive_count: u32,
+    /// The part of `receive_count` made in other queues.
+    pub(super) inherited_receives: u32,
+    /// Receipts issued. Unlike `receive_count`, a release does not take one back.
+    pub(crate) deliveries: u32,
+    /// Whether it is in flight, and indexed only as one of the table's launched slots.
+    pub(super) launched: bool,
+    /// Whether the latest delivery's visibility has been changed.
+    pub(super) extended: bool,
+    pub(super) recovery: Recovery,
+    /// Its FIFO group, and its neighbours there. All `None` on a standard queue.
+    pub(super) group: Option<Key>,
+    pub(super) ahead: Option<Key>,
+    pub(super) behind: Option<Key>,
+    /// On a standard queue, the tenant that its message's group names.
+    pub(super) tenant: Option<Key>,
+}
+
+/// The orders that a slot is kept in, each by a time of its own.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    /// By when it stops being hidden or, once it is visible, by its turn to be delivered.
+    Turn,
+    /// By when its retention started.
+    Retention,
+    /// By when it first became visible.
+    Age,
+}
+
+/// Where a slot is in a schedule.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Place {
+    #[default]
+    Out,
+    Lane {
+        before: Option<Key>,
+        after: Option<Key>,
+    },
+    Heap(u32),
+}
+
+impl Slot {
+    /// Gives a free slot its message.
+    #[inline(always)]
+    pub(super) fn fill(&mut self, entry: Entry) {
+        // What it replaces is empty, so dropping that would only cost a call.
+        mem::forget(mem::replace(&mut self.entry, entry));
+        self.state = MessageState::Visible;
+        self.times = [self.entry.sent_at; 3];
+        (self.receive_count, self.inherited_receives, self.deliveries) = (0, 0, 0);
+        self.recovery = Recovery::None;
+    }
+
+    /// Empties the slot. If anything of its message needs dropping, that goes to `remains`.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self, remains: &mut Option<Entry>) {
+        if self.entry.body.is_empty() && self.entry.extras.is_empty() {
+            self.entry.number = Number::default();
+        } else {
+            *remains = Some(mem::take(&mut self.entry));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn time(&self, order: Order) -> Time {
+        self.times[order as usize]
+    }
+
+    #[inline(always)]
+    pub(super) fn receives_here(&self) -> u32 {
+        self.receive_count - self.inherited_receives
+    }
+
+    #[inline(always)]
+    pub(super) fn counts_towards_age(&self) -> bool {
+        self.state != MessageState::Delayed && !self.keeps_failing()
+    }
+
+    /// Whether it has been received too often to count towards the oldest age.
+    #[inline(always)]
+    pub(super) fn keeps_failing(&self) -> bool {
+        self.receives_here() > POISON_RECEIVES && self.group.is_none()
+    }
+
+    /// Counts a receive at `now`.
+    #[inline(always)]
+    pub(super) fn count_receive(&mut self, now: Time) {
+        // The inbox reads the clock for itself, and may be a moment ahead.
+        self.received_at = now.max(self.entry.sent_at);
+        if self.receive_count == 0 {
+            self.first_received_at = self.received_at;
+        }
+        self.receive_count = self.receive_count.saturating_add(1);
+        self.deliveries = self.deliveries.wrapping_add(1);
+        self.extended = false;
+    }
+
+    /// Puts the body in `receiver`, who gets the very buffer that was sent. A large one is
+    /// shared. A small one is handed over, and the slot keeps a copy in case it is needed again.
+    #[inline(always)]
+    pub(super) fn lend(&mut self, receiver: &mut Bytes) {
+        if (1..=SMALL_BODY).contains(&self.entry.body.len()) {
+            self.spare.clear();
+            self.spare.extend_from_slice(&self.entry.body);
+            mem::swap(receiver, &mut self.entry.body);
+        } else {
+            *receiver = self.body();
+        }
+    }
+
+    /// The body, whether or not it is lent.
+    pub(super) fn bytes(&self) -> &[u8] {
+        if self.entry.body.is_empty() { &self.spare } else { &self.entry.body }
+    }
+
+    fn body(&self) -> Bytes {
+        if self.entry.body.is_empty() {
+            Bytes::copy_from_slice(&self.spare)
+        } else {
+            self.entry.body.clone()
+        }
+    }
+
+    pub(super) fn view(&self, home: Home) -> View {
+        let Self { receive_count, first_received_at, .. } = *self;
+        let entry = Entry { body: self.body(), extras: self.entry.extras.clone(), ..self.entry };
+        View { entry, home, receive_count, first_received_at }
+    }
+
+    /// Makes `entry` whole again, if its body is lent.
+    pub(super) fn reclaim(&mut self) {
+        if self.entry.body.is_empty() {
+            self.entry.body = mem::take(&mut self.spare).into();
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What only the SQS protocol asks of a shard.
+
+use super::slot::{Order, Slot};
+use super::state::Store;
+use crate::config::Kind;
+use crate::error::Result;
+use crate::message::{MessageState, ReceiptHandle};
+use std::time::Duration;
+
+impl Store {
+    pub(crate) fn in_flight(&self) -> usize {
+        self.table.in_flight()
+    }
+
+    /// On a standard queue, any receipt that the message ever had acts on its current delivery,
+    /// and does nothing if there is none.
+    pub(crate) fn change_visibility_as_sqs(
+        &mut self,
+        receipt: ReceiptHandle,
+        timeout: Duration,
+    ) -> Result<()> {
+        match self.slot_of(receipt).filter(|_| self.home.kind() == Kind::Standard) {
+            Some(&Slot { state: MessageState::InFlight, deliveries: delivery, .. }) => {
+                self.change_visibility(ReceiptHandle { delivery, ..receipt }, timeout)
+            }
+            Some(_) => Ok(()),
+            None => self.change_visibility(receipt, timeout),
+        }
+    }
+
+    /// Hides a message for at least `span`, unless it has been delivered again since `receipt`.
+    pub(crate) fn keep_hidden(&mut self, receipt: ReceiptHandle, span: Duration) {
+        let until = self.deadline(self.now, span);
+        let is_due_sooner =
+            |slot: &Slot| slot.deliveries == receipt.delivery && slot.time(Order::Turn) < until;
+        if self.slot_of(receipt).is_some_and(is_due_sooner) {
+            let key = self.key_of(receipt);
+            self.table.lift(key);
+            self.table.hide(key, until);
+            self.record_progress(key);
+            self.expect(until);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Fairness on a standard queue: a tenant that floods it waits behind those that do not.
+//!
+//! Each tenant orders its own messages, and is listed by the first of them. So marking a tenant
+//! as noisy moves one entry, however long its backlog.
+
+use super::slot::Slot;
+use super::stats::Counts;
+use super::time_index::{ByAge, ByTurn};
+use crate::clock::Time;
+use crate::message::{MessageState, Number};
+use crate::util::collections::{Digest, Index, Key, Slab};
+use compact_str::CompactString;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// A tenant becomes noisy with this many messages in flight, if they are over a tenth of all.
+const NOISY_IN_FLIGHT: usize = 30;
+
+/// A noisy tenant that has had nothing in flight for this long is quiet again.
+const COOLING: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Default)]
+pub(super) struct Tenants {
+    tenants: Slab<Tenant>,
+    by_name: Index<Key>,
+    by_turn: BTreeSet<(Turn, Key)>,
+    /// By whether they are noisy, and then by their oldest message.
+    by_age: BTreeSet<((bool, Time), Key)>,
+    /// Noisy tenants with nothing in flight, by when they will be quiet.
+    cooling: BTreeSet<(Time, Key)>,
+    now: Time,
+    visible: usize,
+    noisy_tenants: usize,
+    /// The noisy tenants' messages, by state.
+    noisy: [usize; 3],
+}
+
+/// Quiet tenants come first, in the order of their messages. Then come the noisy ones, those
+/// with the fewest in flight first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    noisy_in_flight: Option<usize>,
+    number: Number,
+    pub(super) slot: Key,
+}
+
+impl Turn {
+    /// Whether it comes before a message that has no tenant.
+    pub(super) fn precedes(self, other: Number) -> bool {
+        self.noisy_in_flight.is_none() && self.number < other
+    }
+}
+
+#[derive(Default)]
+struct Tenant {
+    name: CompactString,
+    digest: Digest,
+    messages: usize,
+    /// Its messages by state. A lifted one is in none.
+    counts: [usize; 3],
+    ready: ByTurn,
+    by_age: ByAge,
+    noisy: bool,
+    listing: Listing,
+}
+
+/// What the indexes of [`Tenants`] currently say of a tenant.
+#[derive(Clone, Copy, Default)]
+struct Listing {
+    turn: Option<Turn>,
+    age: Option<(bool, Time)>,
+    quiet_at: Option<Time>,
+    noisy_counts: Option<[usize; 3]>,
+}
+
+impl Tenants {
+    /// Adds a lifted slot to the tenant that its message names.
+    pub(super) fn join(&mut self, slot: &mut Slot) {
+        let name = slot.entry.extras.group().unwrap_or_default();
+        let digest = self.by_name.digest(name);
+        let known = self.by_name.find(digest, |key| *self.tenants[key].name == *name);
+        let key = known.unwrap_or_else(|| {
+            let (key, tenant) = self.tenants.claim();
+            (tenant.name, tenant.digest) = (name.into(), digest);
+            self.by_name.insert(digest, key);
+            key
+        });
+        self.tenants[key].messages += 1;
+        slot.tenant = Some(key);
+    }
+
+    /// Takes a slot out of its state.
+    pub(super) fn lift(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key) {
+        let (tenant, state) = (&mut self.tenants[key], slots[slot].state);
+        tenant.counts[state as usize] -= 1;
+        if state == MessageState::Visible {
+            tenant.ready.remove(slots, slot);
+            self.visible -= 1;
+            self.relist(slots, key);
+        }
+    }
+
+    /// Records the state that a lifted slot has been given, with `in_flight` in the whole shard.
+    pub(super) fn place(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
+        let (tenant, state) = (&mut self.tenants[key], slots[slot].state);
+        tenant.counts[state as usize] += 1;
+        if state == MessageState::Visible {
+            tenant.ready.insert(slots, slot);
+            self.visible += 1;
+        }
+        let counts = slots[slot].counts_towards_age();
+        tenant.by_age.track(slots, slot, counts);
+        tenant.judge(in_flight);
+        self.relist(slots, key);
+    }
+
+    /// Takes a lifted slot from its tenant, and frees a tenant that has no other.
+    pub(super) fn leave(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
+        let tenant = &mut self.tenants[key];
+        tenant.by_age.remove(slots, slot);
+        tenant.messages -= 1;
+        tenant.judge(in_flight);
+        self.relist(slots, key);
+        if self.tenants[key].messages == 0 {
+            self.by_name.remove(self.tenants[key].digest, key);
+            self.tenants[key] = Tenant::default();
+            self.tenants.free(key);
+        }
+    }
+
+    pub(super) fn advance(&mut self, slots: &Slab<Slot>, now: Time) {
+        self.now = now;
+        while let Some(&(_, key)) = self.cooling.first().filter(|(quiet_at, _)| *quiet_at <= now) {
+            self.tenants[key].noisy = false;
+            self.relist(slots, key);
+        }
+    }
+
+    pub(super) fn next_turn(&self) -> Option<Turn> {
+        self.by_turn.first().map(|&(turn, _)| turn)
+    }
+
+    pub(super) fn visible(&self) -> usize {
+        self.visible
+    }
+
+    /// When the oldest message of the noisy, or of the quiet, tenants became visible.
+    pub(super) fn oldest(&self, noisy: bool) -> Option<Time> {
+        let &((is_noisy, time), _) = self.by_age.range(((noisy, Time::ZERO), Key::MIN)..).next()?;
+        (is_noisy == noisy).then_some(time)
+    }
+
+    /// How many tenants are noisy, and the counts of their messages.
+    pub(super) fn noisy(&self) -> (usize, Counts) {
+        let [visible, in_flight, delayed] = self.noisy;
+        (self.noisy_tenants, Counts { visible, in_flight, delayed, oldest_age: None })
+    }
+
+    /// Brings the indexes into line with a tenant that has changed.
+    fn relist(&mut self, slots: &Slab<Slot>, key: Key) {
+        let tenant = &mut self.tenants[key];
+        let (old, noisy, in_flight) = (tenant.listing, tenant.noisy, tenant.in_flight());
+        let new = Listing {
+            turn: tenant.ready.earliest(slots).map(|first| Turn {
+                noisy_in_flight: noisy.then_some(in_flight),
+                number: first.number,
+                slot: first.key,
+            }),
+            age: tenant.by_age.earliest(slots).map(|oldest| (noisy, oldest.time)),
+            quiet_at: (noisy && in_flight == 0)
+                .then(|| old.quiet_at.unwrap_or(self.now.plus(COOLING))),
+            noisy_counts: noisy.then_some(tenant.counts),
+        };
+        tenant.listing = new;
+        move_entry(&mut self.by_turn, key, old.turn, new.turn);
+        move_entry(&mut self.by_age, key, old.age, new.age);
+        move_entry(&mut self.cooling, key, old.quiet_at, new.quiet_at);
+        self.noisy_tenants += usize::from(noisy);
+        self.noisy_tenants -= usize::from(old.noisy_counts.is_some());
+        for (state, total) in self.noisy.iter_mut().enumerate() {
+            *total += new.noisy_counts.map_or(0, |counts| counts[state]);
+            *total -= old.noisy_counts.map_or(0, |counts| counts[state]);
+        }
+    }
+}
+
+impl Tenant {
+    fn in_flight(&self) -> usize {
+        self.counts[MessageState::InFlight as usize]
+    }
+
+    /// A tenant that has been noisy stays so until its backlog is used up.
+    fn judge(&mut self, all_in_flight: usize) {
+        let in_flight = self.in_flight();
+        let is_loud = in_flight >= NOISY_IN_FLIGHT && in_flight * 10 > all_in_flight;
+        self.noisy = is_loud || (self.noisy && self.messages > in_flight);
+    }
+}
+
+fn move_entry<T: Ord>(index: &mut BTreeSet<(T, Key)>, key: Key, old: Option<T>, new: Option<T>) {
+    if old != new {
+        if let Some(old) = old {
+            index.remove(&(old, key));
+        }
+        index.extend(new.map(|new| (new, key)));
+    }
+}

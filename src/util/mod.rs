@@ -1,0 +1,10 @@
+//! General-purpose code that knows nothing about queues.
+
+#[cfg(any(feature = "aws-sdk", feature = "object-store"))]
+pub(crate) mod background;
+pub(crate) mod collections;
+pub(crate) mod files;
+pub(crate) mod notify;
+pub(crate) mod runtime;
+pub(crate) mod sync;
+pub(crate) mod text;

@@ -1,0 +1,138 @@
+//! Running background work on a thread or on tokio.
+//!
+//! Workers and alarms are written once, as futures. On tokio each is a task. Without a runtime
+//! each has a thread to itself, which it is free to block.
+
+use crate::clock::{Clock, ManualClock, Time};
+use crate::error::{Error, Result};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+#[derive(Clone)]
+pub(crate) enum Driver {
+    Threads,
+    #[cfg(feature = "tokio")]
+    Tokio(tokio::runtime::Handle),
+}
+
+impl Driver {
+    /// The runtime that the caller is in.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn tokio() -> Result<Self> {
+        tokio::runtime::Handle::try_current().map(Self::Tokio).map_err(|_| Error::NoRuntime)
+    }
+
+    pub(crate) fn spawn(
+        &self,
+        name: &str,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<()> {
+        match self {
+            Self::Threads => {
+                let thread = thread::Builder::new().name(name.into());
+                thread.spawn(|| block_on(work)).map_err(Error::Spawn)?;
+            }
+            #[cfg(feature = "tokio")]
+            Self::Tokio(runtime) => drop(runtime.spawn(work)),
+        }
+        Ok(())
+    }
+
+    /// Runs `work` where it may block.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        match self {
+            Self::Threads => work(),
+            #[cfg(feature = "tokio")]
+            Self::Tokio(_) => unblock(work).await,
+        }
+    }
+
+    /// Waits for `work`, but only until `clock` shows `deadline`.
+    pub(crate) async fn before<T>(
+        &self,
+        clock: &Clock,
+        deadline: Time,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        if deadline == Time::NEVER {
+            return Some(work.await);
+        }
+        if let Some(clock) = clock.manual() {
+            return first_of(work, moved_to(clock, deadline)).await;
+        }
+        match self {
+            Self::Threads => block_until(work, || {
+                let left = deadline.since(clock.time());
+                thread::park_timeout(left);
+                left.is_zero()
+            }),
+            #[cfg(feature = "tokio")]
+            Self::Tokio(_) => first_of(work, clock.reach(deadline)).await,
+        }
+    }
+}
+
+/// Waits for `work`, or gives it up if `end` comes first.
+async fn first_of<T>(work: impl Future<Output = T>, end: impl Future<Output = ()>) -> Option<T> {
+    let (mut work, mut end) = (pin!(work), pin!(end));
+    poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Ready(result) => Poll::Ready(Some(result)),
+        Poll::Pending => end.as_mut().poll(cx).map(|()| None),
+    })
+    .await
+}
+
+async fn moved_to(clock: &ManualClock, deadline: Time) {
+    let mut reminder = None;
+    poll_fn(|cx| clock.poll_reach(deadline, cx.waker(), &mut reminder)).await;
+}
+
+/// Runs `work` on this thread.
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let sleep = || {
+        thread::park();
+        false
+    };
+    block_until(work, sleep).expect("the sleep never gives up")
+}
+
+/// Runs `work` on this thread, until `sleep` says that the time is up.
+fn block_until<T>(work: impl Future<Output = T>, mut sleep: impl FnMut() -> bool) -> Option<T> {
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let mut work = pin!(work);
+    loop {
+        if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Some(result);
+        }
+        if sleep() {
+            return None;
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Runs `work` on a blocking thread of the runtime or, outside one, on the spot. Dropping the
+/// future does not stop it.
+#[cfg(feature = "tokio")]
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return work() };
+    match runtime.spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

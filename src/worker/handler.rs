@@ -1,0 +1,210 @@
+//! Calling a handler: on which jobs, and what to make of its result, a panic or no answer.
+
+use super::job::{Failure, Job};
+use super::policy::{Stalled, is_last_try};
+use super::pool::{Interruption, Seat, Stage};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
+
+/// How messages are grouped for a handler.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Batching {
+    pub(crate) size: usize,
+    /// How long a batch that has begun waits to fill.
+    pub(crate) window: Duration,
+    /// How many of these jobs go into the next call, given the queue's `max_receives`.
+    pub(crate) cut: fn(&[Job], Option<u32>) -> usize,
+}
+
+impl Default for Batching {
+    fn default() -> Self {
+        Self { size: 1, window: Duration::ZERO, cut: last_tries_alone }
+    }
+}
+
+/// When a whole batch fails, nobody knows which message is to blame. So one that has failed
+/// before has its last try alone, and cannot take the others to the dead-letter queue.
+fn last_tries_alone(jobs: &[Job], max_receives: Option<u32>) -> usize {
+    let alone = |job: &Job| job.receive_count() > 1 && is_last_try(&job.view, max_receives);
+    jobs.iter().position(alone).unwrap_or(jobs.len()).max(1)
+}
+
+/// A handler of any kind, as the loop sees it.
+pub(crate) trait Handler: FnMut(&mut [Job]) -> <Self as Handler>::Call {
+    type Call: Future<Output: Reply>;
+}
+
+impl<H: FnMut(&mut [Job]) -> F, F: Future<Output: Reply>> Handler for H {
+    type Call = F;
+}
+
+/// Calls the handler on a batch, in as many parts as its `cut` asks for. A job that has a
+/// failure at its place in `failures` is a part by itself, and fails without a call.
+pub(super) async fn call_in_parts(
+    seat: &Seat,
+    handler: &mut impl Handler,
+    batching: Batching,
+    jobs: &mut [Job],
+    failures: &[Option<Failure>],
+    outcomes: &mut Vec<Outcome>,
+) {
+    let context = &seat.context;
+    let max_receives = context.feed.max_receives();
+    let mut stalled = Stalled::default();
+    while let rest @ [_, ..] = &mut jobs[outcomes.len()..] {
+        if stalled.contains(&rest[0].view) || context.has_reached(Stage::Stopping) {
+            outcomes.push(Outcome::Untried);
+            continue;
+        }
+        let length = (batching.cut)(rest, max_receives);
+        let length = rest[..length].iter().take_while(|job| !stalled.contains(&job.view)).count();
+        let start = outcomes.len();
+        let failure = |offset: usize| failures.get(start + offset)?.as_ref();
+        if let Some(failure) = failure(0) {
+            outcomes.push(Outcome::Failed(failure.clone()));
+        } else {
+            let length = (1..length).find(|&offset| failure(offset).is_some()).unwrap_or(length);
+            call(seat, handler, &mut rest[..length], outcomes).await;
+        }
+        if context.feed.is_fifo() {
+            for (job, outcome) in rest.iter().zip(&mut outcomes[start..]) {
+                if context.policy.keeps_order && stalled.contains(&job.view) {
+                    *outcome = Outcome::Untried;
+                }
+                stalled.note(&job.view, outcome);
+            }
+        }
+    }
+}
+
+/// Calls the handler once, and adds an outcome for each of `jobs`. An async handler is dropped
+/// at its time limit, or when the grace ends.
+pub(super) async fn call(
+    seat: &Seat,
+    handler: &mut impl Handler,
+    jobs: &mut [Job],
+    outcomes: &mut Vec<Outcome>,
+) {
+    let context = &*seat.context;
+    if let Some(limit) = context.policy.time_limit {
+        let deadline = context.clock.time().plus(limit);
+        seat.desk.lock().deadline = Some(deadline);
+        context.look_by(deadline);
+    }
+    seat.in_handler.store(true, Relaxed);
+    let telemetry = context.ledger.telemetry.call(&jobs[0].view, jobs.len());
+    let finished = {
+        let mut running = pin!(None);
+        let mut cut_off = None;
+        let finished = poll_fn(|cx| {
+            let step = AssertUnwindSafe(|| {
+                if running.is_none() {
+                    running.set(Some(handler(jobs)));
+                }
+                let reply = running.as_mut().as_pin_mut().map_or(Poll::Pending, |f| f.poll(cx));
+                reply.map(|reply| reply.unpack(jobs.len(), outcomes))
+            });
+            match telemetry.within(|| catch_unwind(step)) {
+                Ok(Poll::Ready(())) => Poll::Ready(Some(Ok(()))),
+                Err(panic) => Poll::Ready(Some(Err(Failure::from_panic(&*panic)))),
+                // Set up only now, as many calls never wait.
+                Ok(Poll::Pending) => {
+                    let cut_off = cut_off.get_or_insert_with(|| Box::pin(seat.cut_off()));
+                    cut_off.as_mut().poll(cx).map(|()| None)
+                }
+            }
+        })
+        .await;
+        // Dropping a handler part-way runs its code too.
+        finished.or_else(|| {
+            let panic = catch_unwind(AssertUnwindSafe(|| running.set(None))).err()?;
+            Some(Err(Failure::from_panic(&*panic)))
+        })
+    };
+    seat.in_handler.store(false, Relaxed);
+    let late = context.policy.time_limit.is_some() && {
+        let mut desk = seat.desk.lock();
+        let late = seat.is_late(&desk);
+        if late {
+            seat.count_timeout(&mut desk);
+        }
+        (desk.deadline, desk.timed_out) = (None, false);
+        late
+    };
+    let outcome = match finished {
+        Some(Ok(())) => return,
+        Some(Err(panic)) => {
+            context.ledger.report.lock().panicked += 1;
+            Outcome::Failed(panic)
+        }
+        None if late => Outcome::Failed(Interruption::TimedOut.into()),
+        None => Outcome::Untried,
+    };
+    outcome.unpack(jobs.len(), outcomes);
+}
+
+#[derive(Clone)]
+pub(crate) enum Outcome {
+    Done,
+    Failed(Failure),
+    Untried,
+}
+
+/// What a handler returns.
+pub(crate) trait Reply {
+    /// Adds exactly `count` outcomes, one for each job that the handler was given.
+    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>);
+}
+
+impl From<Result<(), Failure>> for Outcome {
+    #[inline]
+    fn from(result: Result<(), Failure>) -> Self {
+        result.map_or_else(Self::Failed, |()| Self::Done)
+    }
+}
+
+impl Reply for Outcome {
+    #[inline]
+    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
+        if count == 1 {
+            outcomes.push(self);
+        } else {
+            outcomes.resize(outcomes.len() + count, self);
+        }
+    }
+}
+
+impl Reply for Result<(), Failure> {
+    #[inline]
+    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
+        Outcome::from(self).unpack(count, outcomes);
+    }
+}
+
+impl Reply for Result<Vec<Result<(), Failure>>, Failure> {
+    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
+        match self {
+            Ok(results)
+                if results.len() == count
+                    || (results.len() < count && results.last().is_some_and(Result::is_err)) =>
+            {
+                let end = outcomes.len() + count;
+                outcomes.extend(results.into_iter().map(Outcome::from));
+                outcomes.resize(end, Outcome::Untried);
+            }
+            Ok(results) => {
+                let failure = Failure::new(format_args!(
+                    "the handler returned {} results for {count} jobs; return one for each, or \
+                     stop at a failure",
+                    results.len()
+                ));
+                Outcome::Failed(failure).unpack(count, outcomes);
+            }
+            Err(failure) => Outcome::Failed(failure).unpack(count, outcomes),
+        }
+    }
+}

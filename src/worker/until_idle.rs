@@ -1,0 +1,51 @@
+//! Running a worker's policy on the caller's thread, and moving a manual clock for it.
+
+use super::consumer::Consumer;
+use super::handler::{Batching, Handler};
+use super::pool::Crew;
+use super::report::Report;
+use crate::clock::Time;
+use crate::config::invalid_config;
+use crate::error::{Error, Result};
+use crate::message::{MessageId, MessageState, Peeked};
+use crate::queue::AnyQueue;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub(super) async fn run(
+    crew: Arc<Crew>,
+    name: &str,
+    batching: Batching,
+    mut handler: impl Handler,
+) -> Result<Report> {
+    let context = &crew.context;
+    let (Some(queue), Some(clock)) = (context.feed.local(), context.clock.manual()) else {
+        let problem = "running until idle needs a local queue on a `ManualClock`; build it with \
+                       one, or spawn the worker and use `wait_drained`";
+        return Err(invalid_config(name, problem));
+    };
+    for member in crew.resize(1) {
+        let mut consumer = Consumer::new(member, batching);
+        loop {
+            let kept = match consumer.run_available(&mut handler).await {
+                Err(Error::Closed { .. }) => break,
+                kept => kept?,
+            };
+            let next = queue.next_deadline();
+            if next == Time::NEVER || only_these_wait(queue, kept) {
+                break;
+            }
+            clock.advance(next.since(context.clock.time()));
+        }
+    }
+    Ok(crew.report())
+}
+
+/// Whether time would bring nothing back but the messages that have been given up on.
+fn only_these_wait(queue: &AnyQueue, kept: &HashSet<MessageId>) -> bool {
+    let stats = queue.stats();
+    let is_hidden = |message: &Peeked| message.state() == MessageState::InFlight;
+    stats.delayed == 0
+        && stats.in_flight <= kept.len()
+        && queue.peek(usize::MAX).iter().all(|m| !is_hidden(m) || kept.contains(&m.id()))
+}

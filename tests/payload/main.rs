@@ -1,0 +1,49 @@
+//! Large payloads, kept in a store while the queue carries a pointer.
+
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../engine/support.rs"]
+mod support;
+#[path = "../topic/helpers.rs"]
+mod topic_helpers;
+
+#[cfg(feature = "tokio")]
+mod cancellation;
+#[cfg(feature = "durable")]
+mod durable;
+mod lifetime;
+mod payloads;
+mod pointers;
+mod stores;
+mod workers;
+
+use support::*;
+use topic_helpers::*;
+
+/// The default threshold.
+const THRESHOLD: usize = 256 * 1024;
+
+/// It is text, so that it can be exported.
+fn large() -> Bytes {
+    let period: Vec<u8> = (0..127).collect();
+    Bytes::from(period.repeat(THRESHOLD / period.len() + 1)).slice(..=THRESHOLD)
+}
+
+fn in_memory() -> (MemoryStore, Payloads) {
+    let store = MemoryStore::new();
+    (store.clone(), Payloads::new(store))
+}
+
+/// Receives a message, which must have the large body.
+fn whole(queue: &PayloadQueue) -> Delivery {
+    let got = queue.receive().unwrap().unwrap();
+    assert!(got.body() == &large());
+    got
+}
+
+/// The fault in an [`Error::Payload`].
+fn fault<T: std::fmt::Debug>(outcome: Result<T>) -> PayloadFault {
+    match outcome {
+        Err(Error::Payload { fault, .. }) => *fault,
+        other => panic!("expected a payload's fault, not {other:?}"),
+    }
+}
