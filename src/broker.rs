@@ -119,7 +119,7 @@ impl Broker {
         let mut names = self.registry.names.lock();
         let queue = names.queues.remove(name);
         let queue = queue.ok_or_else(|| Error::QueueNotFound { queue: excerpt(name) })?;
-        queue.strike();
+        queue.log_deleted();
         drop(names);
         queue.end(Phase::Deleted);
         queue.commit()
@@ -137,7 +137,7 @@ impl Broker {
         drop(names);
         queues.iter().for_each(|queue| queue.end(Phase::ShutDown));
         #[cfg(feature = "durable")]
-        self.registry.vault.iter().try_for_each(|vault| vault.close())?;
+        self.registry.storage.iter().try_for_each(|storage| storage.close())?;
         Ok(())
     }
 }

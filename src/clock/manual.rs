@@ -33,19 +33,19 @@ struct Shared {
     /// Written under `sleepers`.
     time: AtomicU64,
     sleepers: Mutex<Sleepers>,
-    fell_asleep: Condvar,
+    sleeper_added: Condvar,
 }
 
 #[derive(Default)]
 struct Sleepers {
     wakers: BTreeMap<u64, Waker>,
-    issued: u64,
+    last_id: u64,
 }
 
 /// One sleeper's request to be woken when the clock moves. Dropping it cancels it.
-pub(crate) struct Reminder<'c> {
+pub(crate) struct WakerRegistration<'c> {
     clock: &'c ManualClock,
-    number: u64,
+    id: u64,
 }
 
 impl ManualClock {
@@ -60,9 +60,9 @@ impl ManualClock {
     /// It can show any time from 1970 to 2554, and stops at the nearer end of that range.
     pub fn starting_at(start: SystemTime) -> Self {
         Self(Arc::new(Shared {
-            time: AtomicU64::new(showable(start.into())),
+            time: AtomicU64::new(clamp_time(start.into())),
             sleepers: Mutex::default(),
-            fell_asleep: Condvar::default(),
+            sleeper_added: Condvar::default(),
         }))
     }
 
@@ -74,7 +74,7 @@ impl ManualClock {
     /// Moves the clock forward, and wakes every call that waits on it.
     pub fn advance(&self, span: Duration) {
         let mut sleepers = self.0.sleepers.lock();
-        let time = showable(self.time().plus(span));
+        let time = clamp_time(self.time().plus(span));
         self.0.time.store(time, Ordering::Release);
         let wakers = mem::take(&mut sleepers.wakers);
         drop(sleepers);
@@ -93,7 +93,7 @@ impl ManualClock {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return false;
             }
-            sleepers = self.0.fell_asleep.wait(sleepers, deadline);
+            sleepers = self.0.sleeper_added.wait(sleepers, deadline);
         }
         true
     }
@@ -107,49 +107,53 @@ impl ManualClock {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether the clock shows `end`. If not, `reminder` has the next `advance` wake `waker`.
-    pub(crate) fn poll_reach<'c>(
+    /// Whether the clock shows `end`. If not, `registration` has the next `advance` wake `waker`.
+    pub(crate) fn poll_until<'c>(
         &'c self,
         end: Time,
         waker: &Waker,
-        reminder: &mut Option<Reminder<'c>>,
+        registration: &mut Option<WakerRegistration<'c>>,
     ) -> Poll<()> {
         loop {
             let now = self.time();
             if now >= end {
                 return Poll::Ready(());
             }
-            *reminder = self.set_reminder(now, waker);
-            if reminder.is_some() {
+            *registration = self.register_waker(now, waker);
+            if registration.is_some() {
                 return Poll::Pending;
             }
         }
     }
 
     /// Has the next `advance` wake `waker`, unless the clock has already moved on from `seen`.
-    pub(crate) fn set_reminder(&self, seen: Time, waker: &Waker) -> Option<Reminder<'_>> {
+    pub(crate) fn register_waker(
+        &self,
+        seen: Time,
+        waker: &Waker,
+    ) -> Option<WakerRegistration<'_>> {
         let waker = waker.clone();
         let mut sleepers = self.0.sleepers.lock();
         if self.time() != seen {
             return None;
         }
-        sleepers.issued += 1;
-        let number = sleepers.issued;
-        sleepers.wakers.insert(number, waker);
+        sleepers.last_id += 1;
+        let id = sleepers.last_id;
+        sleepers.wakers.insert(id, waker);
         drop(sleepers);
-        self.0.fell_asleep.notify_all();
-        Some(Reminder { clock: self, number })
+        self.0.sleeper_added.notify_all();
+        Some(WakerRegistration { clock: self, id })
     }
 }
 
-impl Drop for Reminder<'_> {
+impl Drop for WakerRegistration<'_> {
     fn drop(&mut self) {
         // Bound to a name, so that it is dropped after the lock is released.
-        let _waker = self.clock.0.sleepers.lock().wakers.remove(&self.number);
+        let _waker = self.clock.0.sleepers.lock().wakers.remove(&self.id);
     }
 }
 
-fn showable(time: Time) -> u64 {
+fn clamp_time(time: Time) -> u64 {
     time.0.min(Time::NEVER.0 - 1)
 }
 

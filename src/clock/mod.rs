@@ -10,11 +10,11 @@ mod timer_thread;
 mod tokio;
 
 pub use manual::ManualClock;
-pub(crate) use manual::Reminder;
-pub(crate) use system::Reading;
+pub(crate) use manual::WakerRegistration;
+pub(crate) use system::CachedTime;
 pub(crate) use time::{Span, Time};
 #[cfg(feature = "tokio")]
-pub(crate) use timer::{sleep, without_failing};
+pub(crate) use timer::{retry_until_ok, sleep};
 pub(crate) use timer_thread::Timer;
 
 use std::time::{Duration, SystemTime};
@@ -54,7 +54,7 @@ impl Clock {
 
     /// The time that the clock shows.
     pub fn now(&self) -> SystemTime {
-        let time = self.read(&mut Reading::default());
+        let time = self.read(&mut CachedTime::default());
         self.timeline().timestamp(time)
     }
 
@@ -69,7 +69,7 @@ impl Clock {
 
     /// The time, or the `last` reading if that is only moments old.
     #[inline]
-    pub(crate) fn read(&self, last: &mut Reading) -> Time {
+    pub(crate) fn read(&self, last: &mut CachedTime) -> Time {
         match &self.0 {
             Source::System => last.now(),
             _ => last.at_least(self.time()),
@@ -83,7 +83,7 @@ impl Clock {
         }
     }
 
-    pub(crate) fn follows_a_runtime(&self) -> bool {
+    pub(crate) fn is_tokio(&self) -> bool {
         !matches!(self.0, Source::System | Source::Manual(_))
     }
 

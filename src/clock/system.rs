@@ -5,7 +5,7 @@ use parking_lot::RwLock;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-/// How many processor ticks a [`Reading`] is reused for.
+/// How many processor ticks a [`CachedTime`] is reused for.
 const FRESH_TICKS: u64 = 4096;
 
 /// The most that a reused reading lags, given that no processor ticks slower than 1 GHz.
@@ -61,13 +61,13 @@ fn follow_wall_clock(before: Time) {
 /// Asking the system for the time costs as much as the rest of a send. The processor's tick
 /// counter is far cheaper, and is trusted only to say that hardly any time has passed.
 #[derive(Debug, Default)]
-pub(crate) struct Reading {
+pub(crate) struct CachedTime {
     ticks: u64,
     time: Time,
     next_wall_check: Time,
 }
 
-impl Reading {
+impl CachedTime {
     #[inline]
     pub(super) fn now(&mut self) -> Time {
         match ticks() {

@@ -15,26 +15,26 @@ impl Clock {
     #[cfg(feature = "sqs")]
     pub(crate) async fn sleep_async(&self, length: Duration) {
         let end = self.time().plus(length);
-        let Some(clock) = self.manual() else { return self.reach(end).await };
+        let Some(clock) = self.manual() else { return self.sleep_until(end).await };
         let start = Instant::now();
         let mut timer =
-            std::pin::pin!(without_failing(|| sleep(length.saturating_sub(start.elapsed()))));
-        let mut reminder = None;
-        poll_fn(|cx| match clock.poll_reach(end, cx.waker(), &mut reminder) {
+            std::pin::pin!(retry_until_ok(|| sleep(length.saturating_sub(start.elapsed()))));
+        let mut registration = None;
+        poll_fn(|cx| match clock.poll_until(end, cx.waker(), &mut registration) {
             Poll::Pending => timer.as_mut().poll(cx),
             reached => reached,
         })
         .await;
     }
 
-    /// [`try_reach`](Self::try_reach), for a caller that cannot report an error.
-    pub(crate) async fn reach(&self, time: Time) {
-        without_failing(|| self.try_reach(time)).await;
+    /// [`try_sleep_until`](Self::try_sleep_until), for a caller that cannot report an error.
+    pub(crate) async fn sleep_until(&self, time: Time) {
+        retry_until_ok(|| self.try_sleep_until(time)).await;
     }
 
     /// Sleeps for as long as a running clock needs to reach `time`. It fails if it needs the
     /// timer thread, and that cannot be started.
-    pub(crate) async fn try_reach(&self, time: Time) -> io::Result<()> {
+    pub(crate) async fn try_sleep_until(&self, time: Time) -> io::Result<()> {
         sleep(time.since(self.time())).await?;
         // A paused runtime skips ahead, and leaves a clock that does not follow it behind.
         // Asking the runtime again would spin.
@@ -60,7 +60,7 @@ pub(crate) async fn sleep(length: Duration) -> io::Result<()> {
 
 /// Repeats a wait that failed for want of the timer thread. In between it blocks for a tick and
 /// yields, so that it neither spins nor ends early.
-pub(crate) async fn without_failing<T, F>(mut wait: impl FnMut() -> F) -> T
+pub(crate) async fn retry_until_ok<T, F>(mut wait: impl FnMut() -> F) -> T
 where
     F: Future<Output = io::Result<T>>,
 {

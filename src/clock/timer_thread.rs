@@ -12,19 +12,19 @@ use std::{io, thread};
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 static TIMERS: Mutex<Timers> =
-    Mutex::new(Timers { wakers: BTreeMap::new(), issued: 0, is_running: false });
+    Mutex::new(Timers { wakers: BTreeMap::new(), last_id: 0, is_running: false });
 static FIRST_CHANGED: Condvar = Condvar::new();
 
 struct Timers {
     wakers: BTreeMap<(Instant, u64), Waker>,
-    issued: u64,
+    last_id: u64,
     is_running: bool,
 }
 
 /// A request to be woken at a deadline. Dropping it cancels it.
 pub(crate) struct Timer {
     deadline: Instant,
-    number: u64,
+    id: u64,
 }
 
 impl Timer {
@@ -35,13 +35,13 @@ impl Timer {
             thread::Builder::new().name("inqueue-timer".into()).spawn(run)?;
             timers.is_running = true;
         }
-        timers.issued += 1;
-        let number = timers.issued;
+        timers.last_id += 1;
+        let id = timers.last_id;
         if timers.first_deadline().is_none_or(|first| deadline < first) {
             FIRST_CHANGED.notify_one();
         }
-        timers.wakers.insert((deadline, number), waker);
-        Ok(Self { deadline, number })
+        timers.wakers.insert((deadline, id), waker);
+        Ok(Self { deadline, id })
     }
 
     pub(crate) fn deadline(&self) -> Instant {
@@ -52,7 +52,7 @@ impl Timer {
 impl Drop for Timer {
     fn drop(&mut self) {
         let mut timers = TIMERS.lock();
-        let waker = timers.wakers.remove(&(self.deadline, self.number));
+        let waker = timers.wakers.remove(&(self.deadline, self.id));
         if waker.is_some() && timers.wakers.is_empty() {
             FIRST_CHANGED.notify_one();
         }

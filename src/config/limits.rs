@@ -1,7 +1,7 @@
 //! SQS's ranges and name rules, all in one place.
 
 use crate::error::{Error, NameKind, Quantity, Result};
-use crate::message::Number;
+use crate::message::SeqNo;
 use crate::util::text::{all_bytes, excerpt, is_word};
 use serde::{Deserialize, Serialize};
 use std::fmt::{Debug, Display};
@@ -60,7 +60,7 @@ ranges! {
     MAX_MESSAGE_SIZE: usize = MaxMessageSize, (1024, MIB), SOME;
     MAX_RECEIVES: usize = MaxReceives, (1, 1000), SOME;
     CAPACITY: usize = Capacity, SOME, SOME;
-    SHARDS: usize = Shards, (1, Number::SHARDS), (1, Number::SHARDS);
+    SHARDS: usize = Shards, (1, SeqNo::SHARDS), (1, SeqNo::SHARDS);
     BATCH_LENGTH: usize = BatchLength, (1, 10), SOME;
     BATCH_SIZE: usize = BatchSize, (0, MIB), (0, usize::MAX);
     ATTRIBUTE_COUNT: usize = AttributeCount, (0, 10), (0, usize::MAX);

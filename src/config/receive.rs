@@ -29,7 +29,7 @@ pub struct ReceiveOptions {
 
 /// What each attempt of a receive asks for.
 #[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
+pub(crate) struct ReceiveRequest<'a> {
     pub(crate) max: usize,
     pub(crate) visibility_timeout: Option<Duration>,
     pub(crate) attempt_id: Option<&'a str>,
@@ -37,7 +37,7 @@ pub(crate) struct Request<'a> {
     pub(crate) can_isolate: bool,
 }
 
-impl Request<'_> {
+impl ReceiveRequest<'_> {
     pub(crate) const ONE: Self =
         Self { max: 1, visibility_timeout: None, attempt_id: None, can_isolate: false };
 }
@@ -78,9 +78,9 @@ impl ReceiveOptions {
     }
 
     #[inline(always)]
-    pub(crate) fn request(&self) -> Request<'_> {
+    pub(crate) fn request(&self) -> ReceiveRequest<'_> {
         let Self { max, visibility_timeout, .. } = *self;
-        Request {
+        ReceiveRequest {
             max,
             visibility_timeout,
             attempt_id: self.attempt_id.as_deref(),

@@ -11,22 +11,22 @@ impl Message {
     /// Checks what no setting affects. It reads every attribute, so it runs before any lock.
     #[inline]
     pub(crate) fn check_form(&self, kind: Kind) -> Result<()> {
-        if self.entry.body.is_empty() {
+        if self.stored.body.is_empty() {
             return Err(Error::EmptyBody);
         }
-        if self.entry.extras.is_empty() && kind == Kind::Standard {
+        if self.stored.metadata.is_empty() && kind == Kind::Standard {
             return Ok(());
         }
-        self.check_extras(kind)
+        self.check_metadata(kind)
     }
 
-    fn check_extras(&self, kind: Kind) -> Result<()> {
-        match self.entry.extras.group() {
+    fn check_metadata(&self, kind: Kind) -> Result<()> {
+        match self.stored.metadata.group() {
             Some(group) => check_name(NameKind::Group, group)?,
             None if kind == Kind::Fifo => return Err(Error::MissingGroup),
             None => {}
         }
-        match self.entry.extras.dedup_id() {
+        match self.stored.metadata.dedup_id() {
             Some(id) if kind == Kind::Fifo => check_name(NameKind::DedupId, id)?,
             Some(id) => return Err(Error::DedupIdOnStandard { id: excerpt(id) }),
             None => {}
@@ -35,7 +35,7 @@ impl Message {
             let allowed = "0, since it would break the order; set a delay on the whole queue";
             return Err(out_of_range(Quantity::FifoMessageDelay, delay, allowed));
         }
-        if let Some(header) = self.entry.extras.trace_header() {
+        if let Some(header) = self.stored.metadata.trace_header() {
             check_name(NameKind::TraceHeader, header)?;
         }
         self.attributes().try_for_each(|(name, value)| {
@@ -45,12 +45,12 @@ impl Message {
     }
 
     /// Makes the body's SHA-256 the deduplication id, unless the message has one.
-    pub(crate) fn identify_by_content(&mut self) {
-        if self.entry.extras.dedup_id().is_none() {
+    pub(crate) fn set_content_dedup_id(&mut self) {
+        if self.stored.metadata.dedup_id().is_none() {
             let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-            let digest: [u8; 32] = Sha256::digest(&self.entry.body).into();
+            let digest: [u8; 32] = Sha256::digest(&self.stored.body).into();
             let hex = digest.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
-            self.entry.extras.edit().dedup_id =
+            self.stored.metadata.fields_mut().dedup_id =
                 str::from_utf8(hex.as_flattened()).ok().map(Into::into);
         }
     }
@@ -59,27 +59,27 @@ impl Message {
 impl Config {
     /// Checks the messages of one send against the queue's settings.
     #[inline(always)]
-    pub(crate) fn admit(&self, messages: &[Message]) -> Result<()> {
+    pub(crate) fn check_messages(&self, messages: &[Message]) -> Result<()> {
         let mut total = 0usize;
         for message in messages {
             let size = message.size();
             if size > self.max_message_size {
                 return Err(Error::MessageTooLarge { size, limit: self.max_message_size });
             }
-            if !message.entry.extras.is_empty() || message.delay.is_some() {
-                self.admit_extras(message)?;
+            if !message.stored.metadata.is_empty() || message.delay.is_some() {
+                self.check_message_metadata(message)?;
             }
             total = total.saturating_add(size);
         }
         if messages.len() > 1 { limits::BATCH_SIZE.check(self.limits, total) } else { Ok(()) }
     }
 
-    fn admit_extras(&self, message: &Message) -> Result<()> {
+    fn check_message_metadata(&self, message: &Message) -> Result<()> {
         limits::ATTRIBUTE_COUNT.check(self.limits, message.attributes().len())?;
-        if self.dedup == Dedup::ById && message.entry.extras.dedup_id().is_none() {
+        if self.dedup == Dedup::ById && message.stored.metadata.dedup_id().is_none() {
             return Err(Error::MissingDedupId);
         }
-        let is_checked = message.entry.extras.history().is_some_and(|it| it.delayed_by_sqs);
+        let is_checked = message.stored.metadata.rare().is_some_and(|it| it.delayed_by_sqs);
         message.delay.filter(|_| !is_checked).map_or(Ok(()), |delay| self.check_delay(delay))
     }
 }

@@ -93,17 +93,17 @@ impl BrokerBuilder {
     }
 
     pub(crate) fn salvage_in(self, folder: Folder) -> Result<Salvage> {
-        let Restored { registry, vault, losses, foundlings } =
+        let Restored { registry, storage, losses, orphans } =
             self.restore(folder, Mode::Salvage)?;
-        vault.rewrite()?;
+        storage.rewrite()?;
         let broker = Broker { registry };
         let stats = broker.list("").into_iter().filter_map(|name| Some(broker.get(name)?.stats()));
-        let messages = stats.map(|stats| stats.held()).sum();
-        broker.close().map(|()| Salvage { messages, losses, renamed: foundlings })
+        let messages = stats.map(|stats| stats.total()).sum();
+        broker.close().map(|()| Salvage { messages, losses, renamed: orphans })
     }
 
     pub(crate) fn restore(self, folder: Folder, mode: Mode) -> Result<Restored> {
-        restore(folder, mode, &self.store, self.clock, self.faults, payload::reviver())
+        restore(folder, mode, &self.store, self.clock, self.faults, payload::payload_ref_restorer())
     }
 
     fn check_segment_size(&self) -> Result<()> {
@@ -117,10 +117,10 @@ impl BrokerBuilder {
     }
 }
 
-pub(crate) fn start(Restored { registry, vault, .. }: Restored, dir: &Path) -> Result<Broker> {
+pub(crate) fn start(Restored { registry, storage, .. }: Restored, dir: &Path) -> Result<Broker> {
     // A program that soon ends would cut the thread short, and leave one more partial copy each time.
-    vault.tend()?;
-    vault.start_threads().map_err(|cause| StoreError::Io {
+    storage.tend()?;
+    storage.start_threads().map_err(|cause| StoreError::Io {
         action: "start a thread for",
         path: dir.into(),
         cause: Arc::new(cause),
@@ -193,8 +193,8 @@ impl Broker {
     #[cfg(feature = "encryption")]
     pub fn rotate_key(&self, key: impl KeyProvider) -> Result<()> {
         let in_memory = || StoreError::NotEncrypted { dir: "memory".into() };
-        let vault = self.registry.vault.as_ref().ok_or_else(in_memory)?;
-        vault.report(vault.journal().rotate_key(&Provider(Arc::new(key))))
+        let storage = self.registry.storage.as_ref().ok_or_else(in_memory)?;
+        storage.report(storage.journal().rotate_key(&Provider(Arc::new(key))))
     }
 
     /// [`rotate_key`](Self::rotate_key), without blocking. It needs the feature `tokio` as well.

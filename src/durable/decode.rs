@@ -1,13 +1,13 @@
 //! From the parts of a record to the engine's values. `None` is for what no release can have written.
 
 use super::format::{self, Field, Setting, State};
-use super::stored_queue::Particulars;
+use super::stored_queue::QueueProperties;
 use super::timebase::Timebase;
 use crate::clock::Time;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope, Kind};
-use crate::message::{Attribute, Claim, Extras, MessageState, Number, Origin};
-use crate::shard::Progress;
+use crate::message::{Attribute, DeadLetterSource, MessageState, Metadata, PayloadRef, SeqNo};
+use crate::shard::DeliveryState;
 use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,18 +16,18 @@ use uuid::Uuid;
 pub(super) struct Definition {
     pub(super) name: String,
     pub(super) config: Config,
-    pub(super) particulars: Particulars,
+    pub(super) properties: QueueProperties,
 }
 
 /// A claim that has been read back, until the floor that made it takes it up again.
-struct Dormant(Box<str>);
+struct UnresolvedRef(Box<str>);
 
-impl Claim for Dormant {
+impl PayloadRef for UnresolvedRef {
     fn number(&self) -> &str {
         &self.0
     }
 
-    fn marks(&self, _: &str, _: &[u8]) -> bool {
+    fn is_marker_of(&self, _: &str, _: &[u8]) -> bool {
         false
     }
 
@@ -35,66 +35,67 @@ impl Claim for Dormant {
         false
     }
 
-    fn note_recorded(&self) {}
+    fn mark_recorded(&self) {}
 }
 
-pub(super) fn progress(
-    progress: &format::Progress,
-    kept_since: Time,
+pub(super) fn delivery_state(
+    delivery_state: &format::DeliveryState,
+    retention_start: Time,
     timebase: Timebase,
-) -> Progress {
-    let time = |difference| timebase.of_store_time(offset(progress.received_at, difference));
-    Progress {
-        state: match progress.state {
+) -> DeliveryState {
+    let time = |difference| timebase.of_store_time(offset(delivery_state.received_at, difference));
+    DeliveryState {
+        state: match delivery_state.state {
             State::Visible => MessageState::Visible,
             State::InFlight => MessageState::InFlight,
             State::Delayed => MessageState::Delayed,
         },
-        turn: time(progress.turn),
-        kept_since,
-        opening: time(progress.opening),
+        visible_at: time(delivery_state.visible_at),
+        retention_start,
+        delay_ends_at: time(delivery_state.delay_ends_at),
         received_at: time(0),
         first_received_at: timebase
-            .of_wall(offset(progress.received_at, progress.first_received_at)),
-        receive_count: progress.receive_count,
-        inherited_receives: progress.inherited_receives,
-        deliveries: progress.deliveries,
+            .of_wall(offset(delivery_state.received_at, delivery_state.first_received_at)),
+        receive_count: delivery_state.receive_count,
+        inherited_receives: delivery_state.inherited_receives,
+        deliveries: delivery_state.deliveries,
     }
 }
 
-pub(super) fn is_possible(progress: &format::Progress) -> bool {
-    progress.inherited_receives <= progress.receive_count
-        && (progress.receive_count > 0 || !matches!(progress.state, State::InFlight))
+pub(super) fn is_possible(delivery_state: &format::DeliveryState) -> bool {
+    delivery_state.inherited_receives <= delivery_state.receive_count
+        && (delivery_state.receive_count > 0 || !matches!(delivery_state.state, State::InFlight))
 }
 
-pub(super) fn extras(kind: Kind, fields: Vec<Field<'_>>) -> Option<Extras> {
-    let mut extras = Extras::default();
+pub(super) fn metadata(kind: Kind, fields: Vec<Field<'_>>) -> Option<Metadata> {
+    let mut metadata = Metadata::default();
     for field in fields {
         match field {
-            Field::Id(id) => extras.edit_history().id = Some(Uuid::from_bytes(id).into()),
-            Field::Group(group) => extras.edit().group = Some(group.into()),
-            Field::DedupId(id) => extras.edit().dedup_id = Some(id.into()),
-            Field::TraceHeader(header) => extras.edit_history().trace_header = Some(header.into()),
+            Field::Id(id) => metadata.rare_mut().id = Some(Uuid::from_bytes(id).into()),
+            Field::Group(group) => metadata.fields_mut().group = Some(group.into()),
+            Field::DedupId(id) => metadata.fields_mut().dedup_id = Some(id.into()),
+            Field::TraceHeader(header) => metadata.rare_mut().trace_header = Some(header.into()),
             Field::Origin { queue, reason } => {
-                extras.edit_history().origin =
-                    Some(Origin::named(queue_name(kind, queue)?, reason));
+                metadata.rare_mut().dlq_source =
+                    Some(DeadLetterSource::named(queue_name(kind, queue)?, reason));
             }
             Field::Attribute { name, data_type, value } => {
-                extras.set_attribute(name, Attribute::typed(data_type, value)?);
+                metadata.set_attribute(name, Attribute::typed(data_type, value)?);
             }
             Field::Claim(name) => {
-                let number = extras.attribute(name).filter(|it| it.base_type() == "Number")?;
-                let claimed = number.reclaimed(Arc::new(Dormant(number.as_str()?.into())));
-                extras.set_attribute(name, claimed);
+                let number = metadata.attribute(name).filter(|it| it.base_type() == "Number")?;
+                let with_ref =
+                    number.with_payload_ref(Arc::new(UnresolvedRef(number.as_str()?.into())));
+                metadata.set_attribute(name, with_ref);
             }
         }
     }
-    Some(extras)
+    Some(metadata)
 }
 
 pub(super) fn definition(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> Option<Definition> {
-    let (mut config, mut particulars) =
-        (Config::defaults(kind, Limits::Sqs), Particulars::default());
+    let (mut config, mut properties) =
+        (Config::defaults(kind, Limits::Sqs), QueueProperties::default());
     // What the format means by a definition with no retention.
     config.retention = Duration::from_secs(4 * 86_400);
     let size = |size: u64| usize::try_from(size).unwrap_or(usize::MAX);
@@ -107,7 +108,7 @@ pub(super) fn definition(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> 
             Setting::MaxMessageSize(bytes) => config.max_message_size = size(bytes),
             Setting::MaxReceives(count) => config.max_receives = Some(count),
             Setting::DeadLetterQueue(name) => {
-                particulars.dead_letter_queue = Some(queue_name(kind, name)?.into());
+                properties.dead_letter_queue = Some(queue_name(kind, name)?.into());
             }
             Setting::Capacity(messages) => config.capacity = Some(size(messages)),
             Setting::RelaxedLimits => config.limits = Limits::Relaxed,
@@ -117,14 +118,14 @@ pub(super) fn definition(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> 
             Setting::DedupOff => config.dedup = Dedup::Off,
             Setting::DedupByGroup => config.dedup_scope = DedupScope::Group,
             Setting::DedupWindow(span) => config.dedup_window = span,
-            Setting::CreatedAt(wall) => particulars.created_at = Time(wall),
+            Setting::CreatedAt(wall) => properties.created_at = Time(wall),
             Setting::Attachment(owner, bytes) => {
-                particulars.attachments.insert(owner.into(), bytes.into());
+                properties.attachments.insert(owner.into(), bytes.into());
             }
         }
     }
-    require((1..=Number::SHARDS).contains(&config.shards))?;
-    Some(Definition { name: queue_name(kind, name)?.into(), config, particulars })
+    require((1..=SeqNo::SHARDS).contains(&config.shards))?;
+    Some(Definition { name: queue_name(kind, name)?.into(), config, properties })
 }
 
 fn queue_name(kind: Kind, name: &str) -> Option<&str> {

@@ -4,54 +4,57 @@ use super::format::{self, Field, Record, Setting, State};
 use super::timebase::Timebase;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope};
-use crate::message::{Extras, MessageState};
-use crate::shard::{Change, Note, Progress};
+use crate::message::{MessageState, Metadata};
+use crate::shard::{Change, DedupRecord, DeliveryState};
 use uuid::Uuid;
 
 pub(super) fn change(change: Change<'_>, timebase: Timebase) -> Record<'_> {
     match change {
-        Change::Present(entry, body, progress) => {
-            let sent_at = timebase.wall(entry.sent_at);
-            let is_fresh = progress == Progress::fresh(progress.kept_since);
+        Change::Present(stored, body, delivery_state) => {
+            let sent_at = timebase.wall(stored.sent_at);
+            let is_fresh = delivery_state == DeliveryState::fresh(delivery_state.retention_start);
             Record::Present {
-                number: entry.number.0,
+                seq_no: stored.seq_no.0,
                 sent_at,
-                kept_since: difference(timebase.store_time(progress.kept_since), sent_at),
+                retention_start: difference(
+                    timebase.store_time(delivery_state.retention_start),
+                    sent_at,
+                ),
                 body,
-                fields: fields(&entry.extras),
-                progress: (!is_fresh).then(|| self::progress(progress, timebase)),
+                fields: fields(&stored.metadata),
+                delivery_state: (!is_fresh).then(|| self::delivery_state(delivery_state, timebase)),
             }
         }
-        Change::Progressed(number, made) => {
-            Record::Progressed { number: number.0, progress: progress(made, timebase) }
+        Change::Progressed(seq_no, made) => {
+            Record::Progressed { seq_no: seq_no.0, delivery_state: delivery_state(made, timebase) }
         }
-        Change::Left(number) => Record::Left { number: number.0 },
-        Change::Accepted(Note { number, at, id, group, dead_letter }) => {
+        Change::Left(seq_no) => Record::Left { seq_no: seq_no.0 },
+        Change::Accepted(DedupRecord { seq_no, at, id, group, dead_letter }) => {
             let at = timebase.store_time(at);
-            Record::Accepted { number: number.0, at, id, group, dead_letter }
+            Record::Accepted { seq_no: seq_no.0, at, id, group, dead_letter }
         }
         Change::Purged(shard) => Record::Purged { shard: shard as u8 },
-        Change::Numbered { last, first_noted } => {
-            Record::Numbered { last: last.0, first_noted: first_noted.0 }
+        Change::Numbered { last, first_dedup } => {
+            Record::Numbered { last: last.0, first_dedup: first_dedup.0 }
         }
     }
 }
 
-fn progress(progress: Progress, timebase: Timebase) -> format::Progress {
-    let received_at = timebase.store_time(progress.received_at);
-    format::Progress {
-        state: match progress.state {
+fn delivery_state(delivery_state: DeliveryState, timebase: Timebase) -> format::DeliveryState {
+    let received_at = timebase.store_time(delivery_state.received_at);
+    format::DeliveryState {
+        state: match delivery_state.state {
             MessageState::Visible => State::Visible,
             MessageState::InFlight => State::InFlight,
             MessageState::Delayed => State::Delayed,
         },
         received_at,
-        turn: difference(timebase.store_time(progress.turn), received_at),
-        opening: difference(timebase.store_time(progress.opening), received_at),
-        first_received_at: difference(timebase.wall(progress.first_received_at), received_at),
-        receive_count: progress.receive_count,
-        inherited_receives: progress.inherited_receives,
-        deliveries: progress.deliveries,
+        visible_at: difference(timebase.store_time(delivery_state.visible_at), received_at),
+        delay_ends_at: difference(timebase.store_time(delivery_state.delay_ends_at), received_at),
+        first_received_at: difference(timebase.wall(delivery_state.first_received_at), received_at),
+        receive_count: delivery_state.receive_count,
+        inherited_receives: delivery_state.inherited_receives,
+        deliveries: delivery_state.deliveries,
     }
 }
 
@@ -59,29 +62,29 @@ fn difference(time: u64, base: u64) -> i64 {
     time.wrapping_sub(base) as i64
 }
 
-fn fields(extras: &Extras) -> Vec<Field<'_>> {
-    if extras.is_empty() {
+fn fields(metadata: &Metadata) -> Vec<Field<'_>> {
+    if metadata.is_empty() {
         return Vec::new();
     }
     let singles = [
-        extras.id().map(|id| Field::Id(Uuid::from(id).into_bytes())),
-        extras.group().map(Field::Group),
-        extras.dedup_id().map(Field::DedupId),
-        extras.trace_header().map(Field::TraceHeader),
-        extras
-            .origin()
+        metadata.id().map(|id| Field::Id(Uuid::from(id).into_bytes())),
+        metadata.group().map(Field::Group),
+        metadata.dedup_id().map(Field::DedupId),
+        metadata.trace_header().map(Field::TraceHeader),
+        metadata
+            .dlq_source()
             .map(|from| Field::Origin { queue: &from.name, reason: from.reason.as_deref() }),
     ];
-    let claims = extras.attributes().filter_map(|(name, value)| {
-        value.claim()?.note_recorded();
+    let payload_refs = metadata.attributes().filter_map(|(name, value)| {
+        value.payload_ref()?.mark_recorded();
         Some(Field::Claim(name))
     });
-    let attributes = extras.attributes().map(|(name, value)| Field::Attribute {
+    let attributes = metadata.attributes().map(|(name, value)| Field::Attribute {
         name,
         data_type: value.data_type(),
         value: value.as_bytes(),
     });
-    singles.into_iter().flatten().chain(attributes).chain(claims).collect()
+    singles.into_iter().flatten().chain(attributes).chain(payload_refs).collect()
 }
 
 pub(super) fn settings(config: &Config) -> Vec<Setting<'static>> {

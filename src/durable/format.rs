@@ -26,33 +26,33 @@ pub(super) enum Record<'a> {
     Deleted,
     Numbered {
         last: u64,
-        first_noted: u64,
+        first_dedup: u64,
     },
     Purged {
         shard: u8,
     },
     Present {
-        number: u64,
+        seq_no: u64,
         /// By the wall clock.
         #[serde(with = "le")]
         sent_at: u64,
         /// A store time, less `sent_at`.
-        kept_since: i64,
+        retention_start: i64,
         #[serde(serialize_with = "at_once")]
         body: &'a [u8],
         fields: Vec<Field<'a>>,
-        /// `None` if it has been visible, and untouched, since `kept_since`.
-        progress: Option<Progress>,
+        /// `None` if it has been visible, and untouched, since `retention_start`.
+        delivery_state: Option<DeliveryState>,
     },
     Progressed {
-        number: u64,
-        progress: Progress,
+        seq_no: u64,
+        delivery_state: DeliveryState,
     },
     Left {
-        number: u64,
+        seq_no: u64,
     },
     Accepted {
-        number: u64,
+        seq_no: u64,
         #[serde(with = "le")]
         at: u64,
         id: &'a str,
@@ -107,12 +107,12 @@ pub(super) enum Field<'a> {
 
 /// The other times are differences from `received_at`, which makes them short.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct DeliveryState {
     pub(super) state: State,
     #[serde(with = "le")]
     pub(super) received_at: u64,
-    pub(super) turn: i64,
-    pub(super) opening: i64,
+    pub(super) visible_at: i64,
+    pub(super) delay_ends_at: i64,
     /// By the wall clock.
     pub(super) first_received_at: i64,
     pub(super) receive_count: u32,

@@ -19,10 +19,10 @@ mod stored_queue;
 mod timebase;
 
 pub use broker::Salvage;
-pub(crate) use handle::Tether;
+pub(crate) use handle::StorageHandle;
 pub use journal::Loss;
 #[cfg(feature = "encryption")]
 pub use journal::{EncryptionKey, KeyError, KeyProvider};
 pub(crate) use restore::StoreOptions;
-pub(crate) use storage::{Ledger, Vault};
-pub(crate) use stored_queue::{Book, Particulars};
+pub(crate) use storage::{QueueLog, Storage};
+pub(crate) use stored_queue::{QueueProperties, StoredQueue};

@@ -6,14 +6,14 @@
 use super::decode::{self, Definition, is_possible, offset, require};
 use super::format::{self, Record};
 use super::journal::Unreadable;
-use super::stored_queue::Particulars;
-use super::timebase::{Anchor, Anchors, Timebase};
+use super::stored_queue::QueueProperties;
+use super::timebase::{ClockCheckpoint, ClockCheckpoints, Timebase};
 use crate::clock::{Clock, Time};
 use crate::config::limits::{Limits, check_name};
 use crate::config::{Config, Dedup, Kind};
 use crate::error::NameKind;
-use crate::message::{Entry, Home, Number, QueueKey};
-use crate::shard::{Note, Progress};
+use crate::message::{QueueId, QueueKey, SeqNo, StoredMessage};
+use crate::shard::{DedupRecord, DeliveryState};
 use bytes::Bytes;
 use std::collections::{BTreeMap, HashSet};
 
@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, HashSet};
 #[derive(Default)]
 pub(super) struct Replay {
     queues: BTreeMap<u64, Records>,
-    anchors: Option<Anchors>,
+    anchors: Option<ClockCheckpoints>,
     definitions: u64,
 }
 
@@ -37,24 +37,24 @@ pub(super) struct QueueImage {
     pub(crate) key: QueueKey,
     pub(crate) name: String,
     /// Whether its definition was lost, so that its name and settings are made up.
-    pub(super) is_foundling: bool,
+    pub(super) is_orphan: bool,
     pub(crate) config: Config,
-    pub(crate) particulars: Particulars,
+    pub(crate) properties: QueueProperties,
     pub(crate) shards: Vec<ShardImage>,
 }
 
 #[derive(Default)]
 pub(super) struct ShardImage {
     /// The highest number seen.
-    pub(super) last: Number,
-    messages: BTreeMap<Number, Saved>,
-    notes: BTreeMap<Number, Note<Box<str>>>,
+    pub(super) last: SeqNo,
+    messages: BTreeMap<SeqNo, Saved>,
+    dedup_records: BTreeMap<SeqNo, DedupRecord<Box<str>>>,
 }
 
 struct Saved {
-    entry: Entry,
-    kept_since: Time,
-    progress: Option<Box<format::Progress>>,
+    stored: StoredMessage,
+    retention_start: Time,
+    delivery_state: Option<Box<format::DeliveryState>>,
 }
 
 impl Replay {
@@ -66,8 +66,8 @@ impl Replay {
             (record, frame) = postcard::take_from_bytes(frame).map_err(|_| Unreadable)?;
             match record {
                 Record::Clock { time, wall } => {
-                    let anchor = Anchor { time, wall };
-                    self.anchors.get_or_insert(Anchors::new(anchor)).note(anchor);
+                    let anchor = ClockCheckpoint { time, wall };
+                    self.anchors.get_or_insert(ClockCheckpoints::new(anchor)).observe(anchor);
                 }
                 Record::Queue(key) => subject = Some(QueueKey(key).identity()),
                 record => subject.and_then(|key| self.change(key, record)).ok_or(Unreadable)?,
@@ -87,45 +87,51 @@ impl Replay {
                     Some((self.definitions, decode::definition(kind(key), name, settings)?));
             }
             Record::Deleted => _ = self.queues.remove(&key.0),
-            Record::Numbered { last, first_noted } => {
+            Record::Numbered { last, first_dedup } => {
                 let shard = queue.shard_of(last)?;
-                shard.notes = shard.notes.split_off(&Number(first_noted));
+                shard.dedup_records = shard.dedup_records.split_off(&SeqNo(first_dedup));
             }
             Record::Purged { shard } => {
                 let shard = queue.shard_of(shard.into())?;
-                (shard.messages, shard.notes) = Default::default();
+                (shard.messages, shard.dedup_records) = Default::default();
             }
-            Record::Present { number, sent_at, kept_since, body, fields, progress } => {
-                require(!body.is_empty() && number >= Number::SHARDS as u64)?;
-                require(progress.as_ref().is_none_or(is_possible))?;
-                let (body, extras) =
-                    (Bytes::copy_from_slice(body), decode::extras(kind(key), fields)?);
+            Record::Present { seq_no, sent_at, retention_start, body, fields, delivery_state } => {
+                require(!body.is_empty() && seq_no >= SeqNo::SHARDS as u64)?;
+                require(delivery_state.as_ref().is_none_or(is_possible))?;
+                let (body, metadata) =
+                    (Bytes::copy_from_slice(body), decode::metadata(kind(key), fields)?);
                 let saved = Saved {
-                    entry: Entry { body, extras, sent_at: Time(sent_at), number: Number(number) },
-                    kept_since: offset(sent_at, kept_since),
-                    progress: progress.map(Box::new),
+                    stored: StoredMessage {
+                        body,
+                        metadata,
+                        sent_at: Time(sent_at),
+                        seq_no: SeqNo(seq_no),
+                    },
+                    retention_start: offset(sent_at, retention_start),
+                    delivery_state: delivery_state.map(Box::new),
                 };
-                queue.shard_of(number)?.messages.insert(Number(number), saved);
+                queue.shard_of(seq_no)?.messages.insert(SeqNo(seq_no), saved);
             }
-            Record::Progressed { number, progress } => {
-                require(is_possible(&progress))?;
-                if let Some(saved) = queue.shard_of(number)?.messages.get_mut(&Number(number)) {
-                    saved.progress = Some(Box::new(progress));
+            Record::Progressed { seq_no, delivery_state } => {
+                require(is_possible(&delivery_state))?;
+                if let Some(saved) = queue.shard_of(seq_no)?.messages.get_mut(&SeqNo(seq_no)) {
+                    saved.delivery_state = Some(Box::new(delivery_state));
                 }
             }
-            Record::Left { number } => _ = queue.shard_of(number)?.messages.remove(&Number(number)),
-            Record::Accepted { number, at, id, group, dead_letter } => {
+            Record::Left { seq_no } => _ = queue.shard_of(seq_no)?.messages.remove(&SeqNo(seq_no)),
+            Record::Accepted { seq_no, at, id, group, dead_letter } => {
                 check_name(NameKind::DedupId, id).ok()?;
                 let (id, group, at) = (id.into(), group.into(), Time(at));
-                let note = Note { number: Number(number), at, id, group, dead_letter };
-                queue.shard_of(number)?.notes.insert(note.number, note);
+                let dedup_record =
+                    DedupRecord { seq_no: SeqNo(seq_no), at, id, group, dead_letter };
+                queue.shard_of(seq_no)?.dedup_records.insert(dedup_record.seq_no, dedup_record);
             }
         }
         Some(())
     }
 
     /// The queues, and what their times mean on `clock`.
-    pub(crate) fn finish(self, clock: &Clock) -> (Vec<QueueImage>, Timebase, Anchors) {
+    pub(crate) fn finish(self, clock: &Clock) -> (Vec<QueueImage>, Timebase, ClockCheckpoints) {
         let mut queues = Vec::from_iter(self.queues);
         // Only a lost deletion leaves two queues with one name. The later one keeps it.
         queues.sort_by_key(|(_, queue)| queue.definition.as_ref().map(|(order, _)| *order));
@@ -135,13 +141,13 @@ impl Replay {
                 let key = QueueKey(key);
                 let definition =
                     definition.map(|(_, it)| it).filter(|it| names.insert(it.name.clone()));
-                let is_foundling = definition.is_none();
-                require(!is_foundling || shards.iter().any(|shard| !shard.messages.is_empty()))?;
-                let Definition { name, mut config, particulars } =
-                    definition.unwrap_or_else(|| foundling(key, clock));
+                let is_orphan = definition.is_none();
+                require(!is_orphan || shards.iter().any(|shard| !shard.messages.is_empty()))?;
+                let Definition { name, mut config, properties } =
+                    definition.unwrap_or_else(|| orphan(key, clock));
                 config.shards = config.shards.max(shards.len());
                 shards.resize_with(config.shards, ShardImage::default);
-                Some(QueueImage { key, name, is_foundling, config, particulars, shards })
+                Some(QueueImage { key, name, is_orphan, config, properties, shards })
             });
         let images: Vec<_> = images.collect();
         let can_expire = images.iter().any(|image| {
@@ -153,14 +159,14 @@ impl Replay {
 }
 
 impl Records {
-    fn shard_of(&mut self, number: u64) -> Option<&mut ShardImage> {
+    fn shard_of(&mut self, seq_no: u64) -> Option<&mut ShardImage> {
         // No queue counts this far, and numbering on from here could overflow.
-        let number = Number(i64::try_from(number).ok()? as u64);
-        if self.shards.len() <= number.shard() {
-            self.shards.resize_with(number.shard() + 1, ShardImage::default);
+        let seq_no = SeqNo(i64::try_from(seq_no).ok()? as u64);
+        if self.shards.len() <= seq_no.shard() {
+            self.shards.resize_with(seq_no.shard() + 1, ShardImage::default);
         }
-        let shard = &mut self.shards[number.shard()];
-        shard.last = shard.last.max(number);
+        let shard = &mut self.shards[seq_no.shard()];
+        shard.last = shard.last.max(seq_no);
         Some(shard)
     }
 }
@@ -170,29 +176,42 @@ impl ShardImage {
     pub(super) fn contents(
         self,
         timebase: Timebase,
-    ) -> (impl Iterator<Item = (Entry, Progress)>, impl Iterator<Item = Note<Box<str>>>) {
-        let message = move |Saved { mut entry, kept_since, progress }| {
-            entry.sent_at = timebase.of_wall(entry.sent_at);
-            let kept_since = timebase.of_store_time(kept_since);
-            let restored =
-                progress.map(|progress| decode::progress(&progress, kept_since, timebase));
-            (entry, restored.unwrap_or_else(|| Progress::fresh(kept_since)))
+    ) -> (
+        impl Iterator<Item = (StoredMessage, DeliveryState)>,
+        impl Iterator<Item = DedupRecord<Box<str>>>,
+    ) {
+        let message = move |Saved { mut stored, retention_start, delivery_state }| {
+            stored.sent_at = timebase.of_wall(stored.sent_at);
+            let retention_start = timebase.of_store_time(retention_start);
+            let restored = delivery_state.map(|delivery_state| {
+                decode::delivery_state(&delivery_state, retention_start, timebase)
+            });
+            (stored, restored.unwrap_or_else(|| DeliveryState::fresh(retention_start)))
         };
-        let note = move |note: Note<_>| Note { at: timebase.of_store_time(note.at), ..note };
-        (self.messages.into_values().map(message), self.notes.into_values().map(note))
+        let dedup_record = move |dedup_record: DedupRecord<_>| DedupRecord {
+            at: timebase.of_store_time(dedup_record.at),
+            ..dedup_record
+        };
+        (
+            self.messages.into_values().map(message),
+            self.dedup_records.into_values().map(dedup_record),
+        )
     }
 }
 
 /// Settings under which none of a nameless queue's messages expires.
-fn foundling(key: QueueKey, clock: &Clock) -> Definition {
+fn orphan(key: QueueKey, clock: &Clock) -> Definition {
     let suffix = if kind(key) == Kind::Fifo { ".fifo" } else { "" };
     Definition {
         name: format!("salvaged-{:016x}{suffix}", key.0),
         config: Config { dedup: Dedup::Off, ..Config::defaults(kind(key), Limits::Relaxed) },
-        particulars: Particulars { created_at: clock.now().into(), ..Particulars::default() },
+        properties: QueueProperties {
+            created_at: clock.now().into(),
+            ..QueueProperties::default()
+        },
     }
 }
 
 fn kind(key: QueueKey) -> Kind {
-    Home { key }.kind()
+    QueueId { key }.kind()
 }

@@ -1,15 +1,15 @@
 //! Opening a store: from a journal to a broker's queues.
 
-use super::handle::Tether;
+use super::handle::StorageHandle;
 use super::journal::{Folder, Loss, Mode, Provider, Recovery};
 use super::replay::{QueueImage, Replay};
-use super::storage::Vault;
+use super::storage::Storage;
 use super::timebase::Timebase;
 use crate::clock::Clock;
-use crate::engine::{Engine, Link, Registry};
+use crate::engine::{DeadLetterLink, Engine, Registry};
 use crate::error::Result;
 use crate::faults::Faults;
-use crate::message::{Entry, Home, Number};
+use crate::message::{QueueId, SeqNo, StoredMessage};
 use compact_str::CompactString;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,10 +37,10 @@ impl Default for StoreOptions {
 
 pub(crate) struct Restored {
     pub(crate) registry: Arc<Registry<Engine>>,
-    pub(crate) vault: Arc<Vault>,
+    pub(crate) storage: Arc<Storage>,
     pub(crate) losses: Vec<Loss>,
     /// The made-up names of queues whose definitions were lost.
-    pub(crate) foundlings: Vec<String>,
+    pub(crate) orphans: Vec<String>,
 }
 
 type Queues = BTreeMap<CompactString, Arc<Engine>>;
@@ -52,7 +52,7 @@ pub(crate) fn restore(
     options: &StoreOptions,
     clock: Clock,
     faults: Faults,
-    mut revive: impl FnMut(&mut Entry, &Tether),
+    mut revive: impl FnMut(&mut StoredMessage, &StorageHandle),
 ) -> Result<Restored> {
     faults.check()?;
     let mut replay = Replay::default();
@@ -60,28 +60,28 @@ pub(crate) fn restore(
     let losses = recovery.losses().to_vec();
     let journal = recovery.resume(options.segment_size)?;
     let (images, timebase, anchors) = replay.finish(&clock);
-    let vault =
-        Arc::new(Vault::new(journal, clock.clone(), timebase, anchors, options.syncs_sends));
+    let storage =
+        Arc::new(Storage::new(journal, clock.clone(), timebase, anchors, options.syncs_sends));
     let mut registry = Registry::new(clock, faults.clone());
-    registry.vault = Some(vault.clone());
+    registry.storage = Some(storage.clone());
     let registry = Arc::new(registry);
 
     let create = |image: &QueueImage| {
         let (clock, registry) = (registry.clock.clone(), Some(Arc::downgrade(&registry)));
-        let home = Home::of(image.key, clock.timeline());
-        Engine::new(&image.name, home, &image.config, clock, registry, None)
+        let queue_id = QueueId::of(image.key, clock.timeline());
+        Engine::new(&image.name, queue_id, &image.config, clock, registry, None)
     };
     let engines: Vec<_> = images.iter().map(create).collect();
     let queues: Queues = engines.iter().map(|it| ((*it.name).into(), it.clone())).collect();
-    let foundlings = images.iter().filter(|it| it.is_foundling).map(|it| it.name.clone()).collect();
+    let orphans = images.iter().filter(|it| it.is_orphan).map(|it| it.name.clone()).collect();
     let skipped = if mode == Mode::Salvage { NUMBERS_SKIPPED_BY_SALVAGE } else { NUMBERS_SKIPPED };
     for (engine, image) in engines.iter().zip(images) {
-        engine.restore(image, &queues, &vault, timebase, skipped, &mut revive);
+        engine.restore(image, &queues, &storage, timebase, skipped, &mut revive);
         engine.set_faults(faults.clone())?;
     }
     registry.names.lock().queues = queues;
-    vault.journal().sync()?;
-    Ok(Restored { registry, vault, losses, foundlings })
+    storage.journal().sync()?;
+    Ok(Restored { registry, storage, losses, orphans })
 }
 
 impl Engine {
@@ -89,40 +89,41 @@ impl Engine {
         &self,
         image: QueueImage,
         queues: &Queues,
-        vault: &Arc<Vault>,
+        storage: &Arc<Storage>,
         timebase: Timebase,
         skipped: u64,
-        mut revive: impl FnMut(&mut Entry, &Tether),
+        mut revive: impl FnMut(&mut StoredMessage, &StorageHandle),
     ) {
-        let tether = Tether::to(vault);
-        let link = image.particulars.dead_letter_queue.clone().map(|name| {
+        let storage_handle = StorageHandle::to(storage);
+        let link = image.properties.dead_letter_queue.clone().map(|name| {
             let link = queues.get(&*name).and_then(|target| self.link_to(target).ok());
-            link.unwrap_or_else(|| Link::new(self, &self.name, name, None))
+            link.unwrap_or_else(|| DeadLetterLink::new(self, &self.name, name, None))
         });
         *self.dead_letter.lock() = link;
         for (index, (shard, image)) in self.shards.iter().zip(image.shards).enumerate() {
-            let last = image.last.max(Number::start(index)).0 + skipped * Number::SHARDS as u64;
-            let (messages, notes) = image.contents(timebase);
-            let messages = messages.map(|(mut entry, progress)| {
-                revive(&mut entry, &tether);
-                (with_origin(entry, queues), progress)
+            let last = image.last.max(SeqNo::start(index)).0 + skipped * SeqNo::SHARDS as u64;
+            let (messages, dedup_records) = image.contents(timebase);
+            let messages = messages.map(|(mut stored, delivery_state)| {
+                revive(&mut stored, &storage_handle);
+                (with_dlq_source(stored, queues), delivery_state)
             });
-            let mut store = shard.store.lock();
-            store.pause_expiry();
-            self.catch_up(&mut store);
-            store.restore(&mut shard.inbox.lock(), messages, notes, Number(last));
-            self.counters.held.add(store.config(), store.len());
+            let mut state = shard.state.lock();
+            state.pause_expiry();
+            self.advance_shard(&mut state);
+            state.restore(&mut shard.inbox.lock(), messages, dedup_records, SeqNo(last));
+            self.counters.capacity.add(state.config(), state.len());
         }
-        self.enrol(vault, image.particulars, false);
+        self.register(storage, image.properties, false);
     }
 }
 
 /// Points a dead letter at the queue that has its source's name.
-fn with_origin(mut entry: Entry, queues: &Queues) -> Entry {
-    if let Some(source) = entry.extras.origin().and_then(|origin| queues.get(&*origin.name))
-        && let Some(origin) = &mut entry.extras.edit_history().origin
+fn with_dlq_source(mut stored: StoredMessage, queues: &Queues) -> StoredMessage {
+    if let Some(source) =
+        stored.metadata.dlq_source().and_then(|dlq_source| queues.get(&*dlq_source.name))
+        && let Some(dlq_source) = &mut stored.metadata.rare_mut().dlq_source
     {
-        (origin.name, origin.queue) = (source.name.clone(), source.myself.clone());
+        (dlq_source.name, dlq_source.queue) = (source.name.clone(), source.weak_self.clone());
     }
-    entry
+    stored
 }

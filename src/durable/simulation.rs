@@ -25,7 +25,7 @@ pub fn salvage(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Salvage> {
 
 /// Does the reclaiming that is due.
 pub fn tend(broker: &Broker) -> Result<()> {
-    broker.registry.vault.iter().try_for_each(|vault| vault.report(vault.tend()))
+    broker.registry.storage.iter().try_for_each(|storage| storage.report(storage.tend()))
 }
 
 const NAME: &str = "simulated";

@@ -3,12 +3,12 @@
 use super::encode;
 use super::format::Record;
 use super::journal::Journal;
-use super::stored_queue::Book;
-use super::timebase::{Anchors, Timebase};
+use super::stored_queue::StoredQueue;
+use super::timebase::{ClockCheckpoints, Timebase};
 use crate::clock::{Clock, Time};
 use crate::engine::{Attachment, Isolation};
 use crate::error::{Error, Result, StoreError};
-use crate::shard::{Inbox, Store};
+use crate::shard::{Inbox, ShardState};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ const ANCHOR_INTERVAL: Duration = Duration::from_millis(10);
 const BUFFER_KEPT: usize = 16 << 10;
 
 /// Held by the broker and its queues. Dropping the last one closes the journal.
-pub(crate) struct Vault {
+pub(crate) struct Storage {
     pub(super) shared: Arc<Shared>,
     /// Whether a send waits for the disk.
     syncs_sends: bool,
@@ -31,9 +31,9 @@ pub(crate) struct Vault {
 }
 
 /// A queue's hold on its vault.
-pub(crate) struct Ledger {
-    pub(crate) vault: Arc<Vault>,
-    pub(crate) book: Arc<Book>,
+pub(crate) struct QueueLog {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) stored_queue: Arc<StoredQueue>,
     /// Whether a builder has named a setting of the queue since the store was opened.
     pub(crate) is_declared: AtomicBool,
 }
@@ -43,32 +43,32 @@ pub(super) struct Shared {
     pub(super) journal: Journal,
     pub(super) clock: Clock,
     timebase: Timebase,
-    pub(super) anchors: Mutex<Anchors>,
+    pub(super) anchors: Mutex<ClockCheckpoints>,
     next_anchor: AtomicU64,
     is_halted: AtomicBool,
     /// By name. No other lock is taken under it.
-    books: Mutex<BTreeMap<Arc<str>, Arc<Book>>>,
+    queues: Mutex<BTreeMap<Arc<str>, Arc<StoredQueue>>>,
     /// Held while reclaiming.
-    pub(super) yardstick: Mutex<Yardstick>,
+    pub(super) last_estimate: Mutex<CompactionEstimate>,
 }
 
 /// What the last restatement was estimated at, and what it took. Stores only estimate their
 /// weight, and one that was too low would otherwise have them restated without end.
 #[derive(Default)]
-pub(super) struct Yardstick {
+pub(super) struct CompactionEstimate {
     pub(super) estimated: u64,
     pub(super) taken: u64,
 }
 
-impl Vault {
+impl Storage {
     pub(super) fn new(
         journal: Journal,
         clock: Clock,
         timebase: Timebase,
-        anchors: Anchors,
+        anchors: ClockCheckpoints,
         syncs_sends: bool,
     ) -> Self {
-        let (next_anchor, is_halted, books, yardstick) = Default::default();
+        let (next_anchor, is_halted, queues, last_estimate) = Default::default();
         let anchors = Mutex::new(anchors);
         let shared = Arc::new(Shared {
             journal,
@@ -77,8 +77,8 @@ impl Vault {
             anchors,
             next_anchor,
             is_halted,
-            books,
-            yardstick,
+            queues,
+            last_estimate,
         });
         shared.anchor();
         Self { shared, syncs_sends, attachment: Attachment::default(), isolation: Arc::default() }
@@ -90,37 +90,41 @@ impl Vault {
 
     /// Starts recording a queue, all of whose locks the caller holds. What it already contains
     /// must be in the journal.
-    pub(crate) fn enrol(
+    pub(crate) fn register(
         &self,
-        book: &Arc<Book>,
-        shards: &mut dyn Iterator<Item = (&mut Store, &mut Inbox)>,
+        stored_queue: &Arc<StoredQueue>,
+        shards: &mut dyn Iterator<Item = (&mut ShardState, &mut Inbox)>,
     ) {
-        self.shared.books.lock().insert(book.name.clone(), book.clone());
+        self.shared.queues.lock().insert(stored_queue.name.clone(), stored_queue.clone());
         let timebase = self.shared.timebase;
-        for (index, (store, inbox)) in shards.enumerate() {
-            store.start_recording(
+        for (index, (state, inbox)) in shards.enumerate() {
+            state.start_recording(
                 inbox,
                 Box::new(move |change, buffer| encode::change(change, timebase).add_to(buffer)),
             );
             if index == 0 {
-                book.define(store);
+                stored_queue.define(state);
             }
-            store.record_numbers(inbox);
+            state.record_seq_nos(inbox);
         }
     }
 
     /// Records that a queue is deleted, and nothing more about it.
-    pub(crate) fn strike<'s>(&self, book: &Book, stores: impl Iterator<Item = &'s mut Store>) {
-        stores.for_each(Store::stop_recording);
+    pub(crate) fn log_deleted<'s>(
+        &self,
+        stored_queue: &StoredQueue,
+        states: impl Iterator<Item = &'s mut ShardState>,
+    ) {
+        states.for_each(ShardState::stop_recording);
         self.shared.journal.append(|frame| {
-            Record::Queue(book.key.0).add_to(frame);
+            Record::Queue(stored_queue.key.0).add_to(frame);
             Record::Deleted.add_to(frame);
         });
-        self.shared.books.lock().remove(&book.name);
+        self.shared.queues.lock().remove(&stored_queue.name);
     }
 
-    pub(crate) fn record<'s>(&self, stores: impl Iterator<Item = &'s mut Store>) {
-        self.shared.record(stores);
+    pub(crate) fn record<'s>(&self, states: impl Iterator<Item = &'s mut ShardState>) {
+        self.shared.record(states);
     }
 
     /// Makes every change so far survive the process.
@@ -178,7 +182,7 @@ fn in_time(outcome: Result<(), StoreError>) -> Result<(), StoreError> {
     }
 }
 
-impl Drop for Vault {
+impl Drop for Storage {
     fn drop(&mut self) {
         _ = self.close();
     }
@@ -188,15 +192,15 @@ impl Shared {
     /// The first thread to learn of a failure shuts every queue down, which wakes their waiters.
     pub(super) fn halt_if_failed(&self) {
         if in_time(self.journal.require_running()).is_err() && !self.is_halted.swap(true, Relaxed) {
-            self.books().iter().for_each(|book| (book.halt)());
+            self.queues().iter().for_each(|stored_queue| (stored_queue.halt)());
         }
     }
 
     /// Moves the changes of locked stores to the journal, to survive a crash together or not at all.
-    pub(super) fn record<'s>(&self, stores: impl Iterator<Item = &'s mut Store>) {
-        let mut changed = stores.filter_map(|store| {
-            let (key, now) = (store.key(), store.now());
-            store
+    pub(super) fn record<'s>(&self, states: impl Iterator<Item = &'s mut ShardState>) {
+        let mut changed = states.filter_map(|state| {
+            let (key, now) = (state.key(), state.now());
+            state
                 .recorded()
                 .filter(|changes| !changes.is_empty())
                 .map(|changes| (key, now, changes))
@@ -218,15 +222,15 @@ impl Shared {
     /// Records the clock.
     pub(super) fn anchor(&self) {
         let anchor = self.timebase.anchor(&self.clock);
-        self.anchors.lock().note(anchor);
+        self.anchors.lock().observe(anchor);
         self.journal.append(|frame| anchor.add_to(frame));
     }
 
     pub(super) fn queue_count(&self) -> u32 {
-        self.books.lock().len().try_into().unwrap_or(u32::MAX)
+        self.queues.lock().len().try_into().unwrap_or(u32::MAX)
     }
 
-    pub(super) fn books(&self) -> Vec<Arc<Book>> {
-        self.books.lock().values().cloned().collect()
+    pub(super) fn queues(&self) -> Vec<Arc<StoredQueue>> {
+        self.queues.lock().values().cloned().collect()
     }
 }

@@ -5,28 +5,28 @@ use super::format::{Record, Setting};
 use crate::clock::Time;
 use crate::engine::Shard;
 use crate::message::QueueKey;
-use crate::shard::Store;
+use crate::shard::ShardState;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// It shares the queue's shards, so that they can be restated after its last handle has gone.
-pub(crate) struct Book {
+pub(crate) struct StoredQueue {
     pub(super) key: QueueKey,
     pub(super) name: Arc<str>,
     pub(super) shards: Arc<[Shard]>,
     /// Changed under the first store's lock, and then [defined](Self::define).
-    pub(crate) particulars: Mutex<Particulars>,
+    pub(crate) properties: Mutex<QueueProperties>,
     /// The length of the latest definition.
-    pub(super) weight: AtomicU64,
+    pub(super) live_bytes: AtomicU64,
     /// Shuts the queue down, if it still has handles.
     pub(super) halt: Box<dyn Fn() + Send + Sync>,
 }
 
 /// What defines a queue besides its name and its `Config`.
 #[derive(Clone, Default)]
-pub(crate) struct Particulars {
+pub(crate) struct QueueProperties {
     /// By the wall clock.
     pub(crate) created_at: Time,
     pub(crate) dead_letter_queue: Option<Arc<str>>,
@@ -34,22 +34,22 @@ pub(crate) struct Particulars {
     pub(crate) attachments: BTreeMap<Box<str>, Box<[u8]>>,
 }
 
-impl Book {
+impl StoredQueue {
     pub(crate) fn new(
         key: QueueKey,
         name: Arc<str>,
         shards: Arc<[Shard]>,
-        particulars: Particulars,
+        properties: QueueProperties,
         halt: impl Fn() + Send + Sync + 'static,
     ) -> Self {
-        let (particulars, weight) = (Mutex::new(particulars), AtomicU64::new(0));
-        Self { key, name, shards, particulars, weight, halt: Box::new(halt) }
+        let (properties, live_bytes) = (Mutex::new(properties), AtomicU64::new(0));
+        Self { key, name, shards, properties, live_bytes, halt: Box::new(halt) }
     }
 
     /// Records the queue's definition among the changes of its `first` store.
-    pub(crate) fn define(&self, first: &mut Store) {
-        let particulars = self.particulars.lock();
-        let Particulars { created_at, dead_letter_queue, attachments } = &*particulars;
+    pub(crate) fn define(&self, first: &mut ShardState) {
+        let properties = self.properties.lock();
+        let QueueProperties { created_at, dead_letter_queue, attachments } = &*properties;
         let mut settings: Vec<Setting<'_>> = encode::settings(first.config());
         settings.push(Setting::CreatedAt(created_at.0));
         settings.extend(dead_letter_queue.as_deref().map(Setting::DeadLetterQueue));
@@ -57,7 +57,7 @@ impl Book {
         if let Some(buffer) = first.recorded() {
             let before = buffer.len();
             Record::Defined { name: &self.name, settings }.add_to(buffer);
-            self.weight.store((buffer.len() - before) as u64, Relaxed);
+            self.live_bytes.store((buffer.len() - before) as u64, Relaxed);
         }
     }
 }

@@ -5,7 +5,7 @@
 //! clock does, or stands still if that has stepped back or may have been corrected.
 
 use super::format::Record;
-use crate::clock::{Clock, Reading, Time, Timeline};
+use crate::clock::{CachedTime, Clock, Time, Timeline};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -17,20 +17,20 @@ const TOLERANCE: u64 = 60 * SECOND;
 
 /// A store time, and what the wall clock showed then.
 #[derive(Clone, Copy)]
-pub(super) struct Anchor {
+pub(super) struct ClockCheckpoint {
     pub(super) time: u64,
     pub(super) wall: u64,
 }
 
 /// The two anchors that matter.
 #[derive(Clone, Copy)]
-pub(super) struct Anchors {
-    latest: Anchor,
+pub(super) struct ClockCheckpoints {
+    latest: ClockCheckpoint,
     /// The one with the highest wall time, which is the latest unless the clock has stepped back.
-    pub(super) highest: Anchor,
+    pub(super) highest: ClockCheckpoint,
 }
 
-impl Anchor {
+impl ClockCheckpoint {
     pub(super) fn add_to(self, frame: &mut Vec<u8>) {
         Record::Clock { time: self.time, wall: self.wall }.add_to(frame);
     }
@@ -40,12 +40,12 @@ impl Anchor {
     }
 }
 
-impl Anchors {
-    pub(super) fn new(only: Anchor) -> Self {
+impl ClockCheckpoints {
+    pub(super) fn new(only: ClockCheckpoint) -> Self {
         Self { latest: only, highest: only }
     }
 
-    pub(super) fn note(&mut self, anchor: Anchor) {
+    pub(super) fn observe(&mut self, anchor: ClockCheckpoint) {
         if anchor.time >= self.latest.time {
             self.latest = anchor;
         }
@@ -86,18 +86,19 @@ impl Timebase {
     /// message in a queue with a retention.
     pub(super) fn resume(
         clock: &Clock,
-        anchors: Option<Anchors>,
+        anchors: Option<ClockCheckpoints>,
         can_expire: bool,
-    ) -> (Self, Anchors) {
+    ) -> (Self, ClockCheckpoints) {
         let (now, wall) = read(clock);
-        let anchors = anchors.unwrap_or(Anchors::new(Anchor { time: wall, wall }));
+        let anchors =
+            anchors.unwrap_or(ClockCheckpoints::new(ClockCheckpoint { time: wall, wall }));
         let shift = i128::from(anchors.resume_at(wall, can_expire)) - i128::from(now.0);
         (Self { timeline: clock.timeline(), shift }, anchors)
     }
 
-    pub(super) fn anchor(self, clock: &Clock) -> Anchor {
+    pub(super) fn anchor(self, clock: &Clock) -> ClockCheckpoint {
         let (now, wall) = read(clock);
-        Anchor { time: self.store_time(now), wall }
+        ClockCheckpoint { time: self.store_time(now), wall }
     }
 
     pub(super) fn store_time(self, time: Time) -> u64 {
@@ -118,7 +119,7 @@ impl Timebase {
 }
 
 fn read(clock: &Clock) -> (Time, u64) {
-    let now = clock.read(&mut Reading::default());
+    let now = clock.read(&mut CachedTime::default());
     (now, clock.timeline().wall(now).0)
 }
 

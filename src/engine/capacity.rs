@@ -6,9 +6,9 @@ use crate::util::sync::{AtomicUsize, Ordering::Relaxed};
 /// The messages in all of a queue's shards. It is kept up only while the queue has a capacity,
 /// and changed only under a shard's lock, whose copy of the settings each call passes.
 #[derive(Default)]
-pub(crate) struct Headcount(AtomicUsize);
+pub(crate) struct CapacityCounter(AtomicUsize);
 
-impl Headcount {
+impl CapacityCounter {
     /// Claims room for `count` messages, if there is that much. `freed` messages have left under
     /// the caller's locks, and are counted until it releases them.
     #[inline(always)]
@@ -20,8 +20,8 @@ impl Headcount {
     ) -> bool {
         config.capacity.is_none_or(|capacity| {
             let (capacity, count) = (capacity.saturating_add(freed), count());
-            let claim = |held: usize| held.checked_add(count).filter(|&total| total <= capacity);
-            count == 0 || self.0.fetch_update(Relaxed, Relaxed, claim).is_ok()
+            let add = |held: usize| held.checked_add(count).filter(|&total| total <= capacity);
+            count == 0 || self.0.fetch_update(Relaxed, Relaxed, add).is_ok()
         })
     }
 

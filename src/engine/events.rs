@@ -56,7 +56,7 @@ impl Missed {
     }
 
     /// Counts one more event, unless the subscriber has already been told.
-    fn widen(&self) -> bool {
+    fn increment(&self) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |n| (n < Self::READ).then_some(n + 1)).is_ok()
     }
 }
@@ -127,11 +127,11 @@ pub(crate) struct Subscribers(Arc<Mutex<List>>);
 #[derive(Default)]
 struct List {
     subscribers: BTreeMap<u64, Subscriber>,
-    issued: u64,
+    last_id: u64,
 }
 
 struct Subscriber {
-    /// Held to `capacity` by `offer`, so that memory is spent only on events that happen.
+    /// Held to `capacity` by `try_send`, so that memory is spent only on events that happen.
     sender: Sender<Event>,
     capacity: usize,
     /// The gap, if the last thing sent was one.
@@ -142,8 +142,8 @@ impl Subscribers {
     pub(crate) fn subscribe(&self, capacity: usize) -> Events {
         let (sender, receiver) = crossbeam_channel::unbounded();
         let mut list = self.0.lock();
-        list.issued += 1;
-        let id = list.issued;
+        list.last_id += 1;
+        let id = list.last_id;
         list.subscribers.insert(id, Subscriber { sender, capacity, gap: None });
         let registration = Registration { list: Arc::downgrade(&self.0), id };
         Events { receiver, _registration: Arc::new(registration) }
@@ -153,7 +153,8 @@ impl Subscribers {
     pub(crate) fn publish(&self, events: impl Iterator<Item = Event>) {
         let subscribers = &mut self.0.lock().subscribers;
         if !subscribers.is_empty() {
-            events.for_each(|event| subscribers.retain(|_, subscriber| subscriber.offer(&event)));
+            events
+                .for_each(|event| subscribers.retain(|_, subscriber| subscriber.try_send(&event)));
         }
     }
 
@@ -165,13 +166,13 @@ impl Subscribers {
 
 impl Subscriber {
     /// Returns whether the subscriber is still there.
-    fn offer(&mut self, event: &Event) -> bool {
+    fn try_send(&mut self, event: &Event) -> bool {
         let waiting = self.sender.len();
         if waiting < self.capacity {
             self.gap = None;
             return self.sender.send(event.clone()).is_ok();
         }
-        if waiting > 0 && self.gap.as_ref().is_some_and(Missed::widen) {
+        if waiting > 0 && self.gap.as_ref().is_some_and(Missed::increment) {
             return true;
         }
         let gap = self.gap.insert(Missed(Arc::new(AtomicU64::new(1))));

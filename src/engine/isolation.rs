@@ -3,7 +3,7 @@
 //! A crash interrupts every running job, and does not say which of them caused it. Running each
 //! one's last try alone does.
 
-use crate::util::notify::Bell;
+use crate::util::notify::Notify;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) struct Isolation {
     counts: Mutex<Counts>,
     /// Rung when a permit that was refused may be granted.
-    pub(crate) changed: Bell,
+    pub(crate) changed: Notify,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Drop for Permit {
         let unblocks = was_contended && (counts.running == 0 || counts.exclusive == 0);
         drop(counts);
         if unblocks {
-            self.isolation.changed.ring();
+            self.isolation.changed.notify_all();
         }
     }
 }

@@ -49,7 +49,7 @@ fn poll_until_closed(queue: &AnyQueue) -> JoinHandle<()> {
     spawn(queue, |queue| assert!(matches!(queue.receive_wait(WAIT), Err(Error::Closed { .. }))))
 }
 
-fn take(queue: &AnyQueue) -> Delivery {
+fn receive(queue: &AnyQueue) -> Delivery {
     queue.receive().unwrap().unwrap()
 }
 
@@ -61,7 +61,7 @@ fn bodies<const N: usize>(polls: [JoinHandle<Delivery>; N]) -> [String; N] {
 }
 
 fn held(queue: &AnyQueue) -> usize {
-    queue.stats().held()
+    queue.stats().total()
 }
 
 mod waiting {
@@ -121,7 +121,7 @@ mod waiting {
         explore(2, |clock| {
             let jobs = standard("jobs", clock).visibility_timeout(2 * SECOND).build().unwrap();
             jobs.send("a").unwrap();
-            take(&jobs);
+            receive(&jobs);
             let leaver = spawn(&jobs, |jobs| jobs.receive_wait(SECOND).unwrap());
             let stayer = poll(&jobs);
             assert!(clock.wait_for_waiters(2, WAIT));
@@ -153,7 +153,7 @@ mod waiting {
         explore(3, |clock| {
             let jobs = standard("jobs", clock).build().unwrap();
             jobs.send("a").unwrap();
-            let job = take(&jobs);
+            let job = receive(&jobs);
             let sleeper = poll(&jobs);
             jobs.release(&job).unwrap();
             assert_eq!(sleeper.join().unwrap().receive_count(), 1);
@@ -165,7 +165,7 @@ mod waiting {
         explore(3, |clock| {
             let jobs = fifo(clock);
             jobs.send_batch([("group", "a"), ("group", "b")]).unwrap();
-            let head = take(&jobs);
+            let head = receive(&jobs);
             let sleeper = poll(&jobs);
             jobs.delete(&head).unwrap();
             assert_eq!(bodies([sleeper]), ["b"]);
@@ -177,7 +177,7 @@ mod waiting {
         explore(2, |clock| {
             let jobs = standard("jobs", clock).build().unwrap();
             jobs.send("a").unwrap();
-            let last = take(&jobs);
+            let last = receive(&jobs);
             let receiver = poll_until_closed(&jobs);
             let drainer = spawn(&jobs, |jobs| jobs.wait_drained(WAIT));
             jobs.close();
@@ -205,7 +205,7 @@ mod waiting {
         explore(2, |clock| {
             let jobs = standard("jobs", clock).capacity(1).build().unwrap();
             jobs.send("a").unwrap();
-            take(&jobs);
+            receive(&jobs);
             let receiver = poll_until_closed(&jobs);
             let sender = spawn(&jobs, |jobs| jobs.send_wait("b", WAIT));
             jobs.shutdown();
@@ -254,7 +254,7 @@ mod dead_letters {
     /// Leaves a message that the next receive will move.
     fn exhaust(jobs: &Queue, body: &str) {
         jobs.send(body).unwrap();
-        jobs.change_visibility(take(jobs), Duration::ZERO).unwrap();
+        jobs.change_visibility(receive(jobs), Duration::ZERO).unwrap();
     }
 
     #[test]
@@ -312,7 +312,7 @@ mod dead_letters {
         explore(3, |clock| {
             let (jobs, failed) = pair(clock);
             jobs.send("a").unwrap();
-            jobs.dead_letter(take(&jobs), "failed").unwrap();
+            jobs.dead_letter(receive(&jobs), "failed").unwrap();
             exhaust(&jobs, "b");
             let redriver = spawn(&failed, |failed| failed.redrive().unwrap());
             assert_eq!(bodies([poll(&jobs)]), ["a"]);
@@ -326,7 +326,7 @@ mod dead_letters {
         explore(3, |clock| {
             let (jobs, failed) = pair(clock);
             jobs.send("a").unwrap();
-            jobs.dead_letter(take(&jobs), "failed").unwrap();
+            jobs.dead_letter(receive(&jobs), "failed").unwrap();
             let redriver = spawn(&failed, |failed| failed.redrive().unwrap());
             let received = usize::from(failed.receive().unwrap().is_some());
             let moved = redriver.join().unwrap();

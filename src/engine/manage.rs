@@ -1,6 +1,6 @@
 //! Calls on a whole queue: looking at it, changing its settings and ending it.
 
-use super::wait::Need;
+use super::wait::WaitFor;
 use super::{Engine, Phase};
 use crate::config::{Config, invalid_config};
 use crate::error::Result;
@@ -16,7 +16,7 @@ static LINKING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 /// Whose rules a change of settings must meet.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Rules {
+pub(crate) enum ConfigRules {
     /// No message may be made to expire before its delay ends.
     Native,
     /// SQS allows that.
@@ -27,30 +27,31 @@ pub(crate) enum Rules {
 impl Engine {
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        self.with_everything(|shards| {
-            shards.for_each(|(store, inbox)| store.tally(inbox, &mut stats))
+        self.with_all_locks(|shards| {
+            shards.for_each(|(state, inbox)| state.add_stats(inbox, &mut stats))
         });
         stats.empty_receives = self.counters.empty_receives.load(Ordering::Relaxed);
         stats
     }
 
     pub(crate) fn peek(&self, max: usize) -> Vec<Peeked> {
-        let mut found: Vec<_> = self.with_everything(|shards| {
-            shards.flat_map(|(store, inbox)| store.peek(inbox, max)).collect()
+        let mut found: Vec<_> = self.with_all_locks(|shards| {
+            shards.flat_map(|(state, inbox)| state.peek(inbox, max)).collect()
         });
-        found.sort_by_key(|(kept_since, peeked)| (*kept_since, peeked.view.entry.number));
+        found
+            .sort_by_key(|(retention_start, peeked)| (*retention_start, peeked.view.stored.seq_no));
         found.into_iter().take(max).map(|(_, peeked)| peeked).collect()
     }
 
     pub(crate) fn is_drained(&self) -> bool {
-        self.with_everything(|shards| {
-            shards.map(|(store, inbox)| store.len() + inbox.len()).sum::<usize>() == 0
+        self.with_all_locks(|shards| {
+            shards.map(|(state, inbox)| state.len() + inbox.len()).sum::<usize>() == 0
         })
     }
 
     pub(crate) fn wait_drained(&self, wait: Duration) -> bool {
         let attempt = self.drain_attempt();
-        self.is_drained() || matches!(self.block_on(Need::Drain, wait, attempt), Ok(Some(true)))
+        self.is_drained() || matches!(self.block_on(WaitFor::Drain, wait, attempt), Ok(Some(true)))
     }
 
     /// A shutdown ends the waits that began before it. Later ones wait for settling.
@@ -63,12 +64,12 @@ impl Engine {
     }
 
     pub(crate) fn purge(&self) {
-        let _messages: Vec<_> = self
-            .with_everything(|shards| shards.map(|(store, inbox)| store.purge(inbox)).collect());
+        let _messages: Vec<_> =
+            self.with_all_locks(|shards| shards.map(|(state, inbox)| state.purge(inbox)).collect());
     }
 
     pub(crate) fn end(&self, phase: Phase) {
-        self.with_everything(|_| self.reach(phase));
+        self.with_all_locks(|_| self.set_phase(phase));
         self.wake_all();
         if phase == Phase::Deleted {
             self.purge();
@@ -86,7 +87,7 @@ impl Engine {
             edit(config);
             || ()
         };
-        self.configure_checking(edit, target, Rules::Native)
+        self.configure_checking(edit, target, ConfigRules::Native)
     }
 
     /// If the change is accepted, what `edit` returns is run under the queue's locks, just before
@@ -95,10 +96,10 @@ impl Engine {
         &self,
         edit: impl FnOnce(&mut Config) -> A,
         target: Option<&Arc<Engine>>,
-        rules: Rules,
+        rules: ConfigRules,
     ) -> Result<()> {
-        let alone = self.configuring.lock();
-        let _outermost = alone.try_borrow_mut().map_err(|_| {
+        let guard = self.configuring.lock();
+        let _outermost = guard.try_borrow_mut().map_err(|_| {
             invalid_config(
                 &self.name,
                 "`configure` was called inside its own closure; make one call",
@@ -107,11 +108,11 @@ impl Engine {
         self.require_before(Phase::Deleted)?;
         let old = self.config();
         let mut config = old.clone();
-        let alongside = edit(&mut config);
+        let on_accepted = edit(&mut config);
         match rules {
-            Rules::Native => config.check_change(&old, &self.name, self.home.kind())?,
+            ConfigRules::Native => config.check_change(&old, &self.name, self.queue_id.kind())?,
             #[cfg(feature = "sqs")]
-            Rules::Sqs => config.check_as_sqs(&self.name, self.home.kind())?,
+            ConfigRules::Sqs => config.check_as_sqs(&self.name, self.queue_id.kind())?,
         }
         if config.shards != self.shards.len() {
             let problem = format!(
@@ -131,26 +132,26 @@ impl Engine {
                 invalid_config(&self.name, problem)
             })?),
         };
-        self.with_everything(|shards| -> Result<()> {
+        self.with_all_locks(|shards| -> Result<()> {
             let shards: Vec<_> = shards.collect();
-            if rules == Rules::Native {
-                shards.iter().try_for_each(|(store, _)| store.check_retention(config.retention))?;
+            if rules == ConfigRules::Native {
+                shards.iter().try_for_each(|(state, _)| state.check_retention(config.retention))?;
             }
             let (mut held, mut first) = (0, None);
-            for (store, inbox) in shards {
-                store.reconfigure(inbox, &config);
-                held += store.len() + inbox.len();
+            for (state, inbox) in shards {
+                state.reconfigure(inbox, &config);
+                held += state.len() + inbox.len();
                 // The fresh count already leaves these out.
-                store.changes().freed = 0;
-                first.get_or_insert(store);
+                state.changes().freed = 0;
+                first.get_or_insert(state);
             }
-            self.counters.held.reset(held);
+            self.counters.capacity.reset(held);
             self.copy_settings(&config);
             // The old link is dropped after the locks are released.
             mem::swap(&mut *self.dead_letter.lock(), &mut link);
             drop(linking);
-            alongside();
-            first.into_iter().for_each(|store| self.redefine(store));
+            on_accepted();
+            first.into_iter().for_each(|state| self.log_config(state));
             Ok(())
         })?;
         self.wake_all();

@@ -23,27 +23,27 @@ mod waiters;
 
 #[cfg(feature = "durable")]
 pub(crate) use attachment::Attachment;
-pub(crate) use dead_letters::Link;
+pub(crate) use dead_letters::DeadLetterLink;
 pub use events::{Event, Events, Missed};
 pub(crate) use isolation::{Isolation, Permit};
 #[cfg(feature = "sqs")]
-pub(crate) use manage::Rules;
+pub(crate) use manage::ConfigRules;
 pub(crate) use registry::Registry;
 pub(crate) use send::Commit;
 pub(crate) use shards::Shard;
-pub(crate) use wait::Need;
+pub(crate) use wait::WaitFor;
 #[cfg(feature = "tokio")]
-pub(crate) use waiters::Role;
+pub(crate) use waiters::WaiterKind;
 
 use crate::clock::Clock;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, Kind};
 use crate::error::{Error, Result};
 use crate::faults::Injector;
-use crate::message::Home;
-use crate::shard::{Inbox, Store};
+use crate::message::QueueId;
+use crate::shard::{Inbox, ShardState};
 use crate::util::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
-use capacity::Headcount;
+use capacity::CapacityCounter;
 use crossbeam_utils::CachePadded;
 use events::Subscribers;
 use shards::Shards;
@@ -52,27 +52,27 @@ use std::sync::{Arc, Weak};
 use waiters::Waiters;
 
 pub(crate) struct Engine {
-    pub(crate) myself: Weak<Engine>,
+    pub(crate) weak_self: Weak<Engine>,
     pub(crate) name: Arc<str>,
-    pub(crate) home: Home,
+    pub(crate) queue_id: QueueId,
     pub(crate) clock: Clock,
     /// The broker's, if the queue has one.
     pub(crate) registry: Option<Weak<Registry<Engine>>>,
     pub(crate) shards: Shards,
     /// Set once a durable broker has given the queue its name.
     #[cfg(feature = "durable")]
-    pub(crate) ledger: std::sync::OnceLock<crate::durable::Ledger>,
+    pub(crate) log: std::sync::OnceLock<crate::durable::QueueLog>,
 
     // Each of these four is written under all of the shards' locks.
     phase: AtomicU8,
     /// Copies of the two settings that are needed before any lock is taken.
     relaxed: AtomicBool,
     by_content: AtomicBool,
-    pub(crate) dead_letter: Mutex<Option<Link>>,
+    pub(crate) dead_letter: Mutex<Option<DeadLetterLink>>,
 
     pub(crate) receivers: Waiters,
     senders: Waiters,
-    drainers: Waiters,
+    drain_waiters: Waiters,
     pub(crate) subscribers: Subscribers,
     #[cfg(feature = "tracing")]
     expiry_log: expiry_log::ExpiryLog,
@@ -88,7 +88,7 @@ pub(crate) struct Engine {
 
 #[derive(Default)]
 pub(crate) struct Counters {
-    pub(crate) held: Headcount,
+    pub(crate) capacity: CapacityCounter,
     empty_receives: AtomicU64,
 }
 
@@ -104,22 +104,22 @@ pub(crate) enum Phase {
 impl Engine {
     pub(crate) fn new(
         name: &str,
-        home: Home,
+        queue_id: QueueId,
         config: &Config,
         clock: Clock,
         registry: Option<Weak<Registry<Engine>>>,
-        dead_letter: Option<Link>,
+        dead_letter: Option<DeadLetterLink>,
     ) -> Arc<Self> {
         let now = clock.time();
         let shard = |index| Shard {
-            store: Mutex::new(Store::new(home, index, config.clone())).into(),
+            state: Mutex::new(ShardState::new(queue_id, index, config.clone())).into(),
             inbox: Mutex::new(Inbox::new(index, config.clone(), now)).into(),
             cursor: AtomicUsize::new(index),
         };
-        let engine = Arc::new_cyclic(|myself| Self {
-            myself: myself.clone(),
+        let engine = Arc::new_cyclic(|weak_self| Self {
+            weak_self: weak_self.clone(),
             name: name.into(),
-            home,
+            queue_id,
             #[cfg(feature = "sqs")]
             created_at: clock.now(),
             #[cfg(feature = "sqs")]
@@ -128,14 +128,14 @@ impl Engine {
             registry,
             shards: (0..config.shards).map(shard).collect(),
             #[cfg(feature = "durable")]
-            ledger: std::sync::OnceLock::new(),
+            log: std::sync::OnceLock::new(),
             phase: AtomicU8::new(Phase::Open as u8),
             relaxed: AtomicBool::default(),
             by_content: AtomicBool::default(),
             dead_letter: Mutex::new(dead_letter),
             receivers: Waiters::default(),
             senders: Waiters::default(),
-            drainers: Waiters::default(),
+            drain_waiters: Waiters::default(),
             subscribers: Subscribers::default(),
             #[cfg(feature = "tracing")]
             expiry_log: Default::default(),
@@ -148,7 +148,7 @@ impl Engine {
     }
 
     pub(crate) fn config(&self) -> Config {
-        self.shards[0].store.lock().config().clone()
+        self.shards[0].state.lock().config().clone()
     }
 
     fn copy_settings(&self, config: &Config) {
@@ -171,18 +171,18 @@ impl Engine {
         self.phase.load(Ordering::Relaxed) >= phase as u8
     }
 
-    fn reach(&self, phase: Phase) {
+    fn set_phase(&self, phase: Phase) {
         self.phase.fetch_max(phase as u8, Ordering::Relaxed);
     }
 
     /// Refuses a call that the queue stops serving at `phase`.
     #[inline]
     pub(crate) fn require_before(&self, phase: Phase) -> Result<()> {
-        if self.has_reached(phase) { Err(self.ended()) } else { Ok(()) }
+        if self.has_reached(phase) { Err(self.closed_error()) } else { Ok(()) }
     }
 
     #[cold]
-    fn ended(&self) -> Error {
+    fn closed_error(&self) -> Error {
         let queue = self.name.to_string();
         if self.has_reached(Phase::Deleted) {
             Error::QueueDeleted { queue }
@@ -192,7 +192,7 @@ impl Engine {
     }
 
     pub(crate) fn require_kind(&self, kind: Kind) -> Result<()> {
-        if self.home.kind() == kind {
+        if self.queue_id.kind() == kind {
             return Ok(());
         }
         let expected = if kind == Kind::Fifo { "FIFO" } else { "standard" };
@@ -200,7 +200,7 @@ impl Engine {
     }
 
     pub(crate) fn wake_all(&self) {
-        for waiters in [&self.receivers, &self.senders, &self.drainers] {
+        for waiters in [&self.receivers, &self.senders, &self.drain_waiters] {
             waiters.wake_all();
         }
     }

@@ -4,10 +4,11 @@ use super::Engine;
 use super::registry::Registry;
 use crate::error::{Error, Result};
 use crate::message::Message;
-use crate::shard::Store;
+use crate::shard::ShardState;
 
 impl Registry<Engine> {
-    pub(crate) fn enrol(&self, _: &Engine, _: impl FnOnce() -> Option<(&'static str, Vec<u8>)>) {}
+    pub(crate) fn register(&self, _: &Engine, _: impl FnOnce() -> Option<(&'static str, Vec<u8>)>) {
+    }
 
     #[cfg(feature = "sqs")]
     pub(crate) fn commit(&self) -> Result<()> {
@@ -16,7 +17,7 @@ impl Registry<Engine> {
 }
 
 impl Engine {
-    pub(crate) fn strike(&self) {}
+    pub(crate) fn log_deleted(&self) {}
 
     pub(crate) fn is_durable(&self) -> bool {
         false
@@ -26,11 +27,11 @@ impl Engine {
         false
     }
 
-    pub(crate) fn note_declaration(&self) {}
+    pub(crate) fn mark_declared(&self) {}
 
-    pub(crate) fn record<'s>(&self, _: impl Iterator<Item = &'s mut Store>) {}
+    pub(crate) fn record<'s>(&self, _: impl Iterator<Item = &'s mut ShardState>) {}
 
-    pub(super) fn redefine(&self, _: &mut Store) {}
+    pub(super) fn log_config(&self, _: &mut ShardState) {}
 
     pub(crate) fn commit(&self) -> Result<()> {
         Ok(())
@@ -53,7 +54,7 @@ impl Engine {
         None
     }
 
-    pub(super) fn require_own_claims(&self, _: &[Message]) -> Result<()> {
+    pub(super) fn check_payload_refs(&self, _: &[Message]) -> Result<()> {
         Ok(())
     }
 

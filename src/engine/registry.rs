@@ -16,11 +16,11 @@ pub(crate) struct Registry<Q> {
     pub(crate) default_retention: Duration,
     /// Taken before any queue's locks, never after.
     pub(crate) names: Mutex<Names<Q>>,
-    pub(crate) sources: Arc<Sources>,
+    pub(crate) sources: Arc<SourceIndex>,
     #[cfg(feature = "sqs")]
     pub(crate) attachment: super::attachment::Attachment,
     #[cfg(feature = "durable")]
-    pub(crate) vault: Option<Arc<crate::durable::Vault>>,
+    pub(crate) storage: Option<Arc<crate::durable::Storage>>,
 }
 
 pub(crate) struct Names<Q> {
@@ -41,7 +41,7 @@ impl<Q> Registry<Q> {
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
             sources: Arc::default(),
             #[cfg(feature = "durable")]
-            vault: None,
+            storage: None,
         }
     }
 
@@ -63,19 +63,23 @@ type Pair = (Arc<str>, Arc<str>);
 
 /// How many links there are between each pair. No other lock is taken under it.
 #[derive(Default)]
-pub(crate) struct Sources(parking_lot::Mutex<BTreeMap<Pair, usize>>);
+pub(crate) struct SourceIndex(parking_lot::Mutex<BTreeMap<Pair, usize>>);
 
 /// Keeps a link in the index until it is dropped.
-pub(super) struct Listing {
-    sources: Arc<Sources>,
+pub(super) struct SourceRegistration {
+    sources: Arc<SourceIndex>,
     pair: Pair,
 }
 
-impl Sources {
-    pub(super) fn list(self: &Arc<Self>, target: &Arc<str>, source: &str) -> Arc<Listing> {
+impl SourceIndex {
+    pub(super) fn register(
+        self: &Arc<Self>,
+        target: &Arc<str>,
+        source: &str,
+    ) -> Arc<SourceRegistration> {
         let pair = (target.clone(), source.into());
         *self.0.lock().entry(pair.clone()).or_default() += 1;
-        Arc::new(Listing { sources: self.clone(), pair })
+        Arc::new(SourceRegistration { sources: self.clone(), pair })
     }
 
     /// The first name later than `after` that has a link to `target`. The link may be that of
@@ -89,7 +93,7 @@ impl Sources {
     }
 }
 
-impl Drop for Listing {
+impl Drop for SourceRegistration {
     fn drop(&mut self) {
         if let Entry::Occupied(mut links) = self.sources.0.lock().entry(self.pair.clone()) {
             *links.get_mut() -= 1;

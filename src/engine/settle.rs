@@ -2,9 +2,9 @@
 
 use super::{Engine, Phase};
 use crate::error::{BatchFailure, Error, Result};
-use crate::faults::{Cue, QueueCall};
-use crate::message::{Entry, ReceiptHandle};
-use crate::shard::{Lapsed, Store};
+use crate::faults::{QueueCall, ScriptedFault};
+use crate::message::{ReceiptHandle, StoredMessage};
+use crate::shard::{ExpiredReceipt, ShardState};
 use std::time::Duration;
 
 impl Engine {
@@ -12,30 +12,30 @@ impl Engine {
     pub(crate) fn settle<T>(
         &self,
         receipt: ReceiptHandle,
-        action: impl FnOnce(&mut Store) -> Result<T>,
+        action: impl FnOnce(&mut ShardState) -> Result<T>,
     ) -> Result<T> {
         self.require_before(Phase::Deleted)?;
-        let settled = self.with_store(self.shard_of(receipt)?, action)?;
+        let settled = self.with_shard(self.shard_of(receipt)?, action)?;
         self.commit().map(|()| settled)
     }
 
     pub(crate) fn delete(&self, &receipt: &ReceiptHandle) -> Result<()> {
         self.require_before(Phase::Deleted)?;
-        self.begin(QueueCall::Delete)?;
-        let mut remains = None;
-        let outcome = self.with_stale_store(
+        self.inject_call_faults(QueueCall::Delete)?;
+        let mut removed = None;
+        let outcome = self.with_stale_shard(
             self.shard_of(receipt)?,
             #[inline(always)]
-            |store| {
-                if store.deletes_by_the_clock() {
-                    self.catch_up(store);
+            |state| {
+                if state.delete_needs_time() {
+                    self.advance_shard(state);
                 }
-                self.delete_in(store, receipt, &mut remains)
+                self.delete_in(state, receipt, &mut removed)
             },
         );
-        outcome.map_err(|Lapsed| receipt.expired())?;
+        outcome.map_err(|ExpiredReceipt| receipt.expired())?;
         self.commit()?;
-        self.cue(QueueCall::Delete, Cue::LoseReply)
+        self.inject_scripted(QueueCall::Delete, ScriptedFault::LoseReply)
     }
 
     pub(crate) fn change_visibility(
@@ -43,27 +43,28 @@ impl Engine {
         receipt: ReceiptHandle,
         timeout: Duration,
     ) -> Result<()> {
-        self.change_visibility_with(receipt, |store| store.change_visibility(receipt, timeout))
+        self.change_visibility_with(receipt, |state| state.change_visibility(receipt, timeout))
     }
 
     pub(crate) fn change_visibility_with(
         &self,
         receipt: ReceiptHandle,
-        change: impl FnOnce(&mut Store) -> Result<()>,
+        change: impl FnOnce(&mut ShardState) -> Result<()>,
     ) -> Result<()> {
-        self.begin(QueueCall::ChangeVisibility)?;
+        self.inject_call_faults(QueueCall::ChangeVisibility)?;
         self.settle(receipt, change)?;
-        self.cue(QueueCall::ChangeVisibility, Cue::LoseReply)
+        self.inject_scripted(QueueCall::ChangeVisibility, ScriptedFault::LoseReply)
     }
 
     pub(crate) fn delete_batch(&self, entries: &[(ReceiptHandle, ())]) -> Result<()> {
         let mut dropped_later = Vec::new();
-        self.settle_batch(QueueCall::Delete, entries, |store, receipt, ()| {
-            let mut remains = None;
-            self.delete_in(store, receipt, &mut remains).map_err(|Lapsed| receipt.expired())?;
-            if let Some(remains) = remains {
+        self.settle_batch(QueueCall::Delete, entries, |state, receipt, ()| {
+            let mut removed = None;
+            self.delete_in(state, receipt, &mut removed)
+                .map_err(|ExpiredReceipt| receipt.expired())?;
+            if let Some(removed) = removed {
                 dropped_later.reserve(entries.len() - dropped_later.len());
-                dropped_later.push(remains);
+                dropped_later.push(removed);
             }
             Ok(())
         })
@@ -72,11 +73,11 @@ impl Engine {
     #[inline(always)]
     fn delete_in(
         &self,
-        store: &mut Store,
+        state: &mut ShardState,
         receipt: ReceiptHandle,
-        remains: &mut Option<Entry>,
-    ) -> Result<(), Lapsed> {
-        if self.ignores_delete(store, receipt) { Ok(()) } else { store.delete(receipt, remains) }
+        removed: &mut Option<StoredMessage>,
+    ) -> Result<(), ExpiredReceipt> {
+        if self.ignores_delete(state, receipt) { Ok(()) } else { state.delete(receipt, removed) }
     }
 
     /// Tries every entry. Neighbours from one shard share a lock.
@@ -85,37 +86,37 @@ impl Engine {
         &self,
         call: QueueCall,
         entries: &[(ReceiptHandle, A)],
-        mut action: impl FnMut(&mut Store, ReceiptHandle, A) -> Result<()>,
+        mut action: impl FnMut(&mut ShardState, ReceiptHandle, A) -> Result<()>,
     ) -> Result<()> {
         self.require_before(Phase::Deleted)?;
         if entries.is_empty() {
             return Ok(());
         }
-        self.begin(call)?;
+        self.inject_call_faults(call)?;
         let mut failures = Vec::new();
         let mut start = 0;
-        let source = |receipt: ReceiptHandle| (receipt.queue, receipt.number.shard());
+        let source = |receipt: ReceiptHandle| (receipt.queue, receipt.seq_no.shard());
         for run in entries.chunk_by(|a, b| source(a.0) == source(b.0)) {
             let numbered = (start..).zip(run);
             match self.shard_of(run[0].0) {
-                Ok(shard) => self.with_store(shard, |store| {
+                Ok(shard) => self.with_shard(shard, |state| {
                     for (index, &(receipt, extra)) in numbered {
-                        let cue = self.cue(call, Cue::FailEntry(index));
-                        if let Err(error) = cue.and_then(|()| action(store, receipt, extra)) {
+                        let fault = self.inject_scripted(call, ScriptedFault::FailEntry(index));
+                        if let Err(error) = fault.and_then(|()| action(state, receipt, extra)) {
                             failures.push(BatchFailure { index, error });
                         }
                     }
                 }),
                 Err(_) => failures.extend(numbered.map(|(index, &(receipt, _))| BatchFailure {
                     index,
-                    error: self.not_ours(receipt),
+                    error: self.foreign_receipt(receipt),
                 })),
             }
             start += run.len();
         }
         self.commit()?;
         if failures.is_empty() {
-            self.cue(call, Cue::LoseReply)
+            self.inject_scripted(call, ScriptedFault::LoseReply)
         } else {
             Err(Error::Batch { failures })
         }
@@ -123,16 +124,16 @@ impl Engine {
 
     #[inline(always)]
     pub(crate) fn shard_of(&self, receipt: ReceiptHandle) -> Result<usize> {
-        let shard = receipt.number.shard();
-        if receipt.queue == self.home.key && shard < self.shards.len() {
+        let shard = receipt.seq_no.shard();
+        if receipt.queue == self.queue_id.key && shard < self.shards.len() {
             Ok(shard)
         } else {
-            Err(self.not_ours(receipt))
+            Err(self.foreign_receipt(receipt))
         }
     }
 
     #[cold]
-    fn not_ours(&self, receipt: ReceiptHandle) -> Error {
+    fn foreign_receipt(&self, receipt: ReceiptHandle) -> Error {
         Error::ReceiptInvalid { receipt: receipt.to_string(), queue: Some(self.name.to_string()) }
     }
 }

@@ -8,15 +8,15 @@ use super::events::Event;
 use super::{Engine, Phase};
 use crate::clock::Time;
 use crate::config::Kind;
-use crate::message::{Entry, Extras, scramble};
-use crate::shard::{Inbox, Store};
+use crate::message::{Metadata, StoredMessage, mix64};
+use crate::shard::{Inbox, ShardState};
 use crate::util::sync::{AtomicUsize, Mutex, MutexGuard, Ordering};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic;
 use std::{iter, mem, ptr};
 
 pub(crate) struct Shard {
-    pub(crate) store: CachePadded<Mutex<Store>>,
+    pub(crate) state: CachePadded<Mutex<ShardState>>,
     pub(crate) inbox: CachePadded<Mutex<Inbox>>,
     /// Where receives start, for the threads that have this shard as their own.
     pub(super) cursor: AtomicUsize,
@@ -29,194 +29,207 @@ pub(crate) type Shards = std::sync::Arc<[Shard]>;
 pub(crate) type Shards = Box<[Shard]>;
 
 /// The stores of all of a queue's shards, locked and up to date.
-pub(super) type Stores<'q> = [MutexGuard<'q, Store>];
+pub(super) type LockedShards<'q> = [MutexGuard<'q, ShardState>];
 
 /// What the rest of the program must hear of, once the locks are released.
-struct News {
+struct Notifications {
     available: usize,
     freed: usize,
     emptied: bool,
     /// A deadline nearer than those that waiters knew of.
-    due: Time,
-    expired: Vec<Entry>,
+    next_deadline: Time,
+    expired: Vec<StoredMessage>,
 }
 
 impl Engine {
     /// Runs `action` on one store, brought up to date.
     #[inline(always)]
-    pub(crate) fn with_store<R>(&self, shard: usize, action: impl FnOnce(&mut Store) -> R) -> R {
-        self.with_stale_store(
+    pub(crate) fn with_shard<R>(
+        &self,
+        shard: usize,
+        action: impl FnOnce(&mut ShardState) -> R,
+    ) -> R {
+        self.with_stale_shard(
             shard,
             #[inline(always)]
-            |store| {
-                self.catch_up(store);
-                action(store)
+            |state| {
+                self.advance_shard(state);
+                action(state)
             },
         )
     }
 
     /// Runs `action` on one store, as it was left.
     #[inline(always)]
-    pub(crate) fn with_stale_store<R>(
+    pub(crate) fn with_stale_shard<R>(
         &self,
         shard: usize,
-        action: impl FnOnce(&mut Store) -> R,
+        action: impl FnOnce(&mut ShardState) -> R,
     ) -> R {
-        let mut store = self.shards[shard].store.lock();
-        let result = action(&mut store);
-        if self.is_watched(&mut store) {
-            self.unlock_and_announce(store);
+        let mut state = self.shards[shard].state.lock();
+        let result = action(&mut state);
+        if self.needs_notify(&mut state) {
+            self.unlock_and_notify(state);
         }
         result
     }
 
     /// Runs `action` on all of the stores. No message can leave the queue meanwhile.
-    pub(crate) fn with_stores<R>(&self, action: impl FnOnce(&mut Stores<'_>) -> R) -> R {
-        let mut stores = self.lock_stores();
-        self.catch_up_all(&mut stores);
-        let result = action(&mut stores);
-        self.record(stores.iter_mut().map(|store| &mut **store));
-        self.announce(self.unlock(stores));
+    pub(crate) fn with_all_shards<R>(&self, action: impl FnOnce(&mut LockedShards<'_>) -> R) -> R {
+        let mut states = self.lock_all_shards();
+        self.advance_all_shards(&mut states);
+        let result = action(&mut states);
+        self.record(states.iter_mut().map(|state| &mut **state));
+        self.notify(self.unlock(states));
         result
     }
 
     /// Runs `action` on each shard, with all of the queue's locks held throughout.
-    pub(super) fn with_everything<R>(
+    pub(super) fn with_all_locks<R>(
         &self,
-        action: impl FnOnce(&mut dyn Iterator<Item = (&mut Store, &mut Inbox)>) -> R,
+        action: impl FnOnce(&mut dyn Iterator<Item = (&mut ShardState, &mut Inbox)>) -> R,
     ) -> R {
-        self.with_stores(|stores| {
+        self.with_all_shards(|states| {
             let mut inboxes: Vec<_> = self.shards.iter().map(|shard| shard.inbox.lock()).collect();
-            let shards = stores.iter_mut().zip(&mut inboxes);
-            action(&mut shards.map(|(store, inbox)| (&mut **store, &mut **inbox)))
+            let shards = states.iter_mut().zip(&mut inboxes);
+            action(&mut shards.map(|(state, inbox)| (&mut **state, &mut **inbox)))
         })
     }
 
     /// Runs `action` on the stores of this queue and of `other`, so that a message can move
     /// between them without ever being in both or neither. If `other` is this very queue,
     /// the second argument is `None`.
-    pub(super) fn with_both<'q, R>(
+    pub(super) fn with_both_queues<'q, R>(
         &'q self,
         other: &'q Engine,
-        action: impl FnOnce(&mut Stores<'q>, Option<&mut Stores<'q>>) -> R,
+        action: impl FnOnce(&mut LockedShards<'q>, Option<&mut LockedShards<'q>>) -> R,
     ) -> R {
         let (mut ours, mut theirs);
         if ptr::eq(self, other) {
-            (ours, theirs) = (self.lock_stores(), Vec::new());
-        } else if self.rank() < other.rank() {
-            ours = self.lock_stores();
-            theirs = other.lock_stores();
+            (ours, theirs) = (self.lock_all_shards(), Vec::new());
+        } else if self.lock_order() < other.lock_order() {
+            ours = self.lock_all_shards();
+            theirs = other.lock_all_shards();
         } else {
-            theirs = other.lock_stores();
-            ours = self.lock_stores();
+            theirs = other.lock_all_shards();
+            ours = self.lock_all_shards();
         }
-        self.catch_up_all(&mut ours);
-        other.catch_up_all(&mut theirs);
-        let result = action(&mut ours, Some(&mut theirs[..]).filter(|stores| !stores.is_empty()));
-        self.record(ours.iter_mut().chain(&mut theirs).map(|store| &mut **store));
-        let (our_news, their_news) = (self.unlock(ours), other.unlock(theirs));
-        self.announce(our_news);
-        other.announce(their_news);
+        self.advance_all_shards(&mut ours);
+        other.advance_all_shards(&mut theirs);
+        let result = action(&mut ours, Some(&mut theirs[..]).filter(|states| !states.is_empty()));
+        self.record(ours.iter_mut().chain(&mut theirs).map(|state| &mut **state));
+        let (our_notifications, their_notifications) = (self.unlock(ours), other.unlock(theirs));
+        self.notify(our_notifications);
+        other.notify(their_notifications);
         result
     }
 
     /// The queue's place in the order of locks.
-    fn rank(&self) -> (&str, *const Engine) {
+    fn lock_order(&self) -> (&str, *const Engine) {
         (&self.name, self)
     }
 
     /// Locks the stores as they were left. Unlocking them wakes nobody and drops nothing.
-    pub(super) fn lock_stores(&self) -> Vec<MutexGuard<'_, Store>> {
-        self.shards.iter().map(|shard| shard.store.lock()).collect()
+    pub(super) fn lock_all_shards(&self) -> Vec<MutexGuard<'_, ShardState>> {
+        self.shards.iter().map(|shard| shard.state.lock()).collect()
     }
 
     /// The clock is read under the lock: a time from before it would start timeouts early.
     #[inline(always)]
-    pub(crate) fn catch_up(&self, store: &mut Store) {
-        let now = self.clock.read(&mut store.reading);
-        store.advance(now);
+    pub(crate) fn advance_shard(&self, state: &mut ShardState) {
+        let now = self.clock.read(&mut state.cached_time);
+        state.advance(now);
     }
 
     /// Also expires what has waited in the inboxes.
-    fn catch_up_all(&self, stores: &mut Stores<'_>) {
-        for (store, shard) in stores.iter_mut().zip(&*self.shards) {
-            self.catch_up(store);
-            store.refill(&mut shard.inbox.lock());
+    fn advance_all_shards(&self, states: &mut LockedShards<'_>) {
+        for (state, shard) in states.iter_mut().zip(&*self.shards) {
+            self.advance_shard(state);
+            state.refill(&mut shard.inbox.lock());
         }
     }
 
     /// Ends the pause in expiry that a queue from disk starts with, if it has not ended yet.
-    pub(crate) fn resume_expiry(&self, stores: &mut Stores<'_>) {
-        for (store, shard) in stores.iter_mut().zip(&*self.shards) {
-            if store.is_expiry_paused() {
-                store.resume_expiry(&mut shard.inbox.lock());
+    pub(crate) fn resume_expiry(&self, states: &mut LockedShards<'_>) {
+        for (state, shard) in states.iter_mut().zip(&*self.shards) {
+            if state.is_expiry_paused() {
+                state.resume_expiry(&mut shard.inbox.lock());
             }
         }
     }
 
     /// Whether the store's changes matter to anyone. If not, they are discarded.
     #[inline(always)]
-    fn is_watched(&self, store: &mut Store) -> bool {
-        let always = store.config().capacity.is_some() | store.is_recorded();
-        let changes = store.changes();
-        let watched =
-            always | self.receivers.any() | self.drainers.any() | !changes.expired.is_empty();
-        if !watched {
-            (changes.freed, changes.readied, changes.hastened) = (0, 0, false);
+    fn needs_notify(&self, state: &mut ShardState) -> bool {
+        let always = state.config().capacity.is_some() | state.is_recorded();
+        let changes = state.changes();
+        let needed =
+            always | self.receivers.any() | self.drain_waiters.any() | !changes.expired.is_empty();
+        if !needed {
+            (changes.freed, changes.became_visible, changes.deadline_moved_up) = (0, 0, false);
         }
-        watched
+        needed
     }
 
     #[inline(never)]
-    fn unlock_and_announce(&self, mut store: MutexGuard<'_, Store>) {
-        self.record(iter::once(&mut *store));
-        self.announce(self.unlock([store]));
+    fn unlock_and_notify(&self, mut state: MutexGuard<'_, ShardState>) {
+        self.record(iter::once(&mut *state));
+        self.notify(self.unlock([state]));
     }
 
     #[inline]
-    fn unlock<'q>(&self, stores: impl IntoIterator<Item = MutexGuard<'q, Store>>) -> News {
-        let mut news =
-            News { available: 0, freed: 0, emptied: false, due: Time::NEVER, expired: Vec::new() };
-        for mut store in stores {
-            let mut changes = mem::take(store.changes());
-            news.available += changes.readied.min(store.available());
+    fn unlock<'q>(
+        &self,
+        states: impl IntoIterator<Item = MutexGuard<'q, ShardState>>,
+    ) -> Notifications {
+        let mut notifications = Notifications {
+            available: 0,
+            freed: 0,
+            emptied: false,
+            next_deadline: Time::NEVER,
+            expired: Vec::new(),
+        };
+        for mut state in states {
+            let mut changes = mem::take(state.changes());
+            notifications.available += changes.became_visible.min(state.available());
             if changes.freed > 0 {
-                news.freed += changes.freed;
-                news.emptied |= store.len() == 0;
-                self.counters.held.remove(store.config(), changes.freed);
+                notifications.freed += changes.freed;
+                notifications.emptied |= state.len() == 0;
+                self.counters.capacity.remove(state.config(), changes.freed);
             }
-            if changes.hastened {
-                news.due = news.due.min(store.due());
+            if changes.deadline_moved_up {
+                notifications.next_deadline =
+                    notifications.next_deadline.min(state.next_deadline());
             }
             if !changes.expired.is_empty() {
-                news.expired.append(&mut changes.expired);
+                notifications.expired.append(&mut changes.expired);
             }
         }
-        news
+        notifications
     }
 
     #[inline]
-    fn announce(&self, news: News) {
-        self.receivers.wake(news.available);
-        self.senders.wake(news.freed);
-        if news.emptied {
-            self.drainers.wake_all();
+    fn notify(&self, notifications: Notifications) {
+        self.receivers.wake(notifications.available);
+        self.senders.wake(notifications.freed);
+        if notifications.emptied {
+            self.drain_waiters.wake_all();
             if self.has_reached(Phase::Closed) {
                 self.receivers.wake_all();
             }
         }
-        if news.due < Time::NEVER {
-            for waiters in [&self.receivers, &self.senders, &self.drainers] {
-                waiters.watch(news.due);
+        if notifications.next_deadline < Time::NEVER {
+            for waiters in [&self.receivers, &self.senders, &self.drain_waiters] {
+                waiters.ensure_timer(notifications.next_deadline);
             }
         }
-        if !news.expired.is_empty() {
+        if !notifications.expired.is_empty() {
             #[cfg(feature = "tracing")]
-            self.expiry_log.add(&self.name, news.expired.len(), self.clock.time());
-            self.subscribers.publish(news.expired.iter().map(|entry| Event::Expired {
-                id: entry.id(self.home.key),
+            self.expiry_log.add(&self.name, notifications.expired.len(), self.clock.time());
+            self.subscribers.publish(notifications.expired.iter().map(|stored| Event::Expired {
+                id: stored.id(self.queue_id.key),
                 queue: self.name.clone(),
-                body: entry.body.clone(),
+                body: stored.body.clone(),
             }));
         }
     }
@@ -224,25 +237,25 @@ impl Engine {
 
 /// How many messages a shard delivers before receivers move on to the next. Staying a while
 /// keeps a shard in one core's cache; moving on keeps the others from starving.
-const STAY: u64 = 16;
+const DELIVERIES_PER_VISIT: u64 = 16;
 
 impl Engine {
     /// A FIFO group lives in one shard. On a standard queue each thread sends to one, so
     /// that its own messages keep their order.
     #[inline]
-    pub(super) fn shard_for(&self, extras: &Extras) -> usize {
-        match (self.shards.len(), self.home.kind()) {
+    pub(super) fn shard_for(&self, metadata: &Metadata) -> usize {
+        match (self.shards.len(), self.queue_id.kind()) {
             (1, _) => 0,
-            (_, Kind::Standard) => self.seat(),
+            (_, Kind::Standard) => self.thread_shard(),
             (count, Kind::Fifo) => {
-                (hash(extras.group().unwrap_or_default()) % count as u64) as usize
+                (hash(metadata.group().unwrap_or_default()) % count as u64) as usize
             }
         }
     }
 
     /// Every shard, in the order that a receive should try them.
     #[inline]
-    pub(super) fn tour(&self) -> impl Iterator<Item = usize> + Clone + use<> {
+    pub(super) fn shard_order(&self) -> impl Iterator<Item = usize> + Clone + use<> {
         let count = self.shards.len();
         let first = if count == 1 { 0 } else { self.cursor().load(Ordering::Relaxed) };
         (first..first + count).map(move |shard| if shard < count { shard } else { shard - count })
@@ -251,23 +264,28 @@ impl Engine {
     /// Notes that a shard's total of deliveries has gone from `before` to `after`. The thread's
     /// next tour starts at the shard that served it or, now and then, just past it.
     #[inline]
-    pub(super) fn rotate(&self, shard: usize, before: u64, after: u64) {
+    pub(super) fn advance_cursor(&self, shard: usize, before: u64, after: u64) {
         if self.shards.len() > 1 && before != after {
-            let next = shard + usize::from(before / STAY != after / STAY);
+            let next =
+                shard + usize::from(before / DELIVERIES_PER_VISIT != after / DELIVERIES_PER_VISIT);
             self.cursor().store(if next < self.shards.len() { next } else { 0 }, Ordering::Relaxed);
         }
     }
 
     fn cursor(&self) -> &AtomicUsize {
-        &self.shards[self.seat()].cursor
+        &self.shards[self.thread_shard()].cursor
     }
 
     /// A shard of the calling thread's own. Which one depends on the order that threads start
     /// in, so a queue with seeded faults gives them all the same.
-    fn seat(&self) -> usize {
+    fn thread_shard(&self) -> usize {
         static THREADS: atomic::AtomicUsize = atomic::AtomicUsize::new(0);
-        thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
-        if self.injector.is_seeded() { 0 } else { NUMBER.with(|number| number % self.shards.len()) }
+        thread_local!(static THREAD_INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+        if self.injector.is_seeded() {
+            0
+        } else {
+            THREAD_INDEX.with(|index| index % self.shards.len())
+        }
     }
 }
 
@@ -275,5 +293,5 @@ impl Engine {
 /// does not promise.
 fn hash(group: &str) -> u64 {
     let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-    group.as_bytes().chunks(8).fold(0, |hash, chunk| scramble(hash ^ word(chunk)))
+    group.as_bytes().chunks(8).fold(0, |hash, chunk| mix64(hash ^ word(chunk)))
 }

@@ -2,10 +2,10 @@
 
 use super::Engine;
 use super::shards::Shard;
-use super::waiters::{Role, Ticket, Waiters};
+use super::waiters::{WaiterId, WaiterKind, Waiters};
 #[cfg(feature = "tokio")]
 use crate::clock;
-use crate::clock::{Reminder, Time};
+use crate::clock::{Time, WakerRegistration};
 #[cfg(feature = "tokio")]
 use crate::error::Error;
 use crate::error::Result;
@@ -22,28 +22,28 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 /// The most waiters that a stream can be among, and still be an onlooker.
-const SHORT_LINE: usize = 4;
+const SHORT_LIST: usize = 4;
 
 /// The longest real time between checks on a keeper whose runtime may be skipping ahead.
 const PAUSED_CHECK: Duration = Duration::from_secs(1);
 
 /// What a call waits for. Each kind has its own line, so that none takes another's wake-up.
 #[derive(Clone, Copy)]
-pub(crate) enum Need {
+pub(crate) enum WaitFor {
     Message,
-    Room,
+    Capacity,
     Drain,
 }
 
 /// One call's wait. Dropping it leaves the line, and passes on whatever it was woken for.
 pub(super) struct Wait<'q> {
     engine: &'q Engine,
-    need: Need,
-    role: Role,
+    wait_for: WaitFor,
+    kind: WaiterKind,
     /// When the wait ends by the queue's clock.
     deadline: Time,
-    ticket: Option<Ticket>,
-    reminder: Option<Reminder<'q>>,
+    id: Option<WaiterId>,
+    registration: Option<WakerRegistration<'q>>,
 }
 
 pub(super) enum Step<T> {
@@ -55,9 +55,14 @@ pub(super) enum Step<T> {
 }
 
 impl<'q> Wait<'q> {
-    pub(crate) fn new(engine: &'q Engine, need: Need, role: Role, length: Duration) -> Self {
+    pub(crate) fn new(
+        engine: &'q Engine,
+        wait_for: WaitFor,
+        kind: WaiterKind,
+        length: Duration,
+    ) -> Self {
         let deadline = engine.clock.time().plus(length);
-        Self { engine, need, role, deadline, ticket: None, reminder: None }
+        Self { engine, wait_for, kind, deadline, id: None, registration: None }
     }
 
     /// Makes `attempt`, having arranged that `waker` hears of anything that it just missed.
@@ -71,61 +76,61 @@ impl<'q> Wait<'q> {
         overdue: bool,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Step<T>> {
-        self.reminder = None;
+        self.registration = None;
         loop {
-            if self.role == Role::Stream && self.waiters().len() > SHORT_LINE {
-                self.role = Role::Future;
+            if self.kind == WaiterKind::Stream && self.waiters().len() > SHORT_LIST {
+                self.kind = WaiterKind::Future;
             }
-            let ticket = self.waiters().enlist(self.ticket, self.role, waker);
-            self.ticket = Some(ticket);
+            let id = self.waiters().register(self.id, self.kind, waker);
+            self.id = Some(id);
             let now = self.engine.clock.time();
             let result = attempt()?;
             if result.is_some() || overdue || now >= self.deadline {
                 return Ok(Step::Done(result));
             }
-            let mut next_look = self.engine.due();
-            if self.role.is_in_line() {
-                let time_until = |time: Time| self.keeper_check(time.since(now));
-                next_look = self.waiters().next_look(ticket, self.role, next_look, time_until);
+            let mut next_check = self.engine.next_deadline();
+            if self.kind.is_queued() {
+                let time_until = |time: Time| self.timer_owner_check_delay(time.since(now));
+                next_check = self.waiters().next_check(id, self.kind, next_check, time_until);
             }
-            if next_look <= now {
+            if next_check <= now {
                 continue;
             }
             let Some(clock) = self.engine.clock.manual() else {
-                return Ok(Step::Sleep((next_look < self.deadline).then_some(next_look)));
+                return Ok(Step::Sleep((next_check < self.deadline).then_some(next_check)));
             };
-            self.reminder = clock.set_reminder(now, waker);
-            if self.reminder.is_some() {
+            self.registration = clock.register_waker(now, waker);
+            if self.registration.is_some() {
                 return Ok(Step::Sleep(None));
             }
         }
     }
 
     /// After how much real time to check on a keeper that sleeps for `length` of the queue's.
-    fn keeper_check(&self, length: Duration) -> Option<Duration> {
+    fn timer_owner_check_delay(&self, length: Duration) -> Option<Duration> {
         let clock = &self.engine.clock;
-        let length = if clock.follows_a_runtime() { length.min(PAUSED_CHECK) } else { length };
+        let length = if clock.is_tokio() { length.min(PAUSED_CHECK) } else { length };
         // Advancing a manual clock wakes every waiter.
         clock.manual().is_none().then_some(length)
     }
 
     fn waiters(&self) -> &'q Waiters {
-        match self.need {
-            Need::Room => &self.engine.senders,
-            Need::Drain => &self.engine.drainers,
-            Need::Message => &self.engine.receivers,
+        match self.wait_for {
+            WaitFor::Capacity => &self.engine.senders,
+            WaitFor::Drain => &self.engine.drain_waiters,
+            WaitFor::Message => &self.engine.receivers,
         }
     }
 }
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.reminder = None;
-        let (Some(ticket), waiters) = (self.ticket, self.waiters()) else { return };
-        waiters.leave(ticket);
-        if waiters.any() && self.role.is_in_line() {
-            waiters.wake(self.engine.on_offer(self.need));
-            waiters.watch(self.engine.due());
+        self.registration = None;
+        let (Some(id), waiters) = (self.id, self.waiters()) else { return };
+        waiters.deregister(id);
+        if waiters.any() && self.kind.is_queued() {
+            waiters.wake(self.engine.available_for(self.wait_for));
+            waiters.ensure_timer(self.engine.next_deadline());
         }
     }
 }
@@ -135,7 +140,7 @@ impl Engine {
     /// The caller has made a first attempt.
     pub(crate) fn block_on<T>(
         &self,
-        need: Need,
+        wait_for: WaitFor,
         length: Duration,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
@@ -143,8 +148,8 @@ impl Engine {
             return Ok(None);
         }
         // A sleeping thread does not notice a paused runtime skipping ahead.
-        let role = if self.clock.follows_a_runtime() { Role::Onlooker } else { Role::Thread };
-        let mut wait = Wait::new(self, need, role, length);
+        let kind = if self.clock.is_tokio() { WaiterKind::Broadcast } else { WaiterKind::Thread };
+        let mut wait = Wait::new(self, wait_for, kind, length);
         let end = Instant::now().checked_add(length);
         // On a busy queue the next message comes sooner than a thread can sleep and wake.
         let backoff = Backoff::new();
@@ -158,33 +163,37 @@ impl Engine {
         let waker = Waker::from(parker.clone());
         loop {
             let overdue = end.is_some_and(|end| Instant::now() >= end);
-            let next_look = match wait.poll(&waker, overdue, &mut attempt)? {
+            let next_check = match wait.poll(&waker, overdue, &mut attempt)? {
                 Step::Done(result) => return Ok(result),
                 Step::Sleep(time) => time.map(|time| time.since(self.clock.time())),
             };
-            let next_look = next_look.and_then(|span| Instant::now().checked_add(span));
-            parker.park(next_look.into_iter().chain(end).min());
+            let next_check = next_check.and_then(|span| Instant::now().checked_add(span));
+            parker.park(next_check.into_iter().chain(end).min());
         }
     }
 
     /// A time before which nothing happens in any shard by itself.
-    pub(crate) fn due(&self) -> Time {
-        self.shards.iter().map(|shard| shard.store.lock().due()).min().unwrap_or(Time::NEVER)
+    pub(crate) fn next_deadline(&self) -> Time {
+        self.shards
+            .iter()
+            .map(|shard| shard.state.lock().next_deadline())
+            .min()
+            .unwrap_or(Time::NEVER)
     }
 
     /// How many waiters with this need could be served now.
-    fn on_offer(&self, need: Need) -> usize {
-        match need {
-            Need::Message => {
+    fn available_for(&self, wait_for: WaitFor) -> usize {
+        match wait_for {
+            WaitFor::Message => {
                 let in_shard = |shard: &Shard| {
-                    let store = shard.store.lock();
-                    store.available() + shard.inbox.lock().len()
+                    let state = shard.state.lock();
+                    state.available() + shard.inbox.lock().len()
                 };
                 self.shards.iter().map(in_shard).sum()
             }
-            Need::Room => self.counters.held.room(&self.config()),
+            WaitFor::Capacity => self.counters.capacity.room(&self.config()),
             // They are only ever woken all together.
-            Need::Drain => 0,
+            WaitFor::Drain => 0,
         }
     }
 }
@@ -217,30 +226,30 @@ impl Wake for Parker {
 impl Engine {
     /// Repeats `attempt` until it has a result or `length` has passed. The caller has made a
     /// first attempt. A result is claimed only in the poll that returns it.
-    pub(crate) async fn wait_for<T>(
+    pub(crate) async fn wait_async<T>(
         &self,
-        need: Need,
+        wait_for: WaitFor,
         length: Duration,
         attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        self.wait_as(Role::Future, need, length, attempt).await
+        self.wait_async_as(WaiterKind::Future, wait_for, length, attempt).await
     }
 
-    pub(crate) async fn wait_as<T>(
+    pub(crate) async fn wait_async_as<T>(
         &self,
-        role: Role,
-        need: Need,
+        kind: WaiterKind,
+        wait_for: WaitFor,
         length: Duration,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         if length.is_zero() {
             return Ok(None);
         }
-        let mut wait = Wait::new(self, need, role, length);
+        let mut wait = Wait::new(self, wait_for, kind, length);
         let (start, real_start) = (tokio::time::Instant::now(), Instant::now());
-        let sleep = |next_look| async move {
-            match next_look {
-                Some(time) => self.clock.try_reach(time).await,
+        let sleep = |next_check| async move {
+            match next_check {
+                Some(time) => self.clock.try_sleep_until(time).await,
                 None => clock::sleep(length.saturating_sub(start.elapsed())).await,
             }
         };
@@ -249,32 +258,32 @@ impl Engine {
         let mut overdue = false;
         poll_fn(|cx| {
             loop {
-                let next_look = match wait.poll(cx.waker(), overdue, &mut attempt)? {
+                let next_check = match wait.poll(cx.waker(), overdue, &mut attempt)? {
                     Step::Done(result) => return Poll::Ready(Ok(result)),
-                    Step::Sleep(next_look) => next_look,
+                    Step::Sleep(next_check) => next_check,
                 };
-                if set_for != Some(next_look) {
+                if set_for != Some(next_check) {
                     // A paused runtime may sleep in real time, so not for a deadline that has gone.
-                    if next_look.is_some() && self.sharpen() {
+                    if next_check.is_some() && self.recompute_deadlines() {
                         continue;
                     }
-                    set_for = Some(next_look);
-                    timer.set(sleep(next_look));
+                    set_for = Some(next_check);
+                    timer.set(sleep(next_check));
                 }
                 ready!(timer.as_mut().poll(cx)).map_err(Error::Spawn)?;
-                (set_for, overdue) = (None, next_look.is_none() || real_start.elapsed() >= length);
+                (set_for, overdue) = (None, next_check.is_none() || real_start.elapsed() >= length);
             }
         })
         .await
     }
 
     /// Works out each shard's next deadline afresh, and returns whether any had been put off.
-    fn sharpen(&self) -> bool {
+    fn recompute_deadlines(&self) -> bool {
         let moved = self.shards.iter().filter(|shard| {
-            let mut store = shard.store.lock();
-            let before = store.due();
-            store.sharpen();
-            store.due() != before
+            let mut state = shard.state.lock();
+            let before = state.next_deadline();
+            state.recompute_deadline();
+            state.next_deadline() != before
         });
         moved.count() > 0
     }

@@ -19,66 +19,67 @@ const GRACE: Duration = Duration::from_millis(10);
 
 /// A waiter's place in line.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
+pub(crate) struct WaiterId(u64);
 
 /// How far other waiters can rely on this one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum WaiterKind {
     /// A blocked thread. It acts on a wake-up or passes it on, and can be the keeper.
     Thread,
     /// A future, which does the same for as long as it is polled.
     Future,
     /// Nobody relies on it. It gets every wake-up, besides whoever that was for, and minds the
     /// deadlines for itself alone.
-    Onlooker,
+    Broadcast,
     /// A stream, which is often left unpolled. It is an onlooker while the line is short, which
     /// costs little and needs no watchdog, and then becomes a `Future`.
     Stream,
 }
 
-impl Role {
-    pub(super) fn is_in_line(self) -> bool {
-        matches!(self, Role::Thread | Role::Future)
+impl WaiterKind {
+    pub(super) fn is_queued(self) -> bool {
+        matches!(self, WaiterKind::Thread | WaiterKind::Future)
     }
 }
 
 pub(crate) struct Waiters {
-    /// The length of `line`, readable without its lock. The watchdog can leave it too high until
+    /// The length of `list`, readable without its lock. The watchdog can leave it too high until
     /// the next edit, which costs only a look at the line.
     ///
     /// Relaxed is enough. A waiter enlists and then looks at the queue under a shard's lock;
     /// whoever changes the queue does so under that lock and then reads this. One of them has
     /// the lock second, and sees what the other did.
     count: AtomicUsize,
-    line: Arc<Mutex<Line>>,
+    list: Arc<Mutex<WaitList>>,
 }
 
 #[derive(Default)]
-struct Line {
-    myself: Weak<Mutex<Line>>,
+struct WaitList {
+    weak_self: Weak<Mutex<WaitList>>,
     /// Those who have not been woken since they enlisted.
-    sleepers: BTreeMap<Ticket, (Role, Waker)>,
-    onlookers: BTreeMap<Ticket, Waker>,
-    issued: u64,
-    keeper: Option<Keeper>,
+    sleepers: BTreeMap<WaiterId, (WaiterKind, Waker)>,
+    broadcast: BTreeMap<WaiterId, Waker>,
+    last_id: u64,
+    timer_owner: Option<TimerOwner>,
     /// The futures that others rely on, and by when each must be polled.
-    expected: BTreeMap<Ticket, Instant>,
+    expected: BTreeMap<WaiterId, Instant>,
     /// Fires no later than the first of those times.
     watchdog: Option<Timer>,
 }
 
 /// Who will look at the queue again, and by when.
 #[derive(Clone, Copy)]
-struct Keeper {
-    ticket: Ticket,
-    role: Role,
+struct TimerOwner {
+    id: WaiterId,
+    kind: WaiterKind,
     until: Time,
 }
 
 impl Default for Waiters {
     fn default() -> Self {
-        let line = |myself: &Weak<_>| Line { myself: myself.clone(), ..Line::default() };
-        Self { count: AtomicUsize::new(0), line: Arc::new_cyclic(|it| Mutex::new(line(it))) }
+        let list =
+            |weak_self: &Weak<_>| WaitList { weak_self: weak_self.clone(), ..WaitList::default() };
+        Self { count: AtomicUsize::new(0), list: Arc::new_cyclic(|it| Mutex::new(list(it))) }
     }
 }
 
@@ -93,57 +94,67 @@ impl Waiters {
         self.count.load(Ordering::Relaxed)
     }
 
-    /// Joins the line, or rejoins it at the place that `ticket` held.
-    pub(crate) fn enlist(&self, ticket: Option<Ticket>, role: Role, waker: &Waker) -> Ticket {
+    /// Joins the line, or rejoins it at the place that `id` held.
+    pub(crate) fn register(
+        &self,
+        id: Option<WaiterId>,
+        kind: WaiterKind,
+        waker: &Waker,
+    ) -> WaiterId {
         let waker = waker.clone();
-        let (ticket, _replaced) = self.edit(|line| {
-            line.issued += 1;
-            let replaced = ticket.and_then(|ticket| line.remove(ticket));
-            let ticket = ticket.unwrap_or(Ticket(line.issued));
-            if role.is_in_line() {
-                line.sleepers.insert(ticket, (role, waker));
+        let (id, _replaced) = self.edit(|list| {
+            list.last_id += 1;
+            let replaced = id.and_then(|id| list.remove(id));
+            let id = id.unwrap_or(WaiterId(list.last_id));
+            if kind.is_queued() {
+                list.sleepers.insert(id, (kind, waker));
             } else {
-                line.onlookers.insert(ticket, waker);
+                list.broadcast.insert(id, waker);
             }
-            (ticket, replaced)
+            (id, replaced)
         });
-        ticket
+        id
     }
 
-    /// When a waiter that has found nothing must look again: at `due` if nobody else will.
+    /// When a waiter that has found nothing must look again: at `next_deadline` if nobody else will.
     ///
     /// `time_until` gives the real time after which to check on a keeper that sleeps until some
     /// time of the queue's clock, or `None` if there is no need.
-    pub(super) fn next_look(
+    pub(super) fn next_check(
         &self,
-        ticket: Ticket,
-        role: Role,
-        due: Time,
+        id: WaiterId,
+        kind: WaiterKind,
+        next_deadline: Time,
         time_until: impl FnOnce(Time) -> Option<Duration>,
     ) -> Time {
-        if due == Time::NEVER {
-            return due;
+        if next_deadline == Time::NEVER {
+            return next_deadline;
         }
-        let mut line = self.line.lock();
-        let other = line.keeper.filter(|keeper| keeper.until <= due);
-        let keeper = *line.keeper.insert(other.unwrap_or(Keeper { ticket, role, until: due }));
-        let is_relied_on = other.is_some() || line.sleepers.keys().any(|&it| it != ticket);
-        let is_unwatched = keeper.role == Role::Future
+        let mut list = self.list.lock();
+        let other = list.timer_owner.filter(|timer_owner| timer_owner.until <= next_deadline);
+        let timer_owner = *list.timer_owner.insert(other.unwrap_or(TimerOwner {
+            id,
+            kind,
+            until: next_deadline,
+        }));
+        let is_relied_on = other.is_some() || list.sleepers.keys().any(|&it| it != id);
+        let is_unwatched = timer_owner.kind == WaiterKind::Future
             && is_relied_on
-            && time_until(keeper.until).is_some_and(|it| line.expect(keeper.ticket, it).is_err());
+            && time_until(timer_owner.until)
+                .is_some_and(|it| list.expect_poll(timer_owner.id, it).is_err());
         if is_unwatched && other.is_none() {
             // With no watchdog, each waiter has to learn the deadline and mind it for itself.
-            let own = line.sleepers.remove_entry(&ticket);
-            let others = line.take_all();
-            line.sleepers.extend(own);
-            drop(line);
+            let own = list.sleepers.remove_entry(&id);
+            let others = list.drain();
+            list.sleepers.extend(own);
+            drop(list);
             others.for_each(Waker::wake);
         }
-        if other.is_some() && !is_unwatched { Time::NEVER } else { due }
+        if other.is_some() && !is_unwatched { Time::NEVER } else { next_deadline }
     }
 
-    pub(super) fn leave(&self, ticket: Ticket) {
-        let _waker = self.edit(|line| line.remove(ticket));
+    pub(super) fn deregister(&self, id: WaiterId) {
+        let _waker = self.edit(|list| list.remove(id));
     }
 
     /// Wakes the `count` that have waited longest.
@@ -157,7 +168,7 @@ impl Waiters {
     fn wake_first(&self, count: usize) {
         // Those who enlist meanwhile have seen the change for themselves.
         for _ in 0..count.min(self.len()) {
-            if !self.wake_with_onlookers(|line| line.take_first().into_iter().flatten()) {
+            if !self.wake_with_broadcast(|list| list.pop_first().into_iter().flatten()) {
                 break;
             }
         }
@@ -165,32 +176,34 @@ impl Waiters {
 
     pub(crate) fn wake_all(&self) {
         if self.any() {
-            self.wake_with_onlookers(Line::take_all);
+            self.wake_with_broadcast(WaitList::drain);
         }
     }
 
-    /// Makes sure that somebody looks at the queue by `due`.
-    pub(super) fn watch(&self, due: Time) {
-        if self.any() && due < Time::NEVER {
-            self.wake_with_onlookers(|line| line.take_keeper(due).into_iter().flatten());
+    /// Makes sure that somebody looks at the queue by `next_deadline`.
+    pub(super) fn ensure_timer(&self, next_deadline: Time) {
+        if self.any() && next_deadline < Time::NEVER {
+            self.wake_with_broadcast(|list| {
+                list.appoint_timer_owner(next_deadline).into_iter().flatten()
+            });
         }
     }
 
     /// Wakes the onlookers and those `chosen`, and returns whether any were.
-    fn wake_with_onlookers<W: Iterator<Item = Waker>>(
+    fn wake_with_broadcast<W: Iterator<Item = Waker>>(
         &self,
-        chosen: impl FnOnce(&mut Line) -> W,
+        chosen: impl FnOnce(&mut WaitList) -> W,
     ) -> bool {
-        let (onlookers, chosen) = self.edit(|line| (mem::take(&mut line.onlookers), chosen(line)));
-        onlookers.into_values().for_each(Waker::wake);
+        let (broadcast, chosen) = self.edit(|list| (mem::take(&mut list.broadcast), chosen(list)));
+        broadcast.into_values().for_each(Waker::wake);
         chosen.map(Waker::wake).count() > 0
     }
 
     /// Wakers come out through the result, to be woken or dropped after the lock is released.
-    fn edit<R>(&self, edit: impl FnOnce(&mut Line) -> R) -> R {
-        let mut line = self.line.lock();
-        let result = edit(&mut line);
-        self.count.store(line.sleepers.len() + line.onlookers.len(), Ordering::Relaxed);
+    fn edit<R>(&self, edit: impl FnOnce(&mut WaitList) -> R) -> R {
+        let mut list = self.list.lock();
+        let result = edit(&mut list);
+        self.count.store(list.sleepers.len() + list.broadcast.len(), Ordering::Relaxed);
         result
     }
 }
@@ -198,55 +211,55 @@ impl Waiters {
 /// The wakers to wake for one chosen sleeper: its own and, if it cannot be watched, all others.
 type Chosen = iter::Chain<iter::Once<Waker>, std::vec::IntoIter<Waker>>;
 
-impl Line {
-    fn remove(&mut self, ticket: Ticket) -> Option<Waker> {
-        self.keeper.take_if(|keeper| keeper.ticket == ticket);
-        self.expected.remove(&ticket);
-        let waker = self.sleepers.remove(&ticket).map(|(_, waker)| waker);
-        waker.or_else(|| self.onlookers.remove(&ticket))
+impl WaitList {
+    fn remove(&mut self, id: WaiterId) -> Option<Waker> {
+        self.timer_owner.take_if(|timer_owner| timer_owner.id == id);
+        self.expected.remove(&id);
+        let waker = self.sleepers.remove(&id).map(|(_, waker)| waker);
+        waker.or_else(|| self.broadcast.remove(&id))
     }
 
-    fn take_all(&mut self) -> impl Iterator<Item = Waker> + use<> {
+    fn drain(&mut self) -> impl Iterator<Item = Waker> + use<> {
         mem::take(&mut self.sleepers).into_values().map(|(_, waker)| waker)
     }
 
-    fn take_first(&mut self) -> Option<Chosen> {
-        let (ticket, (role, waker)) = self.sleepers.pop_first()?;
-        Some(self.rely_on(ticket, role, waker))
+    fn pop_first(&mut self) -> Option<Chosen> {
+        let (id, (kind, waker)) = self.sleepers.pop_first()?;
+        Some(self.rely_on(id, kind, waker))
     }
 
-    /// Appoints a keeper, unless there is one that will look by `due`.
-    fn take_keeper(&mut self, due: Time) -> Option<Chosen> {
-        if self.keeper.is_some_and(|keeper| keeper.until <= due) {
+    /// Appoints a keeper, unless there is one that will look by `next_deadline`.
+    fn appoint_timer_owner(&mut self, next_deadline: Time) -> Option<Chosen> {
+        if self.timer_owner.is_some_and(|timer_owner| timer_owner.until <= next_deadline) {
             return None;
         }
         // The last in line is the least likely to leave soon, and have to hand over.
-        let (ticket, (role, waker)) = self.sleepers.pop_last()?;
-        self.keeper = Some(Keeper { ticket, role, until: due });
-        Some(self.rely_on(ticket, role, waker))
+        let (id, (kind, waker)) = self.sleepers.pop_last()?;
+        self.timer_owner = Some(TimerOwner { id, kind, until: next_deadline });
+        Some(self.rely_on(id, kind, waker))
     }
 
-    fn rely_on(&mut self, ticket: Ticket, role: Role, waker: Waker) -> Chosen {
-        let is_unwatched = role == Role::Future
+    fn rely_on(&mut self, id: WaiterId, kind: WaiterKind, waker: Waker) -> Chosen {
+        let is_unwatched = kind == WaiterKind::Future
             && !self.sleepers.is_empty()
-            && self.expect(ticket, Duration::ZERO).is_err();
-        iter::once(waker).chain(if is_unwatched { self.take_all().collect() } else { Vec::new() })
+            && self.expect_poll(id, Duration::ZERO).is_err();
+        iter::once(waker).chain(if is_unwatched { self.drain().collect() } else { Vec::new() })
     }
 
     /// Has the watchdog check on a future that should be polled after `delay`.
-    fn expect(&mut self, ticket: Ticket, delay: Duration) -> io::Result<()> {
+    fn expect_poll(&mut self, id: WaiterId, delay: Duration) -> io::Result<()> {
         let Some(deadline) = Instant::now().checked_add(delay.saturating_add(GRACE)) else {
             return Ok(());
         };
         self.set_watchdog(deadline)?;
-        let expected = self.expected.entry(ticket).or_insert(deadline);
+        let expected = self.expected.entry(id).or_insert(deadline);
         *expected = deadline.min(*expected);
         Ok(())
     }
 
     fn set_watchdog(&mut self, deadline: Instant) -> io::Result<()> {
         if self.watchdog.as_ref().is_none_or(|timer| deadline < timer.deadline()) {
-            let waker = Arc::new(Watchdog(self.myself.clone())).into();
+            let waker = Arc::new(Watchdog(self.weak_self.clone())).into();
             self.watchdog = Some(Timer::start(deadline, waker)?);
         }
         Ok(())
@@ -256,23 +269,23 @@ impl Line {
     fn replace_overdue(&mut self) -> Vec<Waker> {
         let now = Instant::now();
         let overdue = self.expected.iter().filter(|&(_, &deadline)| deadline <= now);
-        let overdue: Vec<_> = overdue.map(|(&ticket, _)| ticket).collect();
-        let mut wakers: Vec<_> = overdue.iter().filter_map(|&ticket| self.remove(ticket)).collect();
+        let overdue: Vec<_> = overdue.map(|(&id, _)| id).collect();
+        let mut wakers: Vec<_> = overdue.iter().filter_map(|&id| self.remove(id)).collect();
         self.watchdog = None;
         // Two for each, so that a long run of stalled futures is passed in a few rounds.
-        wakers.extend(iter::from_fn(|| self.take_first()).take(2 * overdue.len()).flatten());
+        wakers.extend(iter::from_fn(|| self.pop_first()).take(2 * overdue.len()).flatten());
         if self.expected.values().min().copied().is_some_and(|it| self.set_watchdog(it).is_err()) {
-            wakers.extend(self.take_all());
+            wakers.extend(self.drain());
         }
         wakers
     }
 }
 
-struct Watchdog(Weak<Mutex<Line>>);
+struct Watchdog(Weak<Mutex<WaitList>>);
 
 impl Wake for Watchdog {
     fn wake(self: Arc<Self>) {
-        let wakers = self.0.upgrade().map(|line| line.lock().replace_overdue());
+        let wakers = self.0.upgrade().map(|list| list.lock().replace_overdue());
         wakers.into_iter().flatten().for_each(Waker::wake);
     }
 }

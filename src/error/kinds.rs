@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Declares an enum of things that an error can be about, each with its name in prose.
-macro_rules! subjects {
+macro_rules! error_kinds {
     ($(#[$doc:meta])* $name:ident { $($variant:ident: $text:literal,)+ }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ macro_rules! subjects {
     };
 }
 
-subjects! {
+error_kinds! {
     /// What an [`Error::OutOfRange`](crate::Error::OutOfRange) is about.
     Quantity {
         VisibilityTimeout: "visibility timeout",
@@ -49,7 +49,7 @@ subjects! {
     }
 }
 
-subjects! {
+error_kinds! {
     /// What an [`Error::InvalidName`](crate::Error::InvalidName) is about.
     NameKind {
         Queue: "standard queue name",

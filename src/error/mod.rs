@@ -10,7 +10,7 @@ pub use payload::PayloadFault;
 #[cfg(feature = "durable")]
 pub use store::StoreError;
 
-use crate::message::{AttributeFault, Message, Number, ParseMessageIdError, QueueKey};
+use crate::message::{AttributeFault, Message, ParseMessageIdError, QueueKey, SeqNo};
 use std::fmt;
 
 /// The result of a call on a queue.
@@ -389,7 +389,7 @@ pub struct Undelivered {
     pub(crate) message: Message,
     pub(crate) subject: Option<String>,
     /// The id and sequence number in its envelope, if it has had one.
-    pub(crate) number: Option<Number>,
+    pub(crate) seq_no: Option<SeqNo>,
 }
 
 impl Undelivered {

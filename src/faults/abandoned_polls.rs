@@ -1,64 +1,68 @@
 //! The fault in which a long poll stays open after its caller has gone.
 
 use crate::clock::Time;
-use crate::config::Request;
-use crate::engine::{Engine, Role};
+use crate::config::ReceiveRequest;
+use crate::engine::{Engine, WaiterKind};
 use crate::message::Delivery;
 use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
 /// On an idle queue nothing wakes the abandoned polls to end them, so their number is bounded.
-const MOST_OPEN: usize = 1024;
+const MAX_ABANDONED: usize = 1024;
 
 /// Notices that a poll was dropped before it could [`finish`](Self::finish).
-pub(crate) struct OpenPoll(Option<Abandoned>);
+pub(crate) struct CancellationGuard(Option<AbandonedPoll>);
 
 /// Its waker makes the receive, on the thread of whoever made a message available.
-struct Abandoned {
+struct AbandonedPoll {
     engine: Weak<Engine>,
-    request: Request<'static>,
+    request: ReceiveRequest<'static>,
     deadline: Time,
-    counted: Arc<()>,
+    count_token: Arc<()>,
 }
 
 impl Engine {
-    pub(crate) fn watch_for_cancellation(&self, request: Request, wait: Duration) -> OpenPoll {
-        OpenPoll(self.injector.is_active().then(|| Abandoned {
-            engine: self.myself.clone(),
-            request: Request { attempt_id: None, ..request },
+    pub(crate) fn watch_for_cancellation(
+        &self,
+        request: ReceiveRequest,
+        wait: Duration,
+    ) -> CancellationGuard {
+        CancellationGuard(self.injector.is_active().then(|| AbandonedPoll {
+            engine: self.weak_self.clone(),
+            request: ReceiveRequest { attempt_id: None, ..request },
             deadline: self.clock.time().plus(wait),
-            counted: self.injector.abandoned.clone(),
+            count_token: self.injector.abandoned.clone(),
         }))
     }
 }
 
-impl OpenPoll {
+impl CancellationGuard {
     pub(crate) fn finish(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for OpenPoll {
+impl Drop for CancellationGuard {
     fn drop(&mut self) {
         if let Some(poll) = self.0.take()
             && let Some(engine) = poll.engine.upgrade()
-            && Arc::strong_count(&poll.counted) <= MOST_OPEN
-            && engine.injector.strikes(|faults| faults.swallowed_polls)
+            && Arc::strong_count(&poll.count_token) <= MAX_ABANDONED
+            && engine.injector.should_inject(|faults| faults.swallowed_polls)
         {
             Arc::new(poll).wake();
         }
     }
 }
 
-impl Wake for Abandoned {
+impl Wake for AbandonedPoll {
     fn wake(self: Arc<Self>) {
         if let Some(engine) = self.engine.upgrade()
             && engine.injector.is_active()
             && engine.clock.time() < self.deadline
             && let Ok(None) = engine.try_receive::<Vec<Delivery>>(self.request)
         {
-            engine.receivers.enlist(None, Role::Onlooker, &self.into());
+            engine.receivers.register(None, WaiterKind::Broadcast, &self.into());
         }
     }
 }

@@ -6,7 +6,7 @@ mod engine;
 mod injector;
 mod shard;
 
-pub(crate) use injector::{Cue, Injector};
+pub(crate) use injector::{Injector, ScriptedFault};
 
 use crate::config::limits::out_of_range;
 use crate::error::{Quantity, Result};
@@ -129,9 +129,11 @@ impl Faults {
     pub(crate) fn check(&self) -> Result<()> {
         let Self { duplicates, reordering, short_polls, stale_deletes, swallowed_polls, .. } =
             *self;
-        let odds = [duplicates, reordering, short_polls, stale_deletes, swallowed_polls];
-        match odds.into_iter().find(|odds| !(0.0..=1.0).contains(odds)) {
-            Some(odds) => Err(out_of_range(Quantity::Probability, odds, "from 0 to 1")),
+        let probability = [duplicates, reordering, short_polls, stale_deletes, swallowed_polls];
+        match probability.into_iter().find(|probability| !(0.0..=1.0).contains(probability)) {
+            Some(probability) => {
+                Err(out_of_range(Quantity::Probability, probability, "from 0 to 1"))
+            }
             None => Ok(()),
         }
     }

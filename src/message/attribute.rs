@@ -41,16 +41,16 @@ enum Value {
     String(CompactString),
     Number(CompactString),
     Binary(Bytes),
-    Claim(Arc<dyn Claim>),
+    PayloadRef(Arc<dyn PayloadRef>),
 }
 
 /// A number that also owns something. It goes wherever its message goes, and is dropped with
 /// the last copy, outside the queue's locks.
-pub(crate) trait Claim: Any + Send + Sync {
+pub(crate) trait PayloadRef: Any + Send + Sync {
     fn number(&self) -> &str;
 
     /// Whether it is at home under this name, on a message with this body.
-    fn marks(&self, name: &str, body: &[u8]) -> bool;
+    fn is_marker_of(&self, name: &str, body: &[u8]) -> bool;
 
     /// Whether the journal behind this `Tether` may record it. A reopened store counts only its
     /// own messages, so a claim belongs to one journal or to none.
@@ -59,7 +59,7 @@ pub(crate) trait Claim: Any + Send + Sync {
 
     /// Its message is being written to its journal, and may outlive this process.
     #[cfg(feature = "durable")]
-    fn note_recorded(&self);
+    fn mark_recorded(&self);
 }
 
 /// Why a message attribute was refused.
@@ -140,7 +140,7 @@ impl Attribute {
         match &self.value {
             Value::String(text) | Value::Number(text) => Some(text),
             Value::Binary(_) => None,
-            Value::Claim(claim) => Some(claim.number()),
+            Value::PayloadRef(payload_ref) => Some(payload_ref.number()),
         }
     }
 
@@ -173,27 +173,29 @@ impl Attribute {
         name.len() + self.data_type().len() + self.as_bytes().len()
     }
 
-    pub(crate) fn claiming(claim: Arc<dyn Claim>) -> Self {
-        Value::Claim(claim).into()
+    pub(crate) fn from_payload_ref(payload_ref: Arc<dyn PayloadRef>) -> Self {
+        Value::PayloadRef(payload_ref).into()
     }
 
     /// The same number, with its label, as another claim.
     #[cfg(feature = "durable")]
-    pub(crate) fn reclaimed(&self, claim: Arc<dyn Claim>) -> Self {
-        Self { value: Value::Claim(claim), labelled: self.labelled.clone() }
+    pub(crate) fn with_payload_ref(&self, payload_ref: Arc<dyn PayloadRef>) -> Self {
+        Self { value: Value::PayloadRef(payload_ref), labelled: self.labelled.clone() }
     }
 
     /// Leaves only the number of a claim that would be out of place on a message with this body.
     #[inline]
-    pub(super) fn fit(&mut self, name: &str, body: &[u8]) {
-        if let Some(claim) = self.claim().filter(|claim| !claim.marks(name, body)) {
-            self.value = Value::Number(claim.number().into());
+    pub(super) fn drop_mismatched_ref(&mut self, name: &str, body: &[u8]) {
+        if let Some(payload_ref) =
+            self.payload_ref().filter(|payload_ref| !payload_ref.is_marker_of(name, body))
+        {
+            self.value = Value::Number(payload_ref.number().into());
         }
     }
 
     #[inline]
-    pub(crate) fn claim(&self) -> Option<&dyn Claim> {
-        if let Value::Claim(claim) = &self.value { Some(&**claim) } else { None }
+    pub(crate) fn payload_ref(&self) -> Option<&dyn PayloadRef> {
+        if let Value::PayloadRef(payload_ref) = &self.value { Some(&**payload_ref) } else { None }
     }
 
     /// Whether the values are equal, whatever their labels and however a number is written.
@@ -211,7 +213,7 @@ impl Attribute {
     pub(crate) fn base_type(&self) -> &'static str {
         match self.value {
             Value::String(_) => "String",
-            Value::Number(_) | Value::Claim(_) => "Number",
+            Value::Number(_) | Value::PayloadRef(_) => "Number",
             Value::Binary(_) => "Binary",
         }
     }

@@ -1,10 +1,10 @@
 //! A stored message, as a receive or a peek shows it.
 
 use super::attribute::Attribute;
-use super::id::{Home, MessageId};
+use super::id::{MessageId, QueueId};
 use super::outgoing::Message;
 use super::receipt::ReceiptHandle;
-use super::stored::Entry;
+use super::stored::StoredMessage;
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::error::{Error, Result};
@@ -39,35 +39,35 @@ impl Message {
 }
 
 /// The most bytes of a failure's or a dead letter's reason that are kept.
-const LONGEST_REASON: usize = 1024;
+const MAX_REASON_LEN: usize = 1024;
 
 /// `reason` or, if that is too long to keep, its start and an ellipsis.
 pub(crate) fn shorten_reason(reason: &str) -> Cow<'_, str> {
     const ELLIPSIS: &str = "…";
-    if reason.len() <= LONGEST_REASON {
+    if reason.len() <= MAX_REASON_LEN {
         return reason.into();
     }
-    let end = (0..=LONGEST_REASON - ELLIPSIS.len()).rfind(|&end| reason.is_char_boundary(end));
+    let end = (0..=MAX_REASON_LEN - ELLIPSIS.len()).rfind(|&end| reason.is_char_boundary(end));
     [&reason[..end.unwrap_or(0)], ELLIPSIS].concat().into()
 }
 
 /// A stored message at one moment, as a [`Delivery`] and a [`Peeked`] both show it.
 #[derive(Clone)]
-pub(crate) struct View {
-    pub(crate) entry: Entry,
-    pub(crate) home: Home,
+pub(crate) struct MessageView {
+    pub(crate) stored: StoredMessage,
+    pub(crate) queue_id: QueueId,
     pub(crate) receive_count: u32,
     /// Meaningless while `receive_count` is 0.
     pub(crate) first_received_at: Time,
 }
 
-impl View {
+impl MessageView {
     pub(crate) fn sequence(&self) -> Option<u128> {
         #[cfg(feature = "aws-sdk")]
-        if let Some(remote) = self.entry.extras.history().and_then(|it| it.sequence.as_ref()) {
+        if let Some(remote) = self.stored.metadata.rare().and_then(|it| it.sequence.as_ref()) {
             return Some(**remote);
         }
-        (self.home.kind() == Kind::Fifo).then(|| self.entry.number.sequence())
+        (self.queue_id.kind() == Kind::Fifo).then(|| self.stored.seq_no.sequence())
     }
 
     pub(crate) fn debug<'a, 'b>(
@@ -77,9 +77,9 @@ impl View {
     ) -> fmt::DebugStruct<'a, 'b> {
         let mut fields = f.debug_struct(name);
         fields
-            .field("id", &self.entry.id(self.home.key))
-            .field("body", &BytesExcerpt(&self.entry.body))
-            .field("group", &self.entry.extras.group())
+            .field("id", &self.stored.id(self.queue_id.key))
+            .field("body", &BytesExcerpt(&self.stored.body))
+            .field("group", &self.stored.metadata.group())
             .field("receive_count", &self.receive_count);
         fields
     }
@@ -91,7 +91,7 @@ macro_rules! message_readers {
         /// The body.
         #[inline]
         pub fn body(&self) -> &Bytes {
-            &self.view.entry.body
+            &self.view.stored.body
         }
 
         /// The body as text.
@@ -114,7 +114,7 @@ macro_rules! message_readers {
 
         /// The id that the send returned.
         pub fn id(&self) -> MessageId {
-            self.view.entry.id(self.view.home.key)
+            self.view.stored.id(self.view.queue_id.key)
         }
 
         /// How many times the message has been received, in this queue and any that it was
@@ -125,18 +125,18 @@ macro_rules! message_readers {
 
         /// When the message was sent. Dead-lettering does not change it.
         pub fn sent_at(&self) -> SystemTime {
-            self.view.home.timeline().timestamp(self.view.entry.sent_at)
+            self.view.queue_id.timeline().timestamp(self.view.stored.sent_at)
         }
 
         /// The message's group, if it has one.
         pub fn group(&self) -> Option<&str> {
-            self.view.entry.extras.group()
+            self.view.stored.metadata.group()
         }
 
         /// The deduplication id: the sender's, the body's SHA-256 in hex, or, after a
         /// dead-letter move or a redrive, the id that the message had before it.
         pub fn dedup_id(&self) -> Option<&str> {
-            self.view.entry.extras.dedup_id()
+            self.view.stored.metadata.dedup_id()
         }
 
         /// On a FIFO queue, a number that rises within the group.
@@ -146,28 +146,28 @@ macro_rules! message_readers {
 
         /// The attribute of this name. Names are case-sensitive.
         pub fn attribute(&self, name: &str) -> Option<&Attribute> {
-            self.view.entry.extras.attribute(name)
+            self.view.stored.metadata.attribute(name)
         }
 
         /// The attributes, sorted by name.
         pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
-            self.view.entry.extras.attributes()
+            self.view.stored.metadata.attributes()
         }
 
         /// The trace header, if the sender set one.
         pub fn trace_header(&self) -> Option<&str> {
-            self.view.entry.extras.trace_header()
+            self.view.stored.metadata.trace_header()
         }
 
         /// For a dead letter, the name of the queue that it last came from.
         pub fn dead_letter_source(&self) -> Option<&str> {
-            Some(&self.view.entry.extras.origin()?.name)
+            Some(&self.view.stored.metadata.dlq_source()?.name)
         }
 
         /// For a dead letter, why it was moved: the reason that a worker or a call of
         /// `dead_letter` gave, or else [`OUT_OF_RECEIVES`](crate::Delivery::OUT_OF_RECEIVES).
         pub fn dead_letter_reason(&self) -> Option<&str> {
-            let reason = self.view.entry.extras.origin()?.reason.as_deref();
+            let reason = self.view.stored.metadata.dlq_source()?.reason.as_deref();
             Some(reason.unwrap_or($crate::Delivery::OUT_OF_RECEIVES))
         }
     };
@@ -180,7 +180,7 @@ pub(crate) use message_readers;
 /// it does nothing: the message is delivered again when its timeout ends.
 #[derive(Clone)]
 pub struct Delivery {
-    pub(crate) view: View,
+    pub(crate) view: MessageView,
     pub(crate) slot: Key,
     pub(crate) delivery: u32,
 }
@@ -193,9 +193,13 @@ impl Delivery {
     message_readers!();
 
     #[inline(always)]
-    pub(crate) fn blank(home: Home) -> Self {
-        let view =
-            View { entry: Entry::default(), home, receive_count: 0, first_received_at: Time::ZERO };
+    pub(crate) fn blank(queue_id: QueueId) -> Self {
+        let view = MessageView {
+            stored: StoredMessage::default(),
+            queue_id,
+            receive_count: 0,
+            first_received_at: Time::ZERO,
+        };
         Self { view, slot: Key(NonZeroU32::MAX), delivery: 0 }
     }
 
@@ -209,8 +213,8 @@ impl Delivery {
     #[inline]
     pub fn receipt_handle(&self) -> ReceiptHandle {
         ReceiptHandle {
-            queue: self.view.home.key,
-            number: self.view.entry.number,
+            queue: self.view.queue_id.key,
+            seq_no: self.view.stored.seq_no,
             slot: self.slot,
             delivery: self.delivery,
         }
@@ -218,7 +222,7 @@ impl Delivery {
 
     /// When the message was first received.
     pub fn first_received_at(&self) -> SystemTime {
-        self.view.home.timeline().timestamp(self.view.first_received_at)
+        self.view.queue_id.timeline().timestamp(self.view.first_received_at)
     }
 }
 
@@ -263,7 +267,7 @@ pub enum MessageState {
 /// A stored message, seen through [`peek`](crate::AnyQueue::peek) without being received.
 #[derive(Clone)]
 pub struct Peeked {
-    pub(crate) view: View,
+    pub(crate) view: MessageView,
     pub(crate) state: MessageState,
 }
 
@@ -277,8 +281,8 @@ impl Peeked {
 
     /// When the message was first received, if it has been.
     pub fn first_received_at(&self) -> Option<SystemTime> {
-        let View { home, receive_count, first_received_at, .. } = self.view;
-        (receive_count > 0).then(|| home.timeline().timestamp(first_received_at))
+        let MessageView { queue_id, receive_count, first_received_at, .. } = self.view;
+        (receive_count > 0).then(|| queue_id.timeline().timestamp(first_received_at))
     }
 }
 

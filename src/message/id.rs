@@ -33,9 +33,9 @@ impl QueueKey {
 /// A message's number in its queue: a rising count, then the shard in the low byte.
 /// A queue never issues a number twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Number(pub(crate) u64);
+pub(crate) struct SeqNo(pub(crate) u64);
 
-impl Number {
+impl SeqNo {
     pub(crate) const SHARDS: usize = 256;
 
     /// The number before a shard's first.
@@ -50,7 +50,7 @@ impl Number {
 
     /// Moves on to the shard's next number, whose count is at least `floor`.
     #[inline]
-    pub(crate) fn advance(&mut self, floor: u64) -> Number {
+    pub(crate) fn advance(&mut self, floor: u64) -> SeqNo {
         self.0 = (self.0 + Self::SHARDS as u64).max(floor << 8 | self.shard() as u64);
         *self
     }
@@ -72,10 +72,10 @@ impl MessageId {
     /// variant fields, so no two messages of a queue share an id. Stored messages depend on this
     /// mapping, so it can never change.
     #[inline]
-    pub(crate) fn derive(queue: QueueKey, number: Number) -> Self {
+    pub(crate) fn derive(queue: QueueKey, seq_no: SeqNo) -> Self {
         let queue = queue.identity();
-        let unique = scramble(number.0 ^ queue.0);
-        let filler = scramble(unique.wrapping_add(queue.0));
+        let unique = mix64(seq_no.0 ^ queue.0);
+        let filler = mix64(unique.wrapping_add(queue.0));
         let high = (unique & !0xffff) | (filler >> 48);
         let low = (filler << 16) | (unique & 0xffff);
         let bytes = Uuid::from_u64_pair(high, low).into_bytes();
@@ -90,7 +90,7 @@ impl MessageId {
 
 /// The finaliser of SplitMix64: a one-to-one mapping whose output looks random.
 #[inline]
-pub(crate) fn scramble(mut bits: u64) -> u64 {
+pub(crate) fn mix64(mut bits: u64) -> u64 {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
@@ -148,11 +148,11 @@ impl<'de> Deserialize<'de> for MessageId {
 
 /// The facts about a queue that give its messages' numbers and times their meaning.
 #[derive(Clone, Copy)]
-pub(crate) struct Home {
+pub(crate) struct QueueId {
     pub(crate) key: QueueKey,
 }
 
-impl Home {
+impl QueueId {
     /// The home of a new queue.
     pub(crate) fn new(kind: Kind, timeline: Timeline) -> Self {
         let fifo = if kind == Kind::Fifo { QueueKey::FIFO } else { 0 };

@@ -9,13 +9,13 @@ mod outgoing;
 mod receipt;
 mod stored;
 
-pub(crate) use attribute::Claim;
+pub(crate) use attribute::PayloadRef;
 pub use attribute::{Attribute, AttributeFault};
 pub use delivery::{Delivery, MessageState, Peeked};
-pub(crate) use delivery::{View, message_readers, shorten_reason};
-pub(crate) use id::{Home, Number, QueueKey, scramble};
+pub(crate) use delivery::{MessageView, message_readers, shorten_reason};
 pub use id::{MessageId, ParseMessageIdError};
+pub(crate) use id::{QueueId, QueueKey, SeqNo, mix64};
 pub(crate) use outgoing::SentId;
 pub use outgoing::{Message, Sent};
 pub use receipt::ReceiptHandle;
-pub(crate) use stored::{Entry, Extras, Origin};
+pub(crate) use stored::{DeadLetterSource, Metadata, StoredMessage};

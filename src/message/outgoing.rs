@@ -2,8 +2,8 @@
 
 use super::attribute::Attribute;
 use super::buffer::trim_vec;
-use super::id::{Home, MessageId, Number, QueueKey};
-use super::stored::Entry;
+use super::id::{MessageId, QueueId, QueueKey, SeqNo};
+use super::stored::StoredMessage;
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::util::text::BytesExcerpt;
@@ -31,7 +31,7 @@ use std::{fmt, mem};
 #[must_use = "a message does nothing until it is sent"]
 pub struct Message {
     /// The queue gives it a time and a number, and takes it, once the send is accepted.
-    pub(crate) entry: Entry,
+    pub(crate) stored: StoredMessage,
     pub(crate) delay: Option<Duration>,
 }
 
@@ -55,7 +55,7 @@ impl Message {
     #[cfg(feature = "sqs")]
     pub(crate) fn delay_as_sqs(mut self, delay: Duration) -> Self {
         if !delay.is_zero() {
-            self.entry.extras.edit_history().delayed_by_sqs = true;
+            self.stored.metadata.rare_mut().delayed_by_sqs = true;
         }
         self.delay(delay)
     }
@@ -63,8 +63,8 @@ impl Message {
     /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
     #[inline]
     pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
-        let (name, Entry { body, extras, .. }) = (name.as_ref(), &mut self.entry);
-        extras.set_attribute(name, value.into()).fit(name, body);
+        let (name, StoredMessage { body, metadata, .. }) = (name.as_ref(), &mut self.stored);
+        metadata.set_attribute(name, value.into()).drop_mismatched_ref(name, body);
         self
     }
 
@@ -72,7 +72,7 @@ impl Message {
     /// characters, without spaces. A standard queue refuses it.
     #[inline]
     pub fn dedup_id(mut self, id: impl AsRef<str>) -> Self {
-        self.entry.extras.edit().dedup_id = Some(id.as_ref().into());
+        self.stored.metadata.fields_mut().dedup_id = Some(id.as_ref().into());
         self
     }
 
@@ -87,20 +87,20 @@ impl Message {
     /// that never hold 30 messages between them see no difference.
     #[inline]
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
-        self.entry.extras.edit().group = Some(group.as_ref().into());
+        self.stored.metadata.fields_mut().group = Some(group.as_ref().into());
         self
     }
 
     /// Sets the X-Ray trace header, as in `Root=1-5759e988-bd862e3fe1be46a994272793`. It
     /// counts towards neither the size nor the number of attributes.
     pub fn trace_header(mut self, header: impl AsRef<str>) -> Self {
-        self.entry.extras.edit_history().trace_header = Some(header.as_ref().into());
+        self.stored.metadata.rare_mut().trace_header = Some(header.as_ref().into());
         self
     }
 
     /// The body.
     pub fn body(&self) -> &Bytes {
-        &self.entry.body
+        &self.stored.body
     }
 
     /// The message's own [delay](Self::delay), if it has one.
@@ -110,43 +110,45 @@ impl Message {
 
     /// The [group](Self::group), if it has one.
     pub fn get_group(&self) -> Option<&str> {
-        self.entry.extras.group()
+        self.stored.metadata.group()
     }
 
     /// The [deduplication id](Self::dedup_id), if it has one.
     pub fn get_dedup_id(&self) -> Option<&str> {
-        self.entry.extras.dedup_id()
+        self.stored.metadata.dedup_id()
     }
 
     /// The attribute of this name. Names are case-sensitive.
     pub fn get_attribute(&self, name: &str) -> Option<&Attribute> {
-        self.entry.extras.attribute(name)
+        self.stored.metadata.attribute(name)
     }
 
     /// The attributes, sorted by name.
     pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
-        self.entry.extras.attributes()
+        self.stored.metadata.attributes()
     }
 
     /// The bytes that count against a queue's size limit: the body, and each attribute's
     /// name, data type and value.
     #[inline]
     pub fn size(&self) -> usize {
-        self.attributes().fold(self.entry.body.len(), |size, (name, value)| size + value.size(name))
+        self.attributes()
+            .fold(self.stored.body.len(), |size, (name, value)| size + value.size(name))
     }
 
     /// Takes the contents of an accepted message.
     #[inline(always)]
-    pub(crate) fn stamp(&mut self, sent_at: Time, number: Number) -> Entry {
-        let (body, extras) = (mem::take(&mut self.entry.body), mem::take(&mut self.entry.extras));
-        Entry { body, extras, sent_at, number }
+    pub(crate) fn take_stored(&mut self, sent_at: Time, seq_no: SeqNo) -> StoredMessage {
+        let (body, metadata) =
+            (mem::take(&mut self.stored.body), mem::take(&mut self.stored.metadata));
+        StoredMessage { body, metadata, sent_at, seq_no }
     }
 }
 
 impl From<Bytes> for Message {
     #[inline]
     fn from(body: Bytes) -> Self {
-        Self { entry: body.into(), delay: None }
+        Self { stored: body.into(), delay: None }
     }
 }
 
@@ -189,10 +191,10 @@ impl<const N: usize> From<[u8; N]> for Message {
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Message")
-            .field("body", &BytesExcerpt(&self.entry.body))
+            .field("body", &BytesExcerpt(&self.stored.body))
             .field("delay", &self.delay)
-            .field("group", &self.entry.extras.group())
-            .field("dedup_id", &self.entry.extras.dedup_id())
+            .field("group", &self.stored.metadata.group())
+            .field("dedup_id", &self.stored.metadata.dedup_id())
             .field("attributes", &Vec::from_iter(self.attributes()))
             .finish()
     }
@@ -202,7 +204,7 @@ impl fmt::Debug for Message {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Sent {
     pub(crate) id: SentId,
-    pub(crate) number: Number,
+    pub(crate) seq_no: SeqNo,
     pub(crate) kind: Kind,
     pub(crate) duplicate: bool,
 }
@@ -216,21 +218,21 @@ pub(crate) enum SentId {
 
 impl Sent {
     #[inline]
-    pub(crate) fn new(home: Home, number: Number) -> Self {
-        Self { id: SentId::Numbered(home.key), number, kind: home.kind(), duplicate: false }
+    pub(crate) fn new(queue_id: QueueId, seq_no: SeqNo) -> Self {
+        Self { id: SentId::Numbered(queue_id.key), seq_no, kind: queue_id.kind(), duplicate: false }
     }
 
     /// The message's id. For a duplicate, the original's.
     pub fn id(&self) -> MessageId {
         match self.id {
-            SentId::Numbered(queue) => MessageId::derive(queue, self.number),
+            SentId::Numbered(queue) => MessageId::derive(queue, self.seq_no),
             SentId::Known(id) => id,
         }
     }
 
     /// On a FIFO queue, a number that rises within the group. For a duplicate, the original's.
     pub fn sequence(&self) -> Option<u128> {
-        (self.kind == Kind::Fifo).then(|| self.number.sequence())
+        (self.kind == Kind::Fifo).then(|| self.seq_no.sequence())
     }
 
     /// Whether a FIFO queue had seen this deduplication id, and so stored nothing.

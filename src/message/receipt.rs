@@ -1,6 +1,6 @@
 //! The proof of one delivery.
 
-use super::id::{Number, QueueKey, scramble};
+use super::id::{QueueKey, SeqNo, mix64};
 use crate::error::Error;
 use crate::util::collections::Key;
 use crate::util::text::excerpt;
@@ -20,7 +20,7 @@ const PREFIX: &str = "AQEB";
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ReceiptHandle {
     pub(crate) queue: QueueKey,
-    pub(crate) number: Number,
+    pub(crate) seq_no: SeqNo,
     pub(crate) slot: Key,
     /// Which of the message's deliveries this was.
     pub(crate) delivery: u32,
@@ -30,8 +30,8 @@ impl ReceiptHandle {
     /// The three words of the handle, and their checksum.
     fn words(&self) -> [u64; 4] {
         let place = u64::from(self.slot.0.get()) << 32 | u64::from(self.delivery);
-        let checksum = scramble(scramble(scramble(self.queue.0) ^ self.number.0) ^ place);
-        [self.queue.0, self.number.0, place, checksum]
+        let checksum = mix64(mix64(mix64(self.queue.0) ^ self.seq_no.0) ^ place);
+        [self.queue.0, self.seq_no.0, place, checksum]
     }
 
     fn decode(text: &str) -> Option<Self> {
@@ -41,10 +41,10 @@ impl ReceiptHandle {
         }
         let (first, second) = digits.as_bytes().split_at(32);
         let words = |hex| Uuid::try_parse_ascii(hex).ok().map(|pair| pair.as_u64_pair());
-        let ((queue, number), (place, checksum)) = (words(first)?, words(second)?);
+        let ((queue, seq_no), (place, checksum)) = (words(first)?, words(second)?);
         let handle = Self {
             queue: QueueKey(queue),
-            number: Number(number),
+            seq_no: SeqNo(seq_no),
             slot: Key(NonZeroU32::new((place >> 32) as u32)?),
             delivery: place as u32,
         };

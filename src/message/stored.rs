@@ -1,7 +1,7 @@
 //! A message as a queue holds it, with its optional metadata.
 
 use super::attribute::Attribute;
-use super::id::{MessageId, Number, QueueKey};
+use super::id::{MessageId, QueueKey, SeqNo};
 use crate::clock::Time;
 use bytes::Bytes;
 use compact_str::CompactString;
@@ -10,31 +10,31 @@ use std::sync::{Arc, Weak};
 
 /// The default is an empty place, whose number no message has.
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct StoredMessage {
     pub(crate) body: Bytes,
-    pub(crate) extras: Extras,
+    pub(crate) metadata: Metadata,
     pub(crate) sent_at: Time,
-    pub(crate) number: Number,
+    pub(crate) seq_no: SeqNo,
 }
 
-impl Default for Entry {
+impl Default for StoredMessage {
     #[inline(always)]
     fn default() -> Self {
         Self::from(Bytes::new())
     }
 }
 
-impl From<Bytes> for Entry {
+impl From<Bytes> for StoredMessage {
     #[inline(always)]
     fn from(body: Bytes) -> Self {
-        Self { body, extras: Extras::default(), sent_at: Time::ZERO, number: Number::default() }
+        Self { body, metadata: Metadata::default(), sent_at: Time::ZERO, seq_no: SeqNo::default() }
     }
 }
 
-impl Entry {
+impl StoredMessage {
     #[inline]
     pub(crate) fn id(&self, queue: QueueKey) -> MessageId {
-        self.extras.id().unwrap_or_else(|| MessageId::derive(queue, self.number))
+        self.metadata.id().unwrap_or_else(|| MessageId::derive(queue, self.seq_no))
     }
 }
 
@@ -44,25 +44,25 @@ const ATTRIBUTE_ROOM: [usize; 2] = [3, 10];
 /// One optional pointer, shared between a stored message and its deliveries. It has no weak count,
 /// so an edit finds that it is not shared without an atomic write.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Extras(Option<triomphe::Arc<Fields>>);
+pub(crate) struct Metadata(Option<triomphe::Arc<MetadataFields>>);
 
 /// A short text lies in place, so a message with only a group and an id is one allocation.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fields {
+pub(crate) struct MetadataFields {
     /// Sorted by name.
     pub(crate) attributes: Vec<(CompactString, Attribute)>,
     pub(crate) group: Option<CompactString>,
     pub(crate) dedup_id: Option<CompactString>,
-    history: Option<Box<History>>,
+    rare: Option<Box<RareFields>>,
 }
 
 /// What a message has picked up on its way, as few do.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct History {
+pub(crate) struct RareFields {
     /// The id of a message that got it elsewhere: a dead letter, or an injected duplicate.
     pub(crate) id: Option<MessageId>,
     pub(crate) trace_header: Option<Box<str>>,
-    pub(crate) origin: Option<Origin>,
+    pub(crate) dlq_source: Option<DeadLetterSource>,
     /// Whether the delay has passed SQS's check, which lets it outlast the retention.
     pub(crate) delayed_by_sqs: bool,
     /// The sequence number that a remote queue gave it.
@@ -72,7 +72,7 @@ pub(crate) struct History {
 
 /// Where a dead letter came from.
 #[derive(Clone, Debug)]
-pub(crate) struct Origin {
+pub(crate) struct DeadLetterSource {
     pub(crate) name: Arc<str>,
     /// The source queue, whose type only the queue layer knows.
     pub(crate) queue: Weak<dyn Any + Send + Sync>,
@@ -80,36 +80,36 @@ pub(crate) struct Origin {
 }
 
 #[cfg(any(feature = "durable", feature = "aws-sdk"))]
-impl Origin {
+impl DeadLetterSource {
     /// A source that is known only by its name.
     pub(crate) fn named(name: &str, reason: Option<&str>) -> Self {
         Self { name: name.into(), queue: Weak::<()>::new(), reason: reason.map(Into::into) }
     }
 }
 
-impl Extras {
+impl Metadata {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
     #[inline]
-    pub(crate) fn edit(&mut self) -> &mut Fields {
+    pub(crate) fn fields_mut(&mut self) -> &mut MetadataFields {
         triomphe::Arc::make_mut(self.0.get_or_insert_default())
     }
 
     #[inline]
-    pub(crate) fn history(&self) -> Option<&History> {
-        self.0.as_ref()?.history.as_deref()
+    pub(crate) fn rare(&self) -> Option<&RareFields> {
+        self.0.as_ref()?.rare.as_deref()
     }
 
-    pub(crate) fn edit_history(&mut self) -> &mut History {
-        self.edit().history.get_or_insert_default()
+    pub(crate) fn rare_mut(&mut self) -> &mut RareFields {
+        self.fields_mut().rare.get_or_insert_default()
     }
 
     #[inline]
     pub(crate) fn id(&self) -> Option<MessageId> {
-        self.history()?.id
+        self.rare()?.id
     }
 
     #[inline]
@@ -124,12 +124,12 @@ impl Extras {
 
     #[inline]
     pub(crate) fn trace_header(&self) -> Option<&str> {
-        self.history()?.trace_header.as_deref()
+        self.rare()?.trace_header.as_deref()
     }
 
     #[inline]
-    pub(crate) fn origin(&self) -> Option<&Origin> {
-        self.history()?.origin.as_ref()
+    pub(crate) fn dlq_source(&self) -> Option<&DeadLetterSource> {
+        self.rare()?.dlq_source.as_ref()
     }
 
     #[inline]
@@ -145,16 +145,16 @@ impl Extras {
 
     #[inline]
     pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) -> &mut Attribute {
-        let place = self.edit().place_for(name);
-        *place = value;
-        place
+        let attribute = self.fields_mut().attribute_slot(name);
+        *attribute = value;
+        attribute
     }
 }
 
-impl Fields {
+impl MetadataFields {
     /// The attribute of this name, or a blank one in its place. A new value is then written where
     /// it will lie, since moving one that has just been made stalls the processor.
-    fn place_for(&mut self, name: &str) -> &mut Attribute {
+    fn attribute_slot(&mut self, name: &str) -> &mut Attribute {
         let index = self.position(name).unwrap_or_else(|index| {
             let count = self.attributes.len();
             if let Some(room) = ATTRIBUTE_ROOM.iter().find(|&&room| room > count) {

@@ -5,7 +5,7 @@ use crate::clock::Time;
 use crate::error::Result;
 use crate::queue::AnyQueue;
 use crate::shard::Stats;
-use crate::util::runtime::Driver;
+use crate::util::runtime::Executor;
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -114,7 +114,7 @@ impl Alarm {
 
     /// The queue holds a message in any state. This is the alarm for a dead-letter queue.
     pub fn not_empty() -> Self {
-        Self::when("not empty", |stats| stats.held() > 0)
+        Self::when("not empty", |stats| stats.total() > 0)
     }
 
     /// Fires only once the condition has held at every check for this long. By default it fires
@@ -133,24 +133,24 @@ impl Alarm {
 
     /// Checks `queue` now, and from then on from a thread of its own.
     pub fn watch(self, queue: &AnyQueue) -> Result<Watch> {
-        self.start(queue, Driver::Threads)
+        self.start(queue, Executor::Threads)
     }
 
     /// Like [`watch`](Self::watch), but as a task of the current tokio runtime, so that it
     /// keeps up with paused time.
     #[cfg(feature = "tokio")]
     pub fn watch_async(self, queue: &AnyQueue) -> Result<Watch> {
-        self.start(queue, Driver::tokio()?)
+        self.start(queue, Executor::tokio()?)
     }
 
-    fn start(self, queue: &AnyQueue, driver: Driver) -> Result<Watch> {
+    fn start(self, queue: &AnyQueue, executor: Executor) -> Result<Watch> {
         let (sender, receiver) = crossbeam_channel::bounded(UNREAD_KEPT);
         let (interval, clock) = (self.interval, queue.clock().clone());
         let status = Mutex::new(Status { state: AlarmState::Ok, holding_since: None });
         let watcher =
             Arc::new(Watcher { alarm: self, queue: queue.clone(), status, sender, receiver });
         let ticking = watcher.clone();
-        let _ticker = Ticker::start(driver, clock, interval, move || _ = ticking.check())?;
+        let _ticker = Ticker::start(executor, clock, interval, move || _ = ticking.check())?;
         Ok(Watch { watcher, _ticker })
     }
 }

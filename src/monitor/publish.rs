@@ -4,7 +4,7 @@ use super::ticker::Ticker;
 use crate::error::Result;
 use crate::queue::AnyQueue;
 use crate::shard::Stats;
-use crate::util::runtime::Driver;
+use crate::util::runtime::Executor;
 use metrics::{Counter, Gauge};
 use std::fmt;
 use std::time::Duration;
@@ -65,7 +65,7 @@ impl AnyQueue {
                 counter.absolute(read(&stats));
             }
         };
-        let _ticker = Ticker::start(Driver::Threads, self.clock().clone(), interval, publish)?;
+        let _ticker = Ticker::start(Executor::Threads, self.clock().clone(), interval, publish)?;
         Ok(MetricsPublisher { _ticker })
     }
 }

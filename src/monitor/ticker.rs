@@ -3,8 +3,8 @@
 use crate::clock::Clock;
 use crate::config::limits::out_of_range;
 use crate::error::{Quantity, Result};
-use crate::util::notify::Bell;
-use crate::util::runtime::Driver;
+use crate::util::notify::Notify;
+use crate::util::runtime::Executor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -17,13 +17,13 @@ pub(super) struct Ticker(Arc<Stop>);
 #[derive(Default)]
 struct Stop {
     asked: AtomicBool,
-    bell: Bell,
+    notify: Notify,
 }
 
 impl Ticker {
     /// Ticks once before it returns, and then each time that `clock` has moved on by `interval`.
     pub(super) fn start(
-        driver: Driver,
+        executor: Executor,
         clock: Clock,
         interval: Duration,
         mut tick: impl FnMut() + Send + 'static,
@@ -36,9 +36,9 @@ impl Ticker {
         let ticker = Self(stop.clone());
         let mut last = clock.time();
         tick();
-        driver.clone().spawn("inqueue-monitor", async move {
-            let stopped = || stop.bell.until(|| stop.asked.load(Relaxed));
-            while driver.before(&clock, last.plus(interval), stopped()).await.is_none() {
+        executor.clone().spawn("inqueue-monitor", async move {
+            let stopped = || stop.notify.wait_until(|| stop.asked.load(Relaxed));
+            while executor.timeout_at(&clock, last.plus(interval), stopped()).await.is_none() {
                 last = clock.time();
                 tick();
             }
@@ -50,6 +50,6 @@ impl Ticker {
 impl Drop for Ticker {
     fn drop(&mut self) {
         self.0.asked.store(true, Relaxed);
-        self.0.bell.ring();
+        self.0.notify.notify_all();
     }
 }

@@ -1,7 +1,7 @@
 //! The async twins of the calls that use the store.
 
-use super::queue::{PayloadQueue, handing_back};
-use super::reads::Unread;
+use super::queue::{PayloadQueue, with_original_messages};
+use super::reads::PendingReceive;
 use crate::config::ReceiveOptions;
 use crate::error::Result;
 use crate::message::{Delivery, Message, ReceiptHandle, Sent};
@@ -29,9 +29,9 @@ impl PayloadQueue {
         wait: Duration,
     ) -> Result<Sent> {
         let (this, whole) = (self.clone(), message.into());
-        let (small, whole) = unblock(move || (this.shrink(&whole), whole)).await;
-        let sent = self.queue.send_when_room(small?, wait).await;
-        sent.map_err(|error| handing_back(error, vec![whole]))
+        let (small, whole) = unblock(move || (this.offload(&whole), whole)).await;
+        let sent = self.queue.send_message_wait_async(small?, wait).await;
+        sent.map_err(|error| with_original_messages(error, vec![whole]))
     }
 
     /// [`send_batch`](Self::send_batch), without blocking.
@@ -46,7 +46,7 @@ impl PayloadQueue {
     /// [`receive_wait`](Self::receive_wait), without blocking.
     pub async fn receive_wait_async(&self, wait: Duration) -> Result<Option<Delivery>> {
         let Some(delivery) = self.queue.receive_wait_async(wait).await? else { return Ok(None) };
-        Unread::new(self, vec![delivery]).load().await.pop().transpose()
+        PendingReceive::new(self, vec![delivery]).load().await.pop().transpose()
     }
 
     /// [`receive_batch`](Self::receive_batch), without blocking.
@@ -55,7 +55,7 @@ impl PayloadQueue {
         options: impl Into<ReceiveOptions>,
     ) -> Result<Vec<Result<Delivery>>> {
         let batch = self.queue.receive_batch_async(options).await?;
-        Ok(Unread::new(self, batch).load().await)
+        Ok(PendingReceive::new(self, batch).load().await)
     }
 
     /// [`delete`](Self::delete), without blocking.

@@ -41,7 +41,7 @@ impl DirectoryStore {
     }
 
     /// Where a key's file is or would be, if only plain directories lead there.
-    fn place(&self, key: &PayloadKey) -> io::Result<PathBuf> {
+    fn path_of(&self, key: &PayloadKey) -> io::Result<PathBuf> {
         let mut path = self.root.clone();
         for (depth, part) in Path::new(key.as_str()).components().enumerate() {
             let is_inside = matches!(part, Component::Normal(_))
@@ -56,7 +56,7 @@ impl DirectoryStore {
 
     /// A key's file, if that is a plain one.
     fn file(&self, key: &PayloadKey) -> io::Result<PathBuf> {
-        let path = self.place(key)?;
+        let path = self.path_of(key)?;
         let is_plain = fs::symlink_metadata(&path)?.is_file();
         if is_plain { Ok(path) } else { Err(io::ErrorKind::NotFound.into()) }
     }
@@ -68,7 +68,7 @@ impl PayloadStore for DirectoryStore {
     }
 
     fn put(&self, key: &PayloadKey, body: Bytes) -> io::Result<()> {
-        let path = self.place(key)?;
+        let path = self.path_of(key)?;
         let mut options = File::options();
         #[cfg(unix)]
         options.mode(0o600);

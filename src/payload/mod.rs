@@ -21,10 +21,10 @@ pub use bucket::BucketStore;
 pub use directory::DirectoryStore;
 pub use memory::MemoryStore;
 pub use payloads::Payloads;
-pub(crate) use payloads::{Written, load};
+pub(crate) use payloads::{WrittenPayloads, load};
 pub(crate) use pointer::is_pointer;
 pub use queue::PayloadQueue;
-pub(crate) use queue::handing_back;
+pub(crate) use queue::with_original_messages;
 #[cfg(feature = "durable")]
-pub(crate) use recovery::reviver;
+pub(crate) use recovery::payload_ref_restorer;
 pub use store::{PayloadKey, PayloadStore};

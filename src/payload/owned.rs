@@ -10,9 +10,9 @@
 use super::pointer::{MARKERS, locate, marker};
 use super::store::{PayloadKey, PayloadStore};
 #[cfg(feature = "durable")]
-use crate::durable::Tether;
+use crate::durable::StorageHandle;
 use crate::error::PayloadFault;
-use crate::message::{Claim, Entry};
+use crate::message::{PayloadRef, StoredMessage};
 use crate::queue::AnyQueue;
 use std::any::Any;
 use std::io;
@@ -22,14 +22,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A store, as the clones of a [`Payloads`](super::Payloads) and their leases share it.
-pub(super) struct Depot {
+pub(super) struct SharedStore {
     pub(super) store: Box<dyn PayloadStore>,
     pub(super) unfreed: AtomicU64,
     #[cfg(feature = "tokio")]
     pub(super) reads: Arc<super::reads::ReadCache>,
 }
 
-impl Depot {
+impl SharedStore {
     pub(super) fn new(store: impl PayloadStore) -> Arc<Self> {
         Arc::new(Self {
             store: Box::new(store),
@@ -57,90 +57,95 @@ impl Depot {
 }
 
 /// Frees a payload when it is dropped.
-pub(super) struct Lease {
-    pub(super) depot: Arc<Depot>,
+pub(super) struct OwnedPayload {
+    pub(super) shared: Arc<SharedStore>,
     pub(super) key: PayloadKey,
     /// The payload's length, as the marker's text.
     size: String,
     /// Whether it was made on reopening, when its store may not have been attached yet.
-    pub(super) is_inherited: bool,
+    pub(super) is_recovered: bool,
     /// The journal of its queues, if they are durable, and whether that has recorded it.
     #[cfg(feature = "durable")]
-    journal: Option<(Tether, AtomicBool)>,
+    journal: Option<(StorageHandle, AtomicBool)>,
 }
 
-impl Lease {
+impl OwnedPayload {
     #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
-    pub(super) fn new(depot: Arc<Depot>, key: PayloadKey, size: usize, queue: &AnyQueue) -> Self {
+    pub(super) fn new(
+        shared: Arc<SharedStore>,
+        key: PayloadKey,
+        size: usize,
+        queue: &AnyQueue,
+    ) -> Self {
         Self {
-            depot,
+            shared,
             key,
             size: size.to_string(),
-            is_inherited: false,
+            is_recovered: false,
             #[cfg(feature = "durable")]
-            journal: queue.tether().map(|tether| (tether, false.into())),
+            journal: queue.storage_handle().map(|storage_handle| (storage_handle, false.into())),
         }
     }
 
     #[cfg(feature = "durable")]
-    pub(super) fn inherited(
-        depot: Arc<Depot>,
+    pub(super) fn recovered(
+        shared: Arc<SharedStore>,
         key: PayloadKey,
         size: usize,
-        tether: &Tether,
+        storage_handle: &StorageHandle,
     ) -> Self {
-        let journal = Some((tether.clone(), true.into()));
-        Self { depot, key, size: size.to_string(), is_inherited: true, journal }
+        let journal = Some((storage_handle.clone(), true.into()));
+        Self { shared, key, size: size.to_string(), is_recovered: true, journal }
     }
 
     /// Whether a message in `queue` may hold it: no payload is shared across stores.
     #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
-    pub(super) fn can_serve(&self, queue: &AnyQueue) -> bool {
+    pub(super) fn is_usable_in(&self, queue: &AnyQueue) -> bool {
         #[cfg(feature = "durable")]
-        return self.tether() == queue.tether().as_ref();
+        return self.storage_handle() == queue.storage_handle().as_ref();
         #[cfg(not(feature = "durable"))]
         true
     }
 
     #[cfg(feature = "durable")]
-    fn tether(&self) -> Option<&Tether> {
-        self.journal.as_ref().map(|(tether, _)| tether)
+    fn storage_handle(&self) -> Option<&StorageHandle> {
+        self.journal.as_ref().map(|(storage_handle, _)| storage_handle)
     }
 
-    pub(super) fn of(entry: &Entry) -> Option<&Lease> {
-        (marker(entry)?.claim()? as &dyn Any).downcast_ref()
+    pub(super) fn of(stored: &StoredMessage) -> Option<&OwnedPayload> {
+        (marker(stored)?.payload_ref()? as &dyn Any).downcast_ref()
     }
 }
 
-impl Claim for Lease {
+impl PayloadRef for OwnedPayload {
     fn number(&self) -> &str {
         &self.size
     }
 
-    fn marks(&self, name: &str, body: &[u8]) -> bool {
+    fn is_marker_of(&self, name: &str, body: &[u8]) -> bool {
         name == MARKERS[0] && locate(body).is_ok_and(|(_, key)| key == self.key)
     }
 
     #[cfg(feature = "durable")]
-    fn belongs_to(&self, tether: &dyn Any) -> bool {
-        self.tether() == tether.downcast_ref()
+    fn belongs_to(&self, storage_handle: &dyn Any) -> bool {
+        self.storage_handle() == storage_handle.downcast_ref()
     }
 
     #[cfg(feature = "durable")]
-    fn note_recorded(&self) {
+    fn mark_recorded(&self) {
         self.journal.iter().for_each(|(_, is_recorded)| is_recorded.store(true, Relaxed));
     }
 }
 
-impl Drop for Lease {
+impl Drop for OwnedPayload {
     fn drop(&mut self) {
         #[cfg(feature = "durable")]
-        if let Some((tether, is_recorded)) = &self.journal
+        if let Some((storage_handle, is_recorded)) = &self.journal
             && is_recorded.load(Relaxed)
-            && !tether.sync()
+            && !storage_handle.sync()
         {
             return;
         }
-        self.depot.discard(&self.key);
+        self.shared.discard(&self.key);
     }
 }

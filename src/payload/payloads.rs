@@ -1,12 +1,12 @@
 //! Swapping a large body for a pointer, and back.
 
-use super::owned::{Depot, Lease};
+use super::owned::{OwnedPayload, SharedStore};
 use super::pointer::{self, Pointer};
 use super::store::{PayloadKey, PayloadStore};
 use crate::config::Dedup;
 use crate::config::limits::{ATTRIBUTE_COUNT, Limits};
 use crate::error::{Error, PayloadFault, Result};
-use crate::message::{Attribute, Delivery, Entry, Message};
+use crate::message::{Attribute, Delivery, Message, StoredMessage};
 use crate::queue::AnyQueue;
 use crate::util::text::excerpt;
 use bytes::Bytes;
@@ -36,18 +36,18 @@ use std::{fmt, io, ptr};
 /// ```
 #[derive(Clone)]
 pub struct Payloads {
-    pub(super) depot: Arc<Depot>,
+    pub(super) shared: Arc<SharedStore>,
     threshold: usize,
 }
 
 /// The payloads that one call has written, each with its body, for its other sends to share.
 #[derive(Default)]
-pub(crate) struct Written(Vec<(Bytes, Arc<Lease>)>);
+pub(crate) struct WrittenPayloads(Vec<(Bytes, Arc<OwnedPayload>)>);
 
 impl Payloads {
     /// Keeps large bodies in `store`.
     pub fn new(store: impl PayloadStore) -> Self {
-        Self { depot: Depot::new(store), threshold: 256 * 1024 }
+        Self { shared: SharedStore::new(store), threshold: 256 * 1024 }
     }
 
     /// The largest [size](Message::size) of a message that keeps its body: 256 KiB by default,
@@ -64,9 +64,9 @@ impl Payloads {
     ///
     /// [`Error::Payload`], with the delivery's receipt.
     pub fn load(&self, mut delivery: Delivery) -> Result<Delivery> {
-        match load(&mut delivery.view.entry, Some(self)) {
+        match load(&mut delivery.view.stored, Some(self)) {
             Ok(()) => Ok(delivery),
-            Err(fault) => Err(refusal(&delivery, fault)),
+            Err(fault) => Err(load_error(&delivery, fault)),
         }
     }
 
@@ -86,7 +86,12 @@ impl Payloads {
             }
             let (key, size) = (PayloadKey::random(), message.body().len());
             self.put(&key, message.body())?;
-            pointer::point(&mut message.entry, self.depot.store.bucket(), &key, size.into());
+            pointer::set_pointer(
+                &mut message.stored,
+                self.shared.store.bucket(),
+                &key,
+                size.into(),
+            );
         }
         Ok(message)
     }
@@ -98,15 +103,15 @@ impl Payloads {
     ///
     /// [`Error::Payload`].
     pub fn free(&self, delivery: &Delivery) -> Result<()> {
-        let Some(pointer) = Pointer::of(&delivery.view.entry)? else { return Ok(()) };
-        require_bucket(&self.depot, &pointer)?;
-        Ok(self.depot.delete(&pointer.key)?)
+        let Some(pointer) = Pointer::of(&delivery.view.stored)? else { return Ok(()) };
+        require_bucket(&self.shared, &pointer)?;
+        Ok(self.shared.delete(&pointer.key)?)
     }
 
     /// How many payloads the store has failed to delete after their last message left. They
     /// are not tried again.
     pub fn unfreed(&self) -> u64 {
-        self.depot.unfreed.load(Relaxed)
+        self.shared.unfreed.load(Relaxed)
     }
 
     /// The pointer to send to `queue` in place of `message`, if that is large.
@@ -114,7 +119,7 @@ impl Payloads {
         &self,
         message: &Message,
         queue: &AnyQueue,
-        written: &mut Written,
+        written: &mut WrittenPayloads,
     ) -> Result<Option<Message>> {
         let config = queue.config();
         if !is_large(message, self.threshold.min(config.max_message_size), config.limits)? {
@@ -123,39 +128,39 @@ impl Payloads {
         let mut small = message.clone();
         if config.dedup == Dedup::ByContent {
             // No two pointers are alike.
-            small.identify_by_content();
+            small.set_content_dedup_id();
         }
-        let lease = self.lease(message.body(), queue, written)?;
-        let marker = Attribute::claiming(lease.clone());
-        pointer::point(&mut small.entry, self.depot.store.bucket(), &lease.key, marker);
+        let payload = self.write_once(message.body(), queue, written)?;
+        let marker = Attribute::from_payload_ref(payload.clone());
+        pointer::set_pointer(&mut small.stored, self.shared.store.bucket(), &payload.key, marker);
         Ok(Some(small))
     }
 
-    fn lease(
+    fn write_once(
         &self,
         body: &Bytes,
         queue: &AnyQueue,
-        Written(written): &mut Written,
-    ) -> Result<Arc<Lease>> {
-        let is_same = |(other, lease): &&(Bytes, Arc<Lease>)| {
+        WrittenPayloads(written): &mut WrittenPayloads,
+    ) -> Result<Arc<OwnedPayload>> {
+        let is_same = |(other, payload): &&(Bytes, Arc<OwnedPayload>)| {
             ptr::eq::<[u8]>(&**other, &**body)
-                && Arc::ptr_eq(&lease.depot, &self.depot)
-                && lease.can_serve(queue)
+                && Arc::ptr_eq(&payload.shared, &self.shared)
+                && payload.is_usable_in(queue)
         };
-        if let Some((_, lease)) = written.iter().find(is_same) {
-            return Ok(lease.clone());
+        if let Some((_, payload)) = written.iter().find(is_same) {
+            return Ok(payload.clone());
         }
         let key = PayloadKey::random();
         self.put(&key, body)?;
-        let lease = Arc::new(Lease::new(self.depot.clone(), key, body.len(), queue));
-        written.push((body.clone(), lease.clone()));
-        Ok(lease)
+        let payload = Arc::new(OwnedPayload::new(self.shared.clone(), key, body.len(), queue));
+        written.push((body.clone(), payload.clone()));
+        Ok(payload)
     }
 
     fn put(&self, key: &PayloadKey, body: &Bytes) -> Result<(), PayloadFault> {
-        self.depot.store.put(key, body.clone()).map_err(|cause| {
+        self.shared.store.put(key, body.clone()).map_err(|cause| {
             // A part may have been written, or the whole with its reply lost.
-            self.depot.discard(key);
+            self.shared.discard(key);
             PayloadFault::Io { action: "write", key: key.to_string(), cause }
         })
     }
@@ -165,7 +170,7 @@ impl Payloads {
 /// One with the marker and no sound pointer is refused here, since no consumer could read it.
 fn is_large(message: &Message, threshold: usize, limits: Limits) -> Result<bool, PayloadFault> {
     let is_large = !message.body().is_empty()
-        && Pointer::of(&message.entry)?.is_none()
+        && Pointer::of(&message.stored)?.is_none()
         && message.size() > threshold;
     if is_large && message.attributes().len() >= ATTRIBUTE_COUNT.max(limits) {
         return Err(PayloadFault::TooManyAttributes);
@@ -174,15 +179,19 @@ fn is_large(message: &Message, threshold: usize, limits: Limits) -> Result<bool,
 }
 
 /// Replaces a pointer with its payload, from the store that leased it or else from `attached`.
-pub(crate) fn load(entry: &mut Entry, attached: Option<&Payloads>) -> Result<(), PayloadFault> {
-    let Some(pointer) = Pointer::of(entry)? else { return Ok(()) };
-    let leased = Lease::of(entry)
-        .filter(|lease| lease.key == pointer.key && !(lease.is_inherited && attached.is_some()));
-    let depot = leased.map(|lease| &lease.depot).or(attached.map(|payloads| &payloads.depot));
-    let Some(depot) = depot else { return Ok(()) };
-    require_bucket(depot, &pointer)?;
+pub(crate) fn load(
+    stored: &mut StoredMessage,
+    attached: Option<&Payloads>,
+) -> Result<(), PayloadFault> {
+    let Some(pointer) = Pointer::of(stored)? else { return Ok(()) };
+    let owned = OwnedPayload::of(stored).filter(|payload| {
+        payload.key == pointer.key && !(payload.is_recovered && attached.is_some())
+    });
+    let shared = owned.map(|payload| &payload.shared).or(attached.map(|payloads| &payloads.shared));
+    let Some(shared) = shared else { return Ok(()) };
+    require_bucket(shared, &pointer)?;
     let key = || pointer.key.to_string();
-    let body = depot.store.get(&pointer.key).map_err(|cause| match cause.kind() {
+    let body = shared.store.get(&pointer.key).map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => PayloadFault::Missing { key: key() },
         _ => PayloadFault::Io { action: "read", key: key(), cause },
     })?;
@@ -193,17 +202,17 @@ pub(crate) fn load(entry: &mut Entry, attached: Option<&Payloads>) -> Result<(),
             found: body.len(),
         });
     }
-    pointer::restore(entry, body);
+    pointer::restore(stored, body);
     Ok(())
 }
 
 /// The error for a delivery whose payload could not be loaded.
-pub(super) fn refusal(delivery: &Delivery, fault: PayloadFault) -> Error {
+pub(super) fn load_error(delivery: &Delivery, fault: PayloadFault) -> Error {
     Error::Payload { fault: Box::new(fault), receipt: Some(delivery.receipt_handle().to_string()) }
 }
 
-fn require_bucket(depot: &Depot, pointer: &Pointer) -> Result<(), PayloadFault> {
-    let store = depot.store.bucket();
+fn require_bucket(shared: &SharedStore, pointer: &Pointer) -> Result<(), PayloadFault> {
+    let store = shared.store.bucket();
     if pointer.bucket == store {
         return Ok(());
     }
@@ -213,7 +222,7 @@ fn require_bucket(depot: &Depot, pointer: &Pointer) -> Result<(), PayloadFault> 
 impl fmt::Debug for Payloads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Payloads")
-            .field("bucket", &self.depot.store.bucket())
+            .field("bucket", &self.shared.store.bucket())
             .field("threshold", &self.threshold)
             .finish_non_exhaustive()
     }

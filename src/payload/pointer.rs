@@ -2,7 +2,7 @@
 
 use super::store::PayloadKey;
 use crate::error::PayloadFault;
-use crate::message::{Attribute, Entry};
+use crate::message::{Attribute, StoredMessage};
 use crate::util::text::excerpt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -33,11 +33,11 @@ pub(super) struct Pointer {
 
 impl Pointer {
     /// `None` for a message without the marker, whatever its body looks like.
-    pub(super) fn of(entry: &Entry) -> Result<Option<Self>, PayloadFault> {
-        let Some(marker) = marker(entry) else { return Ok(None) };
+    pub(super) fn of(stored: &StoredMessage) -> Result<Option<Self>, PayloadFault> {
+        let Some(marker) = marker(stored) else { return Ok(None) };
         let size = marker.as_str().and_then(|size| size.trim().parse().ok());
         let size = size.ok_or_else(|| refuse("its size is not a whole number".into()))?;
-        let (bucket, key) = locate(&entry.body)?;
+        let (bucket, key) = locate(&stored.body)?;
         Ok(Some(Self { bucket, key, size }))
     }
 }
@@ -57,23 +57,28 @@ fn refuse(problem: String) -> PayloadFault {
 }
 
 #[inline]
-pub(crate) fn is_pointer(entry: &Entry) -> bool {
-    entry.extras.attributes().len() > 0 && marker(entry).is_some()
+pub(crate) fn is_pointer(stored: &StoredMessage) -> bool {
+    stored.metadata.attributes().len() > 0 && marker(stored).is_some()
 }
 
-pub(super) fn marker(entry: &Entry) -> Option<&Attribute> {
-    MARKERS.iter().find_map(|name| entry.extras.attribute(name))
+pub(super) fn marker(stored: &StoredMessage) -> Option<&Attribute> {
+    MARKERS.iter().find_map(|name| stored.metadata.attribute(name))
 }
 
 /// Replaces a message's body with a pointer.
-pub(super) fn point(entry: &mut Entry, bucket: &str, key: &PayloadKey, marker: Attribute) {
+pub(super) fn set_pointer(
+    stored: &mut StoredMessage,
+    bucket: &str,
+    key: &PayloadKey,
+    marker: Attribute,
+) {
     let pointer = (CLASSES[0], Location { bucket, key: key.as_str() });
-    entry.body = serde_json::to_vec(&pointer).expect("every key is a string").into();
-    entry.extras.set_attribute(MARKERS[0], marker);
+    stored.body = serde_json::to_vec(&pointer).expect("every key is a string").into();
+    stored.metadata.set_attribute(MARKERS[0], marker);
 }
 
 /// Replaces a pointer with its payload.
-pub(super) fn restore(entry: &mut Entry, body: Bytes) {
-    entry.body = body;
-    entry.extras.edit().attributes.retain(|(name, _)| !MARKERS.contains(&name.as_str()));
+pub(super) fn restore(stored: &mut StoredMessage, body: Bytes) {
+    stored.body = body;
+    stored.metadata.fields_mut().attributes.retain(|(name, _)| !MARKERS.contains(&name.as_str()));
 }

@@ -1,6 +1,6 @@
 //! A queue with a payload store attached.
 
-use super::payloads::{Payloads, Written};
+use super::payloads::{Payloads, WrittenPayloads};
 use crate::config::ReceiveOptions;
 use crate::error::{Error, Result};
 use crate::message::{Delivery, Message, ReceiptHandle, Sent};
@@ -29,7 +29,7 @@ impl Payloads {
     pub fn attach(&self, queue: impl Into<AnyQueue>) -> PayloadQueue {
         let queue = queue.into();
         #[cfg(feature = "durable")]
-        super::recovery::claim(&queue, &self.depot);
+        super::recovery::attach_store(&queue, &self.shared);
         PayloadQueue { queue, payloads: self.clone() }
     }
 }
@@ -58,8 +58,8 @@ impl PayloadQueue {
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
         let whole = self.queue.collect_batch(messages)?;
-        let small = whole.iter().map(|message| self.shrink(message)).collect::<Result<_>>()?;
-        self.queue.send_collected(small).map_err(|error| handing_back(error, whole))
+        let small = whole.iter().map(|message| self.offload(message)).collect::<Result<_>>()?;
+        self.queue.send_collected(small).map_err(|error| with_original_messages(error, whole))
     }
 
     /// Takes a message if one is available.
@@ -98,18 +98,18 @@ impl PayloadQueue {
         whole: Message,
         send: impl FnOnce(Message) -> Result<Sent>,
     ) -> Result<Sent> {
-        send(self.shrink(&whole)?).map_err(|error| handing_back(error, vec![whole]))
+        send(self.offload(&whole)?).map_err(|error| with_original_messages(error, vec![whole]))
     }
 
     /// What the queue carries for a message.
-    pub(super) fn shrink(&self, whole: &Message) -> Result<Message> {
-        let pointer = self.payloads.offload(whole, &self.queue, &mut Written::default())?;
+    pub(super) fn offload(&self, whole: &Message) -> Result<Message> {
+        let pointer = self.payloads.offload(whole, &self.queue, &mut WrittenPayloads::default())?;
         Ok(pointer.unwrap_or_else(|| whole.clone()))
     }
 }
 
 /// A full queue hands back what the caller sent, and not the pointers.
-pub(crate) fn handing_back(mut error: Error, whole: Vec<Message>) -> Error {
+pub(crate) fn with_original_messages(mut error: Error, whole: Vec<Message>) -> Error {
     if let Error::Full { messages, .. } = &mut error {
         *messages = whole;
     }

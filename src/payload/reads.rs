@@ -4,7 +4,7 @@
 //! of those messages resumes them. Otherwise a receive that is always dropped sooner than a read
 //! can finish would never return.
 
-use super::payloads::{load, refusal};
+use super::payloads::{load, load_error};
 use super::pointer::{self, is_pointer};
 use super::queue::PayloadQueue;
 use crate::clock::Timer;
@@ -74,16 +74,16 @@ impl Wake for Expiry {
 }
 
 /// Messages that have been taken, and that the caller has yet to see.
-pub(super) struct Unread<'q> {
+pub(super) struct PendingReceive<'q> {
     queue: &'q PayloadQueue,
     deliveries: Vec<Delivery>,
     reads: Reads,
 }
 
-impl<'q> Unread<'q> {
+impl<'q> PendingReceive<'q> {
     pub(super) fn new(queue: &'q PayloadQueue, deliveries: Vec<Delivery>) -> Self {
-        let pointers = deliveries.iter().filter(|it| is_pointer(&it.view.entry));
-        let cache = &queue.payloads.depot.reads;
+        let pointers = deliveries.iter().filter(|it| is_pointer(&it.view.stored));
+        let cache = &queue.payloads.shared.reads;
         let reads = pointers.filter_map(|it| Some((it.id(), cache.take(it.id())?))).collect();
         Self { queue, deliveries, reads }
     }
@@ -95,8 +95,8 @@ impl<'q> Unread<'q> {
         }
         let whole = |mut delivery: Delivery| {
             if let Some(Read::Finished(body)) = self.reads.remove(&delivery.id()) {
-                let body = body.map_err(|fault| refusal(&delivery, fault))?;
-                pointer::restore(&mut delivery.view.entry, body);
+                let body = body.map_err(|fault| load_error(&delivery, fault))?;
+                pointer::restore(&mut delivery.view.stored, body);
             }
             Ok(delivery)
         };
@@ -106,7 +106,7 @@ impl<'q> Unread<'q> {
     /// Finishes the read for one delivery, if that is a pointer.
     async fn read(&mut self, index: usize) {
         let delivery = &self.deliveries[index];
-        while is_pointer(&delivery.view.entry) {
+        while is_pointer(&delivery.view.stored) {
             let start = || Read::start(self.queue, delivery);
             let read = self.reads.entry(delivery.id()).or_insert_with(start);
             let Read::Running(task) = read else { return };
@@ -129,10 +129,10 @@ impl<'q> Unread<'q> {
     }
 }
 
-impl Drop for Unread<'_> {
+impl Drop for PendingReceive<'_> {
     fn drop(&mut self) {
         if !self.reads.is_empty() {
-            self.queue.payloads.depot.reads.insert(mem::take(&mut self.reads));
+            self.queue.payloads.shared.reads.insert(mem::take(&mut self.reads));
         }
         // Last first, so that a FIFO group stays locked until all of its messages are back.
         for delivery in self.deliveries.iter().rev() {
@@ -144,8 +144,8 @@ impl Drop for Unread<'_> {
 impl Read {
     /// Starts on the blocking pool or, outside a runtime, reads on the spot.
     fn start(queue: &PayloadQueue, delivery: &Delivery) -> Self {
-        let (mut entry, payloads) = (delivery.view.entry.clone(), queue.payloads.clone());
-        let read = move || load(&mut entry, Some(&payloads)).map(|()| entry.body);
+        let (mut stored, payloads) = (delivery.view.stored.clone(), queue.payloads.clone());
+        let read = move || load(&mut stored, Some(&payloads)).map(|()| stored.body);
         match Handle::try_current() {
             Ok(runtime) => Self::Running(runtime.spawn_blocking(read)),
             Err(_) => Self::Finished(read()),

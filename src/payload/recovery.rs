@@ -4,11 +4,11 @@
 //! attached by then, so the leases are on a stand-in for each bucket, which passes their calls on
 //! once one is.
 
-use super::owned::{Depot, Lease};
+use super::owned::{OwnedPayload, SharedStore};
 use super::pointer::{MARKERS, Pointer};
 use super::store::{PayloadKey, PayloadStore};
-use crate::durable::Tether;
-use crate::message::Entry;
+use crate::durable::StorageHandle;
+use crate::message::StoredMessage;
 use crate::queue::AnyQueue;
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -17,65 +17,73 @@ use std::io;
 use std::sync::Arc;
 
 /// What an open store keeps: the stand-ins, by bucket.
-type Estate = Mutex<HashMap<String, StandIn>>;
+type RecoveredBuckets = Mutex<HashMap<String, RecoveredBucket>>;
 
 #[derive(Clone)]
-struct StandIn {
+struct RecoveredBucket {
     bucket: Arc<str>,
-    heirs: Arc<Mutex<Heirs>>,
+    attached: Arc<Mutex<AttachedStores>>,
 }
 
 #[derive(Default)]
-struct Heirs {
+struct AttachedStores {
     /// The attached stores with the bucket's name. No key is in two of them.
-    depots: Vec<Arc<Depot>>,
+    stores: Vec<Arc<SharedStore>>,
     /// The payloads whose messages have left. Any may be in a store that is yet to be attached.
-    left: Vec<PayloadKey>,
+    pending_deletes: Vec<PayloadKey>,
 }
 
 /// Gives each message that a store reads back its lease, if it had one.
-pub(crate) fn reviver() -> impl FnMut(&mut Entry, &Tether) {
-    let mut leases = HashMap::new();
-    move |entry, tether| {
-        if let Some(marker) = entry.extras.attribute(MARKERS[0])
-            && marker.claim().is_some()
-            && let Ok(Some(Pointer { bucket, key, size })) = Pointer::of(entry)
-            && let Some(stand_in) = tether.with_attachment(|estate| StandIn::of(estate, &bucket))
+pub(crate) fn payload_ref_restorer() -> impl FnMut(&mut StoredMessage, &StorageHandle) {
+    let mut payloads = HashMap::new();
+    move |stored, storage_handle| {
+        if let Some(marker) = stored.metadata.attribute(MARKERS[0])
+            && marker.payload_ref().is_some()
+            && let Ok(Some(Pointer { bucket, key, size })) = Pointer::of(stored)
+            && let Some(recovered) =
+                storage_handle.with_attachment(|buckets| RecoveredBucket::of(buckets, &bucket))
         {
-            let lease = leases.entry((bucket, key)).or_insert_with_key(|(_, key)| {
-                Arc::new(Lease::inherited(Depot::new(stand_in), key.clone(), size, tether))
+            let payload = payloads.entry((bucket, key)).or_insert_with_key(|(_, key)| {
+                Arc::new(OwnedPayload::recovered(
+                    SharedStore::new(recovered),
+                    key.clone(),
+                    size,
+                    storage_handle,
+                ))
             });
-            let marker = marker.reclaimed(lease.clone());
-            entry.extras.set_attribute(MARKERS[0], marker);
+            let marker = marker.with_payload_ref(payload.clone());
+            stored.metadata.set_attribute(MARKERS[0], marker);
         }
     }
 }
 
-/// Makes `depot` the store of the payloads in its bucket that the queue's broker read back.
-pub(super) fn claim(queue: &AnyQueue, depot: &Arc<Depot>) {
-    let bucket = depot.store.bucket();
-    let find = |estate: &Estate| estate.lock().get(bucket).cloned();
-    let Some(stand_in) = queue.tether().and_then(|tether| tether.with_attachment(find)?) else {
+/// Makes `shared` the store of the payloads in its bucket that the queue's broker read back.
+pub(super) fn attach_store(queue: &AnyQueue, shared: &Arc<SharedStore>) {
+    let bucket = shared.store.bucket();
+    let find = |buckets: &RecoveredBuckets| buckets.lock().get(bucket).cloned();
+    let Some(recovered) =
+        queue.storage_handle().and_then(|storage_handle| storage_handle.with_attachment(find)?)
+    else {
         return;
     };
-    let mut heirs = stand_in.heirs.lock();
-    if heirs.depots.iter().any(|known| Arc::ptr_eq(known, depot)) {
+    let mut attached = recovered.attached.lock();
+    if attached.stores.iter().any(|known| Arc::ptr_eq(known, shared)) {
         return;
     }
-    heirs.depots.push(depot.clone());
-    let left = heirs.left.clone();
-    drop(heirs);
-    left.iter().for_each(|key| depot.discard(key));
+    attached.stores.push(shared.clone());
+    let pending_deletes = attached.pending_deletes.clone();
+    drop(attached);
+    pending_deletes.iter().for_each(|key| shared.discard(key));
 }
 
-impl StandIn {
-    fn of(estate: &Estate, bucket: &str) -> Self {
-        let new = || Self { bucket: bucket.into(), heirs: Arc::default() };
-        estate.lock().entry(bucket.into()).or_insert_with(new).clone()
+impl RecoveredBucket {
+    fn of(buckets: &RecoveredBuckets, bucket: &str) -> Self {
+        let new = || Self { bucket: bucket.into(), attached: Arc::default() };
+        buckets.lock().entry(bucket.into()).or_insert_with(new).clone()
     }
 }
 
-impl PayloadStore for StandIn {
+impl PayloadStore for RecoveredBucket {
     fn bucket(&self) -> &str {
         &self.bucket
     }
@@ -85,23 +93,23 @@ impl PayloadStore for StandIn {
     }
 
     fn get(&self, key: &PayloadKey) -> io::Result<Bytes> {
-        let depots = self.heirs.lock().depots.clone();
-        if depots.is_empty() {
+        let stores = self.attached.lock().stores.clone();
+        if stores.is_empty() {
             let problem = "no store has been attached since the broker was opened";
             return Err(io::Error::other(problem));
         }
         let is_elsewhere = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-        let mut answers = depots.iter().map(|depot| depot.store.get(key));
+        let mut answers = stores.iter().map(|shared| shared.store.get(key));
         let answer = answers.find(|answer| !answer.as_ref().is_err_and(is_elsewhere));
         answer.unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()))
     }
 
     fn delete(&self, key: &PayloadKey) -> io::Result<()> {
-        let mut heirs = self.heirs.lock();
-        let depots = heirs.depots.clone();
-        heirs.left.push(key.clone());
-        drop(heirs);
-        depots.iter().for_each(|depot| depot.discard(key));
+        let mut attached = self.attached.lock();
+        let stores = attached.stores.clone();
+        attached.pending_deletes.push(key.clone());
+        drop(attached);
+        stores.iter().for_each(|shared| shared.discard(key));
         Ok(())
     }
 }

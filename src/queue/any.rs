@@ -2,12 +2,12 @@
 
 use crate::clock::Clock;
 use crate::config::limits::collect_batch;
-use crate::config::{Config, Kind, ReceiveOptions, Request};
+use crate::config::{Config, Kind, ReceiveOptions, ReceiveRequest};
 #[cfg(doc)]
 use crate::engine::Event;
-use crate::engine::{Commit, Engine, Events, Need, Phase};
+use crate::engine::{Commit, Engine, Events, Phase, WaitFor};
 use crate::error::{Error, Result};
-use crate::faults::{Cue, Faults, QueueCall};
+use crate::faults::{Faults, QueueCall, ScriptedFault};
 use crate::message::{Delivery, Message, Peeked, ReceiptHandle, Sent};
 use crate::shard::Stats;
 use std::fmt;
@@ -62,9 +62,9 @@ impl AnyQueue {
     #[inline]
     pub fn receive_wait(&self, wait: Duration) -> Result<Option<Delivery>> {
         let mut delivery = None;
-        self.engine.take_one(wait, &mut delivery)?;
+        self.engine.receive_one(wait, &mut delivery)?;
         if delivery.is_none() {
-            delivery = self.engine.receive_later(Request::ONE, wait)?;
+            delivery = self.engine.receive_waiting(ReceiveRequest::ONE, wait)?;
         }
         Ok(delivery)
     }
@@ -73,9 +73,9 @@ impl AnyQueue {
     /// fill the batch. From a FIFO queue it takes all it can of one group before the next.
     pub fn receive_batch(&self, options: impl Into<ReceiveOptions>) -> Result<Vec<Delivery>> {
         let options = options.into();
-        let batch = self.engine.take_batch(&options)?;
+        let batch = self.engine.receive_batch(&options)?;
         if batch.is_empty() {
-            return self.engine.receive_later(options.request(), self.engine.wait_of(&options));
+            return self.engine.receive_waiting(options.request(), self.engine.wait_time(&options));
         }
         Ok(batch)
     }
@@ -136,7 +136,7 @@ impl AnyQueue {
         self.engine.settle_batch(
             QueueCall::ChangeVisibility,
             &entries,
-            |store, receipt, timeout| store.change_visibility(receipt, timeout),
+            |state, receipt, timeout| state.change_visibility(receipt, timeout),
         )
     }
 
@@ -147,7 +147,7 @@ impl AnyQueue {
     /// into the dead-letter queue.
     pub fn release(&self, handle: impl Into<ReceiptHandle>) -> Result<()> {
         let receipt = handle.into();
-        self.engine.settle(receipt, |store| store.release(receipt))
+        self.engine.settle(receipt, |state| state.release(receipt))
     }
 
     /// Moves a message to the dead-letter queue now, with a reason that travels with it. A
@@ -184,7 +184,7 @@ impl AnyQueue {
 
     /// Whether this is a FIFO queue.
     pub fn is_fifo(&self) -> bool {
-        self.engine.home.kind() == Kind::Fifo
+        self.engine.queue_id.kind() == Kind::Fifo
     }
 
     /// The queue's settings.
@@ -350,9 +350,9 @@ impl Iterator for Iter<'_> {
 
     fn next(&mut self) -> Option<Result<Delivery>> {
         let engine = &self.queue?.engine;
-        let attempt = || engine.try_receive(Request::ONE);
+        let attempt = || engine.try_receive(ReceiveRequest::ONE);
         let outcome = match attempt() {
-            Ok(None) => engine.block_on(Need::Message, Duration::MAX, attempt),
+            Ok(None) => engine.block_on(WaitFor::Message, Duration::MAX, attempt),
             outcome => outcome,
         };
         next_item(outcome.map(Option::flatten), &mut self.queue)
@@ -389,18 +389,18 @@ pub(super) fn next_item<Q>(
 impl AnyQueue {
     /// Makes the next call of this kind fail, and do nothing.
     pub fn fail_next(&self, call: QueueCall) {
-        self.engine.injector.script(call, Cue::Fail);
+        self.engine.injector.script(call, ScriptedFault::Fail);
     }
 
     /// Makes the entry at `index` fail, in the next batch of this kind that has one. The other
     /// entries go ahead, except in a send, which stores all or nothing. A receive has no entries.
     pub fn fail_next_entry(&self, call: QueueCall, index: usize) {
-        self.engine.injector.script(call, Cue::FailEntry(index));
+        self.engine.injector.script(call, ScriptedFault::FailEntry(index));
     }
 
     /// Makes the next call of this kind that succeeds report failure. For a receive, that is
     /// the next one that takes a message, which stays hidden until its timeout ends.
     pub fn lose_next_reply(&self, call: QueueCall) {
-        self.engine.injector.script(call, Cue::LoseReply);
+        self.engine.injector.script(call, ScriptedFault::LoseReply);
     }
 }

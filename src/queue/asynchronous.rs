@@ -3,8 +3,8 @@
 use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue, in_group};
 use crate::clock;
-use crate::config::{ReceiveOptions, Request};
-use crate::engine::{Commit, Need};
+use crate::config::{ReceiveOptions, ReceiveRequest};
+use crate::engine::{Commit, WaitFor};
 use crate::error::{Error, Result};
 use crate::message::{Delivery, Message, ReceiptHandle, Sent};
 use std::slice;
@@ -47,13 +47,13 @@ impl AnyQueue {
         consume_budget().await;
         {
             let mut delivery = None;
-            self.engine.take_one(wait, &mut delivery)?;
+            self.engine.receive_one(wait, &mut delivery)?;
             if delivery.is_some() {
                 return Ok(delivery);
             }
         }
         // Boxed, so that a receive which need not wait has a small future to set up.
-        Box::pin(self.engine.receive_later_async(Request::ONE, wait)).await
+        Box::pin(self.engine.receive_waiting_async(ReceiveRequest::ONE, wait)).await
     }
 
     /// [`receive_batch`](Self::receive_batch), without blocking. Cancel-safe.
@@ -63,12 +63,12 @@ impl AnyQueue {
     ) -> Result<Vec<Delivery>> {
         let options = options.into();
         consume_budget().await;
-        let batch = self.engine.take_batch(&options)?;
+        let batch = self.engine.receive_batch(&options)?;
         if !batch.is_empty() {
             return Ok(batch);
         }
-        let wait = self.engine.wait_of(&options);
-        Box::pin(self.engine.receive_later_async(options.request(), wait)).await
+        let wait = self.engine.wait_time(&options);
+        Box::pin(self.engine.receive_waiting_async(options.request(), wait)).await
     }
 
     /// [`send_message`](Self::send_message), without blocking. Cancel-safe.
@@ -86,7 +86,8 @@ impl AnyQueue {
             let elapsed = start.map_or(Duration::ZERO, |start| start.elapsed());
             start.get_or_insert_with(Instant::now);
             let attempt = self.engine.drain_attempt();
-            let outcome = self.engine.wait_for(Need::Drain, wait.saturating_sub(elapsed), attempt);
+            let outcome =
+                self.engine.wait_async(WaitFor::Drain, wait.saturating_sub(elapsed), attempt);
             async {
                 match outcome.await {
                     Err(Error::Spawn(cause)) => Err(cause),
@@ -94,27 +95,27 @@ impl AnyQueue {
                 }
             }
         };
-        self.engine.is_drained() || clock::without_failing(wait_once).await
+        self.engine.is_drained() || clock::retry_until_ok(wait_once).await
     }
 
     /// [`release`](Self::release), for a receive that was dropped: its FIFO group is served next.
     pub(crate) fn release_to_front(&self, receipt: ReceiptHandle) -> Result<()> {
-        self.engine.settle(receipt, |store| store.release_to_front(receipt))
+        self.engine.settle(receipt, |state| state.release_to_front(receipt))
     }
 
-    pub(crate) async fn send_when_room(
+    pub(crate) async fn send_message_wait_async(
         &self,
         mut message: Message,
         wait: Duration,
     ) -> Result<Sent> {
         consume_budget().await;
-        self.engine.begin_send(slice::from_ref(&message))?;
+        self.engine.inject_send_faults(slice::from_ref(&message))?;
         let mut attempt = || self.engine.try_send(&mut message);
         let mut sent = attempt()?;
         if sent.is_none() {
-            sent = Box::pin(self.engine.wait_for(Need::Room, wait, attempt)).await?;
+            sent = Box::pin(self.engine.wait_async(WaitFor::Capacity, wait, attempt)).await?;
         }
-        let sent = self.engine.conclude_send(sent, &mut message)?;
+        let sent = self.engine.finish_send(sent, &mut message)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 }
@@ -139,7 +140,7 @@ impl Queue {
         message: impl Into<Message>,
         wait: Duration,
     ) -> Result<Sent> {
-        self.send_when_room(message.into(), wait).await
+        self.send_message_wait_async(message.into(), wait).await
     }
 
     /// [`send_batch`](Self::send_batch), without blocking. Cancel-safe.
@@ -176,7 +177,7 @@ impl FifoQueue {
         wait: Duration,
     ) -> Result<Sent> {
         let message = in_group(group.as_ref(), message.into())?;
-        self.send_when_room(message, wait).await
+        self.send_message_wait_async(message, wait).await
     }
 
     /// [`send_batch`](Self::send_batch), without blocking. Cancel-safe.

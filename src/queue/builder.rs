@@ -5,10 +5,10 @@ use super::kinds::{FifoQueue, Queue};
 use crate::clock::Clock;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope, Kind, invalid_config};
-use crate::engine::{Engine, Link, Registry};
+use crate::engine::{DeadLetterLink, Engine, Registry};
 use crate::error::{Error, Result};
 use crate::faults::Faults;
-use crate::message::Home;
+use crate::message::QueueId;
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -63,7 +63,7 @@ macro_rules! settings {
             }
 
             fn require_agreement(&self, queue: &str, config: &Config) -> Result<()> {
-                $(agree(queue, stringify!($field), config.$field, self.$field)?;)+
+                $(require_same(queue, stringify!($field), config.$field, self.$field)?;)+
                 Ok(())
             }
         }
@@ -85,7 +85,7 @@ settings! {
     dedup_window: Duration,
 }
 
-fn agree<T: PartialEq + Debug>(
+fn require_same<T: PartialEq + Debug>(
     queue: &str,
     setting: &'static str,
     existing: T,
@@ -218,7 +218,7 @@ impl<Q> QueueBuilder<Q> {
         }
         let engine = self.create(kind, registry.clock.clone())?;
         engine.set_faults(self.faults.clone().unwrap_or_else(|| names.faults.clone()))?;
-        registry.enrol(&engine, || None);
+        registry.register(&engine, || None);
         names.queues.insert(self.name.as_str().into(), engine.clone());
         drop(names);
         engine.commit().map(|()| AnyQueue { engine })
@@ -228,8 +228,8 @@ impl<Q> QueueBuilder<Q> {
         let config = self.config(kind);
         config.check(&self.name, kind)?;
         let link = self.link(kind, &clock)?;
-        let (home, registry) = (Home::new(kind, clock.timeline()), self.registry.as_ref());
-        Ok(Engine::new(&self.name, home, &config, clock, registry.map(Arc::downgrade), link))
+        let (queue_id, registry) = (QueueId::new(kind, clock.timeline()), self.registry.as_ref());
+        Ok(Engine::new(&self.name, queue_id, &config, clock, registry.map(Arc::downgrade), link))
     }
 
     fn config(&self, kind: Kind) -> Config {
@@ -244,34 +244,34 @@ impl<Q> QueueBuilder<Q> {
     /// The first declaration of a queue from disk that names a setting replaces them all, so that
     /// a new release of a program can change them. Any later one must agree with them.
     fn declare_again(&self, existing: &Engine) -> Result<()> {
-        let _alone = existing.configuring.lock();
+        let _guard = existing.configuring.lock();
         if !existing.awaits_declaration() {
             self.require_agreement(existing)?;
-            agree(&self.name, "faults", existing.injector.faults(), self.faults.clone())?;
+            require_same(&self.name, "faults", existing.injector.faults(), self.faults.clone())?;
             return existing.commit();
         }
         self.faults.iter().try_for_each(Faults::check)?;
         if !self.settings.is_empty() {
             let shards = self.settings.shards.unwrap_or(existing.shards.len());
-            let config = Config { shards, ..self.config(existing.home.kind()) };
+            let config = Config { shards, ..self.config(existing.queue_id.kind()) };
             let target = self.dead_letter.as_ref().map(|queue| &queue.engine);
             existing.configure(|old| *old = config, target)?;
-            existing.note_declaration();
-            existing.with_stores(|stores| existing.resume_expiry(stores));
+            existing.mark_declared();
+            existing.with_all_shards(|states| existing.resume_expiry(states));
         }
         self.faults.clone().map_or(Ok(()), |faults| existing.set_faults(faults))?;
         existing.commit()
     }
 
     fn require_agreement(&self, existing: &Engine) -> Result<()> {
-        if let Some(named) = self.link(existing.home.kind(), &existing.clock)? {
+        if let Some(named) = self.link(existing.queue_id.kind(), &existing.clock)? {
             let link = existing.dead_letter_name();
-            agree(&self.name, "dead_letter_queue", link, Some(Some(named.name)))?;
+            require_same(&self.name, "dead_letter_queue", link, Some(Some(named.name)))?;
         }
         self.settings.require_agreement(&self.name, &existing.config())
     }
 
-    fn link(&self, kind: Kind, clock: &Clock) -> Result<Option<Link>> {
+    fn link(&self, kind: Kind, clock: &Clock) -> Result<Option<DeadLetterLink>> {
         let registry = self.registry.as_ref().map(Arc::downgrade);
         let link =
             |target: &AnyQueue| target.engine.link_from(&self.name, kind, clock, registry.as_ref());

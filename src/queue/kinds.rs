@@ -132,7 +132,7 @@ impl FifoQueue {
 impl AnyQueue {
     /// Like [`send_message`](Self::send_message), but after an error the message is intact.
     #[inline]
-    pub(crate) fn offer(&self, message: &mut Message) -> Result<Sent> {
+    pub(crate) fn send_by_ref(&self, message: &mut Message) -> Result<Sent> {
         if self.engine.injector.is_active() || self.engine.is_durable() {
             // Such a send can fail after it has taken the message.
             return self.send_message(message.clone());
@@ -168,8 +168,8 @@ pub(super) fn in_group(group: &str, mut message: Message) -> Result<Message> {
 }
 
 fn set_group(message: &mut Message, group: &str) -> Result<()> {
-    match message.entry.extras.group() {
-        None => message.entry.extras.edit().group = Some(group.into()),
+    match message.stored.metadata.group() {
+        None => message.stored.metadata.fields_mut().group = Some(group.into()),
         Some(own) if own == group => {}
         Some(own) => {
             return Err(Error::GroupMismatch { argument: excerpt(group), message: excerpt(own) });

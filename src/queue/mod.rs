@@ -16,4 +16,4 @@ pub use builder::{FifoQueueBuilder, QueueBuilder};
 pub use kinds::{FifoQueue, Queue};
 #[cfg(feature = "tokio")]
 pub use stream::Deliveries;
-pub(crate) use worker_support::GiveUp;
+pub(crate) use worker_support::CancelCheck;

@@ -3,7 +3,7 @@
 use super::any::AnyQueue;
 use super::builder::QueueBuilder;
 use crate::config::{Config, Kind};
-use crate::engine::{Commit, Engine, Registry, Rules};
+use crate::engine::{Commit, ConfigRules, Engine, Registry};
 use crate::error::{Error, Result};
 use crate::message::{Message, ReceiptHandle, Sent};
 use std::any::Any;
@@ -37,7 +37,7 @@ impl AnyQueue {
     }
 
     pub(crate) fn kind(&self) -> Kind {
-        self.engine.home.kind()
+        self.engine.queue_id.kind()
     }
 
     pub(crate) fn created_at(&self) -> SystemTime {
@@ -50,7 +50,7 @@ impl AnyQueue {
     }
 
     pub(crate) fn in_flight(&self) -> usize {
-        let in_shard = |shard| self.engine.with_store(shard, |store| store.in_flight());
+        let in_shard = |shard| self.engine.with_shard(shard, |state| state.in_flight());
         (0..self.engine.shards.len()).map(in_shard).sum()
     }
 
@@ -62,7 +62,7 @@ impl AnyQueue {
         dead_letter: Option<&AnyQueue>,
     ) -> Result<()> {
         let target = dead_letter.map(|queue| &queue.engine);
-        self.engine.configure_checking(edit, target, Rules::Sqs)
+        self.engine.configure_checking(edit, target, ConfigRules::Sqs)
     }
 
     /// Whether injected throttling limits each group, and not the whole queue.
@@ -71,9 +71,9 @@ impl AnyQueue {
     }
 
     /// Checks a message as a send would, so that a batch can leave out what would fail it.
-    pub(crate) fn would_admit(&self, message: &Message) -> Result<()> {
+    pub(crate) fn check_message(&self, message: &Message) -> Result<()> {
         message.check_form(self.kind())?;
-        self.engine.shards[0].inbox.lock().config.admit(slice::from_ref(message))
+        self.engine.shards[0].inbox.lock().config.check_messages(slice::from_ref(message))
     }
 
     /// Sends a batch to a queue of either kind.
@@ -88,13 +88,13 @@ impl AnyQueue {
         receipt: ReceiptHandle,
         timeout: Duration,
     ) -> Result<()> {
-        self.engine.settle(receipt, |store| store.change_visibility_as_sqs(receipt, timeout))
+        self.engine.settle(receipt, |state| state.change_visibility_as_sqs(receipt, timeout))
     }
 
     /// Keeps a message that was just received hidden for at least `span`, if it is still here.
     pub(crate) fn keep_hidden(&self, receipt: ReceiptHandle, span: Duration) {
-        let _gone_or_stopped = self.engine.settle(receipt, |store| {
-            store.keep_hidden(receipt, span);
+        let _gone_or_stopped = self.engine.settle(receipt, |state| {
+            state.keep_hidden(receipt, span);
             Ok(())
         });
     }
@@ -131,7 +131,7 @@ impl Registry<Engine> {
         draft.set_faults(names.faults.clone())?;
         let entry = names.queues.entry(draft.name().into());
         let engine = entry.or_insert_with(|| {
-            self.enrol(&draft.engine, || Some((OWNER, attachment())));
+            self.register(&draft.engine, || Some((OWNER, attachment())));
             draft.engine.clone()
         });
         Ok(AnyQueue { engine: engine.clone() })

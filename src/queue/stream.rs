@@ -1,8 +1,8 @@
 //! Deliveries as an async stream.
 
 use super::any::{AnyQueue, next_item};
-use crate::config::Request;
-use crate::engine::{Need, Role};
+use crate::config::ReceiveRequest;
+use crate::engine::{WaitFor, WaiterKind};
 use crate::error::Result;
 use crate::message::Delivery;
 use futures_core::{FusedStream, Stream};
@@ -56,7 +56,7 @@ impl Stream for Deliveries {
         ready!(coop::poll_proceed(cx)).made_progress();
         let mut delivery = None;
         if let Self { queue: Some(queue), waiting: None } = &*self
-            && queue.engine.take_one_again(&mut delivery).is_ok()
+            && queue.engine.receive_one_again(&mut delivery).is_ok()
             && let Some(delivery) = delivery
         {
             return Poll::Ready(Some(Ok(delivery)));
@@ -72,9 +72,9 @@ impl Deliveries {
         let receive = self.waiting.get_or_insert_with(|| {
             let engine = queue.engine.clone();
             Box::pin(async move {
-                let attempt = || engine.try_receive(Request::ONE);
+                let attempt = || engine.try_receive(ReceiveRequest::ONE);
                 engine
-                    .wait_as(Role::Stream, Need::Message, Duration::MAX, attempt)
+                    .wait_async_as(WaiterKind::Stream, WaitFor::Message, Duration::MAX, attempt)
                     .await
                     .map(Option::flatten)
             })

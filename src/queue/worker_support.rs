@@ -2,93 +2,101 @@
 
 use super::any::AnyQueue;
 use crate::clock::Time;
-use crate::config::Request;
-use crate::engine::{Isolation, Need, Phase};
+use crate::config::ReceiveRequest;
+use crate::engine::{Isolation, Phase, WaitFor};
 use crate::error::Result;
-use crate::faults::{Cue, QueueCall};
+use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{Delivery, ReceiptHandle};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Ends a poll early. Call [`AnyQueue::interrupt_polls`] once it is true.
-pub(crate) type GiveUp<'a> = &'a (dyn Fn() -> bool + Sync);
+pub(crate) type CancelCheck<'a> = &'a (dyn Fn() -> bool + Sync);
 
 impl AnyQueue {
     /// Receives into an empty list, whose memory is reused. It never waits, and does not count
     /// an empty receive. Scripted faults strike it, but it is not throttled.
     #[inline]
-    pub(crate) fn take_into(&self, request: Request, taken: &mut Vec<Delivery>) -> Result<()> {
-        self.engine.cue(QueueCall::Receive, Cue::Fail)?;
-        self.engine.take_again(request, taken)?;
-        self.engine.reply(taken).inspect_err(|_| taken.clear())?;
-        if taken.is_empty() { self.engine.require_more_to_come() } else { Ok(()) }
+    pub(crate) fn receive_into(
+        &self,
+        request: ReceiveRequest,
+        deliveries: &mut Vec<Delivery>,
+    ) -> Result<()> {
+        self.engine.inject_scripted(QueueCall::Receive, ScriptedFault::Fail)?;
+        self.engine.receive_again(request, deliveries)?;
+        self.engine.inject_lost_reply(deliveries).inspect_err(|_| deliveries.clear())?;
+        if deliveries.is_empty() { self.engine.require_not_finished() } else { Ok(()) }
     }
 
     /// A long poll of any length, which can be interrupted.
-    pub(crate) fn poll_unless(
+    pub(crate) fn poll_cancellable(
         &self,
-        request: Request,
+        request: ReceiveRequest,
         wait: Duration,
-        give_up: GiveUp,
+        is_cancelled: CancelCheck,
     ) -> Result<Vec<Delivery>> {
-        let attempt = || self.attempt_unless(request, give_up);
-        self.engine.block_on(Need::Message, wait, attempt).map(Option::unwrap_or_default)
+        let attempt = || self.try_receive_cancellable(request, is_cancelled);
+        self.engine.block_on(WaitFor::Message, wait, attempt).map(Option::unwrap_or_default)
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) async fn poll_unless_async(
+    pub(crate) async fn poll_cancellable_async(
         &self,
-        request: Request<'_>,
+        request: ReceiveRequest<'_>,
         wait: Duration,
-        give_up: GiveUp<'_>,
+        is_cancelled: CancelCheck<'_>,
     ) -> Result<Vec<Delivery>> {
-        let attempt = || self.attempt_unless(request, give_up);
-        self.engine.wait_for(Need::Message, wait, attempt).await.map(Option::unwrap_or_default)
+        let attempt = || self.try_receive_cancellable(request, is_cancelled);
+        self.engine.wait_async(WaitFor::Message, wait, attempt).await.map(Option::unwrap_or_default)
     }
 
-    fn attempt_unless(&self, request: Request, give_up: GiveUp) -> Result<Option<Vec<Delivery>>> {
+    fn try_receive_cancellable(
+        &self,
+        request: ReceiveRequest,
+        is_cancelled: CancelCheck,
+    ) -> Result<Option<Vec<Delivery>>> {
         // Read under a shard's lock, like everything else that a waiter may be woken for.
-        let giving_up = self.engine.with_stale_store(0, |_| give_up());
-        if giving_up {
+        let cancelled = self.engine.with_stale_shard(0, |_| is_cancelled());
+        if cancelled {
             return Ok(Some(Vec::new()));
         }
         let found = self.engine.try_receive(request)?;
-        found.map(|found| self.engine.reply(&found).map(|()| found)).transpose()
+        found.map(|found| self.engine.inject_lost_reply(&found).map(|()| found)).transpose()
     }
 
     /// Makes every waiting receive look again.
     pub(crate) fn interrupt_polls(&self) {
-        self.engine.with_stale_store(0, |_| ());
+        self.engine.with_stale_shard(0, |_| ());
         self.engine.receivers.wake_all();
     }
 
     /// Whether this delivery is still in flight.
-    pub(crate) fn holds(&self, receipt: ReceiptHandle) -> bool {
-        self.engine.settle(receipt, |store| store.held(receipt)).is_ok()
+    pub(crate) fn is_in_flight(&self, receipt: ReceiptHandle) -> bool {
+        self.engine.settle(receipt, |state| state.in_flight_slot(receipt)).is_ok()
     }
 
     /// Like `change_visibility`, but for any length of time under either `Limits`.
     pub(crate) fn hide_for(&self, receipt: ReceiptHandle, timeout: Duration) -> Result<()> {
-        self.engine.change_visibility_with(receipt, |store| store.hide_for(receipt, timeout))
+        self.engine.change_visibility_with(receipt, |state| state.hide_for(receipt, timeout))
     }
 
     /// The lock that the jobs of a durable broker share. `None` for a queue in memory.
     pub(crate) fn isolation(&self) -> Option<Arc<Isolation>> {
         #[cfg(feature = "durable")]
-        return self.engine.ledger.get().map(|ledger| ledger.vault.isolation.clone());
+        return self.engine.log.get().map(|log| log.storage.isolation.clone());
         #[cfg(not(feature = "durable"))]
         return None;
     }
 
     /// Whether this delivery must run alone, after [`start_isolated`](Self::start_isolated).
     pub(crate) fn needs_isolation(&self, receipt: ReceiptHandle) -> bool {
-        let is_reserved = |shard| self.engine.with_stale_store(shard, |it| it.is_reserved(receipt));
+        let is_reserved = |shard| self.engine.with_stale_shard(shard, |it| it.is_reserved(receipt));
         self.engine.shard_of(receipt).is_ok_and(is_reserved)
     }
 
     /// Counts the try of a message that is about to run alone, so that a crash cannot undo that.
     pub(crate) fn start_isolated(&self, receipt: ReceiptHandle) -> Result<()> {
-        self.engine.settle(receipt, |store| store.start_isolated(receipt))
+        self.engine.settle(receipt, |state| state.start_isolated(receipt))
     }
 
     /// Whether every receive fails from now on.
@@ -98,6 +106,6 @@ impl AnyQueue {
 
     /// A time before which nothing happens in the queue by itself.
     pub(crate) fn next_deadline(&self) -> Time {
-        self.engine.due()
+        self.engine.next_deadline()
     }
 }

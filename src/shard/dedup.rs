@@ -1,26 +1,26 @@
 //! The deduplication ids that a FIFO queue has accepted lately.
 
-use super::change::Note;
+use super::change::DedupRecord;
 use crate::clock::Time;
 use crate::config::{Config, Dedup, DedupScope};
-use crate::message::{Extras, Number};
-use crate::util::collections::{Lookup, Window};
+use crate::message::{Metadata, SeqNo};
+use crate::util::collections::{ExpiringMap, Lookup};
 use compact_str::CompactString;
 
 /// What two sends must share to be duplicates.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Identity<'a> {
+pub(super) struct DedupKey<'a> {
     id: &'a str,
     /// Empty if ids are compared across groups.
     group: &'a str,
 }
 
-impl<'a> Identity<'a> {
+impl<'a> DedupKey<'a> {
     /// `None` if the queue does not deduplicate.
     #[inline]
-    pub(super) fn of(extras: &'a Extras, config: &Config) -> Option<Self> {
-        let id = extras.dedup_id().filter(|_| config.dedup != Dedup::Off)?;
-        Some(Self::new(id, extras.group()?, config.dedup_scope))
+    pub(super) fn of(metadata: &'a Metadata, config: &Config) -> Option<Self> {
+        let id = metadata.dedup_id().filter(|_| config.dedup != Dedup::Off)?;
+        Some(Self::new(id, metadata.group()?, config.dedup_scope))
     }
 
     fn new(id: &'a str, group: &'a str, scope: DedupScope) -> Self {
@@ -29,8 +29,8 @@ impl<'a> Identity<'a> {
 }
 
 /// An accepted send.
-pub(super) struct Accepted {
-    pub(super) number: Number,
+pub(super) struct DedupEntry {
+    pub(super) seq_no: SeqNo,
     /// Whether it was a dead letter arriving, whose deduplication id is its message id.
     pub(super) dead_letter: bool,
     /// The id, then the group, which is kept in case the scope changes.
@@ -38,63 +38,72 @@ pub(super) struct Accepted {
     id_len: u8,
 }
 
-impl Accepted {
+impl DedupEntry {
     pub(super) fn id(&self) -> &str {
         &self.text[..self.id_len.into()]
     }
 
     #[inline]
-    fn new(number: Number, id: &str, group: &str, dead_letter: bool) -> Self {
+    fn new(seq_no: SeqNo, id: &str, group: &str, dead_letter: bool) -> Self {
         let mut text = CompactString::with_capacity(id.len() + group.len());
         text.extend([id, group]);
-        Self { number, dead_letter, text, id_len: id.len() as u8 }
+        Self { seq_no, dead_letter, text, id_len: id.len() as u8 }
     }
 
     fn group(&self) -> &str {
         &self.text[self.id_len.into()..]
     }
 
-    fn identity(&self, scope: DedupScope) -> Identity<'_> {
-        Identity::new(self.id(), self.group(), scope)
+    fn dedup_key(&self, scope: DedupScope) -> DedupKey<'_> {
+        DedupKey::new(self.id(), self.group(), scope)
     }
 
-    fn as_note((at, accepted): (Time, &Self)) -> Note<&str> {
-        let Self { number, dead_letter, .. } = *accepted;
-        Note { number, at, id: accepted.id(), group: accepted.group(), dead_letter }
+    fn as_record((at, entry): (Time, &Self)) -> DedupRecord<&str> {
+        let Self { seq_no, dead_letter, .. } = *entry;
+        DedupRecord { seq_no, at, id: entry.id(), group: entry.group(), dead_letter }
     }
 }
 
-impl Window<Accepted> {
+impl ExpiringMap<DedupEntry> {
     #[inline]
-    pub(super) fn search(&self, identity: Identity<'_>, scope: DedupScope) -> Lookup {
-        self.look_up(identity, |accepted| accepted.identity(scope) == identity)
+    pub(super) fn search(&self, dedup_key: DedupKey<'_>, scope: DedupScope) -> Lookup {
+        self.lookup(dedup_key, |entry| entry.dedup_key(scope) == dedup_key)
     }
 
     #[inline]
-    pub(super) fn accept(&mut self, lookup: Lookup, now: Time, extras: &Extras, number: Number) {
-        let (id, group) = (extras.dedup_id().unwrap_or(""), extras.group().unwrap_or(""));
-        self.note(lookup, now, Accepted::new(number, id, group, extras.origin().is_some()));
+    pub(super) fn add(&mut self, lookup: Lookup, now: Time, metadata: &Metadata, seq_no: SeqNo) {
+        let (id, group) = (metadata.dedup_id().unwrap_or(""), metadata.group().unwrap_or(""));
+        self.insert(
+            lookup,
+            now,
+            DedupEntry::new(seq_no, id, group, metadata.dlq_source().is_some()),
+        );
     }
 
-    pub(super) fn newest(&self) -> Option<Note<&str>> {
-        self.last().map(Accepted::as_note)
+    pub(super) fn newest(&self) -> Option<DedupRecord<&str>> {
+        self.last().map(DedupEntry::as_record)
     }
 
     /// The sends with higher numbers, in order.
-    pub(super) fn after(&self, number: Number) -> impl Iterator<Item = Note<&str>> {
-        self.skip(move |accepted| accepted.number <= number).map(Accepted::as_note)
+    pub(super) fn after(&self, seq_no: SeqNo) -> impl Iterator<Item = DedupRecord<&str>> {
+        self.skip(move |entry| entry.seq_no <= seq_no).map(DedupEntry::as_record)
     }
 
     #[cfg(feature = "durable")]
-    pub(super) fn restore(&mut self, note: Note<Box<str>>, scope: DedupScope) {
-        let accepted = Accepted::new(note.number, &note.id, &note.group, note.dead_letter);
-        self.note(self.search(accepted.identity(scope), scope), note.at, accepted);
+    pub(super) fn restore(&mut self, dedup_record: DedupRecord<Box<str>>, scope: DedupScope) {
+        let entry = DedupEntry::new(
+            dedup_record.seq_no,
+            &dedup_record.id,
+            &dedup_record.group,
+            dedup_record.dead_letter,
+        );
+        self.insert(self.search(entry.dedup_key(scope), scope), dedup_record.at, entry);
     }
 
     pub(super) fn change_scope(&mut self, scope: DedupScope) {
-        for (at, accepted) in std::mem::take(self).into_notes() {
-            let lookup = self.search(accepted.identity(scope), scope);
-            self.note(lookup, at, accepted);
+        for (at, entry) in std::mem::take(self).into_entries() {
+            let lookup = self.search(entry.dedup_key(scope), scope);
+            self.insert(lookup, at, entry);
         }
     }
 }

@@ -37,12 +37,12 @@ mod tenants;
 mod time_index;
 
 #[cfg(feature = "durable")]
-pub(crate) use change::{Change, Note, Progress};
+pub(crate) use change::{Change, DedupRecord, DeliveryState};
 pub(crate) use inbox::Inbox;
-pub(crate) use manage::{Candidate, Standing};
-pub(crate) use receive::Basket;
-pub(crate) use send::{Letter, Occasion};
-pub(crate) use settle::Lapsed;
-pub(crate) use slot::Order;
-pub(crate) use state::Store;
+pub(crate) use manage::{CandidateStatus, RedriveCandidate};
+pub(crate) use receive::DeliverySink;
+pub(crate) use send::{MovedMessage, SendReason};
+pub(crate) use settle::ExpiredReceipt;
+pub(crate) use slot::SortBy;
+pub(crate) use state::ShardState;
 pub use stats::{Counts, Stats};

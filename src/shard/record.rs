@@ -1,15 +1,15 @@
 //! Telling a durable queue's journal of each change to a shard.
 
-use super::change::{Change, Encoder, Progress, Recording, weight};
+use super::change::{Change, DeliveryState, Encoder, Recording, live_bytes};
 use super::inbox::Inbox;
-use super::state::Store;
+use super::state::ShardState;
 use crate::clock::Time;
-use crate::message::{Number, QueueKey};
+use crate::message::{QueueKey, SeqNo};
 use crate::util::collections::Key;
 use std::collections::HashMap;
 
 /// The hooks, which cost a store that is not recorded one branch each.
-impl Store {
+impl ShardState {
     #[inline(always)]
     pub(crate) fn is_recorded(&self) -> bool {
         cfg!(feature = "durable") && self.recording.is_some()
@@ -33,67 +33,71 @@ impl Store {
     #[inline(always)]
     pub(super) fn record_push(&mut self, inbox: &Inbox) {
         self.record(|recording, _| {
-            recording.arrived(Change::in_ring(&inbox.ring[inbox.len() - 1]))
+            recording.add_stored(Change::in_ring(&inbox.ring[inbox.len() - 1]))
         });
     }
 
     #[inline(always)]
     pub(super) fn record_insert(&mut self, key: Key) {
-        self.record(|recording, store| recording.arrived(Change::in_slot(&store.table.slots[key])));
+        self.record(|recording, state| {
+            recording.add_stored(Change::in_slot(&state.table.slots[key]))
+        });
     }
 
     #[inline(always)]
-    pub(super) fn record_progress(&mut self, key: Key) {
-        self.record(|recording, store| {
-            let slot = &store.table.slots[key];
-            recording.add(Change::Progressed(slot.entry.number, Progress::of(slot)));
+    pub(super) fn record_delivery_state(&mut self, key: Key) {
+        self.record(|recording, state| {
+            let slot = &state.table.slots[key];
+            recording.add(Change::Progressed(slot.stored.seq_no, DeliveryState::of(slot)));
         });
     }
 
     #[inline(always)]
     pub(super) fn record_removal(&mut self, key: Key) {
-        self.record(|recording, store| {
-            let slot = &store.table.slots[key];
-            recording.left(&slot.entry, slot.bytes());
+        self.record(|recording, state| {
+            let slot = &state.table.slots[key];
+            recording.add_removed(&slot.stored, slot.bytes());
         });
     }
 
     #[inline(always)]
-    pub(super) fn record_acceptance(&mut self) {
-        self.record(|recording, store| {
-            let newest = store.fifo.as_ref().and_then(|fifo| fifo.accepted.newest());
-            newest.into_iter().for_each(|note| recording.add(Change::Accepted(note)));
+    pub(super) fn record_dedup_entry(&mut self) {
+        self.record(|recording, state| {
+            let newest = state.fifo.as_ref().and_then(|fifo| fifo.dedup.newest());
+            newest
+                .into_iter()
+                .for_each(|dedup_record| recording.add(Change::Accepted(dedup_record)));
         });
     }
 
     pub(super) fn record_purge(&mut self, inbox: &Inbox) {
         self.record(|recording, _| {
-            (recording.weight, recording.moved) = (0, HashMap::new());
-            recording.add(Change::Purged(inbox.last_number.shard()));
+            (recording.live_bytes, recording.restored_slots) = (0, HashMap::new());
+            recording.add(Change::Purged(inbox.last_seq_no.shard()));
         });
     }
 }
 
 /// Starting and stopping a recording, and collecting from it.
-impl Store {
+impl ShardState {
     /// Has every change from now on recorded.
     pub(crate) fn start_recording(&mut self, inbox: &mut Inbox, encode: Encoder) {
-        (self.due, inbox.due) = (Time::ZERO, Time::ZERO);
+        (self.next_deadline, inbox.next_deadline) = (Time::ZERO, Time::ZERO);
         let fresh = self.ring.iter().chain(inbox.ring.iter());
-        let mut total: u64 = fresh.map(|entry| weight(entry, &entry.body)).sum();
-        let mut moved = HashMap::new();
-        for rank in self.table.iter() {
-            let slot = &self.table.slots[rank.key];
-            total += weight(&slot.entry, slot.bytes());
-            moved.extend((slot.deliveries > 0).then_some((rank.number, rank.key)));
+        let mut total: u64 = fresh.map(|stored| live_bytes(stored, &stored.body)).sum();
+        let mut restored_slots = HashMap::new();
+        for sort_key in self.table.iter() {
+            let slot = &self.table.slots[sort_key.key];
+            total += live_bytes(&slot.stored, slot.bytes());
+            restored_slots.extend((slot.deliveries > 0).then_some((sort_key.seq_no, sort_key.key)));
         }
-        let recording = Recording { encode, bytes: Vec::new(), weight: total, moved };
+        let recording = Recording { encode, bytes: Vec::new(), live_bytes: total, restored_slots };
         self.recording = Some(Box::new(recording));
     }
 
     #[inline(never)]
-    pub(super) fn moved(&self, number: Number) -> Option<Key> {
-        self.recording.as_ref()?.moved.get(&number).copied()
+    pub(super) fn restored_slot(&self, seq_no: SeqNo) -> Option<Key> {
+        self.recording.as_ref()?.restored_slots.get(&seq_no).copied()
     }
 
     pub(crate) fn stop_recording(&mut self) {
@@ -106,7 +110,7 @@ impl Store {
     }
 
     pub(crate) fn key(&self) -> QueueKey {
-        self.home.key.identity()
+        self.queue_id.key.identity()
     }
 
     /// The time that the store has been brought up to.

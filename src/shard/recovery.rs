@@ -4,8 +4,8 @@
 //! A worker runs its last try alone. That receive is not counted until the try starts, so a crash
 //! while it waits costs it nothing.
 
-use super::slot::Order;
-use super::state::Store;
+use super::slot::SortBy;
+use super::state::ShardState;
 use crate::error::Result;
 use crate::message::ReceiptHandle;
 use crate::util::collections::Key;
@@ -40,7 +40,7 @@ impl Recovery {
     }
 }
 
-impl Store {
+impl ShardState {
     /// `None` for a message that a worker receives like any other.
     #[inline]
     pub(super) fn last_try(&self, key: Key) -> Option<LastTry> {
@@ -60,15 +60,15 @@ impl Store {
 
     /// Counts the receive of a reserved message, whose try is about to start.
     pub(crate) fn start_isolated(&mut self, receipt: ReceiptHandle) -> Result<()> {
-        let key = self.held(receipt)?;
+        let key = self.in_flight_slot(receipt)?;
         if self.is_reserved(receipt) {
-            let until = self.table.slots[key].time(Order::Turn);
-            self.table.lift(key);
+            let until = self.table.slots[key].time(SortBy::VisibleAt);
+            self.table.unindex(key);
             let slot = &mut self.table.slots[key];
             slot.receive_count = slot.receive_count.saturating_add(1);
             slot.recovery = Recovery::Isolated;
-            self.table.hide(key, until);
-            self.record_progress(key);
+            self.table.set_in_flight(key, until);
+            self.record_delivery_state(key);
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! When a shard's retention applies, and which changes to it are safe.
 
 use super::inbox::Inbox;
-use super::slot::{Order, Slot};
-use super::state::{Spans, Store};
+use super::slot::{Slot, SortBy};
+use super::state::{ShardState, Spans};
 use crate::clock::Time;
 use crate::config::limits::out_of_range;
 use crate::error::{Quantity, Result};
@@ -11,7 +11,7 @@ use crate::util::collections::Key;
 use std::mem;
 use std::time::Duration;
 
-impl Store {
+impl ShardState {
     #[inline(always)]
     pub(crate) fn is_expiry_paused(&self) -> bool {
         cfg!(feature = "durable") && self.is_expiry_paused
@@ -21,23 +21,23 @@ impl Store {
     #[cfg(feature = "durable")]
     pub(crate) fn pause_expiry(&mut self) {
         self.is_expiry_paused = true;
-        self.spans = Spans::new(self.home, &self.config, true);
+        self.spans = Spans::new(self.queue_id, &self.config, true);
     }
 
     /// Applies the retention again, and removes what is overdue.
     pub(crate) fn resume_expiry(&mut self, inbox: &mut Inbox) {
         self.is_expiry_paused = false;
-        self.spans = Spans::new(self.home, &self.config, false);
+        self.spans = Spans::new(self.queue_id, &self.config, false);
         // Departures are not stored. These are not noted either, so that a delete's answer does not
         // depend on which side of a restart an expiry was noticed.
-        let departed = self.fifo.as_mut().map(|fifo| mem::take(&mut fifo.departed));
+        let tombstones = self.fifo.as_mut().map(|fifo| mem::take(&mut fifo.tombstones));
         self.apply_deadlines();
         self.refill(inbox);
-        if let Some((fifo, departed)) = self.fifo.as_mut().zip(departed) {
-            fifo.departed = departed;
+        if let Some((fifo, tombstones)) = self.fifo.as_mut().zip(tombstones) {
+            fifo.tombstones = tombstones;
         }
         // Calls that are waiting know nothing of the next expiry.
-        self.changes.hastened = true;
+        self.changes.deadline_moved_up = true;
     }
 
     /// Refuses a new retention that would make a delayed message expire before it is due.
@@ -47,15 +47,15 @@ impl Store {
             return Ok(());
         }
         let expires_unseen = |slot: &Slot, retention| {
-            self.deadline(slot.time(Order::Retention), retention) <= slot.time(Order::Age)
+            self.deadline(slot.time(SortBy::Retention), retention) <= slot.time(SortBy::Age)
         };
-        let longest_delay = (self.table.iter().map(|rank| &self.table.slots[rank.key]))
+        let longest_delay = (self.table.iter().map(|sort_key| &self.table.slots[sort_key.key]))
             .filter(|slot| slot.state == MessageState::Delayed && expires_unseen(slot, retention))
             // The SQS protocol may have set a delay that outlasts the old retention already.
             .filter(|slot| {
                 !self.config.has_retention() || !expires_unseen(slot, self.config.retention)
             })
-            .map(|slot| slot.time(Order::Age).since(slot.time(Order::Retention)))
+            .map(|slot| slot.time(SortBy::Age).since(slot.time(SortBy::Retention)))
             .max();
         let Some(delay) = longest_delay else { return Ok(()) };
         // The system clock adds a few microseconds to each deadline.
@@ -68,9 +68,9 @@ impl Store {
 
     /// When a message's retention starts in a standard dead-letter queue. It keeps its age, as in
     /// SQS, unless this queue has no retention and so put no bound on that age.
-    pub(super) fn dead_letter_kept_since(&self, key: Key) -> Time {
+    pub(super) fn dlq_retention_start(&self, key: Key) -> Time {
         if self.config.has_retention() {
-            self.table.slots[key].time(Order::Retention)
+            self.table.slots[key].time(SortBy::Retention)
         } else {
             self.now
         }

@@ -1,18 +1,18 @@
 //! Messages entering a store: sends and dead letters.
 
-use super::dedup::Identity;
+use super::dedup::DedupKey;
 use super::inbox::Inbox;
-use super::slot::{Order, Slot};
-use super::state::Store;
+use super::slot::{Slot, SortBy};
+use super::state::ShardState;
 use crate::clock::Time;
 use crate::config::Kind;
-use crate::message::{Extras, Message, Number, Origin, Sent, SentId, View};
+use crate::message::{DeadLetterSource, Message, MessageView, Metadata, Sent, SentId, SeqNo};
 use crate::util::collections::Lookup;
 use std::collections::HashSet;
 
 /// Why a message is being sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Occasion {
+pub(crate) enum SendReason {
     Send,
     /// A redriven message is not a duplicate of its own arrival as a dead letter. That would
     /// destroy a message on its way back up a chain of dead-letter queues.
@@ -20,16 +20,16 @@ pub(crate) enum Occasion {
 }
 
 /// A message on its way into a store, with a history.
-pub(crate) struct Letter {
-    pub(crate) view: View,
+pub(crate) struct MovedMessage {
+    pub(crate) view: MessageView,
     /// When its retention started. Its timestamp says otherwise if the wall clock was set
     /// between two openings of a durable store.
-    pub(crate) kept_since: Time,
+    pub(crate) retention_start: Time,
     /// Why the store gave it up, if there is more to say than that its receives ran out.
     pub(crate) reason: Option<&'static str>,
 }
 
-impl Store {
+impl ShardState {
     /// Enqueues a standard queue's message, delayed or not. `now` is the inbox's time.
     pub(crate) fn send_standard(
         &mut self,
@@ -39,78 +39,86 @@ impl Store {
     ) -> Sent {
         self.refill(inbox);
         if !self.is_recorded() {
-            inbox.due = self.due.min(self.expiry(now));
+            inbox.next_deadline = self.next_deadline.min(self.expiry(now));
         }
-        if inbox.takes(message) {
-            let number = inbox.push(message, now);
+        if inbox.accepts(message) {
+            let seq_no = inbox.push(message, now);
             self.record_push(inbox);
             self.refill(inbox);
-            self.changes.readied += 1;
-            return Sent::new(self.home, number);
+            self.changes.became_visible += 1;
+            return Sent::new(self.queue_id, seq_no);
         }
-        let (number, delay) = (inbox.next_number(), inbox.delay_of(message));
+        let (seq_no, delay) = (inbox.next_seq_no(), inbox.delay_of(message));
         self.count_send(message);
         // The inbox reads the clock for itself, and may be a moment ahead.
-        let opening = if delay.is_zero() { now.min(self.now) } else { self.deadline(now, delay) };
-        self.insert(opening, |slot| slot.fill(message.stamp(now, number)));
-        Sent::new(self.home, number)
+        let delay_ends_at =
+            if delay.is_zero() { now.min(self.now) } else { self.deadline(now, delay) };
+        self.insert(delay_ends_at, |slot| slot.fill(message.take_stored(now, seq_no)));
+        Sent::new(self.queue_id, seq_no)
     }
 
     /// Enqueues a FIFO queue's message, unless it is a duplicate.
     #[inline]
-    pub(crate) fn send_fifo(&mut self, message: &mut Message, occasion: Occasion) -> Sent {
+    pub(crate) fn send_fifo(&mut self, message: &mut Message, reason: SendReason) -> Sent {
         self.count_send(message);
-        let lookup = self.look_up(&message.entry.extras);
-        if let Some(original) = self.original(lookup.as_ref(), occasion) {
+        let lookup = self.lookup(&message.stored.metadata);
+        if let Some(original) = self.duplicate_of(lookup.as_ref(), reason) {
             self.totals.deduplicated += 1;
             return original;
         }
-        let number = self.accept(lookup, &message.entry.extras);
+        let seq_no = self.assign_seq_no(lookup, &message.stored.metadata);
         let now = self.now;
-        self.insert(now.plus(self.spans.delay), |slot| slot.fill(message.stamp(now, number)));
-        Sent::new(self.home, number)
+        self.insert(now.plus(self.spans.delay), |slot| slot.fill(message.take_stored(now, seq_no)));
+        Sent::new(self.queue_id, seq_no)
     }
 
     /// How many of `messages` would be stored, and so need room.
     pub(crate) fn count_new<'a>(
         &self,
         messages: impl Iterator<Item = &'a Message>,
-        occasion: Occasion,
+        reason: SendReason,
     ) -> usize {
         let mut earlier = HashSet::new();
         let is_new = |message: &&'a Message| {
-            let extras = &message.entry.extras;
-            self.original(self.look_up(extras).as_ref(), occasion).is_none()
-                && Identity::of(extras, &self.config).is_none_or(|id| earlier.insert(id))
+            let metadata = &message.stored.metadata;
+            self.duplicate_of(self.lookup(metadata).as_ref(), reason).is_none()
+                && DedupKey::of(metadata, &self.config).is_none_or(|id| earlier.insert(id))
         };
         messages.filter(is_new).count()
     }
 
     /// Takes in a dead letter. It keeps its id, times and receive count, and no delay, size
     /// limit or deduplication applies to it.
-    pub(crate) fn take_in(&mut self, inbox: &mut Inbox, mut letter: Letter, origin: Origin) {
-        let id = letter.view.entry.id(letter.view.home.key);
-        let extras = &mut letter.view.entry.extras;
-        let history = extras.edit_history();
-        (history.id, history.origin) = (Some(id), Some(origin));
-        if self.home.kind() == Kind::Fifo {
-            extras.edit().dedup_id = Some(id.to_text());
+    pub(crate) fn insert_dead_letter(
+        &mut self,
+        inbox: &mut Inbox,
+        mut moved_message: MovedMessage,
+        dlq_source: DeadLetterSource,
+    ) {
+        let id = moved_message.view.stored.id(moved_message.view.queue_id.key);
+        let metadata = &mut moved_message.view.stored.metadata;
+        let rare = metadata.rare_mut();
+        (rare.id, rare.dlq_source) = (Some(id), Some(dlq_source));
+        if self.queue_id.kind() == Kind::Fifo {
+            metadata.fields_mut().dedup_id = Some(id.to_text());
         }
-        self.adopt(inbox, letter);
+        self.insert_moved(inbox, moved_message);
     }
 
     /// Enqueues a message that already has a history. Its retention restarts on a FIFO queue,
     /// and carries on from the letter's on a standard one.
-    pub(crate) fn adopt(&mut self, inbox: &mut Inbox, letter: Letter) {
-        let View { mut entry, receive_count, first_received_at, .. } = letter.view;
-        let kept_since;
-        (entry.number, kept_since) = match self.home.kind() {
-            Kind::Fifo => (self.accept(self.look_up(&entry.extras), &entry.extras), self.now),
-            Kind::Standard => (inbox.next_number(), letter.kept_since),
+    pub(crate) fn insert_moved(&mut self, inbox: &mut Inbox, moved_message: MovedMessage) {
+        let MessageView { mut stored, receive_count, first_received_at, .. } = moved_message.view;
+        let retention_start;
+        (stored.seq_no, retention_start) = match self.queue_id.kind() {
+            Kind::Fifo => {
+                (self.assign_seq_no(self.lookup(&stored.metadata), &stored.metadata), self.now)
+            }
+            Kind::Standard => (inbox.next_seq_no(), moved_message.retention_start),
         };
         self.insert(self.now, |slot| {
-            slot.fill(entry);
-            slot.times[Order::Retention as usize] = kept_since;
+            slot.fill(stored);
+            slot.times[SortBy::Retention as usize] = retention_start;
             slot.receive_count = receive_count;
             slot.inherited_receives = receive_count;
             slot.first_received_at = first_received_at;
@@ -125,46 +133,50 @@ impl Store {
 
     /// Searches the deduplication window, if the queue has one.
     #[inline]
-    fn look_up(&self, extras: &Extras) -> Option<Lookup> {
-        let identity = Identity::of(extras, &self.config)?;
-        Some(self.fifo.as_ref()?.accepted.search(identity, self.config.dedup_scope))
+    fn lookup(&self, metadata: &Metadata) -> Option<Lookup> {
+        let dedup_key = DedupKey::of(metadata, &self.config)?;
+        Some(self.fifo.as_ref()?.dedup.search(dedup_key, self.config.dedup_scope))
     }
 
     /// The answer to a duplicate of the send that `lookup` found.
     #[inline]
-    fn original(&self, lookup: Option<&Lookup>, occasion: Occasion) -> Option<Sent> {
-        let accepted = self.fifo.as_ref()?.accepted.get(lookup?)?;
-        let sent = Sent { duplicate: true, ..Sent::new(self.home, accepted.number) };
-        match (accepted.dead_letter, occasion) {
+    fn duplicate_of(&self, lookup: Option<&Lookup>, reason: SendReason) -> Option<Sent> {
+        let entry = self.fifo.as_ref()?.dedup.get(lookup?)?;
+        let sent = Sent { duplicate: true, ..Sent::new(self.queue_id, entry.seq_no) };
+        match (entry.dead_letter, reason) {
             (false, _) => Some(sent),
-            (true, Occasion::Send) => {
-                Some(Sent { id: SentId::Known(accepted.id().parse().ok()?), ..sent })
+            (true, SendReason::Send) => {
+                Some(Sent { id: SentId::Known(entry.id().parse().ok()?), ..sent })
             }
-            (true, Occasion::Redrive) => None,
+            (true, SendReason::Redrive) => None,
         }
     }
 
     /// Numbers a FIFO message, and enters it in the deduplication window.
     #[inline]
-    fn accept(&mut self, lookup: Option<Lookup>, extras: &Extras) -> Number {
+    fn assign_seq_no(&mut self, lookup: Option<Lookup>, metadata: &Metadata) -> SeqNo {
         let fifo = self.fifo.as_mut().expect("only a FIFO queue numbers its own messages");
         // SQS's sequence numbers count microseconds.
-        let number = fifo.last_number.advance(self.now.0 / 1000);
+        let seq_no = fifo.last_seq_no.advance(self.now.0 / 1000);
         if let Some(lookup) = lookup {
-            fifo.accepted.accept(lookup, self.now, extras, number);
-            self.record_acceptance();
+            fifo.dedup.add(lookup, self.now, metadata, seq_no);
+            self.record_dedup_entry();
         }
-        number
+        seq_no
     }
 
     #[inline(always)]
-    fn insert(&mut self, opening: Time, fill: impl FnOnce(&mut Slot)) {
+    fn insert(&mut self, delay_ends_at: Time, fill: impl FnOnce(&mut Slot)) {
         let ready = self.table.ready();
         let key = self.table.insert(fill);
-        let expiry = self.expiry(self.table.slots[key].time(Order::Retention));
-        self.table.open_at(key, opening, self.now);
+        let expiry = self.expiry(self.table.slots[key].time(SortBy::Retention));
+        self.table.set_delay_end(key, delay_ends_at, self.now);
         self.record_insert(key);
-        self.changes.readied += self.table.ready() - ready;
-        self.expect(if opening > self.now { opening.min(expiry) } else { expiry });
+        self.changes.became_visible += self.table.ready() - ready;
+        self.add_deadline(if delay_ends_at > self.now {
+            delay_ends_at.min(expiry)
+        } else {
+            expiry
+        });
     }
 }

@@ -2,7 +2,7 @@
 
 use super::recovery::Recovery;
 use crate::clock::Time;
-use crate::message::{Entry, Home, MessageState, Number, View};
+use crate::message::{MessageState, MessageView, QueueId, SeqNo, StoredMessage};
 use crate::util::collections::Key;
 use bytes::Bytes;
 use std::mem;
@@ -16,15 +16,15 @@ const POISON_RECEIVES: u32 = 3;
 /// A message keeps its slot until it leaves the queue, so that a receipt can point at it.
 #[derive(Default)]
 pub(crate) struct Slot {
-    /// Its body is empty while it is [lent](Slot::lend).
-    pub(super) entry: Entry,
+    /// Its body is empty while it is [lent](Slot::hand_out_body).
+    pub(super) stored: StoredMessage,
     /// A copy of a lent body. The buffer is reused by the slot's next message.
-    spare: Vec<u8>,
+    body_copy: Vec<u8>,
     pub(super) state: MessageState,
-    /// Its time in each [`Order`].
+    /// Its time in each [`SortBy`].
     pub(super) times: [Time; 3],
-    /// Its place in each [`Order`].
-    pub(super) places: [Place; 3],
+    /// Its place in each [`SortBy`].
+    pub(super) positions: [IndexPosition; 3],
     /// When the latest delivery began.
     pub(super) received_at: Time,
     pub(super) first_received_at: Time,
@@ -35,23 +35,23 @@ pub(crate) struct Slot {
     /// Receipts issued. Unlike `receive_count`, a release does not take one back.
     pub(crate) deliveries: u32,
     /// Whether it is in flight, and indexed only as one of the table's launched slots.
-    pub(super) launched: bool,
+    pub(super) fast_in_flight: bool,
     /// Whether the latest delivery's visibility has been changed.
     pub(super) extended: bool,
     pub(super) recovery: Recovery,
     /// Its FIFO group, and its neighbours there. All `None` on a standard queue.
     pub(super) group: Option<Key>,
-    pub(super) ahead: Option<Key>,
-    pub(super) behind: Option<Key>,
+    pub(super) prev_in_group: Option<Key>,
+    pub(super) next_in_group: Option<Key>,
     /// On a standard queue, the tenant that its message's group names.
     pub(super) tenant: Option<Key>,
 }
 
 /// The orders that a slot is kept in, each by a time of its own.
 #[derive(Clone, Copy)]
-pub(crate) enum Order {
+pub(crate) enum SortBy {
     /// By when it stops being hidden or, once it is visible, by its turn to be delivered.
-    Turn,
+    VisibleAt,
     /// By when its retention started.
     Retention,
     /// By when it first became visible.
@@ -60,12 +60,12 @@ pub(crate) enum Order {
 
 /// Where a slot is in a schedule.
 #[derive(Clone, Copy, Default)]
-pub(super) enum Place {
+pub(super) enum IndexPosition {
     #[default]
-    Out,
-    Lane {
-        before: Option<Key>,
-        after: Option<Key>,
+    Absent,
+    List {
+        prev: Option<Key>,
+        next: Option<Key>,
     },
     Heap(u32),
 }
@@ -73,27 +73,27 @@ pub(super) enum Place {
 impl Slot {
     /// Gives a free slot its message.
     #[inline(always)]
-    pub(super) fn fill(&mut self, entry: Entry) {
+    pub(super) fn fill(&mut self, stored: StoredMessage) {
         // What it replaces is empty, so dropping that would only cost a call.
-        mem::forget(mem::replace(&mut self.entry, entry));
+        mem::forget(mem::replace(&mut self.stored, stored));
         self.state = MessageState::Visible;
-        self.times = [self.entry.sent_at; 3];
+        self.times = [self.stored.sent_at; 3];
         (self.receive_count, self.inherited_receives, self.deliveries) = (0, 0, 0);
         self.recovery = Recovery::None;
     }
 
-    /// Empties the slot. If anything of its message needs dropping, that goes to `remains`.
+    /// Empties the slot. If anything of its message needs dropping, that goes to `removed`.
     #[inline(always)]
-    pub(super) fn vacate(&mut self, remains: &mut Option<Entry>) {
-        if self.entry.body.is_empty() && self.entry.extras.is_empty() {
-            self.entry.number = Number::default();
+    pub(super) fn clear(&mut self, removed: &mut Option<StoredMessage>) {
+        if self.stored.body.is_empty() && self.stored.metadata.is_empty() {
+            self.stored.seq_no = SeqNo::default();
         } else {
-            *remains = Some(mem::take(&mut self.entry));
+            *removed = Some(mem::take(&mut self.stored));
         }
     }
 
     #[inline(always)]
-    pub(crate) fn time(&self, order: Order) -> Time {
+    pub(crate) fn time(&self, order: SortBy) -> Time {
         self.times[order as usize]
     }
 
@@ -117,7 +117,7 @@ impl Slot {
     #[inline(always)]
     pub(super) fn count_receive(&mut self, now: Time) {
         // The inbox reads the clock for itself, and may be a moment ahead.
-        self.received_at = now.max(self.entry.sent_at);
+        self.received_at = now.max(self.stored.sent_at);
         if self.receive_count == 0 {
             self.first_received_at = self.received_at;
         }
@@ -129,11 +129,11 @@ impl Slot {
     /// Puts the body in `receiver`, who gets the very buffer that was sent. A large one is
     /// shared. A small one is handed over, and the slot keeps a copy in case it is needed again.
     #[inline(always)]
-    pub(super) fn lend(&mut self, receiver: &mut Bytes) {
-        if (1..=SMALL_BODY).contains(&self.entry.body.len()) {
-            self.spare.clear();
-            self.spare.extend_from_slice(&self.entry.body);
-            mem::swap(receiver, &mut self.entry.body);
+    pub(super) fn hand_out_body(&mut self, receiver: &mut Bytes) {
+        if (1..=SMALL_BODY).contains(&self.stored.body.len()) {
+            self.body_copy.clear();
+            self.body_copy.extend_from_slice(&self.stored.body);
+            mem::swap(receiver, &mut self.stored.body);
         } else {
             *receiver = self.body();
         }
@@ -141,27 +141,31 @@ impl Slot {
 
     /// The body, whether or not it is lent.
     pub(super) fn bytes(&self) -> &[u8] {
-        if self.entry.body.is_empty() { &self.spare } else { &self.entry.body }
+        if self.stored.body.is_empty() { &self.body_copy } else { &self.stored.body }
     }
 
     fn body(&self) -> Bytes {
-        if self.entry.body.is_empty() {
-            Bytes::copy_from_slice(&self.spare)
+        if self.stored.body.is_empty() {
+            Bytes::copy_from_slice(&self.body_copy)
         } else {
-            self.entry.body.clone()
+            self.stored.body.clone()
         }
     }
 
-    pub(super) fn view(&self, home: Home) -> View {
+    pub(super) fn view(&self, queue_id: QueueId) -> MessageView {
         let Self { receive_count, first_received_at, .. } = *self;
-        let entry = Entry { body: self.body(), extras: self.entry.extras.clone(), ..self.entry };
-        View { entry, home, receive_count, first_received_at }
+        let stored = StoredMessage {
+            body: self.body(),
+            metadata: self.stored.metadata.clone(),
+            ..self.stored
+        };
+        MessageView { stored, queue_id, receive_count, first_received_at }
     }
 
-    /// Makes `entry` whole again, if its body is lent.
-    pub(super) fn reclaim(&mut self) {
-        if self.entry.body.is_empty() {
-            self.entry.body = mem::take(&mut self.spare).into();
+    /// Makes `stored` whole again, if its body is lent.
+    pub(super) fn restore_body(&mut self) {
+        if self.stored.body.is_empty() {
+            self.stored.body = mem::take(&mut self.body_copy).into();
         }
     }
 }

@@ -1,13 +1,13 @@
 //! What only the SQS protocol asks of a shard.
 
-use super::slot::{Order, Slot};
-use super::state::Store;
+use super::slot::{Slot, SortBy};
+use super::state::ShardState;
 use crate::config::Kind;
 use crate::error::Result;
 use crate::message::{MessageState, ReceiptHandle};
 use std::time::Duration;
 
-impl Store {
+impl ShardState {
     pub(crate) fn in_flight(&self) -> usize {
         self.table.in_flight()
     }
@@ -19,7 +19,7 @@ impl Store {
         receipt: ReceiptHandle,
         timeout: Duration,
     ) -> Result<()> {
-        match self.slot_of(receipt).filter(|_| self.home.kind() == Kind::Standard) {
+        match self.slot_of(receipt).filter(|_| self.queue_id.kind() == Kind::Standard) {
             Some(&Slot { state: MessageState::InFlight, deliveries: delivery, .. }) => {
                 self.change_visibility(ReceiptHandle { delivery, ..receipt }, timeout)
             }
@@ -31,14 +31,15 @@ impl Store {
     /// Hides a message for at least `span`, unless it has been delivered again since `receipt`.
     pub(crate) fn keep_hidden(&mut self, receipt: ReceiptHandle, span: Duration) {
         let until = self.deadline(self.now, span);
-        let is_due_sooner =
-            |slot: &Slot| slot.deliveries == receipt.delivery && slot.time(Order::Turn) < until;
+        let is_due_sooner = |slot: &Slot| {
+            slot.deliveries == receipt.delivery && slot.time(SortBy::VisibleAt) < until
+        };
         if self.slot_of(receipt).is_some_and(is_due_sooner) {
             let key = self.key_of(receipt);
-            self.table.lift(key);
-            self.table.hide(key, until);
-            self.record_progress(key);
-            self.expect(until);
+            self.table.unindex(key);
+            self.table.set_in_flight(key, until);
+            self.record_delivery_state(key);
+            self.add_deadline(until);
         }
     }
 }

@@ -1,10 +1,10 @@
 //! A queue's statistics, and looking at a shard without changing it.
 
 use super::inbox::Inbox;
-use super::state::Store;
+use super::state::ShardState;
 use super::tenants::Tenants;
 use crate::clock::Time;
-use crate::message::{MessageState, Peeked, View};
+use crate::message::{MessageState, MessageView, Peeked};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -54,7 +54,7 @@ pub struct Stats {
 
 impl Stats {
     /// The messages in any state.
-    pub(crate) fn held(&self) -> usize {
+    pub(crate) fn total(&self) -> usize {
         self.visible + self.in_flight + self.delayed
     }
 }
@@ -73,9 +73,9 @@ pub struct Counts {
     pub oldest_age: Option<Duration>,
 }
 
-impl Store {
+impl ShardState {
     /// Adds this shard's share to a queue's `stats`.
-    pub(crate) fn tally(&self, inbox: &Inbox, stats: &mut Stats) {
+    pub(crate) fn add_stats(&self, inbox: &Inbox, stats: &mut Stats) {
         let (in_flight, delayed) = (self.table.in_flight(), self.table.delayed());
         let visible = self.len() + inbox.len() - in_flight - delayed;
         stats.visible += visible;
@@ -92,7 +92,7 @@ impl Store {
 
         let age = |since: Option<Time>| since.map(|since| self.now.since(since));
         let of_tenants = |noisy| age(tenants.and_then(|tenants| tenants.oldest(noisy)));
-        let fresh = self.ring.front().or(inbox.ring.front()).map(|entry| entry.sent_at);
+        let fresh = self.ring.front().or(inbox.ring.front()).map(|stored| stored.sent_at);
         let quiet_age = age(fresh).max(age(self.table.oldest())).max(of_tenants(false));
         stats.quiet.oldest_age = stats.quiet.oldest_age.max(quiet_age);
         stats.oldest_age = stats.oldest_age.max(quiet_age).max(of_tenants(true));
@@ -112,18 +112,18 @@ impl Store {
 
     /// A selection that includes the `max` oldest messages, each with the start of its retention.
     pub(crate) fn peek(&self, inbox: &Inbox, max: usize) -> Vec<(Time, Peeked)> {
-        let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max).map(|entry| {
-            let view = View {
-                entry: entry.clone(),
-                home: self.home,
+        let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max).map(|stored| {
+            let view = MessageView {
+                stored: stored.clone(),
+                queue_id: self.queue_id,
                 receive_count: 0,
                 first_received_at: Time::ZERO,
             };
-            (entry.sent_at, Peeked { view, state: MessageState::Visible })
+            (stored.sent_at, Peeked { view, state: MessageState::Visible })
         });
-        let slotted = self.table.iter().take(max).map(|rank| {
-            let slot = &self.table.slots[rank.key];
-            (rank.time, Peeked { view: slot.view(self.home), state: slot.state })
+        let slotted = self.table.iter().take(max).map(|sort_key| {
+            let slot = &self.table.slots[sort_key.key];
+            (sort_key.time, Peeked { view: slot.view(self.queue_id), state: slot.state })
         });
         fresh.chain(slotted).collect()
     }

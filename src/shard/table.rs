@@ -1,31 +1,31 @@
 //! The slots, and the indexes that must agree with their states.
 
 use super::groups::Groups;
-use super::slot::{Order, Place, Slot};
+use super::slot::{IndexPosition, Slot, SortBy};
 use super::tenants::Tenants;
-use super::time_index::{ByAge, ByRetention, ByTurn, Rank, earlier};
+use super::time_index::{ByAge, ByRetention, ByVisibleAt, SortKey, earlier};
 use crate::clock::Time;
 use crate::config::Kind;
-use crate::message::{Entry, MessageState, Number};
+use crate::message::{MessageState, SeqNo, StoredMessage};
 use crate::util::collections::{Key, Ring, Slab};
 use std::mem;
 
-/// A slot changes state in two steps: [`lift`](Table::lift) takes it out of its old state's
-/// index, and [`show`](Table::show) or [`hide`](Table::hide) puts it in the new one's.
+/// A slot changes state in two steps: [`unindex`](SlotTable::unindex) takes it out of its old state's
+/// index, and [`set_visible`](SlotTable::set_visible) or [`set_in_flight`](SlotTable::set_in_flight) puts it in the new one's.
 /// Receive counts change only in between.
-pub(crate) struct Table {
+pub(crate) struct SlotTable {
     pub(crate) slots: Slab<Slot>,
     /// The visible messages that have nothing ahead of them: on a FIFO queue, the heads of
     /// the unlocked groups. A group has no lock but this.
-    ready: ByTurn,
+    ready: ByVisibleAt,
     /// Messages that went into flight straight from the ring, with rising deadlines, and have
     /// not been touched since. That is nearly all of a healthy standard queue's. They are in
     /// order of deadline, retention and age at once, so they are in no other index.
-    launched: ByTurn,
-    latest_launch: Time,
+    fast_in_flight: ByVisibleAt,
+    last_fast_deadline: Time,
     /// All other messages in flight.
-    in_flight: ByTurn,
-    delayed: ByTurn,
+    in_flight: ByVisibleAt,
+    delayed: ByVisibleAt,
     by_retention: ByRetention,
     by_age: ByAge,
     /// The messages that [keep failing](Slot::keeps_failing), of any tenant. They are in no
@@ -38,97 +38,104 @@ pub(crate) struct Table {
     pub(super) tenants: Option<Box<Tenants>>,
     max_receives: Option<u32>,
     /// How many visible messages have used up their receives.
-    spent: usize,
+    over_max_receives: usize,
 }
 
-impl Table {
+impl SlotTable {
     pub(super) fn new(kind: Kind, max_receives: Option<u32>) -> Self {
         Self {
             slots: Slab::default(),
-            ready: ByTurn::default(),
-            launched: ByTurn::default(),
-            latest_launch: Time::ZERO,
-            in_flight: ByTurn::default(),
-            delayed: ByTurn::default(),
+            ready: ByVisibleAt::default(),
+            fast_in_flight: ByVisibleAt::default(),
+            last_fast_deadline: Time::ZERO,
+            in_flight: ByVisibleAt::default(),
+            delayed: ByVisibleAt::default(),
             by_retention: ByRetention::default(),
             by_age: ByAge::default(),
             failing: ByAge::default(),
             groups: (kind == Kind::Fifo).then(Box::default),
             tenants: None,
             max_receives,
-            spent: 0,
+            over_max_receives: 0,
         }
     }
 
     /// Adds a slot, lifted, whose message `fill` puts in place.
     #[inline(always)]
     pub(super) fn insert(&mut self, fill: impl FnOnce(&mut Slot)) -> Key {
-        let (key, slot) = self.slots.claim();
+        let (key, slot) = self.slots.allocate();
         fill(slot);
         self.by_retention.insert(&mut self.slots, key);
         if let Some(groups) = &mut self.groups {
             groups.append(&mut self.slots, key);
-        } else if self.slots[key].entry.extras.group().is_some() {
-            self.tenants.get_or_insert_default().join(&mut self.slots[key]);
+        } else if self.slots[key].stored.metadata.group().is_some() {
+            self.tenants.get_or_insert_default().add(&mut self.slots[key]);
         }
         key
     }
 
-    /// Whether a message that is hidden `until` then can be [launched](Self::launch).
+    /// Whether a message that is hidden `until` then can be [launched](Self::receive_fast).
     #[inline(always)]
-    pub(super) fn can_launch(&self, until: Time) -> bool {
-        self.launched.len() == 0 || self.latest_launch <= until
+    pub(super) fn can_receive_fast(&self, until: Time) -> bool {
+        self.fast_in_flight.len() == 0 || self.last_fast_deadline <= until
     }
 
     /// Moves the ring's front straight into flight.
     #[inline(always)]
-    pub(super) fn launch(
+    pub(super) fn receive_fast(
         &mut self,
-        ring: &mut Ring<Entry>,
+        ring: &mut Ring<StoredMessage>,
         until: Time,
     ) -> Option<(Key, &mut Slot)> {
-        let entry = ring.pop_front()?;
-        let before = self.launched.last();
-        let (key, slot) = self.slots.claim();
-        slot.fill(entry);
+        let stored = ring.pop_front()?;
+        let prev = self.fast_in_flight.last();
+        let (key, slot) = self.slots.allocate();
+        slot.fill(stored);
         slot.state = MessageState::InFlight;
-        slot.launched = true;
-        slot.times[Order::Turn as usize] = until;
-        slot.places[Order::Turn as usize] = Place::Lane { before, after: None };
-        self.launched.append(&mut self.slots, key);
-        self.latest_launch = until;
+        slot.fast_in_flight = true;
+        slot.times[SortBy::VisibleAt as usize] = until;
+        slot.positions[SortBy::VisibleAt as usize] = IndexPosition::List { prev, next: None };
+        self.fast_in_flight.append(&mut self.slots, key);
+        self.last_fast_deadline = until;
         Some((key, &mut self.slots[key]))
     }
 
-    /// Removes a slot if it is [launched](Self::launch) and has this number.
+    /// Removes a slot if it is [launched](Self::receive_fast) and has this number.
     #[inline(always)]
-    pub(super) fn land(&mut self, key: Key, number: Number, remains: &mut Option<Entry>) -> bool {
-        let found =
-            self.slots.get_mut(key).filter(|slot| slot.launched && slot.entry.number == number);
+    pub(super) fn delete_fast(
+        &mut self,
+        key: Key,
+        seq_no: SeqNo,
+        removed: &mut Option<StoredMessage>,
+    ) -> bool {
+        let found = self
+            .slots
+            .get_mut(key)
+            .filter(|slot| slot.fast_in_flight && slot.stored.seq_no == seq_no);
         let Some(slot) = found else { return false };
-        slot.launched = false;
-        slot.vacate(remains);
-        let place = mem::take(&mut slot.places[Order::Turn as usize]);
-        self.launched.leave(&mut self.slots, place);
+        slot.fast_in_flight = false;
+        slot.clear(removed);
+        let position = mem::take(&mut slot.positions[SortBy::VisibleAt as usize]);
+        self.fast_in_flight.unlink(&mut self.slots, position);
         self.slots.free(key);
         true
     }
 
-    /// Removes a lifted slot, and [vacates](Slot::vacate) it into `remains`.
+    /// Removes a lifted slot, and [vacates](Slot::clear) it into `removed`.
     #[inline(always)]
-    pub(super) fn remove(&mut self, key: Key, remains: &mut Option<Entry>) {
+    pub(super) fn remove(&mut self, key: Key, removed: &mut Option<StoredMessage>) {
         let in_flight = self.in_flight();
         if let Some(tenants) = &mut self.tenants
             && let Some(tenant) = self.slots[key].tenant.take()
         {
-            tenants.leave(&mut self.slots, key, tenant, in_flight);
+            tenants.remove(&mut self.slots, key, tenant, in_flight);
         }
         let slot = &mut self.slots[key];
-        let retention = mem::take(&mut slot.places[Order::Retention as usize]);
-        let age = mem::take(&mut slot.places[Order::Age as usize]);
-        slot.vacate(remains);
-        self.by_retention.leave(&mut self.slots, retention);
-        self.by_age.leave(&mut self.slots, age);
+        let retention = mem::take(&mut slot.positions[SortBy::Retention as usize]);
+        let age = mem::take(&mut slot.positions[SortBy::Age as usize]);
+        slot.clear(removed);
+        self.by_retention.unlink(&mut self.slots, retention);
+        self.by_age.unlink(&mut self.slots, age);
         if let Some(groups) = &mut self.groups
             && let Some(head) = groups.unlink(&mut self.slots, key)
             && self.slots[head].state == MessageState::Visible
@@ -139,29 +146,29 @@ impl Table {
     }
 
     #[inline(always)]
-    pub(crate) fn lift(&mut self, key: Key) {
+    pub(crate) fn unindex(&mut self, key: Key) {
         if self.slots[key].keeps_failing() {
             self.failing.remove(&mut self.slots, key);
         }
         if let Some(tenants) = &mut self.tenants
             && let Some(tenant) = self.slots[key].tenant
         {
-            tenants.lift(&mut self.slots, key, tenant);
+            tenants.unindex(&mut self.slots, key, tenant);
         }
         let slot = &mut self.slots[key];
         match slot.state {
-            MessageState::InFlight if slot.launched => {
-                slot.launched = false;
-                self.launched.remove(&mut self.slots, key);
+            MessageState::InFlight if slot.fast_in_flight => {
+                slot.fast_in_flight = false;
+                self.fast_in_flight.remove(&mut self.slots, key);
                 self.by_retention.insert(&mut self.slots, key);
             }
             MessageState::InFlight => {
                 self.in_flight.remove(&mut self.slots, key);
-                self.count_flight(key, -1);
+                self.count_in_flight(key, -1);
             }
             MessageState::Delayed => self.delayed.remove(&mut self.slots, key),
             MessageState::Visible => {
-                self.spent -= usize::from(self.is_spent(key));
+                self.over_max_receives -= usize::from(self.is_over_max_receives(key));
                 self.ready.remove(&mut self.slots, key);
             }
         }
@@ -169,57 +176,57 @@ impl Table {
 
     /// Makes a lifted slot visible. FIFO groups take turns by how long their heads have been
     /// available; a standard queue's messages keep the order in which they were enqueued.
-    pub(crate) fn show(&mut self, key: Key, available_since: Time) {
+    pub(crate) fn set_visible(&mut self, key: Key, available_since: Time) {
         let slot = &mut self.slots[key];
-        slot.reclaim();
+        slot.restore_body();
         slot.state = MessageState::Visible;
-        slot.times[Order::Turn as usize] =
+        slot.times[SortBy::VisibleAt as usize] =
             if slot.group.is_some() { available_since } else { Time::ZERO };
-        if slot.ahead.is_none() && slot.tenant.is_none() {
+        if slot.prev_in_group.is_none() && slot.tenant.is_none() {
             self.ready.insert(&mut self.slots, key);
         }
-        self.spent += usize::from(self.is_spent(key));
-        self.placed(key);
+        self.over_max_receives += usize::from(self.is_over_max_receives(key));
+        self.finish_transition(key);
     }
 
     /// Puts a lifted slot in flight.
     #[inline(always)]
-    pub(super) fn hide(&mut self, key: Key, until: Time) {
+    pub(super) fn set_in_flight(&mut self, key: Key, until: Time) {
         let slot = &mut self.slots[key];
         slot.state = MessageState::InFlight;
-        slot.times[Order::Turn as usize] = until;
+        slot.times[SortBy::VisibleAt as usize] = until;
         self.in_flight.insert(&mut self.slots, key);
-        self.count_flight(key, 1);
-        self.placed(key);
+        self.count_in_flight(key, 1);
+        self.finish_transition(key);
     }
 
     /// Sets when a lifted slot first becomes visible, which may be `now` or earlier.
-    pub(super) fn open_at(&mut self, key: Key, time: Time, now: Time) {
+    pub(super) fn set_delay_end(&mut self, key: Key, time: Time, now: Time) {
         if self.groups.is_some() {
             // A FIFO queue's delay can change after the message has been visible.
             self.by_age.remove(&mut self.slots, key);
         }
         let slot = &mut self.slots[key];
-        slot.times[Order::Age as usize] = time;
+        slot.times[SortBy::Age as usize] = time;
         if time <= now {
-            let arrival = slot.time(Order::Retention);
-            return self.show(key, arrival);
+            let arrival = slot.time(SortBy::Retention);
+            return self.set_visible(key, arrival);
         }
         slot.state = MessageState::Delayed;
-        slot.times[Order::Turn as usize] = time;
+        slot.times[SortBy::VisibleAt as usize] = time;
         self.delayed.insert(&mut self.slots, key);
-        self.placed(key);
+        self.finish_transition(key);
     }
 
     /// Finishes a change of state.
     #[inline(always)]
-    fn placed(&mut self, key: Key) {
+    fn finish_transition(&mut self, key: Key) {
         let (slot, in_flight) = (&self.slots[key], self.in_flight());
         match (&mut self.tenants, slot.tenant) {
-            (Some(tenants), Some(tenant)) => tenants.place(&mut self.slots, key, tenant, in_flight),
+            (Some(tenants), Some(tenant)) => tenants.index(&mut self.slots, key, tenant, in_flight),
             _ => {
                 let counts = slot.counts_towards_age();
-                self.by_age.track(&mut self.slots, key, counts);
+                self.by_age.set_indexed(&mut self.slots, key, counts);
             }
         }
         if self.slots[key].keeps_failing() {
@@ -228,108 +235,113 @@ impl Table {
     }
 
     #[inline(always)]
-    fn count_flight(&mut self, key: Key, change: isize) {
+    fn count_in_flight(&mut self, key: Key, change: isize) {
         if let (Some(groups), Some(group)) = (&mut self.groups, self.slots[key].group) {
-            groups.count_flight(group, change);
+            groups.count_in_flight(group, change);
         }
     }
 
     /// Tells the tenants the time of the changes that follow.
     #[inline(always)]
-    pub(super) fn pass(&mut self, now: Time) {
+    pub(super) fn set_time(&mut self, now: Time) {
         if let Some(tenants) = &mut self.tenants {
             tenants.advance(&self.slots, now);
         }
     }
 
     /// Makes visible every message whose delay or visibility timeout has ended.
-    pub(super) fn surface(&mut self, now: Time) {
-        while let Some(Rank { key, time, .. }) = self.next_lapse()
+    pub(super) fn promote_due(&mut self, now: Time) {
+        while let Some(SortKey { key, time, .. }) = self.next_timeout()
             && time <= now
         {
-            self.pass(time);
-            self.lift(key);
-            self.show(key, time);
+            self.set_time(time);
+            self.unindex(key);
+            self.set_visible(key, time);
         }
-        while let Some(Rank { key, time, .. }) = self.delayed.earliest(&self.slots)
+        while let Some(SortKey { key, time, .. }) = self.delayed.earliest(&self.slots)
             && time <= now
         {
-            self.lift(key);
-            self.open_at(key, time, now);
+            self.unindex(key);
+            self.set_delay_end(key, time, now);
         }
     }
 
     /// When the next hidden message becomes visible.
-    pub(super) fn next_surfacing(&self) -> Time {
-        earlier(self.next_lapse(), self.delayed.earliest(&self.slots))
+    pub(super) fn next_promotion(&self) -> Time {
+        earlier(self.next_timeout(), self.delayed.earliest(&self.slots))
             .map_or(Time::NEVER, |r| r.time)
     }
 
-    fn next_lapse(&self) -> Option<Rank> {
-        earlier(self.launched.earliest(&self.slots), self.in_flight.earliest(&self.slots))
+    fn next_timeout(&self) -> Option<SortKey> {
+        earlier(self.fast_in_flight.earliest(&self.slots), self.in_flight.earliest(&self.slots))
     }
 
     #[inline]
-    pub(super) fn next_ready(&self) -> Option<Rank> {
+    pub(super) fn next_ready(&self) -> Option<SortKey> {
         self.ready.earliest(&self.slots)
     }
 
     /// The next message of a slot's FIFO group, if that is visible.
     #[inline]
-    pub(super) fn visible_behind(&self, key: Key) -> Option<Key> {
-        self.slots[key].behind.filter(|&next| self.slots[next].state == MessageState::Visible)
+    pub(super) fn next_visible_in_group(&self, key: Key) -> Option<Key> {
+        self.slots[key]
+            .next_in_group
+            .filter(|&next| self.slots[next].state == MessageState::Visible)
     }
 
     /// The slot whose retention started first.
-    pub(super) fn longest_kept(&self) -> Option<Rank> {
-        earlier(self.by_retention.earliest(&self.slots), self.first_launched())
+    pub(super) fn next_to_expire(&self) -> Option<SortKey> {
+        earlier(self.by_retention.earliest(&self.slots), self.first_fast_in_flight())
     }
 
     /// When the oldest message that has no tenant, and counts towards the age, became visible.
     pub(super) fn oldest(&self) -> Option<Time> {
-        earlier(self.by_age.earliest(&self.slots), self.first_launched()).map(|rank| rank.time)
+        earlier(self.by_age.earliest(&self.slots), self.first_fast_in_flight())
+            .map(|sort_key| sort_key.time)
     }
 
     /// When the oldest message that keeps failing became visible.
     pub(super) fn oldest_failing(&self) -> Option<Time> {
-        self.failing.earliest(&self.slots).map(|rank| rank.time)
+        self.failing.earliest(&self.slots).map(|sort_key| sort_key.time)
     }
 
     /// Every slot, by when its retention started.
-    pub(super) fn iter(&self) -> impl Iterator<Item = Rank> {
-        let mut launched =
-            self.launched.iter(&self.slots).map(|rank| self.by_send(rank)).peekable();
+    pub(super) fn iter(&self) -> impl Iterator<Item = SortKey> {
+        let mut fast_in_flight =
+            self.fast_in_flight.iter(&self.slots).map(|sort_key| self.by_send(sort_key)).peekable();
         let mut others = self.by_retention.iter(&self.slots).peekable();
         std::iter::from_fn(move || {
             let other = others.peek();
-            launched
-                .next_if(|rank| other.is_none_or(|other| rank < other))
+            fast_in_flight
+                .next_if(|sort_key| other.is_none_or(|other| sort_key < other))
                 .or_else(|| others.next())
         })
     }
 
-    fn first_launched(&self) -> Option<Rank> {
-        self.launched.earliest(&self.slots).map(|rank| self.by_send(rank))
+    fn first_fast_in_flight(&self) -> Option<SortKey> {
+        self.fast_in_flight.earliest(&self.slots).map(|sort_key| self.by_send(sort_key))
     }
 
-    fn by_send(&self, rank: Rank) -> Rank {
-        Rank { time: self.slots[rank.key].entry.sent_at, ..rank }
+    fn by_send(&self, sort_key: SortKey) -> SortKey {
+        SortKey { time: self.slots[sort_key.key].stored.sent_at, ..sort_key }
     }
 
     #[inline]
-    pub(super) fn is_spent(&self, key: Key) -> bool {
+    pub(super) fn is_over_max_receives(&self, key: Key) -> bool {
         self.max_receives.is_some_and(|max| self.slots[key].receives_here() >= max)
     }
 
     #[inline]
-    pub(super) fn any_spent(&self) -> bool {
-        self.spent > 0
+    pub(super) fn any_over_max_receives(&self) -> bool {
+        self.over_max_receives > 0
     }
 
     pub(super) fn set_max_receives(&mut self, max_receives: Option<u32>) {
         if mem::replace(&mut self.max_receives, max_receives) != max_receives {
-            let is_visible = |rank: &Rank| self.slots[rank.key].state == MessageState::Visible;
-            self.spent = self.iter().filter(is_visible).filter(|r| self.is_spent(r.key)).count();
+            let is_visible =
+                |sort_key: &SortKey| self.slots[sort_key.key].state == MessageState::Visible;
+            self.over_max_receives =
+                self.iter().filter(is_visible).filter(|r| self.is_over_max_receives(r.key)).count();
         }
     }
 
@@ -339,7 +351,7 @@ impl Table {
     }
 
     pub(super) fn in_flight(&self) -> usize {
-        self.launched.len() + self.in_flight.len()
+        self.fast_in_flight.len() + self.in_flight.len()
     }
 
     pub(super) fn groups_in_flight(&self) -> usize {

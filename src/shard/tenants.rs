@@ -5,9 +5,9 @@
 
 use super::slot::Slot;
 use super::stats::Counts;
-use super::time_index::{ByAge, ByTurn};
+use super::time_index::{ByAge, ByVisibleAt};
 use crate::clock::Time;
-use crate::message::{MessageState, Number};
+use crate::message::{MessageState, SeqNo};
 use crate::util::collections::{Digest, Index, Key, Slab};
 use compact_str::CompactString;
 use std::collections::BTreeSet;
@@ -17,17 +17,17 @@ use std::time::Duration;
 const NOISY_IN_FLIGHT: usize = 30;
 
 /// A noisy tenant that has had nothing in flight for this long is quiet again.
-const COOLING: Duration = Duration::from_secs(5 * 60);
+const NOISY_COOLDOWN: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Default)]
 pub(super) struct Tenants {
     tenants: Slab<Tenant>,
     by_name: Index<Key>,
-    by_turn: BTreeSet<(Turn, Key)>,
+    by_priority: BTreeSet<(Priority, Key)>,
     /// By whether they are noisy, and then by their oldest message.
     by_age: BTreeSet<((bool, Time), Key)>,
     /// Noisy tenants with nothing in flight, by when they will be quiet.
-    cooling: BTreeSet<(Time, Key)>,
+    cooldowns: BTreeSet<(Time, Key)>,
     now: Time,
     visible: usize,
     noisy_tenants: usize,
@@ -38,16 +38,16 @@ pub(super) struct Tenants {
 /// Quiet tenants come first, in the order of their messages. Then come the noisy ones, those
 /// with the fewest in flight first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
+pub(super) struct Priority {
     noisy_in_flight: Option<usize>,
-    number: Number,
+    seq_no: SeqNo,
     pub(super) slot: Key,
 }
 
-impl Turn {
+impl Priority {
     /// Whether it comes before a message that has no tenant.
-    pub(super) fn precedes(self, other: Number) -> bool {
-        self.noisy_in_flight.is_none() && self.number < other
+    pub(super) fn precedes(self, other: SeqNo) -> bool {
+        self.noisy_in_flight.is_none() && self.seq_no < other
     }
 }
 
@@ -58,16 +58,16 @@ struct Tenant {
     messages: usize,
     /// Its messages by state. A lifted one is in none.
     counts: [usize; 3],
-    ready: ByTurn,
+    ready: ByVisibleAt,
     by_age: ByAge,
     noisy: bool,
-    listing: Listing,
+    index_keys: IndexKeys,
 }
 
 /// What the indexes of [`Tenants`] currently say of a tenant.
 #[derive(Clone, Copy, Default)]
-struct Listing {
-    turn: Option<Turn>,
+struct IndexKeys {
+    priority: Option<Priority>,
     age: Option<(bool, Time)>,
     quiet_at: Option<Time>,
     noisy_counts: Option<[usize; 3]>,
@@ -75,12 +75,12 @@ struct Listing {
 
 impl Tenants {
     /// Adds a lifted slot to the tenant that its message names.
-    pub(super) fn join(&mut self, slot: &mut Slot) {
-        let name = slot.entry.extras.group().unwrap_or_default();
+    pub(super) fn add(&mut self, slot: &mut Slot) {
+        let name = slot.stored.metadata.group().unwrap_or_default();
         let digest = self.by_name.digest(name);
         let known = self.by_name.find(digest, |key| *self.tenants[key].name == *name);
         let key = known.unwrap_or_else(|| {
-            let (key, tenant) = self.tenants.claim();
+            let (key, tenant) = self.tenants.allocate();
             (tenant.name, tenant.digest) = (name.into(), digest);
             self.by_name.insert(digest, key);
             key
@@ -90,18 +90,18 @@ impl Tenants {
     }
 
     /// Takes a slot out of its state.
-    pub(super) fn lift(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key) {
+    pub(super) fn unindex(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key) {
         let (tenant, state) = (&mut self.tenants[key], slots[slot].state);
         tenant.counts[state as usize] -= 1;
         if state == MessageState::Visible {
             tenant.ready.remove(slots, slot);
             self.visible -= 1;
-            self.relist(slots, key);
+            self.reindex(slots, key);
         }
     }
 
     /// Records the state that a lifted slot has been given, with `in_flight` in the whole shard.
-    pub(super) fn place(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
+    pub(super) fn index(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
         let (tenant, state) = (&mut self.tenants[key], slots[slot].state);
         tenant.counts[state as usize] += 1;
         if state == MessageState::Visible {
@@ -109,18 +109,18 @@ impl Tenants {
             self.visible += 1;
         }
         let counts = slots[slot].counts_towards_age();
-        tenant.by_age.track(slots, slot, counts);
-        tenant.judge(in_flight);
-        self.relist(slots, key);
+        tenant.by_age.set_indexed(slots, slot, counts);
+        tenant.update_noisy(in_flight);
+        self.reindex(slots, key);
     }
 
     /// Takes a lifted slot from its tenant, and frees a tenant that has no other.
-    pub(super) fn leave(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
+    pub(super) fn remove(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
         let tenant = &mut self.tenants[key];
         tenant.by_age.remove(slots, slot);
         tenant.messages -= 1;
-        tenant.judge(in_flight);
-        self.relist(slots, key);
+        tenant.update_noisy(in_flight);
+        self.reindex(slots, key);
         if self.tenants[key].messages == 0 {
             self.by_name.remove(self.tenants[key].digest, key);
             self.tenants[key] = Tenant::default();
@@ -130,14 +130,15 @@ impl Tenants {
 
     pub(super) fn advance(&mut self, slots: &Slab<Slot>, now: Time) {
         self.now = now;
-        while let Some(&(_, key)) = self.cooling.first().filter(|(quiet_at, _)| *quiet_at <= now) {
+        while let Some(&(_, key)) = self.cooldowns.first().filter(|(quiet_at, _)| *quiet_at <= now)
+        {
             self.tenants[key].noisy = false;
-            self.relist(slots, key);
+            self.reindex(slots, key);
         }
     }
 
-    pub(super) fn next_turn(&self) -> Option<Turn> {
-        self.by_turn.first().map(|&(turn, _)| turn)
+    pub(super) fn next_priority(&self) -> Option<Priority> {
+        self.by_priority.first().map(|&(priority, _)| priority)
     }
 
     pub(super) fn visible(&self) -> usize {
@@ -157,24 +158,24 @@ impl Tenants {
     }
 
     /// Brings the indexes into line with a tenant that has changed.
-    fn relist(&mut self, slots: &Slab<Slot>, key: Key) {
+    fn reindex(&mut self, slots: &Slab<Slot>, key: Key) {
         let tenant = &mut self.tenants[key];
-        let (old, noisy, in_flight) = (tenant.listing, tenant.noisy, tenant.in_flight());
-        let new = Listing {
-            turn: tenant.ready.earliest(slots).map(|first| Turn {
+        let (old, noisy, in_flight) = (tenant.index_keys, tenant.noisy, tenant.in_flight());
+        let new = IndexKeys {
+            priority: tenant.ready.earliest(slots).map(|first| Priority {
                 noisy_in_flight: noisy.then_some(in_flight),
-                number: first.number,
+                seq_no: first.seq_no,
                 slot: first.key,
             }),
             age: tenant.by_age.earliest(slots).map(|oldest| (noisy, oldest.time)),
             quiet_at: (noisy && in_flight == 0)
-                .then(|| old.quiet_at.unwrap_or(self.now.plus(COOLING))),
+                .then(|| old.quiet_at.unwrap_or(self.now.plus(NOISY_COOLDOWN))),
             noisy_counts: noisy.then_some(tenant.counts),
         };
-        tenant.listing = new;
-        move_entry(&mut self.by_turn, key, old.turn, new.turn);
+        tenant.index_keys = new;
+        move_entry(&mut self.by_priority, key, old.priority, new.priority);
         move_entry(&mut self.by_age, key, old.age, new.age);
-        move_entry(&mut self.cooling, key, old.quiet_at, new.quiet_at);
+        move_entry(&mut self.cooldowns, key, old.quiet_at, new.quiet_at);
         self.noisy_tenants += usize::from(noisy);
         self.noisy_tenants -= usize::from(old.noisy_counts.is_some());
         for (state, total) in self.noisy.iter_mut().enumerate() {
@@ -190,10 +191,10 @@ impl Tenant {
     }
 
     /// A tenant that has been noisy stays so until its backlog is used up.
-    fn judge(&mut self, all_in_flight: usize) {
+    fn update_noisy(&mut self, all_in_flight: usize) {
         let in_flight = self.in_flight();
-        let is_loud = in_flight >= NOISY_IN_FLIGHT && in_flight * 10 > all_in_flight;
-        self.noisy = is_loud || (self.noisy && self.messages > in_flight);
+        let is_over_threshold = in_flight >= NOISY_IN_FLIGHT && in_flight * 10 > all_in_flight;
+        self.noisy = is_over_threshold || (self.noisy && self.messages > in_flight);
     }
 }
 

@@ -4,9 +4,9 @@
 //! Those join the end of a linked *lane* in constant time, and only the rest go to a min-heap.
 //! A slot records its own place, so that a delete leaves no tombstone behind.
 
-use super::slot::{Order, Place, Slot};
+use super::slot::{IndexPosition, Slot, SortBy};
 use crate::clock::Time;
-use crate::message::Number;
+use crate::message::SeqNo;
 use crate::util::collections::{Key, Ring, Slab};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -17,45 +17,45 @@ const ARITY: usize = 4;
 
 /// A slot's position in an order: by time, and then by when it was enqueued.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
+pub(super) struct SortKey {
     pub(super) time: Time,
-    pub(super) number: Number,
+    pub(super) seq_no: SeqNo,
     pub(super) key: Key,
 }
 
 #[inline(always)]
-pub(super) fn earlier(one: Option<Rank>, other: Option<Rank>) -> Option<Rank> {
+pub(super) fn earlier(one: Option<SortKey>, other: Option<SortKey>) -> Option<SortKey> {
     match (one, other) {
         (Some(one), Some(other)) => Some(one.min(other)),
         _ => one.or(other),
     }
 }
 
-/// `ORDER` is the [`Order`] whose time and place in each slot this schedule uses.
+/// `SORT_BY` is the [`SortBy`] whose time and place in each slot this schedule uses.
 #[derive(Default)]
-pub(super) struct Schedule<const ORDER: usize> {
+pub(super) struct TimeIndex<const SORT_BY: usize> {
     first: Option<Key>,
     last: Option<Key>,
-    heap: Ring<Rank>,
+    heap: Ring<SortKey>,
     len: usize,
 }
 
-pub(super) type ByTurn = Schedule<{ Order::Turn as usize }>;
-pub(super) type ByRetention = Schedule<{ Order::Retention as usize }>;
-pub(super) type ByAge = Schedule<{ Order::Age as usize }>;
+pub(super) type ByVisibleAt = TimeIndex<{ SortBy::VisibleAt as usize }>;
+pub(super) type ByRetention = TimeIndex<{ SortBy::Retention as usize }>;
+pub(super) type ByAge = TimeIndex<{ SortBy::Age as usize }>;
 
-impl<const ORDER: usize> Schedule<ORDER> {
+impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
     #[inline(always)]
-    pub(super) fn earliest(&self, slots: &Slab<Slot>) -> Option<Rank> {
+    pub(super) fn earliest(&self, slots: &Slab<Slot>) -> Option<SortKey> {
         if self.len == 0 {
             return None;
         }
-        earlier(self.first.map(|key| Self::rank(slots, key)), self.heap.front().copied())
+        earlier(self.first.map(|key| Self::sort_key(slots, key)), self.heap.front().copied())
     }
 
     /// The end of the lane.
@@ -67,10 +67,10 @@ impl<const ORDER: usize> Schedule<ORDER> {
     /// Adds a slot that is not in this order, at the time that it holds.
     #[inline(always)]
     pub(super) fn insert(&mut self, slots: &mut Slab<Slot>, key: Key) {
-        if self.last.is_some_and(|last| Self::rank(slots, last) > Self::rank(slots, key)) {
-            return self.push(slots, key);
+        if self.last.is_some_and(|last| Self::sort_key(slots, last) > Self::sort_key(slots, key)) {
+            return self.heap_push(slots, key);
         }
-        slots[key].places[ORDER] = Place::Lane { before: self.last, after: None };
+        slots[key].positions[SORT_BY] = IndexPosition::List { prev: self.last, next: None };
         self.append(slots, key);
     }
 
@@ -78,7 +78,7 @@ impl<const ORDER: usize> Schedule<ORDER> {
     #[inline(always)]
     pub(super) fn append(&mut self, slots: &mut Slab<Slot>, key: Key) {
         match self.last.replace(key) {
-            Some(last) => Self::link_after(&mut slots[last], Some(key)),
+            Some(last) => Self::set_next(&mut slots[last], Some(key)),
             None => self.first = Some(key),
         }
         self.len += 1;
@@ -87,34 +87,34 @@ impl<const ORDER: usize> Schedule<ORDER> {
     /// Removes a slot, if it is in this order.
     #[inline(always)]
     pub(super) fn remove(&mut self, slots: &mut Slab<Slot>, key: Key) {
-        let place = mem::take(&mut slots[key].places[ORDER]);
-        self.leave(slots, place);
+        let position = mem::take(&mut slots[key].positions[SORT_BY]);
+        self.unlink(slots, position);
     }
 
     /// Makes sure that a slot is in this order, or that it is not.
     #[inline(always)]
-    pub(super) fn track(&mut self, slots: &mut Slab<Slot>, key: Key, wanted: bool) {
+    pub(super) fn set_indexed(&mut self, slots: &mut Slab<Slot>, key: Key, wanted: bool) {
         if !wanted {
             self.remove(slots, key);
-        } else if matches!(slots[key].places[ORDER], Place::Out) {
+        } else if matches!(slots[key].positions[SORT_BY], IndexPosition::Absent) {
             self.insert(slots, key);
         }
     }
 
     /// Closes up the place that a slot has given up.
     #[inline(always)]
-    pub(super) fn leave(&mut self, slots: &mut Slab<Slot>, place: Place) {
-        match place {
-            Place::Out => return,
-            Place::Heap(position) => self.pull(slots, position as usize),
-            Place::Lane { before, after } => {
-                match before {
-                    Some(before) => Self::link_after(&mut slots[before], after),
-                    None => self.first = after,
+    pub(super) fn unlink(&mut self, slots: &mut Slab<Slot>, position: IndexPosition) {
+        match position {
+            IndexPosition::Absent => return,
+            IndexPosition::Heap(position) => self.heap_remove(slots, position as usize),
+            IndexPosition::List { prev, next } => {
+                match prev {
+                    Some(prev) => Self::set_next(&mut slots[prev], next),
+                    None => self.first = next,
                 }
-                match after {
-                    Some(after) => Self::link_before(&mut slots[after], before),
-                    None => self.last = before,
+                match next {
+                    Some(next) => Self::set_prev(&mut slots[next], prev),
+                    None => self.last = prev,
                 }
             }
         }
@@ -122,79 +122,79 @@ impl<const ORDER: usize> Schedule<ORDER> {
     }
 
     /// The slots, earliest first. It costs only as much as is taken from it.
-    pub(super) fn iter<'a>(&'a self, slots: &'a Slab<Slot>) -> impl Iterator<Item = Rank> + 'a {
-        let lane = self.first.map(|key| Self::rank(slots, key));
-        let starts = lane.into_iter().chain(self.heap.front().copied());
+    pub(super) fn iter<'a>(&'a self, slots: &'a Slab<Slot>) -> impl Iterator<Item = SortKey> + 'a {
+        let list_head = self.first.map(|key| Self::sort_key(slots, key));
+        let starts = list_head.into_iter().chain(self.heap.front().copied());
         let mut frontier: BinaryHeap<_> = starts.map(Reverse).collect();
         std::iter::from_fn(move || {
-            let Reverse(rank) = frontier.pop()?;
-            match slots[rank.key].places[ORDER] {
-                Place::Lane { after, .. } => {
-                    frontier.extend(after.map(|key| Reverse(Self::rank(slots, key))));
+            let Reverse(sort_key) = frontier.pop()?;
+            match slots[sort_key.key].positions[SORT_BY] {
+                IndexPosition::List { next, .. } => {
+                    frontier.extend(next.map(|key| Reverse(Self::sort_key(slots, key))));
                 }
-                Place::Heap(parent) => {
+                IndexPosition::Heap(parent) => {
                     frontier
                         .extend(self.children(parent as usize).map(|at| Reverse(self.heap[at])));
                 }
-                Place::Out => {}
+                IndexPosition::Absent => {}
             }
-            Some(rank)
+            Some(sort_key)
         })
     }
 
     #[inline(always)]
-    fn rank(slots: &Slab<Slot>, key: Key) -> Rank {
+    fn sort_key(slots: &Slab<Slot>, key: Key) -> SortKey {
         let slot = &slots[key];
-        Rank { time: slot.times[ORDER], number: slot.entry.number, key }
+        SortKey { time: slot.times[SORT_BY], seq_no: slot.stored.seq_no, key }
     }
 
     #[inline(always)]
-    fn link_after(slot: &mut Slot, neighbour: Option<Key>) {
-        if let Place::Lane { after, .. } = &mut slot.places[ORDER] {
-            *after = neighbour;
+    fn set_next(slot: &mut Slot, neighbour: Option<Key>) {
+        if let IndexPosition::List { next, .. } = &mut slot.positions[SORT_BY] {
+            *next = neighbour;
         }
     }
 
     #[inline(always)]
-    fn link_before(slot: &mut Slot, neighbour: Option<Key>) {
-        if let Place::Lane { before, .. } = &mut slot.places[ORDER] {
-            *before = neighbour;
+    fn set_prev(slot: &mut Slot, neighbour: Option<Key>) {
+        if let IndexPosition::List { prev, .. } = &mut slot.positions[SORT_BY] {
+            *prev = neighbour;
         }
     }
 
-    fn push(&mut self, slots: &mut Slab<Slot>, key: Key) {
-        let rank = Self::rank(slots, key);
-        self.heap.push_back(rank);
-        let position = self.rise(slots, self.heap.len() - 1, rank);
-        self.put(slots, position, rank);
+    fn heap_push(&mut self, slots: &mut Slab<Slot>, key: Key) {
+        let sort_key = Self::sort_key(slots, key);
+        self.heap.push_back(sort_key);
+        let position = self.sift_up(slots, self.heap.len() - 1, sort_key);
+        self.heap_set(slots, position, sort_key);
         self.len += 1;
     }
 
-    fn pull(&mut self, slots: &mut Slab<Slot>, hole: usize) {
+    fn heap_remove(&mut self, slots: &mut Slab<Slot>, hole: usize) {
         // The last node fills the hole, unless it is the one being removed.
-        if let Some(rank) = self.heap.pop_back().filter(|_| hole < self.heap.len()) {
-            let hole = self.rise(slots, hole, rank);
-            let hole = self.sink(slots, hole, rank);
-            self.put(slots, hole, rank);
+        if let Some(sort_key) = self.heap.pop_back().filter(|_| hole < self.heap.len()) {
+            let hole = self.sift_up(slots, hole, sort_key);
+            let hole = self.sift_down(slots, hole, sort_key);
+            self.heap_set(slots, hole, sort_key);
         }
     }
 
-    /// Moves `hole` up until `rank` would not precede its parent.
-    fn rise(&mut self, slots: &mut Slab<Slot>, mut hole: usize, rank: Rank) -> usize {
-        while hole > 0 && rank < self.heap[(hole - 1) / ARITY] {
+    /// Moves `hole` up until `sort_key` would not precede its parent.
+    fn sift_up(&mut self, slots: &mut Slab<Slot>, mut hole: usize, sort_key: SortKey) -> usize {
+        while hole > 0 && sort_key < self.heap[(hole - 1) / ARITY] {
             let parent = (hole - 1) / ARITY;
-            self.put(slots, hole, self.heap[parent]);
+            self.heap_set(slots, hole, self.heap[parent]);
             hole = parent;
         }
         hole
     }
 
-    /// Moves `hole` down until none of its children would precede `rank`.
-    fn sink(&mut self, slots: &mut Slab<Slot>, mut hole: usize, rank: Rank) -> usize {
+    /// Moves `hole` down until none of its children would precede `sort_key`.
+    fn sift_down(&mut self, slots: &mut Slab<Slot>, mut hole: usize, sort_key: SortKey) -> usize {
         while let Some(child) = self.children(hole).min_by_key(|&child| self.heap[child])
-            && self.heap[child] < rank
+            && self.heap[child] < sort_key
         {
-            self.put(slots, hole, self.heap[child]);
+            self.heap_set(slots, hole, self.heap[child]);
             hole = child;
         }
         hole
@@ -205,9 +205,9 @@ impl<const ORDER: usize> Schedule<ORDER> {
         first..self.heap.len().min(first + ARITY)
     }
 
-    fn put(&mut self, slots: &mut Slab<Slot>, position: usize, rank: Rank) {
-        self.heap[position] = rank;
-        slots[rank.key].places[ORDER] = Place::Heap(position as u32);
+    fn heap_set(&mut self, slots: &mut Slab<Slot>, position: usize, sort_key: SortKey) {
+        self.heap[position] = sort_key;
+        slots[sort_key.key].positions[SORT_BY] = IndexPosition::Heap(position as u32);
     }
 }
 
@@ -217,9 +217,9 @@ mod tests {
     use std::collections::BTreeSet;
 
     fn new_slot(slots: &mut Slab<Slot>, time: u64, serial: u64) -> Key {
-        let (key, slot) = slots.claim();
+        let (key, slot) = slots.allocate();
         slot.times = [Time(time); 3];
-        slot.entry.number = Number(serial);
+        slot.stored.seq_no = SeqNo(serial);
         key
     }
 
@@ -236,7 +236,7 @@ mod tests {
                 if rng.u32(..100) < insert_percent {
                     let key = new_slot(&mut slots, step / 3 + rng.u64(..=jitter), step);
                     index.insert(&mut slots, key);
-                    model.insert(ByAge::rank(&slots, key));
+                    model.insert(ByAge::sort_key(&slots, key));
                     live.push(key);
                 } else if let Some(first) = model.first() {
                     // Either the earliest expires, or any one is deleted.
@@ -245,7 +245,7 @@ mod tests {
                         false => rng.usize(..live.len()),
                     };
                     let key = live.swap_remove(at);
-                    model.remove(&ByAge::rank(&slots, key));
+                    model.remove(&ByAge::sort_key(&slots, key));
                     index.remove(&mut slots, key);
                     slots.free(key);
                 }
@@ -270,12 +270,12 @@ mod tests {
         for _ in 0..2_000 {
             let (key, which, wanted) = (keys[rng.usize(..keys.len())], rng.usize(..2), rng.bool());
             match which {
-                0 => by_age.track(&mut slots, key, wanted),
-                _ => by_retention.track(&mut slots, key, wanted),
+                0 => by_age.set_indexed(&mut slots, key, wanted),
+                _ => by_retention.set_indexed(&mut slots, key, wanted),
             }
             match wanted {
-                true => models[which].insert(ByAge::rank(&slots, key)),
-                false => models[which].remove(&ByAge::rank(&slots, key)),
+                true => models[which].insert(ByAge::sort_key(&slots, key)),
+                false => models[which].remove(&ByAge::sort_key(&slots, key)),
             };
             assert_eq!([by_age.len(), by_retention.len()], [models[0].len(), models[1].len()]);
             assert!(by_age.iter(&slots).eq(models[0].iter().copied()));

@@ -6,9 +6,11 @@ use crate::config::limits::out_of_range;
 use crate::config::{Kind, invalid_config};
 use crate::error::{Error, Quantity, Result};
 use crate::message::Attribute;
-use crate::util::runtime::Driver;
+use crate::util::runtime::Executor;
 use crate::util::text::{excerpt, sqs_text};
-use crate::worker::{Failure, Job, Outcome, Plan, Reply, Report, Worker, WorkerBuilder};
+use crate::worker::{
+    Failure, HandlerResult, Job, Outcome, Report, Worker, WorkerBuilder, WorkerConfig,
+};
 use aws_lambda_events::encodings::Base64Data;
 use aws_lambda_events::sqs::{SqsEvent, SqsMessage, SqsMessageAttribute};
 use serde::Serialize;
@@ -57,7 +59,7 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is given a handler"]
 pub struct LambdaWorkerBuilder {
-    plan: Plan,
+    config: WorkerConfig,
     reports_failures: bool,
     source_arn: Option<String>,
 }
@@ -76,11 +78,11 @@ impl WorkerBuilder {
     /// Switches to a handler that takes Lambda events. Call this after the other setters. It
     /// disables the backoff and the heartbeat.
     pub fn lambda(self) -> LambdaWorkerBuilder {
-        let mut plan = self.0;
-        (plan.policy.backoff, plan.policy.heartbeat, plan.policy.keeps_order) =
+        let mut config = self.0;
+        (config.policy.backoff, config.policy.heartbeat, config.policy.keeps_order) =
             (None, false, false);
-        (plan.batching.size, plan.batching.cut) = (10, event_batch_len);
-        LambdaWorkerBuilder { plan, reports_failures: true, source_arn: None }
+        (config.batching.size, config.batching.split) = (10, event_batch_len);
+        LambdaWorkerBuilder { config, reports_failures: true, source_arn: None }
     }
 }
 
@@ -88,14 +90,14 @@ impl LambdaWorkerBuilder {
     /// Sets the maximum number of records in an event. The default is 10. A standard queue with a
     /// [window](Self::window) allows up to 10,000. An event is also limited to 6 MiB.
     pub fn batch_size(mut self, size: usize) -> Self {
-        self.plan.batching.size = size;
+        self.config.batching.size = size;
         self
     }
 
     /// Sets how long to wait for a batch to fill. The maximum is 5 minutes, and it must be zero on
     /// a FIFO queue.
     pub fn window(mut self, window: Duration) -> Self {
-        self.plan.batching.window = window;
+        self.config.batching.window = window;
         self
     }
 
@@ -129,7 +131,7 @@ impl LambdaWorkerBuilder {
             let invocation = mapping.event(jobs).map(&*handler);
             mapping.finish(jobs, invocation)
         };
-        Worker::start(self.plan, Driver::tokio()?, invoke)
+        Worker::start(self.config, Executor::tokio()?, invoke)
     }
 
     /// Like [`WorkerBuilder::run_until_idle_async`].
@@ -142,11 +144,11 @@ impl LambdaWorkerBuilder {
     {
         let mapping = self.mapping()?;
         let invoke = |jobs: &mut [Job]| mapping.finish(jobs, mapping.event(jobs).map(&mut handler));
-        self.plan.run_until_idle(invoke).await
+        self.config.run_until_idle(invoke).await
     }
 
     fn mapping(&self) -> Result<Arc<Mapping>> {
-        let (name, batching) = (self.plan.source.0.name(), self.plan.batching);
+        let (name, batching) = (self.config.source.0.name(), self.config.batching);
         if batching.window > LONGEST_WINDOW {
             let allowed = format_args!("at most {LONGEST_WINDOW:?}, as in Lambda");
             return Err(out_of_range(Quantity::BatchWindow, batching.window, allowed));
@@ -259,11 +261,11 @@ fn failed_ids<'r>(reply: &'r Value, ids: &[String]) -> Result<HashSet<&'r str>, 
     items.iter().map(listed).collect()
 }
 
-impl Reply for Result<Outcomes, Failure> {
-    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
+impl HandlerResult for Result<Outcomes, Failure> {
+    fn push_outcomes(self, count: usize, outcomes: &mut Vec<Outcome>) {
         match self {
             Ok(Outcomes(each)) => outcomes.extend(each),
-            Err(failure) => Outcome::Failed(failure).unpack(count, outcomes),
+            Err(failure) => Outcome::Failed(failure).push_outcomes(count, outcomes),
         }
     }
 }

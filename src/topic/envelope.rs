@@ -13,7 +13,7 @@ use std::time::SystemTime;
 const ORIGIN: &str = "https://sns.inqueue.invalid";
 
 /// What an envelope says besides the message.
-pub(super) struct Heading<'a> {
+pub(super) struct EnvelopeHeader<'a> {
     pub(super) topic_arn: &'a str,
     pub(super) id: MessageId,
     /// On a FIFO topic.
@@ -39,7 +39,7 @@ struct Envelope<'a> {
     #[serde(rename = "UnsubscribeURL")]
     unsubscribe_url: String,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    message_attributes: BTreeMap<&'a str, Typed<'a>>,
+    message_attributes: BTreeMap<&'a str, EnvelopeAttribute<'a>>,
 }
 
 #[derive(Serialize)]
@@ -53,12 +53,12 @@ struct Signature {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Typed<'a> {
+struct EnvelopeAttribute<'a> {
     r#type: &'a str,
     value: Cow<'a, str>,
 }
 
-impl<'a> Typed<'a> {
+impl<'a> EnvelopeAttribute<'a> {
     fn of(attribute: &'a Attribute) -> Self {
         let encoded = || BASE64_STANDARD.encode(attribute.as_bytes()).into();
         let value = attribute.as_str().map_or_else(encoded, Cow::from);
@@ -66,9 +66,9 @@ impl<'a> Typed<'a> {
     }
 }
 
-/// The message that carries `inner` in an envelope. It has no attributes of its own.
-pub(super) fn wrap(inner: &Message, heading: &Heading<'_>) -> Result<Message> {
-    let Heading { topic_arn, id, sequence, subject, time } = *heading;
+/// The message that carries `message` in an envelope. It has no attributes of its own.
+pub(super) fn wrap(message: &Message, header: &EnvelopeHeader<'_>) -> Result<Message> {
+    let EnvelopeHeader { topic_arn, id, sequence, subject, time } = *header;
     let signature = || Signature {
         signature_version: "1",
         signature: BASE64_STANDARD.encode("unsigned"),
@@ -80,16 +80,19 @@ pub(super) fn wrap(inner: &Message, heading: &Heading<'_>) -> Result<Message> {
         sequence_number: sequence.map(|number| number.to_string()),
         topic_arn,
         subject,
-        message: str::from_utf8(inner.body()).map_err(Error::NotText)?,
+        message: str::from_utf8(message.body()).map_err(Error::NotText)?,
         timestamp: humantime::format_rfc3339_millis(time).to_string(),
         signature: sequence.is_none().then(signature),
         unsubscribe_url: format!("{ORIGIN}/?Action=Unsubscribe&SubscriptionArn={topic_arn}"),
-        message_attributes: inner.attributes().map(|(name, it)| (name, Typed::of(it))).collect(),
+        message_attributes: message
+            .attributes()
+            .map(|(name, it)| (name, EnvelopeAttribute::of(it)))
+            .collect(),
     };
-    let mut outer = inner.clone();
-    outer.entry.body = serde_json::to_vec(&envelope).map_err(Error::Json)?.into();
-    if inner.attributes().len() > 0 {
-        outer.entry.extras.edit().attributes.clear();
+    let mut outer = message.clone();
+    outer.stored.body = serde_json::to_vec(&envelope).map_err(Error::Json)?.into();
+    if message.attributes().len() > 0 {
+        outer.stored.metadata.fields_mut().attributes.clear();
     }
     Ok(outer)
 }

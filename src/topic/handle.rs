@@ -1,6 +1,6 @@
 //! A topic's public face.
 
-use super::publish::{Gate, Hub, Published, Subscriber};
+use super::publish::{Authorizer, Published, Subscriber, TopicInner};
 use super::subscription::Subscription;
 use crate::config::limits::check_name;
 use crate::config::{Dedup, Kind, invalid_config};
@@ -37,7 +37,7 @@ use std::{fmt, mem};
 /// deduplication id twice within 5 minutes, or within its own window if it has one.
 #[derive(Clone)]
 pub struct Topic {
-    hub: Arc<Hub>,
+    inner: Arc<TopicInner>,
 }
 
 /// The settings of a [`Topic`] that is yet to be built.
@@ -47,7 +47,7 @@ pub struct TopicBuilder {
     name: String,
     dedup: Option<Dedup>,
     arn: String,
-    gate: Option<Gate>,
+    authorizer: Option<Authorizer>,
 }
 
 impl TopicBuilder {
@@ -57,10 +57,10 @@ impl TopicBuilder {
         self
     }
 
-    /// Gives the topic its ARN, and has it ask `gate` before each send.
+    /// Gives the topic its ARN, and has it ask `authorizer` before each send.
     #[cfg(feature = "sqs")]
-    pub(crate) fn guarded(self, arn: String, gate: Gate) -> Self {
-        Self { arn, gate: Some(gate), ..self }
+    pub(crate) fn with_authorizer(self, arn: String, authorizer: Authorizer) -> Self {
+        Self { arn, authorizer: Some(authorizer), ..self }
     }
 
     /// Builds the topic.
@@ -70,7 +70,7 @@ impl TopicBuilder {
     /// Those of [`Topic::new`], and [`Error::InvalidConfig`] for a standard topic that is to
     /// deduplicate.
     pub fn build(self) -> Result<Topic> {
-        let Self { name, dedup, arn, gate } = self;
+        let Self { name, dedup, arn, authorizer } = self;
         check_name(NameKind::Topic, &name)?;
         let kind = Kind::of_name(&name);
         let dedup = match dedup {
@@ -84,7 +84,16 @@ impl TopicBuilder {
         let key = QueueKey::random();
         let (subscribers, envelopes) = Default::default();
         Ok(Topic {
-            hub: Arc::new(Hub { name, arn, kind, dedup, gate, subscribers, key, envelopes }),
+            inner: Arc::new(TopicInner {
+                name,
+                arn,
+                kind,
+                dedup,
+                authorizer,
+                subscribers,
+                key,
+                envelopes,
+            }),
         })
     }
 }
@@ -104,17 +113,17 @@ impl Topic {
     pub fn builder(name: impl AsRef<str>) -> TopicBuilder {
         let name = name.as_ref().to_owned();
         let arn = format!("arn:aws:sns:us-east-1:123456789012:{name}");
-        TopicBuilder { name, dedup: None, arn, gate: None }
+        TopicBuilder { name, dedup: None, arn, authorizer: None }
     }
 
     /// The topic's name.
     pub fn name(&self) -> &str {
-        &self.hub.name
+        &self.inner.name
     }
 
     /// The ARN in its envelopes.
     pub fn arn(&self) -> &str {
-        &self.hub.arn
+        &self.inner.arn
     }
 
     /// Subscribes a queue, or a [`Subscription`]. A queue that is subscribed already gets the
@@ -124,15 +133,15 @@ impl Topic {
     ///
     /// [`Error::WrongKind`] for a FIFO queue on a standard topic. A FIFO topic feeds both kinds.
     pub fn subscribe(&self, subscription: impl Into<Subscription>) -> Result<()> {
-        let terms = subscription.into();
-        if self.hub.kind == Kind::Standard {
-            Queue::try_from(terms.queue.clone())?;
+        let subscription = subscription.into();
+        if self.inner.kind == Kind::Standard {
+            Queue::try_from(subscription.queue.clone())?;
         }
-        let mut new = Subscriber::new(terms, &self.hub);
-        let mut subscribers = self.hub.subscribers.write();
-        match subscribers.iter_mut().find(|old| old.terms.queue == new.terms.queue) {
+        let mut new = Subscriber::new(subscription, &self.inner);
+        let mut subscribers = self.inner.subscribers.write();
+        match subscribers.iter_mut().find(|old| old.subscription.queue == new.subscription.queue) {
             Some(old) => {
-                new.succeed(old);
+                new.inherit_from(old);
                 mem::swap(old, &mut new);
             }
             None => subscribers.push(new),
@@ -142,15 +151,16 @@ impl Topic {
 
     /// Ends a queue's subscription, and returns whether it had one.
     pub fn unsubscribe(&self, queue: &AnyQueue) -> bool {
-        let mut subscribers = self.hub.subscribers.write();
-        let position = subscribers.iter().position(|subscriber| subscriber.terms.queue == *queue);
+        let mut subscribers = self.inner.subscribers.write();
+        let position =
+            subscribers.iter().position(|subscriber| subscriber.subscription.queue == *queue);
         position.map(|position| subscribers.remove(position)).is_some()
     }
 
     /// The subscribed queues, in the order that they subscribed.
     pub fn subscribers(&self) -> Vec<AnyQueue> {
-        let subscribers = self.hub.subscribers.read();
-        subscribers.iter().map(|subscriber| subscriber.terms.queue.clone()).collect()
+        let subscribers = self.inner.subscribers.read();
+        subscribers.iter().map(|subscriber| subscriber.subscription.queue.clone()).collect()
     }
 
     /// Sends a message to each subscriber whose filters it passes. It never waits for room.
@@ -160,7 +170,7 @@ impl Topic {
     /// [`Error::Undelivered`] if some subscribers refused it, for instance because they are full,
     /// closed or deleted. After any other error, such as [`Error::EmptyBody`], none has it.
     pub fn publish(&self, message: impl Into<Message>) -> Result<Published> {
-        self.hub.publish(&mut message.into(), None)
+        self.inner.publish(&mut message.into(), None)
     }
 
     /// Like [`publish`](Self::publish), with a `Subject` for the subscribers that take envelopes.
@@ -169,7 +179,7 @@ impl Topic {
         subject: impl AsRef<str>,
         message: impl Into<Message>,
     ) -> Result<Published> {
-        self.hub.publish(&mut message.into(), Some(subject.as_ref()))
+        self.inner.publish(&mut message.into(), Some(subject.as_ref()))
     }
 
     /// Sends a message to the subscribers that missed it and are still subscribed, and to no
@@ -198,7 +208,7 @@ impl Topic {
     /// [`Error::Undelivered`] with those that missed it again, or unchanged if it is another
     /// topic's.
     pub fn retry(&self, undelivered: Box<Undelivered>) -> Result<Published> {
-        self.hub.retry(undelivered)
+        self.inner.retry(undelivered)
     }
 }
 

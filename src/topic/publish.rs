@@ -1,15 +1,15 @@
 //! Publishing one message to a topic's subscribers.
 
-use super::envelope::{self, Heading};
+use super::envelope::{self, EnvelopeHeader};
 use super::subscription::Subscription;
 use crate::clock::Time;
 use crate::config::limits::DEFAULT_DEDUP_WINDOW;
 use crate::config::{Dedup, Kind};
 use crate::error::{Error, Miss, Result, Undelivered};
-use crate::message::{Message, MessageId, Number, QueueKey};
-use crate::payload::{Payloads, Written, handing_back};
+use crate::message::{Message, MessageId, QueueKey, SeqNo};
+use crate::payload::{Payloads, WrittenPayloads, with_original_messages};
 use crate::queue::AnyQueue;
-use crate::util::collections::{Lookup, Window};
+use crate::util::collections::{ExpiringMap, Lookup};
 use compact_str::CompactString;
 use parking_lot::{Mutex, RwLock};
 use std::sync::Arc;
@@ -17,15 +17,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use uuid::Uuid;
 
 /// Decides whether the topic may send to a queue.
-pub(crate) type Gate = Arc<dyn Fn(&AnyQueue) -> Result<()> + Send + Sync>;
+pub(crate) type Authorizer = Arc<dyn Fn(&AnyQueue) -> Result<()> + Send + Sync>;
 
 /// The state behind every handle to a topic.
-pub(super) struct Hub {
+pub(super) struct TopicInner {
     pub(super) name: String,
     pub(super) arn: String,
     pub(super) kind: Kind,
     pub(super) dedup: Dedup,
-    pub(super) gate: Option<Gate>,
+    pub(super) authorizer: Option<Authorizer>,
     /// A FIFO topic publishes under the write lock, so that every queue sees the same order.
     pub(super) subscribers: RwLock<Vec<Subscriber>>,
     /// With a count of the envelopes made, it gives each its id.
@@ -35,23 +35,31 @@ pub(super) struct Hub {
 
 pub(super) struct Subscriber {
     id: Uuid,
-    pub(super) terms: Subscription,
+    pub(super) subscription: Subscription,
     /// Present if the topic deduplicates, since the queue's own `dedup` can change at any time.
-    recent: Option<Mutex<Recent>>,
+    recent: Option<Mutex<RecentIds>>,
     /// Whether the queue takes a message just as it was published.
     is_plain: bool,
 }
 
 impl Subscriber {
-    pub(super) fn new(terms: Subscription, hub: &Hub) -> Self {
-        let remembers = hub.dedup != Dedup::Off;
-        let is_plain = terms.queue.is_fifo() == (hub.kind == Kind::Fifo)
-            && !(remembers || terms.enveloped || terms.payloads.is_some() || hub.gate.is_some());
-        Self { id: Uuid::new_v4(), terms, recent: remembers.then(Mutex::default), is_plain }
+    pub(super) fn new(subscription: Subscription, inner: &TopicInner) -> Self {
+        let needs_dedup = inner.dedup != Dedup::Off;
+        let is_plain = subscription.queue.is_fifo() == (inner.kind == Kind::Fifo)
+            && !(needs_dedup
+                || subscription.enveloped
+                || subscription.payloads.is_some()
+                || inner.authorizer.is_some());
+        Self {
+            id: Uuid::new_v4(),
+            subscription,
+            recent: needs_dedup.then(Mutex::default),
+            is_plain,
+        }
     }
 
     /// Carries on from the same queue's `old` subscription, with its retries and its memory.
-    pub(super) fn succeed(&mut self, old: &mut Subscriber) {
+    pub(super) fn inherit_from(&mut self, old: &mut Subscriber) {
         self.id = old.id;
         self.recent = old.recent.take();
     }
@@ -79,14 +87,14 @@ impl Published {
 /// Who has missed a message, and what has been made once for all the subscribers that need it.
 /// Most publishes have none of this.
 #[derive(Default)]
-struct Progress {
+struct PublishState {
     misses: Vec<Miss>,
-    number: Option<Number>,
+    seq_no: Option<SeqNo>,
     envelope: Option<Message>,
-    written: Written,
+    written: WrittenPayloads,
 }
 
-impl Hub {
+impl TopicInner {
     #[inline]
     pub(super) fn publish(
         &self,
@@ -95,14 +103,14 @@ impl Hub {
     ) -> Result<Published> {
         message.check_form(self.kind)?;
         match self.dedup {
-            Dedup::ById if message.entry.extras.dedup_id().is_none() => {
+            Dedup::ById if message.stored.metadata.dedup_id().is_none() => {
                 return Err(Error::MissingDedupId);
             }
-            Dedup::ByContent => message.identify_by_content(),
+            Dedup::ByContent => message.set_content_dedup_id(),
             _ => {}
         }
         self.fan_out(message, subject, None, |subscriber, message| {
-            subscriber.terms.accepts(message)
+            subscriber.subscription.accepts(message)
         })
     }
 
@@ -110,8 +118,8 @@ impl Hub {
         if undelivered.key != self.key {
             return Err(Error::Undelivered(undelivered));
         }
-        let Undelivered { misses, mut message, subject, number, .. } = *undelivered;
-        self.fan_out(&mut message, subject.as_deref(), number, |subscriber, _| {
+        let Undelivered { misses, mut message, subject, seq_no, .. } = *undelivered;
+        self.fan_out(&mut message, subject.as_deref(), seq_no, |subscriber, _| {
             misses.iter().any(|miss| miss.subscription == subscriber.id)
         })
     }
@@ -121,7 +129,7 @@ impl Hub {
         &self,
         message: &mut Message,
         subject: Option<&str>,
-        number: Option<Number>,
+        seq_no: Option<SeqNo>,
         is_due: impl Fn(&Subscriber, &Message) -> bool,
     ) -> Result<Published> {
         let (shared_lock, sole_lock);
@@ -133,18 +141,18 @@ impl Hub {
             &sole_lock
         };
         let mut published = Published::default();
-        let mut progress =
-            number.map(|it| Box::new(Progress { number: Some(it), ..Default::default() }));
+        let mut state =
+            seq_no.map(|it| Box::new(PublishState { seq_no: Some(it), ..Default::default() }));
         for (index, subscriber) in subscribers.iter().enumerate() {
             if !is_due(subscriber, message) {
                 continue;
             }
-            let queue = &subscriber.terms.queue;
+            let queue = &subscriber.subscription.queue;
             let is_duplicate = if !subscriber.is_plain {
-                self.deliver(subscriber, message, subject, progress.get_or_insert_default())
-            } else if index + 1 == subscribers.len() && progress.is_none() {
+                self.deliver(subscriber, message, subject, state.get_or_insert_default())
+            } else if index + 1 == subscribers.len() && state.is_none() {
                 // Nobody else will need the message, unless this send fails.
-                queue.offer(message).map(|sent| sent.is_duplicate())
+                queue.send_by_ref(message).map(|sent| sent.is_duplicate())
             } else {
                 queue.send_message(message.clone()).map(|sent| sent.is_duplicate())
             };
@@ -154,27 +162,27 @@ impl Hub {
                 Err(error) => {
                     let miss =
                         Miss { queue: queue.name().into(), error, subscription: subscriber.id };
-                    progress.get_or_insert_default().misses.push(miss);
+                    state.get_or_insert_default().misses.push(miss);
                 }
             }
         }
-        match progress {
-            Some(progress) if !progress.misses.is_empty() => {
-                Err(self.undelivered(message, subject, *progress))
+        match state {
+            Some(state) if !state.misses.is_empty() => {
+                Err(self.undelivered(message, subject, *state))
             }
             _ => Ok(published),
         }
     }
 
     #[cold]
-    fn undelivered(&self, message: &Message, subject: Option<&str>, progress: Progress) -> Error {
+    fn undelivered(&self, message: &Message, subject: Option<&str>, state: PublishState) -> Error {
         Error::Undelivered(Box::new(Undelivered {
             topic: self.name.clone(),
             key: self.key,
-            misses: progress.misses,
+            misses: state.misses,
             message: message.clone(),
             subject: subject.map(Into::into),
-            number: progress.number,
+            seq_no: state.seq_no,
         }))
     }
 
@@ -185,11 +193,11 @@ impl Hub {
         subscriber: &Subscriber,
         message: &Message,
         subject: Option<&str>,
-        progress: &mut Progress,
+        state: &mut PublishState,
     ) -> Result<bool> {
-        let Subscription { queue, payloads, enveloped, .. } = &subscriber.terms;
-        self.gate.as_ref().map_or(Ok(()), |gate| gate(queue))?;
-        let dedup_id = message.entry.extras.dedup_id();
+        let Subscription { queue, payloads, enveloped, .. } = &subscriber.subscription;
+        self.authorizer.as_ref().map_or(Ok(()), |authorizer| authorizer(queue))?;
+        let dedup_id = message.stored.metadata.dedup_id();
         let mut recent = subscriber.recent.as_ref().map(Mutex::lock).zip(dedup_id);
         let queue_dedups = recent.is_some() && queue.config().dedup != Dedup::Off;
         if let Some((recent, id)) = &mut recent
@@ -198,20 +206,22 @@ impl Hub {
             return Ok(true);
         }
         let mut whole = if *enveloped {
-            self.envelope(message, subject, queue, progress)?
+            self.envelope(message, subject, queue, state)?
         } else {
             message.clone()
         };
         if dedup_id.is_some() && !queue.is_fifo() {
-            whole.entry.extras.edit().dedup_id = None;
+            whole.stored.metadata.fields_mut().dedup_id = None;
         }
-        let offload = |payloads: &Payloads| payloads.offload(&whole, queue, &mut progress.written);
+        let offload = |payloads: &Payloads| payloads.offload(&whole, queue, &mut state.written);
         let sent = match payloads.as_ref().map_or(Ok(None), offload)? {
-            Some(small) => queue.send_message(small).map_err(|e| handing_back(e, vec![whole]))?,
+            Some(small) => {
+                queue.send_message(small).map_err(|e| with_original_messages(e, vec![whole]))?
+            }
             None => queue.send_message(whole)?,
         };
         if let Some((recent, id)) = recent.as_mut().filter(|_| !sent.is_duplicate()) {
-            recent.note(id, queue.clock().time(), queue_dedups);
+            recent.insert(id, queue.clock().time(), queue_dedups);
         }
         Ok(sent.is_duplicate())
     }
@@ -222,47 +232,49 @@ impl Hub {
         message: &Message,
         subject: Option<&str>,
         queue: &AnyQueue,
-        progress: &mut Progress,
+        state: &mut PublishState,
     ) -> Result<Message> {
-        if let Some(envelope) = &progress.envelope {
+        if let Some(envelope) = &state.envelope {
             return Ok(envelope.clone());
         }
-        let number =
-            *progress.number.get_or_insert_with(|| Number(self.envelopes.fetch_add(1, Relaxed)));
-        let heading = Heading {
+        let seq_no =
+            *state.seq_no.get_or_insert_with(|| SeqNo(self.envelopes.fetch_add(1, Relaxed)));
+        let header = EnvelopeHeader {
             topic_arn: &self.arn,
-            id: MessageId::derive(self.key, number),
-            sequence: (self.kind == Kind::Fifo).then(|| number.sequence()),
+            id: MessageId::derive(self.key, seq_no),
+            sequence: (self.kind == Kind::Fifo).then(|| seq_no.sequence()),
             subject,
             time: queue.clock().now(),
         };
-        Ok(progress.envelope.insert(envelope::wrap(message, &heading)?).clone())
+        Ok(state.envelope.insert(envelope::wrap(message, &header)?).clone())
     }
 }
 
 /// The deduplication ids that one queue was sent in the last five minutes.
 #[derive(Default)]
-pub(super) struct Recent(Window<Noted>);
+pub(super) struct RecentIds(ExpiringMap<RecentId>);
 
-struct Noted {
+struct RecentId {
     id: CompactString,
     /// Whether the queue was deduplicating, and so has its own record of the id.
     queue_dedups: bool,
 }
 
-impl Recent {
+impl RecentIds {
     /// Whether `id` is a repeat that the queue would not recognise. One that it would is left to
     /// the queue's own window and scope.
     pub(super) fn is_repeat(&mut self, id: &str, now: Time, queue_dedups: bool) -> bool {
-        self.0.forget(|at| at.plus(DEFAULT_DEDUP_WINDOW) <= now);
-        self.0.get(&self.look_up(id)).is_some_and(|noted| !(noted.queue_dedups && queue_dedups))
+        self.0.remove_expired(|at| at.plus(DEFAULT_DEDUP_WINDOW) <= now);
+        self.0
+            .get(&self.lookup(id))
+            .is_some_and(|recent_id| !(recent_id.queue_dedups && queue_dedups))
     }
 
-    pub(super) fn note(&mut self, id: &str, now: Time, queue_dedups: bool) {
-        self.0.note(self.look_up(id), now, Noted { id: id.into(), queue_dedups });
+    pub(super) fn insert(&mut self, id: &str, now: Time, queue_dedups: bool) {
+        self.0.insert(self.lookup(id), now, RecentId { id: id.into(), queue_dedups });
     }
 
-    fn look_up(&self, id: &str) -> Lookup {
-        self.0.look_up(id, |noted| noted.id == id)
+    fn lookup(&self, id: &str) -> Lookup {
+        self.0.lookup(id, |recent_id| recent_id.id == id)
     }
 }

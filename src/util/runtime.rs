@@ -12,13 +12,13 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
 #[derive(Clone)]
-pub(crate) enum Driver {
+pub(crate) enum Executor {
     Threads,
     #[cfg(feature = "tokio")]
     Tokio(tokio::runtime::Handle),
 }
 
-impl Driver {
+impl Executor {
     /// The runtime that the caller is in.
     #[cfg(feature = "tokio")]
     pub(crate) fn tokio() -> Result<Self> {
@@ -42,7 +42,7 @@ impl Driver {
     }
 
     /// Runs `work` where it may block.
-    pub(crate) async fn blocking<T: Send + 'static>(
+    pub(crate) async fn run_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
@@ -54,7 +54,7 @@ impl Driver {
     }
 
     /// Waits for `work`, but only until `clock` shows `deadline`.
-    pub(crate) async fn before<T>(
+    pub(crate) async fn timeout_at<T>(
         &self,
         clock: &Clock,
         deadline: Time,
@@ -64,7 +64,7 @@ impl Driver {
             return Some(work.await);
         }
         if let Some(clock) = clock.manual() {
-            return first_of(work, moved_to(clock, deadline)).await;
+            return race(work, manual_clock_reaches(clock, deadline)).await;
         }
         match self {
             Self::Threads => block_until(work, || {
@@ -73,13 +73,13 @@ impl Driver {
                 left.is_zero()
             }),
             #[cfg(feature = "tokio")]
-            Self::Tokio(_) => first_of(work, clock.reach(deadline)).await,
+            Self::Tokio(_) => race(work, clock.sleep_until(deadline)).await,
         }
     }
 }
 
 /// Waits for `work`, or gives it up if `end` comes first.
-async fn first_of<T>(work: impl Future<Output = T>, end: impl Future<Output = ()>) -> Option<T> {
+async fn race<T>(work: impl Future<Output = T>, end: impl Future<Output = ()>) -> Option<T> {
     let (mut work, mut end) = (pin!(work), pin!(end));
     poll_fn(|cx| match work.as_mut().poll(cx) {
         Poll::Ready(result) => Poll::Ready(Some(result)),
@@ -88,9 +88,9 @@ async fn first_of<T>(work: impl Future<Output = T>, end: impl Future<Output = ()
     .await
 }
 
-async fn moved_to(clock: &ManualClock, deadline: Time) {
-    let mut reminder = None;
-    poll_fn(|cx| clock.poll_reach(deadline, cx.waker(), &mut reminder)).await;
+async fn manual_clock_reaches(clock: &ManualClock, deadline: Time) {
+    let mut registration = None;
+    poll_fn(|cx| clock.poll_until(deadline, cx.waker(), &mut registration)).await;
 }
 
 /// Runs `work` on this thread.

@@ -1,12 +1,12 @@
 //! Where a worker's messages come from, and its orders go.
 
-use super::report::{Fate, Ledger};
+use super::report::{Disposition, Reporter};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::message::{Delivery, ReceiptHandle};
 use crate::payload::Payloads;
-use crate::queue::{AnyQueue, GiveUp};
-use crate::util::runtime::Driver;
+use crate::queue::{AnyQueue, CancelCheck};
+use crate::util::runtime::Executor;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use std::time::Duration;
 /// Every kind of queue converts into one, by value or by reference: `Queue`, `FifoQueue`,
 /// `AnyQueue`, `PayloadQueue` and, with the feature `aws-sdk`, `sqs::RemoteQueue`.
 #[derive(Clone)]
-pub struct Source(pub(crate) Arc<dyn Open>);
+pub struct Source(pub(crate) Arc<dyn OpenBackend>);
 
-pub(crate) trait Open: Send + Sync {
+pub(crate) trait OpenBackend: Send + Sync {
     fn name(&self) -> &str;
 
     /// The store that is attached to the queue.
@@ -28,17 +28,17 @@ pub(crate) trait Open: Send + Sync {
     }
 
     /// Makes the feed of one worker.
-    fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>>;
+    fn open(&self, setup: BackendSetup) -> Result<Arc<dyn Backend>>;
 }
 
-pub(crate) struct Setup {
-    pub(crate) driver: Driver,
+pub(crate) struct BackendSetup {
+    pub(crate) executor: Executor,
     /// The worker's own, if it does not use the queue's.
     pub(crate) visibility_timeout: Option<Duration>,
-    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) reporter: Arc<Reporter>,
 }
 
-impl Setup {
+impl BackendSetup {
     /// How long the worker hides a message. It could not hold one for no time at all.
     pub(crate) fn visibility(&self, of_queue: Duration) -> Duration {
         let of_queue = if of_queue.is_zero() { Duration::from_secs(30) } else { of_queue };
@@ -48,45 +48,45 @@ impl Setup {
 
 /// What to do with a message whose job is over.
 #[derive(Clone)]
-pub(crate) enum Order {
+pub(crate) enum Settlement {
     Delete,
     Release,
     /// Let it come back after this long.
-    Hide(Duration, Fate),
+    Hide(Duration, Disposition),
     /// Let its visibility timeout run out.
     Leave,
     /// Move it to the dead-letter queue or, if that cannot be done, hide it.
     DeadLetter {
         reason: String,
         /// Whether its next receive would move it anyway.
-        spent: bool,
+        over_max_receives: bool,
         otherwise: Duration,
     },
 }
 
-impl Order {
+impl Settlement {
     /// How the delivery has ended once the order is carried out.
     #[inline]
-    pub(crate) fn fate(&self) -> Fate {
+    pub(crate) fn disposition(&self) -> Disposition {
         match self {
-            Self::Delete => Fate::Succeeded,
-            Self::Release => Fate::Released,
-            Self::Hide(_, fate) => *fate,
-            Self::Leave => Fate::Retried,
-            Self::DeadLetter { .. } => Fate::DeadLettered,
+            Self::Delete => Disposition::Succeeded,
+            Self::Release => Disposition::Released,
+            Self::Hide(_, disposition) => *disposition,
+            Self::Leave => Disposition::Retried,
+            Self::DeadLetter { .. } => Disposition::DeadLettered,
         }
     }
 }
 
 /// Whether a local queue may well take the same call a little later.
-pub(super) fn may_pass(error: &Error) -> bool {
+pub(super) fn is_transient(error: &Error) -> bool {
     matches!(error, Error::Throttled { .. } | Error::Injected { .. })
 }
 
-pub(crate) type Polling<'a> = Pin<Box<dyn Future<Output = Result<Vec<Delivery>>> + Send + 'a>>;
+pub(crate) type PollFuture<'a> = Pin<Box<dyn Future<Output = Result<Vec<Delivery>>> + Send + 'a>>;
 
 /// One worker's connection to its queue. An error from a receive ends the worker.
-pub(crate) trait Feed: Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     fn clock(&self) -> &Clock;
 
     fn is_fifo(&self) -> bool;
@@ -95,31 +95,40 @@ pub(crate) trait Feed: Send + Sync {
     fn visibility_timeout(&self) -> Duration;
 
     /// How long after its receive a message can stay hidden.
-    fn longest_hold(&self) -> Duration;
+    fn max_hold_time(&self) -> Duration;
 
     /// How many tries a message gets, if the queue has a dead-letter queue.
     fn max_receives(&self) -> Option<u32>;
 
     /// Fills an empty list with up to `max` messages that can be had without waiting.
-    fn take(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()>;
+    fn receive(&self, max: usize, deliveries: &mut Vec<Delivery>) -> Result<()>;
 
     /// Waits for up to `max` messages. It may come back early with none.
-    fn poll<'a>(&'a self, max: usize, wait: Duration, give_up: GiveUp<'a>) -> Polling<'a>;
+    fn poll<'a>(
+        &'a self,
+        max: usize,
+        wait: Duration,
+        is_cancelled: CancelCheck<'a>,
+    ) -> PollFuture<'a>;
 
-    /// Makes the polls consult their `give_up`.
+    /// Makes the polls consult their `is_cancelled`.
     fn interrupt(&self);
 
     /// Called when the worker starts to stop, so that messages fetched in advance are released.
     fn stop_receiving(&self) {}
 
     /// Whether the message is still this worker's.
-    fn holds(&self, receipt: ReceiptHandle) -> bool;
+    fn is_in_flight(&self, receipt: ReceiptHandle) -> bool;
 
-    /// Hides the message for `timeout` from now. A failure shows in [`holds`](Self::holds).
+    /// Hides the message for `timeout` from now. A failure shows in [`is_in_flight`](Self::is_in_flight).
     fn extend(&self, receipt: ReceiptHandle, timeout: Duration);
 
     /// `None` if the order will be carried out later, and entered in the ledger then.
-    fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Result<Option<Fate>>;
+    fn settle(
+        &self,
+        receipt: ReceiptHandle,
+        settlement: &Settlement,
+    ) -> Result<Option<Disposition>>;
 
     /// Deletes some of the first of `receipts` in one go, and returns how many. It is only a
     /// short cut: the others go through [`settle`](Self::settle).

@@ -1,14 +1,14 @@
 //! A worker's settings, and the ways to start it on single jobs or on batches.
 
 use super::backend::Source;
-use super::config::Plan;
+use super::config::WorkerConfig;
 use super::handle::Worker;
 use super::job::{Failure, Job};
 use super::policy::Backoff;
 use super::report::Report;
 use crate::error::Result;
 use crate::payload::Payloads;
-use crate::util::runtime::{Driver, block_on};
+use crate::util::runtime::{Executor, block_on};
 use std::future::ready;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -19,12 +19,12 @@ use std::time::Duration;
 /// A setting outside its range is [`Error::OutOfRange`](crate::Error::OutOfRange) at the start.
 #[derive(Clone, Debug)]
 #[must_use = "a builder runs nothing until it is given a handler"]
-pub struct WorkerBuilder(pub(crate) Plan);
+pub struct WorkerBuilder(pub(crate) WorkerConfig);
 
 impl Worker {
     /// Starts describing a worker for a queue of any kind.
     pub fn builder(queue: impl Into<Source>) -> WorkerBuilder {
-        WorkerBuilder(Plan::new(queue.into()))
+        WorkerBuilder(WorkerConfig::new(queue.into()))
     }
 }
 
@@ -40,15 +40,15 @@ impl WorkerBuilder {
     /// It grows at once, and shrinks after [`scale_down_after`](Self::scale_down_after).
     pub fn autoscale(mut self, range: RangeInclusive<usize>, backlog_per_worker: usize) -> Self {
         let scaler = &mut self.0.scaler;
-        (scaler.least, scaler.most) = range.into_inner();
-        scaler.backlog_per_seat = backlog_per_worker;
+        (scaler.min, scaler.max) = range.into_inner();
+        scaler.backlog_per_slot = backlog_per_worker;
         self
     }
 
     /// How long the load must stay low before an autoscaling worker shrinks: 30 seconds by
     /// default.
-    pub fn scale_down_after(mut self, lull: Duration) -> Self {
-        self.0.scaler.cooldown = lull;
+    pub fn scale_down_after(mut self, delay: Duration) -> Self {
+        self.0.scaler.cooldown = delay;
         self
     }
 
@@ -104,7 +104,7 @@ impl WorkerBuilder {
         handler: impl Fn(&Job) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<Worker> {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::Threads, move |jobs: &mut [Job]| ready(handler(&jobs[0])))
+        Worker::start(self.0, Executor::Threads, move |jobs: &mut [Job]| ready(handler(&jobs[0])))
     }
 
     /// Starts the worker as tasks of the current tokio runtime, whose timer must be enabled.
@@ -140,9 +140,7 @@ impl WorkerBuilder {
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::tokio()?, move |jobs: &mut [Job]| {
-            handler(jobs[0].hand_over())
-        })
+        Worker::start(self.0, Executor::tokio()?, move |jobs: &mut [Job]| handler(jobs[0].detach()))
     }
 
     /// For tests: runs every job on this thread, one at a time, and moves the queue's
@@ -182,7 +180,7 @@ impl WorkerBuilder {
     where
         F: Future<Output = Result<(), Failure>>,
     {
-        self.0.run_until_idle(|jobs: &mut [Job]| handler(jobs[0].hand_over())).await
+        self.0.run_until_idle(|jobs: &mut [Job]| handler(jobs[0].detach())).await
     }
 }
 
@@ -218,7 +216,7 @@ pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a builder runs nothing until it is given a handler"]
-pub struct BatchWorkerBuilder(Plan);
+pub struct BatchWorkerBuilder(WorkerConfig);
 
 impl WorkerBuilder {
     /// Gives the handler up to `size` jobs at once: 1 to 10,000. Make the other settings first.
@@ -241,7 +239,7 @@ impl BatchWorkerBuilder {
         handler: impl Fn(&[Job]) -> BatchResult + Send + Sync + 'static,
     ) -> Result<Worker> {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::Threads, move |jobs: &mut [Job]| ready(handler(jobs)))
+        Worker::start(self.0, Executor::Threads, move |jobs: &mut [Job]| ready(handler(jobs)))
     }
 
     /// Like [`WorkerBuilder::spawn_async`].
@@ -254,8 +252,8 @@ impl BatchWorkerBuilder {
         F: Future<Output = BatchResult> + Send + 'static,
     {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Driver::tokio()?, move |jobs: &mut [Job]| {
-            handler(jobs.iter_mut().map(Job::hand_over).collect())
+        Worker::start(self.0, Executor::tokio()?, move |jobs: &mut [Job]| {
+            handler(jobs.iter_mut().map(Job::detach).collect())
         })
     }
 
@@ -271,9 +269,7 @@ impl BatchWorkerBuilder {
         mut handler: impl FnMut(Vec<Job>) -> F,
     ) -> Result<Report> {
         self.0
-            .run_until_idle(|jobs: &mut [Job]| {
-                handler(jobs.iter_mut().map(Job::hand_over).collect())
-            })
+            .run_until_idle(|jobs: &mut [Job]| handler(jobs.iter_mut().map(Job::detach).collect()))
             .await
     }
 }

@@ -1,14 +1,14 @@
 //! One slot's loop: receive messages, load their payloads, call the handler, settle.
 
-use super::backend::{Order, may_pass};
-use super::group_locks::Turn;
+use super::backend::{Settlement, is_transient};
+use super::group_locks::HeldGroups;
 use super::handler::{Batching, Handler, Outcome, call, call_in_parts};
 use super::job::{Failure, Job};
-use super::pool::{Context, Desk, Member, Seat, Stage};
-use super::report::Fate;
-use crate::clock::{Reading, Time};
+use super::pool::{Context, HeldMessages, PoolMember, Stage, WorkerSlot};
+use super::report::Disposition;
+use crate::clock::{CachedTime, Time};
 use crate::error::Result;
-use crate::message::{Delivery, Entry, MessageId};
+use crate::message::{Delivery, MessageId, StoredMessage};
 use crate::payload;
 use parking_lot::MutexGuard;
 use std::collections::HashSet;
@@ -25,40 +25,40 @@ const STILL_RUNNING: &str = "an earlier call of the handler on this message is s
 
 /// Dropping it releases whatever it holds, which matters when a runtime drops its task.
 pub(super) struct Consumer {
-    member: Member,
+    member: PoolMember,
     batching: Batching,
-    hand: Hand,
+    buffers: Buffers,
 }
 
 /// What a consumer keeps to itself. The lists are reused, so a job allocates nothing.
 #[derive(Default)]
-struct Hand {
+struct Buffers {
     /// Received, and not yet made into jobs.
-    taken: Vec<Delivery>,
+    deliveries: Vec<Delivery>,
     jobs: Vec<Job>,
     outcomes: Vec<Outcome>,
-    turn: Turn,
-    reading: Reading,
+    held_groups: HeldGroups,
+    cached_time: CachedTime,
     /// Present when running until idle: the messages that have been given up on.
     kept: Option<HashSet<MessageId>>,
 }
 
 impl Consumer {
-    pub(super) fn new(member: Member, batching: Batching) -> Self {
-        Self { member, batching, hand: Hand::default() }
+    pub(super) fn new(member: PoolMember, batching: Batching) -> Self {
+        Self { member, batching, buffers: Buffers::default() }
     }
 
     pub(super) async fn run(mut self, handler: impl Handler) {
         // Moved here so that it is dropped before the seat is seen to have left.
         let mut handler = handler;
-        while self.member.stays() {
-            let mut received = self.take();
-            if received.is_ok() && self.hand.jobs.is_empty() {
+        while self.member.should_continue() {
+            let mut received = self.receive();
+            if received.is_ok() && self.buffers.jobs.is_empty() {
                 received = self.poll(Duration::MAX).await;
             }
             match received {
                 Ok(()) => self.work(&mut handler).await,
-                Err(error) => self.member.crew.end(error),
+                Err(error) => self.member.pool.end(error),
             }
         }
     }
@@ -68,33 +68,33 @@ impl Consumer {
         &mut self,
         handler: &mut impl Handler,
     ) -> Result<&HashSet<MessageId>> {
-        self.hand.kept.get_or_insert_default();
-        self.take()?;
+        self.buffers.kept.get_or_insert_default();
+        self.receive()?;
         self.work(handler).await;
-        Ok(self.hand.kept.get_or_insert_default())
+        Ok(self.buffers.kept.get_or_insert_default())
     }
 
     #[inline]
     fn context(&self) -> &Context {
-        &self.member.seat.context
+        &self.member.slot.context
     }
 
     fn room(&self) -> usize {
-        self.batching.size - self.hand.jobs.len()
+        self.batching.size - self.buffers.jobs.len()
     }
 
-    fn take(&mut self) -> Result<()> {
-        self.member.seat.context.feed.take(self.room(), &mut self.hand.taken)?;
-        self.hand.accept(&self.member.seat, self.member.seat.desk.lock());
+    fn receive(&mut self) -> Result<()> {
+        self.member.slot.context.backend.receive(self.room(), &mut self.buffers.deliveries)?;
+        self.buffers.accept(&self.member.slot, self.member.slot.held.lock());
         Ok(())
     }
 
     async fn poll(&mut self, wait: Duration) -> Result<()> {
-        let crew = &*self.member.crew;
+        let pool = &*self.member.pool;
         let mut found =
-            crew.context.feed.poll(self.room(), wait, &|| crew.needs_attention()).await?;
-        self.hand.taken.append(&mut found);
-        self.hand.accept(&self.member.seat, self.member.seat.desk.lock());
+            pool.context.backend.poll(self.room(), wait, &|| pool.should_stop_polling()).await?;
+        self.buffers.deliveries.append(&mut found);
+        self.buffers.accept(&self.member.slot, self.member.slot.held.lock());
         Ok(())
     }
 
@@ -102,9 +102,9 @@ impl Consumer {
     /// the next receive meets it again.
     async fn fill(&mut self) {
         let end = self.context().clock.time().plus(self.batching.window);
-        while self.room() > 0 && !self.member.crew.needs_attention() {
+        while self.room() > 0 && !self.member.pool.should_stop_polling() {
             let (room, left) = (self.room(), end.since(self.context().clock.time()));
-            let received = if left.is_zero() { self.take() } else { self.poll(left).await };
+            let received = if left.is_zero() { self.receive() } else { self.poll(left).await };
             if received.is_err() || self.room() == room {
                 break;
             }
@@ -113,41 +113,44 @@ impl Consumer {
 
     /// Runs the jobs in hand, and then more for as long as they can be had without waiting.
     async fn work(&mut self, handler: &mut impl Handler) {
-        while !self.hand.jobs.is_empty() {
+        while !self.buffers.jobs.is_empty() {
             #[cfg(feature = "tokio")]
-            if matches!(self.context().driver, crate::util::runtime::Driver::Tokio(_)) {
+            if matches!(self.context().executor, crate::util::runtime::Executor::Tokio(_)) {
                 tokio::task::coop::consume_budget().await;
             }
             if self.room() > 0 && self.first_isolated().is_none() {
                 self.fill().await;
             }
-            let (seat, Hand { jobs, outcomes, turn, .. }) = (&*self.member.seat, &mut self.hand);
-            let context = &*seat.context;
+            let (slot, Buffers { jobs, outcomes, held_groups, .. }) =
+                (&*self.member.slot, &mut self.buffers);
+            let context = &*slot.context;
             let mut can_start = true;
-            if let Some(groups) = &context.groups {
-                groups.ask(turn, jobs.iter().map(Job::group));
-                if !groups.take(turn) {
-                    let is_over = || context.has_reached(Stage::Stopping) || groups.take(turn);
-                    groups.freed.until(is_over).await;
-                    can_start = jobs.iter().all(|job| context.feed.holds(job.receipt));
+            if let Some(group_locks) = &context.group_locks {
+                group_locks.request(held_groups, jobs.iter().map(Job::group));
+                if !group_locks.try_lock(held_groups) {
+                    let is_over = || {
+                        context.has_reached(Stage::Stopping) || group_locks.try_lock(held_groups)
+                    };
+                    group_locks.unlocked.wait_until(is_over).await;
+                    can_start = jobs.iter().all(|job| context.backend.is_in_flight(job.receipt));
                 }
             }
             let is_repeat = |job: &Job| job.receive_count() > 1;
             if !can_start || context.has_reached(Stage::Stopping) {
                 outcomes.resize(jobs.len(), Outcome::Untried);
             } else if context.isolation.is_some()
-                || Loaded::is_needed(jobs)
+                || LoadedPayloads::is_needed(jobs)
                 || jobs.iter().any(is_repeat)
             {
                 // Boxed, so that other jobs have a small future.
                 Box::pin(self.work_with_checks(handler)).await;
                 continue;
             } else if jobs.len() == 1 {
-                call(seat, handler, jobs, outcomes).await;
+                call(slot, handler, jobs, outcomes).await;
             } else {
-                call_in_parts(seat, handler, self.batching, jobs, &[], outcomes).await;
+                call_in_parts(slot, handler, self.batching, jobs, &[], outcomes).await;
             }
-            while !self.settle_and_take() {
+            while !self.settle_and_receive() {
                 self.pause().await;
             }
         }
@@ -155,43 +158,43 @@ impl Consumer {
 
     /// Runs and settles jobs that are durable, have payloads, or have been delivered before.
     async fn work_with_checks(&mut self, handler: &mut impl Handler) {
-        let admitted = self.admit().await;
-        let (seat, Hand { jobs, outcomes, .. }) = (&*self.member.seat, &mut self.hand);
-        let (context, count, jobs) = (&*seat.context, jobs.len(), &mut jobs[..admitted]);
-        let mut loaded = Loaded::default();
-        if Loaded::is_needed(jobs) {
-            loaded = Loaded::load(jobs, context).await;
+        let admitted = self.acquire_permit().await;
+        let (slot, Buffers { jobs, outcomes, .. }) = (&*self.member.slot, &mut self.buffers);
+        let (context, count, jobs) = (&*slot.context, jobs.len(), &mut jobs[..admitted]);
+        let mut loaded = LoadedPayloads::default();
+        if LoadedPayloads::is_needed(jobs) {
+            loaded = LoadedPayloads::load(jobs, context).await;
         }
         // A FIFO job has waited for its group instead.
-        if !context.feed.is_fifo() && jobs.iter().any(|job| job.receive_count() > 1) {
-            for index in self.member.crew.still_running(jobs) {
-                let delay = context.feed.visibility_timeout();
+        if !context.backend.is_fifo() && jobs.iter().any(|job| job.receive_count() > 1) {
+            for index in self.member.pool.still_running(jobs) {
+                let delay = context.backend.visibility_timeout();
                 loaded.failures.resize(jobs.len(), None);
                 loaded.failures[index] = Some(Failure::retry_after(delay, STILL_RUNNING));
             }
         }
-        call_in_parts(seat, handler, self.batching, jobs, &loaded.failures, outcomes).await;
+        call_in_parts(slot, handler, self.batching, jobs, &loaded.failures, outcomes).await;
         outcomes.resize(count, Outcome::Untried);
-        while !self.settle_and_take() {
+        while !self.settle_and_receive() {
             self.pause().await;
         }
         if loaded.has_payloads() {
-            self.context().driver.blocking(move || drop(loaded)).await;
+            self.context().executor.run_blocking(move || drop(loaded)).await;
         }
     }
 
     /// The position of the first job in hand that must run alone.
     fn first_isolated(&self) -> Option<usize> {
         let context = self.context();
-        let queue = context.isolation.as_ref().and_then(|_| context.feed.local())?;
-        let jobs = &self.hand.jobs;
+        let queue = context.isolation.as_ref().and_then(|_| context.backend.local())?;
+        let jobs = &self.buffers.jobs;
         jobs.iter().position(|job| job.receive_count() > 1 && queue.needs_isolation(job.receipt))
     }
 
     /// Waits until the broker lets the jobs in hand run, and returns how many of the first may.
-    async fn admit(&self) -> usize {
-        let (context, jobs) = (self.context(), &self.hand.jobs);
-        let (Some(isolation), Some(queue)) = (&context.isolation, context.feed.local()) else {
+    async fn acquire_permit(&self) -> usize {
+        let (context, jobs) = (self.context(), &self.buffers.jobs);
+        let (Some(isolation), Some(queue)) = (&context.isolation, context.backend.local()) else {
             return jobs.len();
         };
         let first_isolated = self.first_isolated();
@@ -199,8 +202,8 @@ impl Consumer {
         let mut permit = isolation.request(is_alone);
         if !permit.try_acquire() {
             let is_stopping = || context.has_reached(Stage::Stopping);
-            isolation.changed.until(|| is_stopping() || permit.try_acquire()).await;
-            if is_stopping() || !jobs.iter().all(|job| queue.holds(job.receipt)) {
+            isolation.changed.wait_until(|| is_stopping() || permit.try_acquire()).await;
+            if is_stopping() || !jobs.iter().all(|job| queue.is_in_flight(job.receipt)) {
                 return 0;
             }
         }
@@ -208,167 +211,174 @@ impl Consumer {
         if is_alone && queue.start_isolated(jobs[0].receipt).is_err() {
             return 0;
         }
-        self.member.seat.desk.lock().permit = Some(permit);
+        self.member.slot.held.lock().permit = Some(permit);
         first_isolated.unwrap_or(jobs.len()).max(1)
     }
 
     /// Both under one lock of the desk. Returns `false` if it must be called again.
     #[inline]
-    fn settle_and_take(&mut self) -> bool {
-        let seat = &self.member.seat;
-        let mut desk = seat.desk.lock();
-        if !self.hand.settle(seat, &mut desk) {
+    fn settle_and_receive(&mut self) -> bool {
+        let slot = &self.member.slot;
+        let mut held = slot.held.lock();
+        if !self.buffers.settle(slot, &mut held) {
             return false;
         }
-        let was_replaced = mem::take(&mut desk.replaced);
-        if !was_replaced && !self.member.crew.needs_attention() {
-            let _met_again_by_the_next_take =
-                seat.context.feed.take(self.batching.size, &mut self.hand.taken);
+        let was_replaced = mem::take(&mut held.replaced);
+        if !was_replaced && !self.member.pool.should_stop_polling() {
+            let _met_again_by_the_next_receive =
+                slot.context.backend.receive(self.batching.size, &mut self.buffers.deliveries);
         }
-        self.hand.accept(seat, desk);
+        self.buffers.accept(slot, held);
         if was_replaced {
-            self.member.crew.count_replaced();
+            self.member.pool.count_replaced();
         }
         true
     }
 
     async fn pause(&self) {
-        let Context { clock, driver, .. } = self.context();
-        if let Some(clock) = clock.manual().filter(|_| self.hand.kept.is_some()) {
+        let Context { clock, executor, .. } = self.context();
+        if let Some(clock) = clock.manual().filter(|_| self.buffers.kept.is_some()) {
             return clock.advance(RETRY_PAUSE);
         }
-        let overdue = self.member.seat.bell.until(|| self.context().has_reached(Stage::Overdue));
-        driver.before(clock, clock.time().plus(RETRY_PAUSE), overdue).await;
+        let overdue =
+            self.member.slot.notify.wait_until(|| self.context().has_reached(Stage::GraceExpired));
+        executor.timeout_at(clock, clock.time().plus(RETRY_PAUSE), overdue).await;
     }
 }
 
 impl Drop for Consumer {
     fn drop(&mut self) {
-        self.hand.outcomes.resize(self.hand.jobs.len(), Outcome::Untried);
-        self.hand.settle(&self.member.seat, &mut self.member.seat.desk.lock());
+        self.buffers.outcomes.resize(self.buffers.jobs.len(), Outcome::Untried);
+        self.buffers.settle(&self.member.slot, &mut self.member.slot.held.lock());
     }
 }
 
-impl Hand {
+impl Buffers {
     /// Puts what was taken on the desk, where the keeper keeps it hidden. It takes the place of
     /// any jobs that have been settled.
     #[inline]
-    fn accept(&mut self, seat: &Arc<Seat>, mut desk: MutexGuard<'_, Desk>) {
-        let context = &*seat.context;
-        let held = desk.receipts.len();
-        desk.receipts.extend(self.taken.iter().map(Delivery::receipt_handle));
+    fn accept(&mut self, slot: &Arc<WorkerSlot>, mut held: MutexGuard<'_, HeldMessages>) {
+        let context = &*slot.context;
+        let already_held = held.receipts.len();
+        held.receipts.extend(self.deliveries.iter().map(Delivery::receipt_handle));
         if context.is_remote {
-            desk.ids.truncate(held);
-            desk.ids.extend(self.taken.iter().map(Delivery::id));
+            held.ids.truncate(already_held);
+            held.ids.extend(self.deliveries.iter().map(Delivery::id));
         }
-        let count = desk.receipts.len();
-        let first = self.taken.first().filter(|_| held == 0);
+        let count = held.receipts.len();
+        let first = self.deliveries.first().filter(|_| already_held == 0);
         let now = first.map(|first| {
-            let now = first.received_at().unwrap_or_else(|| context.clock.read(&mut self.reading));
-            (desk.received, desk.hidden, desk.tended) = (now, now, now);
+            let now =
+                first.received_at().unwrap_or_else(|| context.clock.read(&mut self.cached_time));
+            (held.received, held.hidden, held.last_checked) = (now, now, now);
             now
         });
-        drop(desk);
+        drop(held);
 
         self.jobs.truncate(count);
-        for (index, delivery) in (held..).zip(self.taken.drain(..)) {
+        for (index, delivery) in (already_held..).zip(self.deliveries.drain(..)) {
             match self.jobs.get_mut(index) {
                 Some(settled) => settled.reuse(delivery),
-                None => self.jobs.push(Job::new(delivery, seat)),
+                None => self.jobs.push(Job::new(delivery, slot)),
             }
         }
         if let Some(now) = now {
-            let first_beat = now.plus(context.beat_interval());
-            context.look_by(first_beat.min(Time(context.next_sample.load(Relaxed))));
+            let first_heartbeat = now.plus(context.heartbeat_interval());
+            context.schedule_check(first_heartbeat.min(Time(context.next_sample.load(Relaxed))));
         }
     }
 
     /// Clears the desk, unless the queue asks to have an order again later.
     #[inline]
-    fn settle(&mut self, seat: &Seat, desk: &mut Desk) -> bool {
-        let context = &*seat.context;
-        if let Some(groups) = &context.groups {
-            groups.give_back(&mut self.turn);
+    fn settle(&mut self, slot: &WorkerSlot, held: &mut HeldMessages) -> bool {
+        let context = &*slot.context;
+        if let Some(group_locks) = &context.group_locks {
+            group_locks.unlock(&mut self.held_groups);
         }
-        if desk.receipts.len() > 1 && self.outcomes.iter().all(|it| matches!(it, Outcome::Done)) {
-            delete_in_batches(context, desk);
+        if held.receipts.len() > 1 && self.outcomes.iter().all(|it| matches!(it, Outcome::Done)) {
+            delete_in_batches(context, held);
         }
-        let done = self.jobs.len() - desk.receipts.len();
+        let done = self.jobs.len() - held.receipts.len();
         for (index, (job, outcome)) in self.jobs.iter().zip(&self.outcomes).skip(done).enumerate() {
-            let order = match outcome {
-                Outcome::Done => Order::Delete,
-                Outcome::Untried => Order::Release,
-                Outcome::Failed(failure) => order_after(seat, desk, job, failure),
+            let settlement = match outcome {
+                Outcome::Done => Settlement::Delete,
+                Outcome::Untried => Settlement::Release,
+                Outcome::Failed(failure) => settlement_after_failure(slot, held, job, failure),
             };
-            match context.feed.settle(job.receipt, &order) {
-                Ok(Some(Fate::Succeeded)) => {
-                    desk.succeeded += 1;
-                    context.ledger.telemetry.settled(Fate::Succeeded as usize, 1);
+            match context.backend.settle(job.receipt, &settlement) {
+                Ok(Some(Disposition::Succeeded)) => {
+                    held.succeeded += 1;
+                    context.reporter.telemetry.settled(Disposition::Succeeded as usize, 1);
                 }
-                Ok(Some(fate)) => {
-                    context.ledger.record(fate);
-                    if let (Fate::Kept, Some(kept)) = (fate, &mut self.kept) {
+                Ok(Some(disposition)) => {
+                    context.reporter.record(disposition);
+                    if let (Disposition::Kept, Some(kept)) = (disposition, &mut self.kept) {
                         kept.insert(job.id());
                     }
                 }
                 Ok(None) => {}
                 Err(error) => {
-                    context.ledger.record_error(&error);
-                    if may_pass(&error) && !context.has_reached(Stage::Overdue) {
-                        desk.receipts.drain(..index);
+                    context.reporter.record_error(&error);
+                    if is_transient(&error) && !context.has_reached(Stage::GraceExpired) {
+                        held.receipts.drain(..index);
                         return false;
                     }
-                    context.ledger.record(Fate::Lost);
+                    context.reporter.record(Disposition::Lost);
                 }
             }
         }
-        desk.receipts.clear();
-        desk.told_to_stop = false;
-        desk.permit = None;
+        held.receipts.clear();
+        held.saw_shutdown = false;
+        held.permit = None;
         self.outcomes.clear();
         true
     }
 }
 
 /// Takes off the desk whatever the feed can delete in batches.
-fn delete_in_batches(context: &Context, desk: &mut Desk) {
+fn delete_in_batches(context: &Context, held: &mut HeldMessages) {
     let mut deleted = 0;
-    while deleted < desk.receipts.len()
-        && let more @ 1.. = context.feed.delete_first(&desk.receipts[deleted..])
+    while deleted < held.receipts.len()
+        && let more @ 1.. = context.backend.delete_first(&held.receipts[deleted..])
     {
         deleted += more;
     }
-    desk.receipts.drain(..deleted);
-    desk.succeeded += deleted as u64;
-    context.ledger.telemetry.settled(Fate::Succeeded as usize, deleted as u64);
+    held.receipts.drain(..deleted);
+    held.succeeded += deleted as u64;
+    context.reporter.telemetry.settled(Disposition::Succeeded as usize, deleted as u64);
 }
 
 #[cold]
-fn order_after(seat: &Seat, desk: &Desk, job: &Job, failure: &Failure) -> Order {
-    let context = &seat.context;
-    if desk.told_to_stop && !failure.is_permanent() {
-        return Order::Release;
+fn settlement_after_failure(
+    slot: &WorkerSlot,
+    held: &HeldMessages,
+    job: &Job,
+    failure: &Failure,
+) -> Settlement {
+    let context = &slot.context;
+    if held.saw_shutdown && !failure.is_permanent() {
+        return Settlement::Release;
     }
-    context.ledger.telemetry.job_failed(&job.view, failure.reason());
-    context.ledger.report.lock().last_failure = Some(failure.reason().into());
-    let hold = seat.hold(desk, context.clock.time());
-    context.policy.after_failure(&job.view, failure, context.feed.max_receives(), hold)
+    context.reporter.telemetry.job_failed(&job.view, failure.reason());
+    context.reporter.report.lock().last_failure = Some(failure.reason().into());
+    let hold = slot.hold_time(held, context.clock.time());
+    context.policy.after_failure(&job.view, failure, context.backend.max_receives(), hold)
 }
 
 /// What is left over from loading a batch.
 #[derive(Default)]
-pub(super) struct Loaded {
+pub(super) struct LoadedPayloads {
     /// For each job, why it has no body to give the handler.
     pub(super) failures: Vec<Option<Failure>>,
     /// Kept until the jobs are settled, so that no payload is freed under the desk's lock or on a
     /// runtime's thread.
-    pointers: Vec<Entry>,
+    pointers: Vec<StoredMessage>,
 }
 
-impl Loaded {
+impl LoadedPayloads {
     #[inline]
     pub(super) fn is_needed(jobs: &[Job]) -> bool {
-        jobs.iter().any(|job| payload::is_pointer(&job.view.entry))
+        jobs.iter().any(|job| payload::is_pointer(&job.view.stored))
     }
 
     pub(super) fn has_payloads(&self) -> bool {
@@ -380,12 +390,12 @@ impl Loaded {
         let mut loaded = Self::default();
         for Job { view, .. } in jobs {
             let mut failure = None;
-            if payload::is_pointer(&view.entry) {
-                loaded.pointers.push(view.entry.clone());
-                let (mut entry, attached) = (view.entry.clone(), context.payloads.clone());
-                let load = move || payload::load(&mut entry, attached.as_ref()).map(|()| entry);
-                match context.driver.blocking(load).await {
-                    Ok(whole) => view.entry = whole,
+            if payload::is_pointer(&view.stored) {
+                loaded.pointers.push(view.stored.clone());
+                let (mut stored, attached) = (view.stored.clone(), context.payloads.clone());
+                let load = move || payload::load(&mut stored, attached.as_ref()).map(|()| stored);
+                match context.executor.run_blocking(load).await {
+                    Ok(whole) => view.stored = whole,
                     Err(fault) => failure = Some(Failure::new(fault)),
                 }
             }

@@ -3,7 +3,7 @@
 //! The queue sees to that while a job holds its message. This is for the job that has lost its
 //! message and is still running when the group is delivered again.
 
-use crate::util::notify::Bell;
+use crate::util::notify::Notify;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -11,11 +11,11 @@ use std::hash::{BuildHasher, RandomState};
 
 const STRIPES: usize = 64;
 
-pub(super) struct Groups {
+pub(super) struct GroupLocks {
     hasher: RandomState,
     /// The groups that are running. They are spread out, so that seats seldom share a lock.
     stripes: Box<[CachePadded<Stripe>]>,
-    pub(super) freed: Bell,
+    pub(super) unlocked: Notify,
 }
 
 /// The usual few lie beside their lock, so that a seat takes only one cache line from another.
@@ -29,49 +29,53 @@ struct Running {
 
 /// One seat's claim to the groups of its jobs.
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct HeldGroups {
     /// Sorted, and taken in that order, so that two batches cannot wait for each other.
     hashes: Vec<u64>,
-    taken: usize,
+    locked: usize,
 }
 
-impl Groups {
+impl GroupLocks {
     pub(super) fn new() -> Self {
         let stripes = (0..STRIPES).map(|_| CachePadded::default()).collect();
-        Self { hasher: RandomState::new(), stripes, freed: Bell::default() }
+        Self { hasher: RandomState::new(), stripes, unlocked: Notify::default() }
     }
 
-    pub(super) fn ask<'n>(&self, turn: &mut Turn, names: impl Iterator<Item = Option<&'n str>>) {
-        turn.hashes.extend(names.map(|name| self.hasher.hash_one(name.unwrap_or_default())));
-        turn.hashes.sort_unstable();
-        turn.hashes.dedup();
+    pub(super) fn request<'n>(
+        &self,
+        held_groups: &mut HeldGroups,
+        names: impl Iterator<Item = Option<&'n str>>,
+    ) {
+        held_groups.hashes.extend(names.map(|name| self.hasher.hash_one(name.unwrap_or_default())));
+        held_groups.hashes.sort_unstable();
+        held_groups.hashes.dedup();
     }
 
-    /// Takes what it can, and returns whether it has them all. If not, `freed` will ring.
-    pub(super) fn take(&self, turn: &mut Turn) -> bool {
-        while let Some(&hash) = turn.hashes.get(turn.taken) {
+    /// Takes what it can, and returns whether it has them all. If not, `unlocked` will ring.
+    pub(super) fn try_lock(&self, held_groups: &mut HeldGroups) -> bool {
+        while let Some(&hash) = held_groups.hashes.get(held_groups.locked) {
             let mut stripe = self.stripe(hash).lock();
             if let Some(other) = stripe.iter_mut().find(|running| running.hash == hash) {
                 other.awaited = true;
                 return false;
             }
             stripe.push(Running { hash, awaited: false });
-            turn.taken += 1;
+            held_groups.locked += 1;
         }
         true
     }
 
-    pub(super) fn give_back(&self, turn: &mut Turn) {
+    pub(super) fn unlock(&self, held_groups: &mut HeldGroups) {
         let mut awaited = false;
-        for &hash in &turn.hashes[..turn.taken] {
+        for &hash in &held_groups.hashes[..held_groups.locked] {
             let mut stripe = self.stripe(hash).lock();
-            let place = stripe.iter().position(|running| running.hash == hash);
-            awaited |= place.is_some_and(|place| stripe.swap_remove(place).awaited);
+            let position = stripe.iter().position(|running| running.hash == hash);
+            awaited |= position.is_some_and(|position| stripe.swap_remove(position).awaited);
         }
-        turn.hashes.clear();
-        turn.taken = 0;
+        held_groups.hashes.clear();
+        held_groups.locked = 0;
         if awaited {
-            self.freed.ring();
+            self.unlocked.notify_all();
         }
     }
 

@@ -1,12 +1,12 @@
 //! A running worker, as its owner sees it.
 
-use super::config::Plan;
+use super::config::WorkerConfig;
 use super::handler::Handler;
-use super::pool::{Crew, Stage};
+use super::pool::{Pool, Stage};
 use super::report::Report;
 use crate::clock::Clock;
 use crate::error::Result;
-use crate::util::runtime::{Driver, block_on};
+use crate::util::runtime::{Executor, block_on};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,25 +41,25 @@ const TIME_TO_SETTLE: Duration = Duration::from_secs(2);
 /// background, and everything else stays in the queue.
 #[must_use = "a worker stops when it is dropped"]
 pub struct Worker {
-    crew: Arc<Crew>,
+    pool: Arc<Pool>,
 }
 
 impl Worker {
-    pub(crate) fn start<H>(plan: Plan, driver: Driver, handler: H) -> Result<Self>
+    pub(crate) fn start<H>(config: WorkerConfig, executor: Executor, handler: H) -> Result<Self>
     where
         H: Handler<Call: Send> + Clone + Send + Sync + 'static,
     {
-        plan.launch(driver, handler).map(|crew| Self { crew })
+        config.start(executor, handler).map(|pool| Self { pool })
     }
 
     /// What the worker has done so far, and is doing.
     pub fn report(&self) -> Report {
-        self.crew.report()
+        self.pool.report()
     }
 
     /// Whether the worker has ended by itself, so that [`join`](Self::join) would not wait.
     pub fn is_finished(&self) -> bool {
-        self.crew.context.has_reached(Stage::Finished)
+        self.pool.context.has_reached(Stage::Finished)
     }
 
     /// Waits until the queue is closed and drained, or shut down, and every job has ended.
@@ -78,7 +78,7 @@ impl Worker {
     /// async job is dropped and its message released. A thread cannot be stopped: its job is
     /// counted in [`Report::running`], and is settled if it ever returns.
     pub fn shutdown(self, grace: Duration) -> Report {
-        block_on(self.stop(&Driver::Threads, &Clock::system(), grace))
+        block_on(self.stop(&Executor::Threads, &Clock::system(), grace))
     }
 
     /// [`join`](Self::join), without blocking. Dropping the future drops the worker.
@@ -91,36 +91,38 @@ impl Worker {
     /// time. Dropping the future drops the worker.
     #[cfg(feature = "tokio")]
     pub async fn shutdown_async(self, grace: Duration) -> Report {
-        self.stop(&Driver::tokio().unwrap_or(Driver::Threads), &Clock::tokio(), grace).await
+        self.stop(&Executor::tokio().unwrap_or(Executor::Threads), &Clock::tokio(), grace).await
     }
 
     async fn finish(&self) -> Result<Report> {
-        self.crew.context.ledger.bell.until(|| self.is_finished()).await;
-        self.crew.fatal.lock().take().map_or_else(|| Ok(self.report()), Err)
+        self.pool.context.reporter.notify.wait_until(|| self.is_finished()).await;
+        self.pool.fatal.lock().take().map_or_else(|| Ok(self.report()), Err)
     }
 
-    async fn stop(&self, driver: &Driver, clock: &Clock, grace: Duration) -> Report {
-        let bell = &self.crew.context.ledger.bell;
-        self.crew.reach(Stage::Stopping);
-        driver.before(clock, clock.time().plus(grace), bell.until(|| self.is_finished())).await;
-        self.crew.reach(Stage::Overdue);
-        let settled = bell.until(|| self.is_finished() || self.has_only_stuck_threads());
-        driver.before(clock, clock.time().plus(TIME_TO_SETTLE), settled).await;
+    async fn stop(&self, executor: &Executor, clock: &Clock, grace: Duration) -> Report {
+        let notify = &self.pool.context.reporter.notify;
+        self.pool.set_stage(Stage::Stopping);
+        executor
+            .timeout_at(clock, clock.time().plus(grace), notify.wait_until(|| self.is_finished()))
+            .await;
+        self.pool.set_stage(Stage::GraceExpired);
+        let settled = notify.wait_until(|| self.is_finished() || self.has_only_stuck_threads());
+        executor.timeout_at(clock, clock.time().plus(TIME_TO_SETTLE), settled).await;
         self.report()
     }
 
     fn has_only_stuck_threads(&self) -> bool {
-        let (context, seats) = (&self.crew.context, self.crew.seats());
-        matches!(context.driver, Driver::Threads)
-            && !seats.is_empty()
-            && seats.iter().all(|seat| seat.in_handler.load(Relaxed))
-            && context.feed.is_settled()
+        let (context, slots) = (&self.pool.context, self.pool.slots());
+        matches!(context.executor, Executor::Threads)
+            && !slots.is_empty()
+            && slots.iter().all(|slot| slot.in_handler.load(Relaxed))
+            && context.backend.is_settled()
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.crew.reach(Stage::Stopping);
+        self.pool.set_stage(Stage::Stopping);
     }
 }
 

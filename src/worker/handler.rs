@@ -1,8 +1,8 @@
 //! Calling a handler: on which jobs, and what to make of its result, a panic or no answer.
 
 use super::job::{Failure, Job};
-use super::policy::{Stalled, is_last_try};
-use super::pool::{Interruption, Seat, Stage};
+use super::policy::{FailedGroups, is_last_try};
+use super::pool::{Interruption, Stage, WorkerSlot};
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -17,65 +17,66 @@ pub(crate) struct Batching {
     /// How long a batch that has begun waits to fill.
     pub(crate) window: Duration,
     /// How many of these jobs go into the next call, given the queue's `max_receives`.
-    pub(crate) cut: fn(&[Job], Option<u32>) -> usize,
+    pub(crate) split: fn(&[Job], Option<u32>) -> usize,
 }
 
 impl Default for Batching {
     fn default() -> Self {
-        Self { size: 1, window: Duration::ZERO, cut: last_tries_alone }
+        Self { size: 1, window: Duration::ZERO, split: isolate_last_tries }
     }
 }
 
 /// When a whole batch fails, nobody knows which message is to blame. So one that has failed
 /// before has its last try alone, and cannot take the others to the dead-letter queue.
-fn last_tries_alone(jobs: &[Job], max_receives: Option<u32>) -> usize {
+fn isolate_last_tries(jobs: &[Job], max_receives: Option<u32>) -> usize {
     let alone = |job: &Job| job.receive_count() > 1 && is_last_try(&job.view, max_receives);
     jobs.iter().position(alone).unwrap_or(jobs.len()).max(1)
 }
 
 /// A handler of any kind, as the loop sees it.
 pub(crate) trait Handler: FnMut(&mut [Job]) -> <Self as Handler>::Call {
-    type Call: Future<Output: Reply>;
+    type Call: Future<Output: HandlerResult>;
 }
 
-impl<H: FnMut(&mut [Job]) -> F, F: Future<Output: Reply>> Handler for H {
+impl<H: FnMut(&mut [Job]) -> F, F: Future<Output: HandlerResult>> Handler for H {
     type Call = F;
 }
 
-/// Calls the handler on a batch, in as many parts as its `cut` asks for. A job that has a
+/// Calls the handler on a batch, in as many parts as its `split` asks for. A job that has a
 /// failure at its place in `failures` is a part by itself, and fails without a call.
 pub(super) async fn call_in_parts(
-    seat: &Seat,
+    slot: &WorkerSlot,
     handler: &mut impl Handler,
     batching: Batching,
     jobs: &mut [Job],
     failures: &[Option<Failure>],
     outcomes: &mut Vec<Outcome>,
 ) {
-    let context = &seat.context;
-    let max_receives = context.feed.max_receives();
-    let mut stalled = Stalled::default();
+    let context = &slot.context;
+    let max_receives = context.backend.max_receives();
+    let mut failed_groups = FailedGroups::default();
     while let rest @ [_, ..] = &mut jobs[outcomes.len()..] {
-        if stalled.contains(&rest[0].view) || context.has_reached(Stage::Stopping) {
+        if failed_groups.contains(&rest[0].view) || context.has_reached(Stage::Stopping) {
             outcomes.push(Outcome::Untried);
             continue;
         }
-        let length = (batching.cut)(rest, max_receives);
-        let length = rest[..length].iter().take_while(|job| !stalled.contains(&job.view)).count();
+        let length = (batching.split)(rest, max_receives);
+        let length =
+            rest[..length].iter().take_while(|job| !failed_groups.contains(&job.view)).count();
         let start = outcomes.len();
         let failure = |offset: usize| failures.get(start + offset)?.as_ref();
         if let Some(failure) = failure(0) {
             outcomes.push(Outcome::Failed(failure.clone()));
         } else {
             let length = (1..length).find(|&offset| failure(offset).is_some()).unwrap_or(length);
-            call(seat, handler, &mut rest[..length], outcomes).await;
+            call(slot, handler, &mut rest[..length], outcomes).await;
         }
-        if context.feed.is_fifo() {
+        if context.backend.is_fifo() {
             for (job, outcome) in rest.iter().zip(&mut outcomes[start..]) {
-                if context.policy.keeps_order && stalled.contains(&job.view) {
+                if context.policy.keeps_order && failed_groups.contains(&job.view) {
                     *outcome = Outcome::Untried;
                 }
-                stalled.note(&job.view, outcome);
+                failed_groups.record(&job.view, outcome);
             }
         }
     }
@@ -84,37 +85,37 @@ pub(super) async fn call_in_parts(
 /// Calls the handler once, and adds an outcome for each of `jobs`. An async handler is dropped
 /// at its time limit, or when the grace ends.
 pub(super) async fn call(
-    seat: &Seat,
+    slot: &WorkerSlot,
     handler: &mut impl Handler,
     jobs: &mut [Job],
     outcomes: &mut Vec<Outcome>,
 ) {
-    let context = &*seat.context;
+    let context = &*slot.context;
     if let Some(limit) = context.policy.time_limit {
         let deadline = context.clock.time().plus(limit);
-        seat.desk.lock().deadline = Some(deadline);
-        context.look_by(deadline);
+        slot.held.lock().deadline = Some(deadline);
+        context.schedule_check(deadline);
     }
-    seat.in_handler.store(true, Relaxed);
-    let telemetry = context.ledger.telemetry.call(&jobs[0].view, jobs.len());
+    slot.in_handler.store(true, Relaxed);
+    let telemetry = context.reporter.telemetry.call(&jobs[0].view, jobs.len());
     let finished = {
         let mut running = pin!(None);
-        let mut cut_off = None;
+        let mut cancelled = None;
         let finished = poll_fn(|cx| {
             let step = AssertUnwindSafe(|| {
                 if running.is_none() {
                     running.set(Some(handler(jobs)));
                 }
-                let reply = running.as_mut().as_pin_mut().map_or(Poll::Pending, |f| f.poll(cx));
-                reply.map(|reply| reply.unpack(jobs.len(), outcomes))
+                let result = running.as_mut().as_pin_mut().map_or(Poll::Pending, |f| f.poll(cx));
+                result.map(|result| result.push_outcomes(jobs.len(), outcomes))
             });
             match telemetry.within(|| catch_unwind(step)) {
                 Ok(Poll::Ready(())) => Poll::Ready(Some(Ok(()))),
                 Err(panic) => Poll::Ready(Some(Err(Failure::from_panic(&*panic)))),
                 // Set up only now, as many calls never wait.
                 Ok(Poll::Pending) => {
-                    let cut_off = cut_off.get_or_insert_with(|| Box::pin(seat.cut_off()));
-                    cut_off.as_mut().poll(cx).map(|()| None)
+                    let cancelled = cancelled.get_or_insert_with(|| Box::pin(slot.cancelled()));
+                    cancelled.as_mut().poll(cx).map(|()| None)
                 }
             }
         })
@@ -125,26 +126,26 @@ pub(super) async fn call(
             Some(Err(Failure::from_panic(&*panic)))
         })
     };
-    seat.in_handler.store(false, Relaxed);
+    slot.in_handler.store(false, Relaxed);
     let late = context.policy.time_limit.is_some() && {
-        let mut desk = seat.desk.lock();
-        let late = seat.is_late(&desk);
+        let mut held = slot.held.lock();
+        let late = slot.is_late(&held);
         if late {
-            seat.count_timeout(&mut desk);
+            slot.count_timeout(&mut held);
         }
-        (desk.deadline, desk.timed_out) = (None, false);
+        (held.deadline, held.timed_out) = (None, false);
         late
     };
     let outcome = match finished {
         Some(Ok(())) => return,
         Some(Err(panic)) => {
-            context.ledger.report.lock().panicked += 1;
+            context.reporter.report.lock().panicked += 1;
             Outcome::Failed(panic)
         }
         None if late => Outcome::Failed(Interruption::TimedOut.into()),
         None => Outcome::Untried,
     };
-    outcome.unpack(jobs.len(), outcomes);
+    outcome.push_outcomes(jobs.len(), outcomes);
 }
 
 #[derive(Clone)]
@@ -155,9 +156,9 @@ pub(crate) enum Outcome {
 }
 
 /// What a handler returns.
-pub(crate) trait Reply {
+pub(crate) trait HandlerResult {
     /// Adds exactly `count` outcomes, one for each job that the handler was given.
-    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>);
+    fn push_outcomes(self, count: usize, outcomes: &mut Vec<Outcome>);
 }
 
 impl From<Result<(), Failure>> for Outcome {
@@ -167,9 +168,9 @@ impl From<Result<(), Failure>> for Outcome {
     }
 }
 
-impl Reply for Outcome {
+impl HandlerResult for Outcome {
     #[inline]
-    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
+    fn push_outcomes(self, count: usize, outcomes: &mut Vec<Outcome>) {
         if count == 1 {
             outcomes.push(self);
         } else {
@@ -178,15 +179,15 @@ impl Reply for Outcome {
     }
 }
 
-impl Reply for Result<(), Failure> {
+impl HandlerResult for Result<(), Failure> {
     #[inline]
-    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
-        Outcome::from(self).unpack(count, outcomes);
+    fn push_outcomes(self, count: usize, outcomes: &mut Vec<Outcome>) {
+        Outcome::from(self).push_outcomes(count, outcomes);
     }
 }
 
-impl Reply for Result<Vec<Result<(), Failure>>, Failure> {
-    fn unpack(self, count: usize, outcomes: &mut Vec<Outcome>) {
+impl HandlerResult for Result<Vec<Result<(), Failure>>, Failure> {
+    fn push_outcomes(self, count: usize, outcomes: &mut Vec<Outcome>) {
         match self {
             Ok(results)
                 if results.len() == count
@@ -202,9 +203,9 @@ impl Reply for Result<Vec<Result<(), Failure>>, Failure> {
                      stop at a failure",
                     results.len()
                 ));
-                Outcome::Failed(failure).unpack(count, outcomes);
+                Outcome::Failed(failure).push_outcomes(count, outcomes);
             }
-            Err(failure) => Outcome::Failed(failure).unpack(count, outcomes),
+            Err(failure) => Outcome::Failed(failure).push_outcomes(count, outcomes),
         }
     }
 }

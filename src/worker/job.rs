@@ -1,9 +1,9 @@
 //! A message as a handler sees it, and the failure that a handler can return.
 
-use super::pool::{Interruption, Seat};
+use super::pool::{Interruption, WorkerSlot};
 use crate::error::{Error, Result};
 use crate::message::{
-    Attribute, Delivery, MessageId, ReceiptHandle, View, message_readers, shorten_reason,
+    Attribute, Delivery, MessageId, MessageView, ReceiptHandle, message_readers, shorten_reason,
 };
 use bytes::Bytes;
 use serde::Deserialize;
@@ -18,15 +18,15 @@ use std::time::{Duration, SystemTime};
 /// returns. Clones share the body.
 #[derive(Clone)]
 pub struct Job {
-    pub(crate) view: View,
+    pub(crate) view: MessageView,
     pub(crate) receipt: ReceiptHandle,
-    seat: Arc<Seat>,
+    slot: Arc<WorkerSlot>,
 }
 
 impl Job {
     #[inline]
-    pub(super) fn new(delivery: Delivery, seat: &Arc<Seat>) -> Self {
-        Self { receipt: delivery.receipt_handle(), view: delivery.view, seat: seat.clone() }
+    pub(super) fn new(delivery: Delivery, slot: &Arc<WorkerSlot>) -> Self {
+        Self { receipt: delivery.receipt_handle(), view: delivery.view, slot: slot.clone() }
     }
 
     /// Becomes the seat's next job, which spares counting a new reference to the seat.
@@ -39,10 +39,10 @@ impl Job {
     /// A job for a handler to own. The body goes with it, as settling has no need of that.
     #[cfg(feature = "tokio")]
     #[inline]
-    pub(super) fn hand_over(&mut self) -> Job {
-        let body = std::mem::take(&mut self.view.entry.body);
+    pub(super) fn detach(&mut self) -> Job {
+        let body = std::mem::take(&mut self.view.stored.body);
         let mut job = self.clone();
-        job.view.entry.body = body;
+        job.view.stored.body = body;
         job
     }
 
@@ -59,12 +59,12 @@ impl Job {
 
     /// When the message was first received.
     pub fn first_received_at(&self) -> SystemTime {
-        self.view.home.timeline().timestamp(self.view.first_received_at)
+        self.view.queue_id.timeline().timestamp(self.view.first_received_at)
     }
 
     /// Why the job should stop early, if it should.
     pub fn interruption(&self) -> Option<Interruption> {
-        self.seat.interruption(self.receipt)
+        self.slot.interruption(self.receipt)
     }
 
     /// Fails if the job should stop early. A long job calls `job.check()?` between its steps.
@@ -77,7 +77,7 @@ impl Job {
     /// Waits until the job should stop early. It notices a lost message, or the queue's
     /// shutdown, by the next heartbeat. Cancel-safe.
     pub async fn interrupted(&self) -> Interruption {
-        self.seat.bell.until_some(|| self.interruption()).await
+        self.slot.notify.wait_for(|| self.interruption()).await
     }
 }
 

@@ -1,42 +1,44 @@
 //! The feed from a queue in this process.
 
-use super::backend::{Feed, Open, Order, Polling, Setup, Source, may_pass};
-use super::report::{Fate, Ledger};
+use super::backend::{
+    Backend, BackendSetup, OpenBackend, PollFuture, Settlement, Source, is_transient,
+};
+use super::report::{Disposition, Reporter};
 use crate::clock::Clock;
-use crate::config::Request;
+use crate::config::ReceiveRequest;
 use crate::config::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
 use crate::error::{Error, Result};
 use crate::message::{Delivery, ReceiptHandle};
 use crate::payload::{PayloadQueue, Payloads};
-use crate::queue::{AnyQueue, FifoQueue, GiveUp, Queue};
-use crate::util::runtime::Driver;
+use crate::queue::{AnyQueue, CancelCheck, FifoQueue, Queue};
+use crate::util::runtime::Executor;
 use std::sync::Arc;
 use std::time::Duration;
 
-struct Local {
+struct LocalBackend {
     queue: AnyQueue,
     clock: Clock,
-    driver: Driver,
-    ledger: Arc<Ledger>,
+    executor: Executor,
+    reporter: Arc<Reporter>,
     visibility_timeout: Duration,
 }
 
-impl Open for AnyQueue {
+impl OpenBackend for AnyQueue {
     fn name(&self) -> &str {
         self.name()
     }
 
-    fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>> {
+    fn open(&self, setup: BackendSetup) -> Result<Arc<dyn Backend>> {
         let config = self.config();
         let visibility_timeout = setup.visibility(config.visibility_timeout);
         VISIBILITY_TIMEOUT.check(config.limits, visibility_timeout)?;
         let (queue, clock) = (self.clone(), self.clock().clone());
-        let Setup { driver, ledger, .. } = setup;
-        Ok(Arc::new(Local { queue, clock, driver, ledger, visibility_timeout }))
+        let BackendSetup { executor, reporter, .. } = setup;
+        Ok(Arc::new(LocalBackend { queue, clock, executor, reporter, visibility_timeout }))
     }
 }
 
-impl Open for PayloadQueue {
+impl OpenBackend for PayloadQueue {
     fn name(&self) -> &str {
         self.queue.name()
     }
@@ -45,26 +47,26 @@ impl Open for PayloadQueue {
         Some(&self.payloads)
     }
 
-    fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>> {
+    fn open(&self, setup: BackendSetup) -> Result<Arc<dyn Backend>> {
         self.queue.open(setup)
     }
 }
 
-impl Local {
+impl LocalBackend {
     #[inline]
-    fn request(&self, max: usize) -> Request<'static> {
+    fn request(&self, max: usize) -> ReceiveRequest<'static> {
         let visibility_timeout = Some(self.visibility_timeout);
-        Request { max, visibility_timeout, attempt_id: None, can_isolate: true }
+        ReceiveRequest { max, visibility_timeout, attempt_id: None, can_isolate: true }
     }
 
     /// Whether the error may pass, in which case it is entered in the ledger.
     #[cold]
-    fn tolerates(&self, error: &Error) -> bool {
-        may_pass(error).then(|| self.ledger.record_error(error)).is_some()
+    fn record_if_transient(&self, error: &Error) -> bool {
+        is_transient(error).then(|| self.reporter.record_error(error)).is_some()
     }
 }
 
-impl Feed for Local {
+impl Backend for LocalBackend {
     fn clock(&self) -> &Clock {
         &self.clock
     }
@@ -77,7 +79,7 @@ impl Feed for Local {
         self.visibility_timeout
     }
 
-    fn longest_hold(&self) -> Duration {
+    fn max_hold_time(&self) -> Duration {
         Duration::MAX
     }
 
@@ -85,25 +87,34 @@ impl Feed for Local {
         self.queue.config().max_receives
     }
 
-    fn take(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()> {
+    fn receive(&self, max: usize, deliveries: &mut Vec<Delivery>) -> Result<()> {
         loop {
-            match self.queue.take_into(self.request(max), taken) {
+            match self.queue.receive_into(self.request(max), deliveries) {
                 // Each scripted fault strikes once, so this ends.
-                Err(error) if self.tolerates(&error) => {}
+                Err(error) if self.record_if_transient(&error) => {}
                 outcome => return outcome,
             }
         }
     }
 
-    fn poll<'a>(&'a self, max: usize, wait: Duration, give_up: GiveUp<'a>) -> Polling<'a> {
+    fn poll<'a>(
+        &'a self,
+        max: usize,
+        wait: Duration,
+        is_cancelled: CancelCheck<'a>,
+    ) -> PollFuture<'a> {
         let request = self.request(max);
         Box::pin(async move {
-            let found = match self.driver {
-                Driver::Threads => self.queue.poll_unless(request, wait, give_up),
+            let found = match self.executor {
+                Executor::Threads => self.queue.poll_cancellable(request, wait, is_cancelled),
                 #[cfg(feature = "tokio")]
-                Driver::Tokio(_) => self.queue.poll_unless_async(request, wait, give_up).await,
+                Executor::Tokio(_) => {
+                    self.queue.poll_cancellable_async(request, wait, is_cancelled).await
+                }
             };
-            found.or_else(|error| if self.tolerates(&error) { Ok(Vec::new()) } else { Err(error) })
+            found.or_else(|error| {
+                if self.record_if_transient(&error) { Ok(Vec::new()) } else { Err(error) }
+            })
         })
     }
 
@@ -111,39 +122,47 @@ impl Feed for Local {
         self.queue.interrupt_polls();
     }
 
-    fn holds(&self, receipt: ReceiptHandle) -> bool {
-        self.queue.holds(receipt)
+    fn is_in_flight(&self, receipt: ReceiptHandle) -> bool {
+        self.queue.is_in_flight(receipt)
     }
 
     fn extend(&self, receipt: ReceiptHandle, timeout: Duration) {
         if let Err(error) = self.queue.hide_for(receipt, timeout) {
-            self.tolerates(&error);
+            self.record_if_transient(&error);
         }
     }
 
-    fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Result<Option<Fate>> {
-        let outcome = match *order {
-            Order::Delete => self.queue.delete(receipt),
-            Order::Release => self.queue.release(receipt),
-            Order::Hide(delay, _) => self.queue.hide_for(receipt, delay),
-            Order::Leave => Ok(()),
-            Order::DeadLetter { ref reason, spent, otherwise } => {
+    fn settle(
+        &self,
+        receipt: ReceiptHandle,
+        settlement: &Settlement,
+    ) -> Result<Option<Disposition>> {
+        let outcome = match *settlement {
+            Settlement::Delete => self.queue.delete(receipt),
+            Settlement::Release => self.queue.release(receipt),
+            Settlement::Hide(delay, _) => self.queue.hide_for(receipt, delay),
+            Settlement::Leave => Ok(()),
+            Settlement::DeadLetter { ref reason, over_max_receives, otherwise } => {
                 match self.queue.dead_letter(receipt, reason) {
                     Err(Error::NoDeadLetterQueue { .. }) => {
-                        let fate = if spent { Fate::Retried } else { Fate::Kept };
-                        return self.settle(receipt, &Order::Hide(otherwise, fate));
+                        let disposition = if over_max_receives {
+                            Disposition::Retried
+                        } else {
+                            Disposition::Kept
+                        };
+                        return self.settle(receipt, &Settlement::Hide(otherwise, disposition));
                     }
                     outcome => outcome,
                 }
             }
         };
         match outcome {
-            Ok(()) => Ok(Some(order.fate())),
+            Ok(()) => Ok(Some(settlement.disposition())),
             Err(
                 Error::ReceiptExpired { .. }
                 | Error::MessageGone { .. }
                 | Error::QueueDeleted { .. },
-            ) => Ok(Some(Fate::Lost)),
+            ) => Ok(Some(Disposition::Lost)),
             Err(error) => Err(error),
         }
     }
@@ -153,11 +172,11 @@ impl Feed for Local {
         match self.queue.delete_batch(batch) {
             Ok(()) => batch.len(),
             Err(Error::Batch { failures }) => failures.first().map_or(0, |first| {
-                self.tolerates(&first.error);
+                self.record_if_transient(&first.error);
                 first.index
             }),
             Err(error) => {
-                self.tolerates(&error);
+                self.record_if_transient(&error);
                 0
             }
         }

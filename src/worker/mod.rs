@@ -1,9 +1,9 @@
 //! The consumer loop: receive, run a handler, settle.
 //!
-//! A worker is a `crew` of *seats*, each of which runs one job or batch at a time as a
-//! `consumer`, and one `keeper`, which extends visibility, enforces time limits and resizes the
-//! crew. What they decide is in `policy` and `scaler`, which only compute. Messages come from,
-//! and orders go to, a `feed`.
+//! A worker is a `pool` of *slots*, each of which runs one job or batch at a time as a
+//! `consumer`, and one `supervisor`, which extends visibility, enforces time limits and resizes the
+//! pool. What they decide is in `policy` and `Scaler`, which only compute. Messages come from,
+//! and settlements go to, a `backend`.
 
 mod backend;
 mod builder;
@@ -33,11 +33,11 @@ pub use report::Report;
 
 #[cfg(feature = "aws-sdk")]
 pub(crate) use {
-    backend::{Feed, Open, Order, Polling, Setup},
-    report::{Fate, Ledger},
+    backend::{Backend, BackendSetup, OpenBackend, PollFuture, Settlement},
+    report::{Disposition, Reporter},
 };
 #[cfg(feature = "lambda")]
 pub(crate) use {
-    config::Plan,
-    handler::{Outcome, Reply},
+    config::WorkerConfig,
+    handler::{HandlerResult, Outcome},
 };

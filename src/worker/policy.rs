@@ -1,10 +1,10 @@
 //! A worker's rules for one message. Nothing here waits, locks or reads a clock.
 
-use super::backend::Order;
+use super::backend::Settlement;
 use super::handler::Outcome;
 use super::job::{Failure, Retry};
-use super::report::Fate;
-use crate::message::{View, scramble};
+use super::report::Disposition;
+use crate::message::{MessageView, mix64};
 use std::collections::HashSet;
 use std::time::Duration;
 use uuid::Uuid;
@@ -22,7 +22,7 @@ pub(crate) struct Policy {
     pub(crate) heartbeat: bool,
     pub(super) time_limit: Option<Duration>,
     /// After this many tries beyond the queue's own limit, a message is kept as it is.
-    pub(super) patience: Option<u32>,
+    pub(super) max_extra_tries: Option<u32>,
     /// Whether a failure overrules the results behind it in its FIFO group.
     pub(crate) keeps_order: bool,
 }
@@ -33,7 +33,7 @@ impl Default for Policy {
             backoff: Some(Backoff::default()),
             heartbeat: true,
             time_limit: None,
-            patience: None,
+            max_extra_tries: None,
             keeps_order: true,
         }
     }
@@ -41,14 +41,14 @@ impl Default for Policy {
 
 /// How long a delivery has been held, and can be.
 #[derive(Clone, Copy)]
-pub(super) struct Hold {
-    pub(super) so_far: Duration,
+pub(super) struct HoldTime {
+    pub(super) elapsed: Duration,
     pub(super) longest: Duration,
 }
 
-impl Hold {
+impl HoldTime {
     fn left(self) -> Duration {
-        self.longest.saturating_sub(self.so_far).saturating_sub(MARGIN)
+        self.longest.saturating_sub(self.elapsed).saturating_sub(MARGIN)
     }
 
     /// What a heartbeat should ask for, unless the message, which is hidden for at least
@@ -62,58 +62,59 @@ impl Policy {
     /// What becomes of a message whose job has failed.
     pub(super) fn after_failure(
         &self,
-        message: &View,
+        message: &MessageView,
         failure: &Failure,
         max_receives: Option<u32>,
-        hold: Hold,
-    ) -> Order {
+        hold: HoldTime,
+    ) -> Settlement {
         let tries = message.receive_count;
         let kept_for = KEPT_FOR.min(hold.left());
-        let patience = self.patience.map(|more| more.saturating_add(max_receives.unwrap_or(0)));
-        if patience.is_some_and(|patience| tries >= patience) {
-            return Order::Hide(kept_for, Fate::Kept);
+        let max_extra_tries =
+            self.max_extra_tries.map(|more| more.saturating_add(max_receives.unwrap_or(0)));
+        if max_extra_tries.is_some_and(|max_extra_tries| tries >= max_extra_tries) {
+            return Settlement::Hide(kept_for, Disposition::Kept);
         }
-        let Some(backoff) = &self.backoff else { return Order::Leave };
-        let dead_letter = |spent, otherwise| Order::DeadLetter {
+        let Some(backoff) = &self.backoff else { return Settlement::Leave };
+        let dead_letter = |over_max_receives, otherwise| Settlement::DeadLetter {
             reason: failure.reason().into(),
-            spent,
+            over_max_receives,
             otherwise,
         };
         let delay = match failure.retry() {
             Retry::Never => return dead_letter(false, kept_for),
             Retry::After(delay) => delay,
             Retry::WithBackoff => {
-                let (id, _) = Uuid::from(message.entry.id(message.home.key)).as_u64_pair();
-                backoff.delay(tries, scramble(id ^ u64::from(tries)))
+                let (id, _) = Uuid::from(message.stored.id(message.queue_id.key)).as_u64_pair();
+                backoff.delay(tries, mix64(id ^ u64::from(tries)))
             }
         };
         let delay = delay.min(hold.left());
         // A dead letter's count includes its tries in other queues, so only the queue can tell.
-        if message.entry.extras.origin().is_none() && is_last_try(message, max_receives) {
+        if message.stored.metadata.dlq_source().is_none() && is_last_try(message, max_receives) {
             dead_letter(true, delay)
         } else {
-            Order::Hide(delay, Fate::Retried)
+            Settlement::Hide(delay, Disposition::Retried)
         }
     }
 }
 
-pub(super) fn is_last_try(message: &View, max_receives: Option<u32>) -> bool {
+pub(super) fn is_last_try(message: &MessageView, max_receives: Option<u32>) -> bool {
     max_receives.is_some_and(|max| message.receive_count >= max)
 }
 
 /// The FIFO groups of a batch in which a job has not succeeded.
 #[derive(Default)]
-pub(super) struct Stalled(HashSet<Box<str>>);
+pub(super) struct FailedGroups(HashSet<Box<str>>);
 
-impl Stalled {
+impl FailedGroups {
     #[inline]
-    pub(super) fn contains(&self, message: &View) -> bool {
-        message.entry.extras.group().is_some_and(|group| self.0.contains(group))
+    pub(super) fn contains(&self, message: &MessageView) -> bool {
+        message.stored.metadata.group().is_some_and(|group| self.0.contains(group))
     }
 
-    pub(super) fn note(&mut self, message: &View, outcome: &Outcome) {
+    pub(super) fn record(&mut self, message: &MessageView, outcome: &Outcome) {
         if !matches!(outcome, Outcome::Done) {
-            self.0.extend(message.entry.extras.group().map(Into::into));
+            self.0.extend(message.stored.metadata.group().map(Into::into));
         }
     }
 }

@@ -1,18 +1,18 @@
 //! A worker's pool of slots, and the state that its parts share.
 
-use super::backend::Feed;
-use super::group_locks::Groups;
+use super::backend::Backend;
+use super::group_locks::GroupLocks;
 use super::job::Job;
-use super::policy::{Hold, Policy};
-use super::report::{Ledger, Report};
+use super::policy::{HoldTime, Policy};
+use super::report::{Report, Reporter};
 use crate::clock::{Clock, Span, Time};
 use crate::engine::{Isolation, Permit};
 use crate::error::Error;
 use crate::message::{MessageId, ReceiptHandle};
 use crate::payload::Payloads;
 use crate::queue::AnyQueue;
-use crate::util::notify::Bell;
-use crate::util::runtime::Driver;
+use crate::util::notify::Notify;
+use crate::util::runtime::Executor;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
@@ -20,23 +20,23 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// The most threads that a worker adds in place of those that have passed the time limit.
-const MOST_REPLACEMENTS: usize = 256;
+const MAX_REPLACEMENTS: usize = 256;
 
 /// The order of locks is: the roll; a desk; the ledger's report, or whatever the feed locks.
-pub(super) struct Crew {
+pub(super) struct Pool {
     pub(super) context: Arc<Context>,
-    roll: Mutex<Roll>,
-    /// Whether there are more seats than are wanted. Written under `roll`.
+    state: Mutex<PoolState>,
+    /// Whether there are more seats than are wanted. Written under `state`.
     too_many: AtomicBool,
     /// The error that ended the worker.
     pub(super) fatal: Mutex<Option<Error>>,
 }
 
 #[derive(Default)]
-struct Roll {
+struct PoolState {
     /// By their members' numbers.
-    seats: BTreeMap<u64, Arc<Seat>>,
-    hired: u64,
+    slots: BTreeMap<u64, Arc<WorkerSlot>>,
+    added: u64,
     wanted: usize,
     /// How many of the seats have passed the time limit, and are still in that job.
     replaced: usize,
@@ -45,59 +45,60 @@ struct Roll {
 }
 
 /// A seat's membership of the crew, which ends when this is dropped.
-pub(super) struct Member {
-    pub(super) crew: Arc<Crew>,
-    pub(super) seat: Arc<Seat>,
-    number: u64,
+pub(super) struct PoolMember {
+    pub(super) pool: Arc<Pool>,
+    pub(super) slot: Arc<WorkerSlot>,
+    id: u64,
     leaving: bool,
 }
 
-impl Crew {
+impl Pool {
     pub(super) fn new(context: Context) -> Arc<Self> {
-        let (roll, too_many, fatal) = Default::default();
-        Arc::new(Self { context: Arc::new(context), roll, too_many, fatal })
+        let (state, too_many, fatal) = Default::default();
+        Arc::new(Self { context: Arc::new(context), state, too_many, fatal })
     }
 
-    pub(super) fn seats(&self) -> Vec<Arc<Seat>> {
-        self.roll.lock().seats.values().cloned().collect()
+    pub(super) fn slots(&self) -> Vec<Arc<WorkerSlot>> {
+        self.state.lock().slots.values().cloned().collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.roll.lock().seats.is_empty()
+        self.state.lock().slots.is_empty()
     }
 
     /// Asks for `size` seats, and returns the new members that this takes.
-    pub(super) fn resize(self: &Arc<Self>, size: usize) -> Vec<Member> {
-        let mut roll = self.roll.lock();
-        roll.wanted = size;
-        let hire = |(_, number)| Member {
-            crew: self.clone(),
-            seat: Seat::new(self.context.clone()),
-            number,
+    pub(super) fn resize(self: &Arc<Self>, size: usize) -> Vec<PoolMember> {
+        let mut state = self.state.lock();
+        state.wanted = size;
+        let new_member = |(_, id)| PoolMember {
+            pool: self.clone(),
+            slot: WorkerSlot::new(self.context.clone()),
+            id,
             leaving: false,
         };
         // Those who are leaving run no more jobs, so they do not count.
-        let hired: Vec<_> = (roll.staying()..roll.allowed()).zip(roll.hired..).map(hire).collect();
-        roll.hired += hired.len() as u64;
-        roll.seats.extend(hired.iter().map(|member| (member.number, member.seat.clone())));
-        let too_many = self.recount(&roll);
-        drop(roll);
-        self.context.ledger.telemetry.seats_changed(hired.len() as f64);
+        let added: Vec<_> =
+            (state.staying()..state.allowed()).zip(state.added..).map(new_member).collect();
+        state.added += added.len() as u64;
+        state.slots.extend(added.iter().map(|member| (member.id, member.slot.clone())));
+        let too_many = self.recount(&state);
+        drop(state);
+        self.context.reporter.telemetry.slots_changed(added.len() as f64);
         if too_many {
-            self.context.feed.interrupt();
+            self.context.backend.interrupt();
         }
-        hired
+        added
     }
 
     /// Brings the number of seats that are allowed into line with how many have been replaced.
     #[cold]
     pub(super) fn count_replaced(&self) {
-        let mut roll = self.roll.lock();
-        roll.replaced = roll.seats.values().filter(|seat| seat.desk.lock().replaced).count();
-        let too_many = self.recount(&roll);
-        drop(roll);
+        let mut state = self.state.lock();
+        state.replaced = state.slots.values().filter(|slot| slot.held.lock().replaced).count();
+        let too_many = self.recount(&state);
+        drop(state);
         if too_many {
-            self.context.feed.interrupt();
+            self.context.backend.interrupt();
         }
     }
 
@@ -106,42 +107,42 @@ impl Crew {
     pub(super) fn still_running(&self, jobs: &[Job]) -> Vec<usize> {
         let repeats = || jobs.iter().zip(0..).filter(|(job, _)| job.receive_count() > 1);
         let by_id: HashMap<_, _> = repeats().map(|(job, at)| (job.id(), at)).collect();
-        let by_number: BTreeMap<_, _> =
-            repeats().map(|(job, at)| (job.receipt.number, at)).collect();
+        let by_seq_no: BTreeMap<_, _> =
+            repeats().map(|(job, at)| (job.receipt.seq_no, at)).collect();
         let mut found = Vec::new();
-        for seat in self.roll.lock().seats.values().filter(|seat| seat.in_handler.load(Relaxed)) {
-            let desk = seat.desk.lock();
+        for slot in self.state.lock().slots.values().filter(|slot| slot.in_handler.load(Relaxed)) {
+            let held = slot.held.lock();
             if self.context.is_remote {
-                found.extend(desk.ids.iter().filter_map(|id| by_id.get(id)));
+                found.extend(held.ids.iter().filter_map(|id| by_id.get(id)));
             } else {
-                found.extend(desk.receipts.iter().filter_map(|it| by_number.get(&it.number)));
+                found.extend(held.receipts.iter().filter_map(|it| by_seq_no.get(&it.seq_no)));
             }
         }
         found
     }
 
-    fn recount(&self, roll: &Roll) -> bool {
-        let too_many = roll.staying() > roll.allowed();
+    fn recount(&self, state: &PoolState) -> bool {
+        let too_many = state.staying() > state.allowed();
         self.too_many.store(too_many, Relaxed);
         too_many
     }
 
-    /// Whether a seat that waits for messages should stop, and see if it [stays](Member::stays).
+    /// Whether a seat that waits for messages should stop, and see if it [stays](PoolMember::should_continue).
     #[inline]
-    pub(super) fn needs_attention(&self) -> bool {
+    pub(super) fn should_stop_polling(&self) -> bool {
         self.context.has_reached(Stage::Stopping) || self.too_many.load(Relaxed)
     }
 
     /// Moves the worker on to `stage`, and tells everyone who waits.
-    pub(super) fn reach(&self, stage: Stage) {
+    pub(super) fn set_stage(&self, stage: Stage) {
         let context = &self.context;
         if context.stage.fetch_max(stage as u8, Relaxed) < stage as u8 {
-            context.feed.stop_receiving();
-            context.feed.interrupt();
-            self.seats().iter().for_each(|seat| seat.bell.ring());
-            context.groups.iter().for_each(|groups| groups.freed.ring());
-            context.isolation.iter().for_each(|isolation| isolation.changed.ring());
-            context.ledger.bell.ring();
+            context.backend.stop_receiving();
+            context.backend.interrupt();
+            self.slots().iter().for_each(|slot| slot.notify.notify_all());
+            context.group_locks.iter().for_each(|group_locks| group_locks.unlocked.notify_all());
+            context.isolation.iter().for_each(|isolation| isolation.changed.notify_all());
+            context.reporter.notify.notify_all();
         }
     }
 
@@ -150,65 +151,65 @@ impl Crew {
     pub(super) fn end(&self, error: Error) {
         if !matches!(error, Error::Closed { .. }) {
             self.fatal.lock().get_or_insert_with(|| {
-                self.context.ledger.record_error(&error);
+                self.context.reporter.record_error(&error);
                 error
             });
         }
-        self.reach(Stage::Stopping);
+        self.set_stage(Stage::Stopping);
     }
 
     pub(super) fn report(&self) -> Report {
-        let roll = self.roll.lock();
+        let state = self.state.lock();
         let (mut succeeded, mut running) = (0, 0);
-        for seat in roll.seats.values() {
-            let desk = seat.desk.lock();
-            succeeded += desk.succeeded;
-            running += desk.receipts.len();
+        for slot in state.slots.values() {
+            let held = slot.held.lock();
+            succeeded += held.succeeded;
+            running += held.receipts.len();
         }
-        let report = self.context.ledger.report.lock().clone();
+        let report = self.context.reporter.report.lock().clone();
         let succeeded = succeeded + report.succeeded;
-        let concurrency = roll.staying().saturating_sub(roll.replaced);
+        let concurrency = state.staying().saturating_sub(state.replaced);
         Report { succeeded, running, concurrency, ..report }
     }
 }
 
-impl Roll {
+impl PoolState {
     fn allowed(&self) -> usize {
-        self.wanted + self.replaced.min(MOST_REPLACEMENTS)
+        self.wanted + self.replaced.min(MAX_REPLACEMENTS)
     }
 
     fn staying(&self) -> usize {
-        self.seats.len() - self.leaving
+        self.slots.len() - self.leaving
     }
 }
 
-impl Member {
+impl PoolMember {
     /// Whether the seat should take another job.
     #[inline]
-    pub(super) fn stays(&mut self) -> bool {
-        if self.crew.needs_attention() {
-            let mut roll = self.crew.roll.lock();
-            if self.crew.context.has_reached(Stage::Stopping) || roll.staying() > roll.allowed() {
-                (self.leaving, roll.leaving) = (true, roll.leaving + 1);
-                self.crew.recount(&roll);
+    pub(super) fn should_continue(&mut self) -> bool {
+        if self.pool.should_stop_polling() {
+            let mut state = self.pool.state.lock();
+            if self.pool.context.has_reached(Stage::Stopping) || state.staying() > state.allowed() {
+                (self.leaving, state.leaving) = (true, state.leaving + 1);
+                self.pool.recount(&state);
             }
         }
         !self.leaving
     }
 }
 
-impl Drop for Member {
+impl Drop for PoolMember {
     fn drop(&mut self) {
-        let ledger = &self.crew.context.ledger;
-        ledger.telemetry.seats_changed(-1.0);
-        let mut roll = self.crew.roll.lock();
-        roll.seats.remove(&self.number);
-        roll.leaving -= usize::from(self.leaving);
-        self.crew.recount(&roll);
-        let succeeded = self.seat.desk.lock().succeeded;
-        ledger.report.lock().succeeded += succeeded;
-        drop(roll);
-        ledger.bell.ring();
+        let reporter = &self.pool.context.reporter;
+        reporter.telemetry.slots_changed(-1.0);
+        let mut state = self.pool.state.lock();
+        state.slots.remove(&self.id);
+        state.leaving -= usize::from(self.leaving);
+        self.pool.recount(&state);
+        let succeeded = self.slot.held.lock().succeeded;
+        reporter.report.lock().succeeded += succeeded;
+        drop(state);
+        reporter.notify.notify_all();
     }
 }
 
@@ -234,30 +235,30 @@ pub(super) enum Stage {
     /// No more jobs start.
     Stopping,
     /// The grace has ended.
-    Overdue,
+    GraceExpired,
     Finished,
 }
 
 /// Each atomic here is read after taking a lock that its writer takes afterwards, such as a
 /// bell's, so relaxed ordering is enough.
 pub(super) struct Context {
-    pub(super) feed: Arc<dyn Feed>,
+    pub(super) backend: Arc<dyn Backend>,
     pub(super) clock: Clock,
-    pub(super) driver: Driver,
+    pub(super) executor: Executor,
     pub(super) policy: Policy,
     /// Where to read payloads that this process did not write.
     pub(super) payloads: Option<Payloads>,
-    pub(super) ledger: Arc<Ledger>,
+    pub(super) reporter: Arc<Reporter>,
     /// For a FIFO queue, if more than one job can run.
-    pub(super) groups: Option<Groups>,
+    pub(super) group_locks: Option<GroupLocks>,
     /// For a durable queue.
     pub(super) isolation: Option<Arc<Isolation>>,
     pub(super) is_remote: bool,
     /// Worked out at the first job, as a remote queue's timeout is not known before.
-    pub(super) beat_interval: OnceLock<Span>,
+    pub(super) heartbeat_interval: OnceLock<Span>,
     pub(super) stage: AtomicU8,
     /// When the keeper looks next. Only the keeper moves it later.
-    pub(super) next_look: AtomicU64,
+    pub(super) next_check: AtomicU64,
     /// When the keeper may next look at the backlog.
     pub(super) next_sample: AtomicU64,
 }
@@ -270,41 +271,42 @@ impl Context {
 
     /// The queue is asked too, since seats that are all busy make no receive that would tell.
     fn is_ending(&self) -> bool {
-        self.has_reached(Stage::Stopping) || self.feed.local().is_some_and(AnyQueue::is_shut_down)
+        self.has_reached(Stage::Stopping)
+            || self.backend.local().is_some_and(AnyQueue::is_shut_down)
     }
 
     /// A third of the visibility timeout, so that one heartbeat can be missed.
     #[inline]
-    pub(super) fn beat_interval(&self) -> Span {
-        let third = || (self.feed.visibility_timeout() / 3).max(Duration::from_millis(1)).into();
-        *self.beat_interval.get_or_init(third)
+    pub(super) fn heartbeat_interval(&self) -> Span {
+        let third = || (self.backend.visibility_timeout() / 3).max(Duration::from_millis(1)).into();
+        *self.heartbeat_interval.get_or_init(third)
     }
 
     /// Makes sure that the keeper looks by `time`. The keeper keeps an appointment even if its
     /// job has ended, so a run of short jobs wakes it once, not once each.
     #[inline]
-    pub(super) fn look_by(&self, time: Time) {
-        if time.0 < self.next_look.load(Relaxed) {
-            self.next_look.fetch_min(time.0, Relaxed);
-            self.ledger.bell.ring();
+    pub(super) fn schedule_check(&self, time: Time) {
+        if time.0 < self.next_check.load(Relaxed) {
+            self.next_check.fetch_min(time.0, Relaxed);
+            self.reporter.notify.notify_all();
         }
     }
 }
 
 /// A place for one job, or one batch, at a time.
-pub(super) struct Seat {
+pub(super) struct WorkerSlot {
     pub(super) context: Arc<Context>,
-    pub(super) desk: Mutex<Desk>,
+    pub(super) held: Mutex<HeldMessages>,
     /// Whether the handler has been called, and has not returned.
     pub(super) in_handler: AtomicBool,
     /// Rung when the seat's job may have been interrupted.
-    pub(super) bell: Bell,
+    pub(super) notify: Notify,
 }
 
 /// What a seat has in hand. Heartbeats and settling both happen under its lock, so that a late
 /// heartbeat cannot undo a backoff.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct HeldMessages {
     pub(super) receipts: Vec<ReceiptHandle>,
     /// Their messages' ids, on a remote queue. A local receipt names its message itself.
     pub(super) ids: Vec<MessageId>,
@@ -313,7 +315,7 @@ pub(super) struct Desk {
     /// When they were last hidden.
     pub(super) hidden: Time,
     /// When the keeper last saw to them, whether or not it hid them.
-    pub(super) tended: Time,
+    pub(super) last_checked: Time,
     /// When the handler's time is up.
     pub(super) deadline: Option<Time>,
     /// Whether the current call has been counted as timed out.
@@ -323,46 +325,50 @@ pub(super) struct Desk {
     /// On a durable queue, held from before the jobs start until they are settled.
     pub(super) permit: Option<Permit>,
     /// Whether the handler has seen [`Interruption::ShuttingDown`].
-    pub(super) told_to_stop: bool,
+    pub(super) saw_shutdown: bool,
     /// Kept out of the ledger, so that busy seats do not contend for it.
     pub(super) succeeded: u64,
 }
 
-impl Seat {
+impl WorkerSlot {
     pub(super) fn new(context: Arc<Context>) -> Arc<Self> {
-        let (desk, in_handler, bell) = Default::default();
-        Arc::new(Self { context, desk, in_handler, bell })
+        let (held, in_handler, notify) = Default::default();
+        Arc::new(Self { context, held, in_handler, notify })
     }
 
-    pub(super) fn hold(&self, desk: &Desk, now: Time) -> Hold {
-        Hold { so_far: now.since(desk.received), longest: self.context.feed.longest_hold() }
+    pub(super) fn hold_time(&self, held: &HeldMessages, now: Time) -> HoldTime {
+        HoldTime {
+            elapsed: now.since(held.received),
+            longest: self.context.backend.max_hold_time(),
+        }
     }
 
-    pub(super) fn is_late(&self, desk: &Desk) -> bool {
-        desk.deadline.is_some_and(|deadline| deadline <= self.context.clock.time())
+    pub(super) fn is_late(&self, held: &HeldMessages) -> bool {
+        held.deadline.is_some_and(|deadline| deadline <= self.context.clock.time())
     }
 
     /// Counts the current call as timed out, unless that has been done.
-    pub(super) fn count_timeout(&self, desk: &mut Desk) {
-        if !std::mem::replace(&mut desk.timed_out, true) {
-            self.context.ledger.report.lock().timed_out += 1;
+    pub(super) fn count_timeout(&self, held: &mut HeldMessages) {
+        if !std::mem::replace(&mut held.timed_out, true) {
+            self.context.reporter.report.lock().timed_out += 1;
         }
     }
 
     /// Waits until an async handler is to be dropped.
-    pub(super) async fn cut_off(&self) {
-        let is_due = || self.context.has_reached(Stage::Overdue) || self.is_late(&self.desk.lock());
-        self.bell.until(is_due).await;
+    pub(super) async fn cancelled(&self) {
+        let is_due =
+            || self.context.has_reached(Stage::GraceExpired) || self.is_late(&self.held.lock());
+        self.notify.wait_until(is_due).await;
     }
 
     pub(super) fn interruption(&self, receipt: ReceiptHandle) -> Option<Interruption> {
-        let mut desk = self.desk.lock();
-        if self.is_late(&desk) {
+        let mut held = self.held.lock();
+        if self.is_late(&held) {
             Some(Interruption::TimedOut)
-        } else if !self.context.feed.holds(receipt) {
+        } else if !self.context.backend.is_in_flight(receipt) {
             Some(Interruption::Lost)
         } else if self.context.is_ending() {
-            desk.told_to_stop = true;
+            held.saw_shutdown = true;
             Some(Interruption::ShuttingDown)
         } else {
             None

@@ -2,7 +2,7 @@
 
 use super::telemetry::Telemetry;
 use crate::error::Error;
-use crate::util::notify::Bell;
+use crate::util::notify::Notify;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +43,7 @@ pub struct Report {
 
 /// How a delivery ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum Disposition {
     Succeeded,
     Retried,
     DeadLettered,
@@ -53,28 +53,32 @@ pub(crate) enum Fate {
 }
 
 /// Where a worker's parts write down what happened.
-pub(crate) struct Ledger {
+pub(crate) struct Reporter {
     pub(super) report: Mutex<Report>,
     pub(super) telemetry: Telemetry,
     /// Rung for whatever the keeper, or a caller that waits for the worker, should look at.
-    pub(crate) bell: Bell,
+    pub(crate) notify: Notify,
 }
 
-impl Ledger {
+impl Reporter {
     pub(super) fn new(queue: &str) -> Self {
-        Self { report: Mutex::default(), telemetry: Telemetry::new(queue), bell: Bell::default() }
+        Self {
+            report: Mutex::default(),
+            telemetry: Telemetry::new(queue),
+            notify: Notify::default(),
+        }
     }
 
-    pub(crate) fn record(&self, fate: Fate) {
-        self.telemetry.settled(fate as usize, 1);
+    pub(crate) fn record(&self, disposition: Disposition) {
+        self.telemetry.settled(disposition as usize, 1);
         let mut report = self.report.lock();
-        *match fate {
-            Fate::Succeeded => &mut report.succeeded,
-            Fate::Retried => &mut report.retried,
-            Fate::DeadLettered => &mut report.dead_lettered,
-            Fate::Kept => &mut report.kept,
-            Fate::Released => &mut report.released,
-            Fate::Lost => &mut report.lost,
+        *match disposition {
+            Disposition::Succeeded => &mut report.succeeded,
+            Disposition::Retried => &mut report.retried,
+            Disposition::DeadLettered => &mut report.dead_lettered,
+            Disposition::Kept => &mut report.kept,
+            Disposition::Released => &mut report.released,
+            Disposition::Lost => &mut report.lost,
         } += 1;
     }
 

@@ -2,136 +2,139 @@
 //!
 //! It sleeps with no deadline while the worker is idle.
 
-use super::pool::{Crew, Member, Seat, Stage};
+use super::pool::{Pool, PoolMember, Stage, WorkerSlot};
 use crate::clock::{Span, Time};
 use crate::error::Result;
-use crate::util::runtime::Driver;
+use crate::util::runtime::Executor;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Starts the consumer of a new seat.
-pub(super) type Starter = Box<dyn Fn(Member) -> Result<()> + Send + Sync>;
+pub(super) type Starter = Box<dyn Fn(PoolMember) -> Result<()> + Send + Sync>;
 
-pub(super) struct Keeper {
+pub(super) struct Supervisor {
     /// Holds the handler, so it is dropped before `finish`.
     start: Starter,
     scaler: Scaler,
     size: usize,
-    crew: Arc<Crew>,
-    _finish: Finish,
+    pool: Arc<Pool>,
+    _finish: FinishGuard,
 }
 
 /// Marks the worker finished, even if a runtime drops the keeper's task.
-struct Finish(Arc<Crew>);
+struct FinishGuard(Arc<Pool>);
 
-impl Drop for Finish {
+impl Drop for FinishGuard {
     fn drop(&mut self) {
-        self.0.reach(Stage::Finished);
+        self.0.set_stage(Stage::Finished);
     }
 }
 
-impl Keeper {
+impl Supervisor {
     /// Starts the fewest seats that the worker may have.
-    pub(super) fn new(crew: Arc<Crew>, scaler: Scaler, start: Starter) -> Result<Self> {
-        let size = scaler.least;
-        let keeper = Self { start, scaler, size, _finish: Finish(crew.clone()), crew };
-        keeper.staff()?;
-        Ok(keeper)
+    pub(super) fn new(pool: Arc<Pool>, scaler: Scaler, start: Starter) -> Result<Self> {
+        let size = scaler.min;
+        let supervisor = Self { start, scaler, size, _finish: FinishGuard(pool.clone()), pool };
+        supervisor.resize_pool()?;
+        Ok(supervisor)
     }
 
     pub(super) async fn run(mut self) {
-        let (crew, context) = (self.crew.clone(), self.crew.context.clone());
-        let is_over = || crew.is_empty() && context.feed.is_settled();
+        let (pool, context) = (self.pool.clone(), self.pool.context.clone());
+        let is_over = || pool.is_empty() && context.backend.is_settled();
         while !is_over() {
             let now = context.clock.time();
-            if context.next_look.load(Relaxed) <= now.0 {
+            if context.next_check.load(Relaxed) <= now.0 {
                 // A job that starts from here on is either seen below, or makes an appointment.
-                context.next_look.store(Time::NEVER.0, Relaxed);
-                context.next_look.fetch_min(self.look(now).0, Relaxed);
+                context.next_check.store(Time::NEVER.0, Relaxed);
+                context.next_check.fetch_min(self.run_checks(now).0, Relaxed);
                 // The watchdog may have seen no appointment, and gone to sleep.
-                context.ledger.bell.ring();
+                context.reporter.notify.notify_all();
             }
-            let next = context.next_look.load(Relaxed);
-            let news =
-                context.ledger.bell.until(|| context.next_look.load(Relaxed) < next || is_over());
-            context.driver.before(&context.clock, Time(next), news).await;
+            let next = context.next_check.load(Relaxed);
+            let woken = context
+                .reporter
+                .notify
+                .wait_until(|| context.next_check.load(Relaxed) < next || is_over());
+            context.executor.timeout_at(&context.clock, Time(next), woken).await;
         }
     }
 
     /// Does what is due, and says when to look again.
-    fn look(&mut self, now: Time) -> Time {
-        let due: Vec<_> = self.crew.seats().iter().filter_map(|seat| tend(seat, now)).collect();
-        let context = &self.crew.context;
+    fn run_checks(&mut self, now: Time) -> Time {
+        let due: Vec<_> =
+            self.pool.slots().iter().filter_map(|slot| check_slot(slot, now)).collect();
+        let context = &self.pool.context;
         if context.policy.time_limit.is_some() && !context.has_reached(Stage::Stopping) {
-            self.crew.count_replaced();
-            self.staff().unwrap_or_else(|error| context.ledger.record_error(&error));
+            self.pool.count_replaced();
+            self.resize_pool().unwrap_or_else(|error| context.reporter.record_error(&error));
         }
         let sample = self.scale(now, due.len());
         due.into_iter().fold(sample, Time::min)
     }
 
     fn scale(&mut self, now: Time, busy: usize) -> Time {
-        let context = &self.crew.context;
+        let context = &self.pool.context;
         if context.has_reached(Stage::Stopping) {
             context.next_sample.store(Time::NEVER.0, Relaxed);
         } else if context.next_sample.load(Relaxed) <= now.0 {
             context.next_sample.store(now.plus(SAMPLE_INTERVAL).0, Relaxed);
-            self.size = self.scaler.resize(now, self.size, context.feed.backlog(), busy);
+            self.size = self.scaler.resize(now, self.size, context.backend.backlog(), busy);
             // The seats that it has go on, and the next sample tries again.
-            self.staff().unwrap_or_else(|error| context.ledger.record_error(&error));
+            self.resize_pool().unwrap_or_else(|error| context.reporter.record_error(&error));
         }
-        let is_resting = busy == 0 && self.size == self.scaler.least;
-        if is_resting { Time::NEVER } else { Time(context.next_sample.load(Relaxed)) }
+        let is_idle = busy == 0 && self.size == self.scaler.min;
+        if is_idle { Time::NEVER } else { Time(context.next_sample.load(Relaxed)) }
     }
 
-    fn staff(&self) -> Result<()> {
-        self.crew.resize(self.size).into_iter().try_for_each(&self.start)
+    fn resize_pool(&self) -> Result<()> {
+        self.pool.resize(self.size).into_iter().try_for_each(&self.start)
     }
 }
 
 /// Sees to a seat's heartbeat and time limit, and says when it next needs that if it is busy.
-pub(super) fn tend(seat: &Seat, now: Time) -> Option<Time> {
-    let context = &seat.context;
-    let mut desk = seat.desk.lock();
-    if desk.receipts.is_empty() {
+pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
+    let context = &slot.context;
+    let mut held = slot.held.lock();
+    if held.receipts.is_empty() {
         return None;
     }
-    let interval = context.beat_interval();
-    let late = desk.deadline.is_some_and(|deadline| deadline <= now);
+    let interval = context.heartbeat_interval();
+    let late = held.deadline.is_some_and(|deadline| deadline <= now);
     if late {
-        seat.count_timeout(&mut desk);
-        desk.replaced = matches!(context.driver, Driver::Threads);
+        slot.count_timeout(&mut held);
+        held.replaced = matches!(context.executor, Executor::Threads);
     }
-    let is_overdue = context.has_reached(Stage::Overdue);
+    let is_grace_expired = context.has_reached(Stage::GraceExpired);
     // A thread that may never return must not keep the broker's other jobs waiting.
-    let is_stuck = (late || is_overdue) && matches!(context.driver, Driver::Threads);
-    let _permit = desk.permit.take_if(|_| is_stuck);
+    let is_stuck = (late || is_grace_expired) && matches!(context.executor, Executor::Threads);
+    let _permit = held.permit.take_if(|_| is_stuck);
     // Those that are nearly due go now too, so that heartbeats fall into batches.
-    let beat = desk.tended.plus(Span(interval.0 / 2)) <= now;
-    if beat {
-        desk.tended = now;
+    let heartbeat_due = held.last_checked.plus(Span(interval.0 / 2)) <= now;
+    if heartbeat_due {
+        held.last_checked = now;
         // A thread cannot be stopped. Its message may go to someone else, but not its group.
         // Nor does a batch, whose healthy messages would use up their tries with the bad one.
         let abandoned =
-            (is_overdue || (late && desk.receipts.len() == 1)) && !context.feed.is_fifo();
+            (is_grace_expired || (late && held.receipts.len() == 1)) && !context.backend.is_fifo();
         // Messages that wait for their handler would otherwise use up their tries untried.
-        let wanted = context.policy.heartbeat || !seat.in_handler.load(Relaxed);
-        let timeout = context.feed.visibility_timeout();
-        let hidden = timeout.saturating_sub(now.since(desk.hidden));
-        if let Some(extension) = seat.hold(&desk, now).extension(timeout, hidden)
+        let wanted = context.policy.heartbeat || !slot.in_handler.load(Relaxed);
+        let timeout = context.backend.visibility_timeout();
+        let hidden = timeout.saturating_sub(now.since(held.hidden));
+        if let Some(extension) = slot.hold_time(&held, now).extension(timeout, hidden)
             && wanted
             && !abandoned
         {
-            desk.receipts.iter().for_each(|&receipt| context.feed.extend(receipt, extension));
-            desk.hidden = now;
+            held.receipts.iter().for_each(|&receipt| context.backend.extend(receipt, extension));
+            held.hidden = now;
         }
     }
-    let deadline = desk.deadline.filter(|_| !late).unwrap_or(Time::NEVER);
-    let next = desk.tended.plus(interval).min(deadline);
-    drop(desk);
-    if beat || late {
-        seat.bell.ring();
+    let deadline = held.deadline.filter(|_| !late).unwrap_or(Time::NEVER);
+    let next = held.last_checked.plus(interval).min(deadline);
+    drop(held);
+    if heartbeat_due || late {
+        slot.notify.notify_all();
     }
     Some(next)
 }
@@ -143,15 +146,15 @@ pub(super) const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 /// most that it wanted in that time, so a load that comes and goes does not make it flap.
 #[derive(Clone, Debug)]
 pub(super) struct Scaler {
-    pub(super) least: usize,
-    pub(super) most: usize,
-    pub(super) backlog_per_seat: usize,
+    pub(super) min: usize,
+    pub(super) max: usize,
+    pub(super) backlog_per_slot: usize,
     pub(super) cooldown: Duration,
-    lull: Option<Lull>,
+    low_load: Option<LowLoad>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Lull {
+struct LowLoad {
     since: Time,
     peak: usize,
 }
@@ -159,26 +162,28 @@ struct Lull {
 impl Default for Scaler {
     fn default() -> Self {
         let cooldown = Duration::from_secs(30);
-        Self { least: 1, most: 1, backlog_per_seat: 1, cooldown, lull: None }
+        Self { min: 1, max: 1, backlog_per_slot: 1, cooldown, low_load: None }
     }
 }
 
 impl Scaler {
     pub(super) fn is_fixed(&self) -> bool {
-        self.least == self.most
+        self.min == self.max
     }
 
     /// The size that should follow `size`, with `backlog` messages waiting and `busy` seats.
     pub(super) fn resize(&mut self, now: Time, size: usize, backlog: usize, busy: usize) -> usize {
-        let wanted = backlog.saturating_add(busy).div_ceil(self.backlog_per_seat);
+        let wanted = backlog.saturating_add(busy).div_ceil(self.backlog_per_slot);
         // Running jobs are no reason to grow, but are one not to shrink.
-        let wanted = wanted.max(busy.min(size)).clamp(self.least, self.most);
+        let wanted = wanted.max(busy.min(size)).clamp(self.min, self.max);
         if wanted >= size {
-            self.lull = None;
+            self.low_load = None;
             return wanted;
         }
-        let lull = self.lull.get_or_insert(Lull { since: now, peak: wanted });
-        lull.peak = lull.peak.max(wanted);
-        self.lull.take_if(|lull| now.since(lull.since) >= self.cooldown).map_or(size, |l| l.peak)
+        let low_load = self.low_load.get_or_insert(LowLoad { since: now, peak: wanted });
+        low_load.peak = low_load.peak.max(wanted);
+        self.low_load
+            .take_if(|low_load| now.since(low_load.since) >= self.cooldown)
+            .map_or(size, |l| l.peak)
     }
 }

@@ -3,18 +3,18 @@
 #![cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(unused_variables))]
 
 use crate::error::Error;
-use crate::message::View;
+use crate::message::MessageView;
 
 pub(super) struct Telemetry {
     #[cfg(feature = "tracing")]
     queue: Box<str>,
     #[cfg(feature = "metrics")]
-    meters: Meters,
+    metrics: Metrics,
 }
 
 #[cfg(feature = "metrics")]
-struct Meters {
-    /// One for each `Fate`, in its order.
+struct Metrics {
+    /// One for each `Disposition`, in its order.
     jobs: [metrics::Counter; 6],
     queue_errors: metrics::Counter,
     duration: metrics::Histogram,
@@ -37,22 +37,22 @@ impl Telemetry {
             #[cfg(feature = "tracing")]
             queue: queue.into(),
             #[cfg(feature = "metrics")]
-            meters: Meters::new(queue),
+            metrics: Metrics::new(queue),
         }
     }
 
     /// Starts a call on `count` jobs, of which `first` is the first.
     #[inline]
-    pub(super) fn call(&self, first: &View, count: usize) -> Call<'_> {
+    pub(super) fn call(&self, first: &MessageView, count: usize) -> Call<'_> {
         Call {
             #[cfg(feature = "tracing")]
             span: tracing::info_span!(
                 target: "inqueue",
                 "job",
                 queue = &*self.queue,
-                id = %first.entry.id(first.home.key),
+                id = %first.stored.id(first.queue_id.key),
                 receive_count = first.receive_count,
-                group = first.entry.extras.group(),
+                group = first.stored.metadata.group(),
                 batch = (count > 1).then_some(count),
             ),
             #[cfg(feature = "metrics")]
@@ -62,17 +62,17 @@ impl Telemetry {
     }
 
     #[inline]
-    pub(super) fn settled(&self, fate: usize, count: u64) {
+    pub(super) fn settled(&self, disposition: usize, count: u64) {
         #[cfg(feature = "metrics")]
-        self.meters.jobs[fate].increment(count);
+        self.metrics.jobs[disposition].increment(count);
     }
 
-    pub(super) fn job_failed(&self, job: &View, reason: &str) {
+    pub(super) fn job_failed(&self, job: &MessageView, reason: &str) {
         #[cfg(feature = "tracing")]
         tracing::warn!(
             target: "inqueue",
             queue = &*self.queue,
-            id = %job.entry.id(job.home.key),
+            id = %job.stored.id(job.queue_id.key),
             receive_count = job.receive_count,
             reason,
             "job failed"
@@ -83,13 +83,13 @@ impl Telemetry {
         #[cfg(feature = "tracing")]
         tracing::warn!(target: "inqueue", queue = &*self.queue, %error, "queue call failed");
         #[cfg(feature = "metrics")]
-        self.meters.queue_errors.increment(1);
+        self.metrics.queue_errors.increment(1);
     }
 
     /// A change, not a level, so that the workers of one queue add up.
-    pub(super) fn seats_changed(&self, change: f64) {
+    pub(super) fn slots_changed(&self, change: f64) {
         #[cfg(feature = "metrics")]
-        self.meters.concurrency.increment(change);
+        self.metrics.concurrency.increment(change);
     }
 }
 
@@ -106,12 +106,12 @@ impl Call<'_> {
 #[cfg(feature = "metrics")]
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.telemetry.meters.duration.record(self.started.elapsed());
+        self.telemetry.metrics.duration.record(self.started.elapsed());
     }
 }
 
 #[cfg(feature = "metrics")]
-impl Meters {
+impl Metrics {
     fn new(queue: &str) -> Self {
         let labels = [("queue", queue.to_owned())];
         let jobs = |outcome| metrics::counter!("inqueue_jobs_total", "queue" => queue.to_owned(), "outcome" => outcome);

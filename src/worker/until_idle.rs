@@ -2,7 +2,7 @@
 
 use super::consumer::Consumer;
 use super::handler::{Batching, Handler};
-use super::pool::Crew;
+use super::pool::Pool;
 use super::report::Report;
 use crate::clock::Time;
 use crate::config::invalid_config;
@@ -13,18 +13,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 pub(super) async fn run(
-    crew: Arc<Crew>,
+    pool: Arc<Pool>,
     name: &str,
     batching: Batching,
     mut handler: impl Handler,
 ) -> Result<Report> {
-    let context = &crew.context;
-    let (Some(queue), Some(clock)) = (context.feed.local(), context.clock.manual()) else {
+    let context = &pool.context;
+    let (Some(queue), Some(clock)) = (context.backend.local(), context.clock.manual()) else {
         let problem = "running until idle needs a local queue on a `ManualClock`; build it with \
                        one, or spawn the worker and use `wait_drained`";
         return Err(invalid_config(name, problem));
     };
-    for member in crew.resize(1) {
+    for member in pool.resize(1) {
         let mut consumer = Consumer::new(member, batching);
         loop {
             let kept = match consumer.run_available(&mut handler).await {
@@ -38,7 +38,7 @@ pub(super) async fn run(
             clock.advance(next.since(context.clock.time()));
         }
     }
-    Ok(crew.report())
+    Ok(pool.report())
 }
 
 /// Whether time would bring nothing back but the messages that have been given up on.

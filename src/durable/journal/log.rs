@@ -26,10 +26,10 @@ const PADDING: u64 = 64 << 10;
 pub(crate) struct Journal {
     folder: Folder,
     pub(super) segment_size: u64,
-    shelf: Mutex<Shelf>,
+    shelf: Mutex<SegmentSet>,
     pub(super) writer: Mutex<Writer>,
     pub(super) pending: Mutex<Pending>,
-    pub(super) progress: Mutex<Progress>,
+    pub(super) progress: Mutex<WriteProgress>,
     /// All frames below this number are on the disk. Written under `progress`.
     pub(super) synced: AtomicU64,
     /// The bytes written since the last sync began.
@@ -48,7 +48,7 @@ pub(crate) struct Journal {
 
 /// How the syncing stands.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct WriteProgress {
     pub(super) is_syncing: bool,
     pub(super) last_began: Option<Instant>,
     /// Async callers, who are all woken when a sync ends.
@@ -56,7 +56,7 @@ pub(super) struct Progress {
 }
 
 /// The catalog, and what is known of the files in it.
-struct Shelf {
+struct SegmentSet {
     catalog: Catalog,
     /// The length of each segment but the last.
     lengths: Vec<u64>,
@@ -153,7 +153,7 @@ impl Journal {
         Self {
             folder,
             segment_size,
-            shelf: Mutex::new(Shelf { catalog, lengths, damaged }),
+            shelf: Mutex::new(SegmentSet { catalog, lengths, damaged }),
             writer: Mutex::new(writer),
             pending: Mutex::new(pending),
             progress: Mutex::default(),
@@ -265,7 +265,7 @@ impl Journal {
 
     /// Starts a new segment. Writing goes on meanwhile.
     pub(crate) fn roll(&self) -> Result<Boundary> {
-        self.edit_shelf(|Shelf { catalog, lengths, .. }| {
+        self.edit_shelf(|SegmentSet { catalog, lengths, .. }| {
             let segment = catalog.manifest.segments.last().map_or(0, |last| last.number) + 1;
             catalog.manifest.synced = self.synced.load(Relaxed);
             let (file, codec) = catalog.extend(&self.folder, segment)?;
@@ -282,7 +282,7 @@ impl Journal {
     /// Drops the segments before `boundary`. The records since must say all that those did.
     pub(crate) fn reclaim(&self, boundary: Boundary) -> Result<()> {
         self.sync()?;
-        self.edit_shelf(|Shelf { catalog, lengths, damaged }| {
+        self.edit_shelf(|SegmentSet { catalog, lengths, damaged }| {
             let manifest = &mut catalog.manifest;
             let count = manifest.segments.partition_point(|kept| kept.number < boundary.segment);
             let dropped: Vec<_> = manifest.segments.drain(..count).collect();
@@ -312,7 +312,7 @@ impl Journal {
         })
     }
 
-    fn edit_shelf<T>(&self, edit: impl FnOnce(&mut Shelf) -> Result<T>) -> Result<T> {
+    fn edit_shelf<T>(&self, edit: impl FnOnce(&mut SegmentSet) -> Result<T>) -> Result<T> {
         let mut shelf = self.shelf.lock();
         self.require_running()?;
         self.or_stop(edit(&mut shelf))

@@ -10,7 +10,7 @@ use super::cipher::Provider;
 use super::disk::Folder;
 use super::log::Journal;
 use super::manifest::{Catalog, MANIFEST, segment_numbers};
-use super::segment::{Flaw, PREAMBLE, Segment};
+use super::segment::{FrameError, PREAMBLE, Segment};
 use crate::error::StoreError;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -149,11 +149,13 @@ impl Recovery {
             match codec.open(&mut file, &frame).map(&mut *apply) {
                 Ok(Ok(())) => {}
                 Ok(Err(Unreadable)) => self.damage(index, frame.span, "a record is malformed")?,
-                Err(Flaw::Checksum) => self.note_break(index, frame.span, "a checksum is wrong"),
-                Err(Flaw::Forged) if self.mode == Mode::Salvage => {
+                Err(FrameError::Checksum) => {
+                    self.note_break(index, frame.span, "a checksum is wrong")
+                }
+                Err(FrameError::Forged) if self.mode == Mode::Salvage => {
                     self.note_break(index, frame.span, "a frame fails authentication");
                 }
-                Err(Flaw::Forged) => {
+                Err(FrameError::Forged) => {
                     let file = self.folder.path.join(segment.name());
                     return Err(StoreError::Tampered { file, offset: start as u64 });
                 }

@@ -82,7 +82,7 @@ pub(super) struct Frame {
 }
 
 /// Why a [`Frame`]'s records cannot be had.
-pub(super) enum Flaw {
+pub(super) enum FrameError {
     Checksum,
     Forged,
 }
@@ -129,13 +129,17 @@ impl Codec {
     }
 
     /// A frame's records, decrypted where they lie.
-    pub(super) fn open<'a>(&self, file: &'a mut [u8], frame: &Frame) -> Result<&'a [u8], Flaw> {
+    pub(super) fn open<'a>(
+        &self,
+        file: &'a mut [u8],
+        frame: &Frame,
+    ) -> Result<&'a [u8], FrameError> {
         let (header, payload) = file[frame.span.clone()].split_at_mut(HEADER);
         if header[PAYLOAD_CHECK] != self.payload_check(payload) {
-            return Err(Flaw::Checksum);
+            return Err(FrameError::Checksum);
         }
         let Some(cipher) = &self.cipher else { return Ok(payload) };
-        cipher.open(frame.number, &header[..UNSYNCED.end], payload).ok_or(Flaw::Forged)
+        cipher.open(frame.number, &header[..UNSYNCED.end], payload).ok_or(FrameError::Forged)
     }
 
     fn payload_check(&self, payload: &[u8]) -> [u8; 4] {

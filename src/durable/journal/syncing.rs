@@ -4,7 +4,7 @@
 //! the journal's own syncs for async callers, and for changes that nobody waits for.
 
 use super::Result;
-use super::log::{Journal, Progress};
+use super::log::{Journal, WriteProgress};
 use parking_lot::MutexGuard;
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
@@ -61,7 +61,7 @@ impl Journal {
         self.require_running().map(|()| frames)
     }
 
-    fn lead(&self, mut progress: MutexGuard<'_, Progress>) -> Result<()> {
+    fn lead(&self, mut progress: MutexGuard<'_, WriteProgress>) -> Result<()> {
         (progress.is_syncing, progress.last_began) = (true, Some(Instant::now()));
         drop(progress);
         let outcome = self.write_and_sync();

@@ -10,9 +10,11 @@ use crate::config::limits::{Limits, VISIBILITY_TIMEOUT, WAIT};
 use crate::error::{Error, Result};
 use crate::message::{Delivery, ReceiptHandle};
 use crate::payload::Payloads;
-use crate::queue::{AnyQueue, GiveUp};
-use crate::util::runtime::Driver;
-use crate::worker::{Fate, Feed, Open, Order, Polling, Setup, Source};
+use crate::queue::{AnyQueue, CancelCheck};
+use crate::util::runtime::Executor;
+use crate::worker::{
+    Backend, BackendSetup, Disposition, OpenBackend, PollFuture, Settlement, Source,
+};
 use aws_sdk_sqs::Client;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -30,7 +32,7 @@ struct Remote {
     backlog_due: Mutex<Time>,
 }
 
-impl Open for RemoteQueue {
+impl OpenBackend for RemoteQueue {
     fn name(&self) -> &str {
         self.name()
     }
@@ -39,13 +41,13 @@ impl Open for RemoteQueue {
         self.payloads_to_free.as_ref()
     }
 
-    fn open(&self, setup: Setup) -> Result<Arc<dyn Feed>> {
+    fn open(&self, setup: BackendSetup) -> Result<Arc<dyn Backend>> {
         VISIBILITY_TIMEOUT.check(Limits::Sqs, setup.visibility_timeout.unwrap_or_default())?;
         WAIT.check(Limits::Sqs, self.poll_wait)?;
         // Calls run in the background, so that handlers which block cannot delay a heartbeat. But
         // a paused runtime would skip ahead while it waited for another thread.
-        let (runtime, clock) = match &setup.driver {
-            Driver::Tokio(runtime) if is_paused(runtime) => (runtime.clone(), Clock::tokio()),
+        let (runtime, clock) = match &setup.executor {
+            Executor::Tokio(runtime) if is_paused(runtime) => (runtime.clone(), Clock::tokio()),
             _ => (RUNTIME.handle().map_err(Error::Spawn)?, Clock::system()),
         };
         // Unless the configuration names an HTTP client, a new SDK client has its own connection
@@ -79,7 +81,7 @@ impl Remote {
     }
 }
 
-impl Feed for Remote {
+impl Backend for Remote {
     fn clock(&self) -> &Clock {
         &self.leases().clock
     }
@@ -92,7 +94,7 @@ impl Feed for Remote {
         self.leases().visibility_timeout()
     }
 
-    fn longest_hold(&self) -> Duration {
+    fn max_hold_time(&self) -> Duration {
         VISIBILITY_TIMEOUT.max(Limits::Sqs)
     }
 
@@ -100,37 +102,42 @@ impl Feed for Remote {
         self.leases().max_receives()
     }
 
-    fn take(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()> {
+    fn receive(&self, max: usize, taken: &mut Vec<Delivery>) -> Result<()> {
         taken.extend(self.receiver.take(max));
         Ok(())
     }
 
-    fn poll<'a>(&'a self, max: usize, wait: Duration, give_up: GiveUp<'a>) -> Polling<'a> {
+    fn poll<'a>(
+        &'a self,
+        max: usize,
+        wait: Duration,
+        is_cancelled: CancelCheck<'a>,
+    ) -> PollFuture<'a> {
         let Leases { clock, setup, .. } = self.leases();
         let end = clock.time().plus(wait);
         Box::pin(async move {
-            let messages = self.receiver.wait(max, end, give_up);
-            setup.driver.before(clock, end, messages).await.unwrap_or(Ok(Vec::new()))
+            let messages = self.receiver.wait(max, end, is_cancelled);
+            setup.executor.timeout_at(clock, end, messages).await.unwrap_or(Ok(Vec::new()))
         })
     }
 
     fn interrupt(&self) {
-        self.receiver.changed.ring();
+        self.receiver.changed.notify_all();
     }
 
     fn stop_receiving(&self) {
         self.receiver.stop();
     }
 
-    fn holds(&self, receipt: ReceiptHandle) -> bool {
-        self.leases().holds(receipt)
+    fn is_in_flight(&self, receipt: ReceiptHandle) -> bool {
+        self.leases().is_in_flight(receipt)
     }
 
     fn extend(&self, receipt: ReceiptHandle, timeout: Duration) {
         self.receiver.outbox.extend(receipt, timeout);
     }
 
-    fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Result<Option<Fate>> {
+    fn settle(&self, receipt: ReceiptHandle, order: &Settlement) -> Result<Option<Disposition>> {
         Ok(self.receiver.settle(receipt, order))
     }
 
@@ -147,7 +154,7 @@ impl Feed for Remote {
             self.leases().runtime.spawn(async move {
                 match outbox.leases.connection.backlog().await {
                     Ok(count) => backlog.store(count, Relaxed),
-                    Err(error) => outbox.leases.ledger().record_error(&error),
+                    Err(error) => outbox.leases.reporter().record_error(&error),
                 }
             });
         }

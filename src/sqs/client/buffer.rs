@@ -9,7 +9,7 @@ use super::leases::{Lease, Leases};
 use crate::clock::Time;
 use crate::config::limits::{BATCH_LENGTH, Limits};
 use crate::message::{Delivery, ReceiptHandle};
-use crate::worker::Order;
+use crate::worker::Settlement;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
@@ -85,12 +85,12 @@ impl Buffer {
     }
 
     pub(super) fn has_stalled(&self, leases: &Leases) -> bool {
-        self.groups.values().any(|group| !leases.holds(group.head))
+        self.groups.values().any(|group| !leases.is_in_flight(group.head))
     }
 
     /// Removes the messages that wait in stalled groups.
     pub(super) fn remove_stalled(&mut self, leases: &Leases) -> Vec<Delivery> {
-        let stalled = self.groups.extract_if(|_, group| !leases.holds(group.head));
+        let stalled = self.groups.extract_if(|_, group| !leases.is_in_flight(group.head));
         stalled.flat_map(|(_, group)| group.waiting).collect()
     }
 
@@ -131,13 +131,20 @@ impl FifoBatchSize {
     }
 
     /// Records how a job of `group` ended.
-    pub(super) fn record(&mut self, group: &str, lease: &Lease, order: &Order, leases: &Leases) {
+    pub(super) fn record(
+        &mut self,
+        group: &str,
+        lease: &Lease,
+        order: &Settlement,
+        leases: &Leases,
+    ) {
         let now = leases.clock.time();
-        if matches!(order, Order::Delete) && lease.view.receive_count == 1 {
+        if matches!(order, Settlement::Delete) && lease.view.receive_count == 1 {
             self.failing.remove(group);
             self.last_success = Some(now.since(lease.started_at));
         } else {
-            let backoff = if let Order::Hide(delay, _) = *order { delay } else { Duration::ZERO };
+            let backoff =
+                if let Settlement::Hide(delay, _) = *order { delay } else { Duration::ZERO };
             self.failing.insert(group.into(), now.plus(backoff).plus(leases.visibility_timeout()));
             self.reset();
         }

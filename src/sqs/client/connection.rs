@@ -6,7 +6,7 @@ use super::queue::RemoteSent;
 use crate::config::Kind;
 use crate::config::limits::{self, Limits};
 use crate::error::{Error, Result};
-use crate::message::{Message, View};
+use crate::message::{Message, MessageView};
 use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::redrive::RedriveFields;
@@ -148,7 +148,7 @@ impl Connection {
     /// Sends this queue a copy of a message that failed permanently in the queue `source`.
     pub(super) async fn send_dead_letter(
         &self,
-        message: &View,
+        message: &MessageView,
         source: &str,
         reason: &str,
     ) -> Result<()> {

@@ -4,7 +4,9 @@ use crate::clock::Time;
 use crate::config::Kind;
 use crate::config::limits::{self, Limits};
 use crate::error::{Error, Result};
-use crate::message::{Attribute, Delivery, Home, Message, MessageId, Number, Origin, View};
+use crate::message::{
+    Attribute, DeadLetterSource, Delivery, Message, MessageId, MessageView, QueueId, SeqNo,
+};
 use crate::util::text::{excerpt, forbidden_character, sqs_text};
 use aws_sdk_sqs::primitives::Blob;
 use aws_sdk_sqs::types::{
@@ -31,13 +33,13 @@ pub(super) fn entry(
     limits::ATTRIBUTE_COUNT.check(Limits::Sqs, message.attributes().len())?;
     limits::DELAY.check(Limits::Sqs, message.delay.unwrap_or_default())?;
 
-    let extras = &message.entry.extras;
+    let metadata = &message.stored.metadata;
     let mut entry = sdk::SendMessageBatchRequestEntry::builder()
         .id(index.to_string())
         .message_body(sqs_text(message.body()).ok_or(Error::BodyNotSqsText)?)
         .set_delay_seconds(message.delay.filter(|_| kind == Kind::Standard).map(whole_seconds))
-        .set_message_group_id(extras.group().map(Into::into))
-        .set_message_deduplication_id(extras.dedup_id().map(Into::into));
+        .set_message_group_id(metadata.group().map(Into::into))
+        .set_message_deduplication_id(metadata.dedup_id().map(Into::into));
     for (name, attribute) in message.attributes() {
         let value = sdk::MessageAttributeValue::builder().data_type(attribute.data_type());
         let value = match attribute.as_str() {
@@ -46,7 +48,7 @@ pub(super) fn entry(
         };
         entry = entry.message_attributes(name, complete(value.build()));
     }
-    if let Some(header) = extras.trace_header() {
+    if let Some(header) = metadata.trace_header() {
         let value = sdk::MessageSystemAttributeValue::builder().data_type("String");
         let name = MessageSystemAttributeNameForSends::AwsTraceHeader;
         entry = entry.message_system_attributes(name, complete(value.string_value(header).build()));
@@ -65,16 +67,16 @@ pub(super) fn message_id(id: &str) -> MessageId {
 }
 
 /// Converts a received message. The last two arguments make up its local receipt handle.
-pub(super) fn delivery(message: sdk::Message, home: Home, number: Number) -> Delivery {
+pub(super) fn delivery(message: sdk::Message, queue_id: QueueId, number: SeqNo) -> Delivery {
     let system = message.attributes.unwrap_or_default();
     let text = |name| system.get(&name).map(String::as_str);
     let integer = |name| text(name).and_then(|value| value.parse::<u128>().ok());
     let time = |name| Time::ZERO.plus(Duration::from_millis(integer(name).unwrap_or(0) as u64));
 
-    let mut delivery = Delivery::blank(home);
-    let View { entry, receive_count, first_received_at, .. } = &mut delivery.view;
-    (entry.body, entry.number) = (message.body.unwrap_or_default().into(), number);
-    entry.sent_at = time(System::SentTimestamp);
+    let mut delivery = Delivery::blank(queue_id);
+    let MessageView { stored, receive_count, first_received_at, .. } = &mut delivery.view;
+    (stored.body, stored.seq_no) = (message.body.unwrap_or_default().into(), number);
+    stored.sent_at = time(System::SentTimestamp);
     *first_received_at = time(System::ApproximateFirstReceiveTimestamp);
     *receive_count =
         integer(System::ApproximateReceiveCount).unwrap_or(1).try_into().unwrap_or(u32::MAX);
@@ -82,19 +84,19 @@ pub(super) fn delivery(message: sdk::Message, home: Home, number: Number) -> Del
     let mut attributes = message.message_attributes.unwrap_or_default();
     let annotation = attributes.remove(DEAD_LETTER).and_then(|annotation| annotation.string_value);
     for (name, value) in attributes {
-        entry.extras.set_attribute(&name, attribute(value));
+        stored.metadata.set_attribute(&name, attribute(value));
     }
-    let fields = entry.extras.edit();
+    let fields = stored.metadata.fields_mut();
     fields.group = text(System::MessageGroupId).map(Into::into);
     fields.dedup_id = text(System::MessageDeduplicationId).map(Into::into);
-    let history = entry.extras.edit_history();
-    history.id = Some(message_id(&message.message_id.unwrap_or_default()));
-    history.sequence = integer(System::SequenceNumber).map(Box::new);
-    history.trace_header = text(System::AwsTraceHeader).map(Into::into);
-    history.origin = match text(System::DeadLetterQueueSourceArn) {
-        Some(arn) => arn.rsplit(':').next().map(|name| Origin::named(name, None)),
+    let rare = stored.metadata.rare_mut();
+    rare.id = Some(message_id(&message.message_id.unwrap_or_default()));
+    rare.sequence = integer(System::SequenceNumber).map(Box::new);
+    rare.trace_header = text(System::AwsTraceHeader).map(Into::into);
+    rare.dlq_source = match text(System::DeadLetterQueueSourceArn) {
+        Some(arn) => arn.rsplit(':').next().map(|name| DeadLetterSource::named(name, None)),
         None => (annotation.as_ref().and_then(|annotation| annotation.split_once(": ")))
-            .map(|(name, reason)| Origin::named(name, Some(reason))),
+            .map(|(name, reason)| DeadLetterSource::named(name, Some(reason))),
     };
     delivery
 }
@@ -107,14 +109,14 @@ fn attribute(value: sdk::MessageAttributeValue) -> Attribute {
 }
 
 /// Copies a received message, to send it to a dead-letter queue.
-pub(super) fn dead_letter(view: &View) -> Message {
-    let mut copy = Message { entry: view.entry.clone(), delay: None };
-    match view.home.kind() {
+pub(super) fn dead_letter(view: &MessageView) -> Message {
+    let mut copy = Message { stored: view.stored.clone(), delay: None };
+    match view.queue_id.kind() {
         // SQS also uses the message id as the deduplication id when it moves a message. It keeps
         // a retried send from making a second copy.
-        Kind::Fifo => copy.dedup_id(view.entry.id(view.home.key).to_text()),
+        Kind::Fifo => copy.dedup_id(view.stored.id(view.queue_id.key).to_text()),
         Kind::Standard => {
-            copy.entry.extras.edit().dedup_id = None;
+            copy.stored.metadata.fields_mut().dedup_id = None;
             copy
         }
     }

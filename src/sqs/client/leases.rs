@@ -4,8 +4,8 @@ use super::connection::{Connection, RemoteAttributes};
 use super::convert::{self, whole_seconds};
 use crate::clock::{Clock, Time, Timeline};
 use crate::error::Result;
-use crate::message::{Delivery, Home, Number, ReceiptHandle, View};
-use crate::worker::{Backoff, Ledger, Setup};
+use crate::message::{Delivery, MessageView, QueueId, ReceiptHandle, SeqNo};
+use crate::worker::{BackendSetup, Backoff, Reporter};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,12 +31,12 @@ pub(super) struct Leases {
     /// Where the worker's calls run.
     pub(super) runtime: Handle,
     pub(super) clock: Clock,
-    pub(super) setup: Setup,
-    home: Home,
+    pub(super) setup: BackendSetup,
+    queue_id: QueueId,
     /// Read before the first receive.
     attributes: OnceCell<Mutex<CachedAttributes>>,
     pub(super) held: Mutex<HashMap<ReceiptHandle, Lease>>,
-    last_number: Mutex<Number>,
+    last_number: Mutex<SeqNo>,
 }
 
 struct CachedAttributes {
@@ -49,7 +49,7 @@ struct CachedAttributes {
 pub(super) struct Lease {
     /// The server's receipt handle.
     pub(super) handle: String,
-    pub(super) view: View,
+    pub(super) view: MessageView,
     pub(super) received_at: Time,
     /// When a slot took the message.
     pub(super) started_at: Time,
@@ -58,10 +58,15 @@ pub(super) struct Lease {
 }
 
 impl Leases {
-    pub(super) fn new(connection: Connection, runtime: Handle, clock: Clock, setup: Setup) -> Self {
+    pub(super) fn new(
+        connection: Connection,
+        runtime: Handle,
+        clock: Clock,
+        setup: BackendSetup,
+    ) -> Self {
         Self {
             // On this timeline, the server's timestamps are reported unchanged.
-            home: Home::new(connection.kind(), Timeline::Simulated),
+            queue_id: QueueId::new(connection.kind(), Timeline::Simulated),
             connection,
             runtime,
             clock,
@@ -72,8 +77,8 @@ impl Leases {
         }
     }
 
-    pub(super) fn ledger(&self) -> &Ledger {
-        &self.setup.ledger
+    pub(super) fn reporter(&self) -> &Reporter {
+        &self.setup.reporter
     }
 
     pub(super) fn visibility_timeout(&self) -> Duration {
@@ -92,8 +97,8 @@ impl Leases {
 
     /// Whether the server will dead-letter this message instead of delivering it again. The count
     /// of a message that is already a dead letter includes other queues' receives, so it cannot tell.
-    pub(super) fn is_last_receive(&self, message: &View) -> bool {
-        message.entry.extras.origin().is_none()
+    pub(super) fn is_last_receive(&self, message: &MessageView) -> bool {
+        message.stored.metadata.dlq_source().is_none()
             && self.max_receives() == Some(message.receive_count)
     }
 
@@ -103,7 +108,7 @@ impl Leases {
         hidden_until.map_or(Duration::ZERO, |end| end.since(self.clock.time()))
     }
 
-    pub(super) fn holds(&self, receipt: ReceiptHandle) -> bool {
+    pub(super) fn is_in_flight(&self, receipt: ReceiptHandle) -> bool {
         !self.time_left(receipt).is_zero()
     }
 
@@ -131,7 +136,7 @@ impl Leases {
         let lease = |mut message: aws_sdk_sqs::types::Message| {
             let handle = message.receipt_handle.take().unwrap_or_default();
             let delivery =
-                convert::delivery(message, self.home, self.last_number.lock().advance(0));
+                convert::delivery(message, self.queue_id, self.last_number.lock().advance(0));
             let lease = Lease {
                 handle,
                 view: delivery.view.clone(),
@@ -164,7 +169,7 @@ impl Leases {
         }
         match self.connection.attributes().await {
             Ok(fresh) => cached.lock().value.redrive = fresh.redrive,
-            Err(error) => self.ledger().record_error(&error),
+            Err(error) => self.reporter().record_error(&error),
         }
         Ok(())
     }

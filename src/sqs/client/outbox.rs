@@ -11,9 +11,9 @@ use crate::config::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
 use crate::error::Error;
 use crate::message::{Delivery, ReceiptHandle};
 use crate::payload::{self, Payloads};
-use crate::util::notify::Bell;
-use crate::util::runtime::{Driver, unblock};
-use crate::worker::{Fate, Order};
+use crate::util::notify::Notify;
+use crate::util::runtime::{Executor, unblock};
+use crate::worker::{Disposition, Settlement};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub(super) struct Outbox {
     payloads_to_free: Option<Payloads>,
     state: Mutex<State>,
     /// Notified when [`State::next_due`] moves earlier.
-    rescheduled: Bell,
+    rescheduled: Notify,
 }
 
 #[derive(Default)]
@@ -70,8 +70,8 @@ struct PendingOp {
 
 enum OpKind {
     Heartbeat(Duration),
-    Hide(Duration, Fate),
-    Delete(Fate),
+    Hide(Duration, Disposition),
+    Delete(Disposition),
     DeadLetter { reason: String, otherwise: Duration },
 }
 
@@ -99,7 +99,7 @@ impl PendingOp {
 
 impl Outbox {
     pub(super) fn new(leases: Leases, payloads_to_free: Option<Payloads>) -> Arc<Self> {
-        let (state, rescheduled) = (Mutex::default(), Bell::default());
+        let (state, rescheduled) = (Mutex::default(), Notify::default());
         Arc::new(Self { leases, payloads_to_free, state, rescheduled })
     }
 
@@ -122,26 +122,26 @@ impl Outbox {
         self: &Arc<Self>,
         receipt: ReceiptHandle,
         lease: Lease,
-        order: &Order,
+        order: &Settlement,
         urgency: Urgency,
-    ) -> Option<Fate> {
+    ) -> Option<Disposition> {
         let kind = match *order {
-            Order::Leave => return Some(order.fate()),
-            Order::Delete => OpKind::Delete(order.fate()),
-            Order::Hide(delay, fate) => OpKind::Hide(delay, fate),
+            Settlement::Leave => return Some(order.disposition()),
+            Settlement::Delete => OpKind::Delete(order.disposition()),
+            Settlement::Hide(delay, disposition) => OpKind::Hide(delay, disposition),
             // The server should already have moved this message, so the redrive policy or its
             // dead-letter queue no longer exists.
-            Order::DeadLetter { spent: true, otherwise, .. }
+            Settlement::DeadLetter { over_max_receives: true, otherwise, .. }
                 if Some(lease.view.receive_count) > self.leases.max_receives() =>
             {
-                OpKind::Hide(otherwise, Fate::Retried)
+                OpKind::Hide(otherwise, Disposition::Retried)
             }
             // The server moves a message that is out of receives. Unlike a copy, that keeps the
             // message's id and allows a redrive.
-            Order::Release | Order::DeadLetter { spent: true, .. } => {
-                OpKind::Hide(Duration::ZERO, order.fate())
+            Settlement::Release | Settlement::DeadLetter { over_max_receives: true, .. } => {
+                OpKind::Hide(Duration::ZERO, order.disposition())
             }
-            Order::DeadLetter { ref reason, otherwise, .. } => {
+            Settlement::DeadLetter { ref reason, otherwise, .. } => {
                 OpKind::DeadLetter { reason: reason.clone(), otherwise }
             }
         };
@@ -170,25 +170,26 @@ impl Outbox {
         if !was_dispatching {
             self.leases.runtime.spawn(self.clone().dispatch());
         } else if is_earliest {
-            self.rescheduled.ring();
+            self.rescheduled.notify_all();
         }
     }
 
     /// Starts calls as operations come due, until none is queued.
     async fn dispatch(self: Arc<Self>) {
-        let driver = Driver::Tokio(self.leases.runtime.clone());
+        let executor = Executor::Tokio(self.leases.runtime.clone());
         let next_due = || {
             let mut state = self.state.lock();
             state.is_dispatching = state.next_due.is_some();
             state.next_due
         };
         while let Some(due) = next_due() {
-            let rescheduled = self.rescheduled.until(|| self.state.lock().next_due < Some(due));
-            if driver.before(&self.leases.clock, due, rescheduled).await.is_none() {
+            let rescheduled =
+                self.rescheduled.wait_until(|| self.state.lock().next_due < Some(due));
+            if executor.timeout_at(&self.leases.clock, due, rescheduled).await.is_none() {
                 self.start_calls();
             }
         }
-        self.leases.ledger().bell.ring();
+        self.leases.reporter().notify.notify_all();
     }
 
     fn start_calls(self: &Arc<Self>) {
@@ -200,7 +201,9 @@ impl Outbox {
                 OpKind::Heartbeat(_) => changes.push(op),
                 // Another consumer may have the message, and a standard queue would apply the
                 // change to that delivery.
-                _ if op.lease.hidden_until <= now => self.leases.ledger().record(Fate::Lost),
+                _ if op.lease.hidden_until <= now => {
+                    self.leases.reporter().record(Disposition::Lost)
+                }
                 OpKind::Hide(..) => changes.push(op),
                 OpKind::DeadLetter { .. } => {
                     let call = self.begin_call(&[]);
@@ -222,7 +225,8 @@ impl Outbox {
     fn take_due(&self, now: Time) -> Vec<PendingOp> {
         let state = &mut *self.state.lock();
         state.queued.retain(|op| {
-            !op.is_heartbeat() || (self.leases.holds(op.receipt) && !op.timeout(now).is_zero())
+            !op.is_heartbeat()
+                || (self.leases.is_in_flight(op.receipt) && !op.timeout(now).is_zero())
         });
         state.blocked.extend(state.queued.extract_if(.., |op| {
             matches!(op.kind, OpKind::Hide(..))
@@ -246,7 +250,7 @@ impl Outbox {
 
     /// Sends a batch that holds only deletes or only visibility changes.
     async fn send_batch(self: &Arc<Self>, ops: Vec<PendingOp>, sent_at: Time) {
-        let (connection, ledger) = (&self.leases.connection, self.leases.ledger());
+        let (connection, reporter) = (&self.leases.connection, self.leases.reporter());
         let response = if let OpKind::Delete(_) = ops[0].kind {
             connection.delete(&Vec::from_iter(ops.iter().map(|op| &*op.lease.handle))).await
         } else {
@@ -257,7 +261,7 @@ impl Outbox {
         let results = match response {
             Ok(results) => results,
             Err(error) => {
-                ledger.record_error(&error);
+                reporter.record_error(&error);
                 return ops.into_iter().for_each(|op| self.fail(op, &error, retry_at));
             }
         };
@@ -265,17 +269,17 @@ impl Outbox {
         for (op, result) in ops.into_iter().zip(results) {
             match (result, &op.kind) {
                 (Err(error), _) => {
-                    ledger.record_error(&error);
+                    reporter.record_error(&error);
                     if !is_retryable(&error) {
                         self.update_lease(op.receipt, |lease| lease.hidden_until = Time::ZERO);
                     }
                     self.fail(op, &error, retry_at);
                 }
-                (Ok(()), &(OpKind::Hide(_, fate) | OpKind::Delete(fate))) => {
-                    ledger.record(fate);
+                (Ok(()), &(OpKind::Hide(_, disposition) | OpKind::Delete(disposition))) => {
+                    reporter.record(disposition);
                     // SQS reports success for an expired receipt even if the message remains. It
                     // still needs its payload then, as does the copy of a dead letter.
-                    if fate == Fate::Succeeded && sent_at < op.lease.hidden_until {
+                    if disposition == Disposition::Succeeded && sent_at < op.lease.hidden_until {
                         deleted.push(op.lease);
                     }
                 }
@@ -291,12 +295,12 @@ impl Outbox {
 
     async fn free_payloads(&self, deleted: Vec<Lease>) {
         let Some(payloads) = &self.payloads_to_free else { return };
-        for lease in deleted.into_iter().filter(|lease| payload::is_pointer(&lease.view.entry)) {
-            let mut delivery = Delivery::blank(lease.view.home);
+        for lease in deleted.into_iter().filter(|lease| payload::is_pointer(&lease.view.stored)) {
+            let mut delivery = Delivery::blank(lease.view.queue_id);
             delivery.view = lease.view;
             let payloads = payloads.clone();
             if let Err(error) = unblock(move || payloads.free(&delivery)).await {
-                self.leases.ledger().record_error(&error);
+                self.leases.reporter().record_error(&error);
             }
         }
     }
@@ -325,22 +329,22 @@ impl Outbox {
             op.due = retry_at;
             self.enqueue(op);
         } else if !op.is_heartbeat() {
-            self.leases.ledger().record(Fate::Lost);
+            self.leases.reporter().record(Disposition::Lost);
         }
     }
 
     /// SQS has no call that moves a message, so this sends a copy and then deletes the original.
     async fn dead_letter(self: &Arc<Self>, op: PendingOp) {
         let OpKind::DeadLetter { ref reason, otherwise } = op.kind else { return };
-        let keep = OpKind::Hide(otherwise, Fate::Kept);
+        let keep = OpKind::Hide(otherwise, Disposition::Kept);
         let Some(target) = self.leases.dead_letter_queue() else {
             return self.submit(op.receipt, op.lease, keep, Urgency::Batched);
         };
         let source = &self.leases.connection.name;
         let next = match target.send_dead_letter(&op.lease.view, source, reason).await {
-            Ok(()) => OpKind::Delete(Fate::DeadLettered),
+            Ok(()) => OpKind::Delete(Disposition::DeadLettered),
             Err(error) => {
-                self.leases.ledger().record_error(&error);
+                self.leases.reporter().record_error(&error);
                 if is_retryable(&error) {
                     let retry_at = self.retry_at(slice::from_ref(&op));
                     return self.fail(op, &error, retry_at);
@@ -367,7 +371,7 @@ impl Drop for InFlight {
         unblocked.into_iter().for_each(|op| self.outbox.enqueue(op));
         self.outbox.state.lock().calls_in_flight -= 1;
         if self.outbox.is_empty() {
-            self.outbox.leases.ledger().bell.ring();
+            self.outbox.leases.reporter().notify.notify_all();
         }
     }
 }

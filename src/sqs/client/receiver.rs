@@ -12,9 +12,9 @@ use crate::clock::Time;
 use crate::config::limits::{BATCH_LENGTH, Limits};
 use crate::error::{Error, Result};
 use crate::message::{Delivery, ReceiptHandle};
-use crate::queue::GiveUp;
-use crate::util::notify::Bell;
-use crate::worker::{Fate, Order};
+use crate::queue::CancelCheck;
+use crate::util::notify::Notify;
+use crate::worker::{Disposition, Settlement};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::mem;
@@ -41,7 +41,7 @@ pub(super) struct Receiver {
     state: Mutex<State>,
     /// Notified when messages become ready, when a poll ends, and when waiting slots should check
     /// whether to give up.
-    pub(super) changed: Bell,
+    pub(super) changed: Notify,
     /// Failed receives since the last successful one.
     failures: AtomicU32,
     has_succeeded: AtomicBool,
@@ -81,7 +81,7 @@ impl Receiver {
             outbox,
             poll_wait,
             state: Mutex::default(),
-            changed: Bell::default(),
+            changed: Notify::default(),
             failures: AtomicU32::new(0),
             has_succeeded: AtomicBool::new(false),
         })
@@ -110,7 +110,7 @@ impl Receiver {
         self: &Arc<Self>,
         max: usize,
         end: Time,
-        give_up: GiveUp<'_>,
+        is_cancelled: CancelCheck<'_>,
     ) -> Result<Vec<Delivery>> {
         self.state.lock().wanted += max;
         let mut demand = Demand { receiver: self, max };
@@ -120,7 +120,7 @@ impl Receiver {
                 Some(error) => Err(error),
                 None => Ok(self.take_ready(&mut state, max)),
             };
-            if result.as_ref().is_ok_and(Vec::is_empty) && !give_up() {
+            if result.as_ref().is_ok_and(Vec::is_empty) && !is_cancelled() {
                 self.start_polls(&mut state, end.since(self.leases().clock.time()));
                 return None;
             }
@@ -128,17 +128,19 @@ impl Receiver {
             state.wanted -= mem::take(&mut demand.max);
             Some(result)
         };
-        self.changed.until_some(attempt).await
+        self.changed.wait_for(attempt).await
     }
 
     /// Settles a job and, on a FIFO queue, decides what happens to the messages behind it. Returns
     /// the job's outcome if that is known without a call.
-    pub(super) fn settle(&self, receipt: ReceiptHandle, order: &Order) -> Option<Fate> {
+    pub(super) fn settle(&self, receipt: ReceiptHandle, order: &Settlement) -> Option<Disposition> {
         let leases = self.leases();
         let mut state = self.state.lock();
-        let was_held = leases.holds(receipt);
-        let Some(lease) = leases.held.lock().remove(&receipt) else { return Some(Fate::Lost) };
-        let group = lease.view.entry.extras.group().filter(|_| leases.connection.is_fifo());
+        let was_held = leases.is_in_flight(receipt);
+        let Some(lease) = leases.held.lock().remove(&receipt) else {
+            return Some(Disposition::Lost);
+        };
+        let group = lease.view.stored.metadata.group().filter(|_| leases.connection.is_fifo());
         let Some(group) = group else {
             return self.outbox.settle(receipt, lease, order, Urgency::Batched);
         };
@@ -148,21 +150,21 @@ impl Receiver {
         // then reach their last receive without having run. The failing one is never delivered
         // again, so they run now: releasing them would dead-letter them.
         let may_start = |next: &Delivery| {
-            matches!(order, Order::Delete)
+            matches!(order, Settlement::Delete)
                 || (leases.is_last_receive(&lease.view) && leases.is_last_receive(&next.view))
         };
         let advanced = was_held && state.buffer.advance(group, receipt, may_start);
         // The server delivers no more of this group until the message is settled.
         let urgency = if state.buffer.ready() == 0 { Urgency::Now } else { Urgency::Batched };
-        let fate = self.outbox.settle(receipt, lease, order, urgency);
-        if !was_held || !matches!(order, Order::Delete) {
+        let disposition = self.outbox.settle(receipt, lease, order, urgency);
+        if !was_held || !matches!(order, Settlement::Delete) {
             self.release_stalled(&mut state);
         }
         drop(state);
         if advanced {
-            self.changed.ring();
+            self.changed.notify_all();
         }
-        fate
+        disposition
     }
 
     /// Cancels the open polls, and releases the messages that have not started.
@@ -196,7 +198,7 @@ impl Receiver {
         for receipt in receipts {
             let lease = self.leases().held.lock().remove(&receipt);
             if let Some(lease) = lease {
-                self.outbox.settle(receipt, lease, &Order::Release, Urgency::Batched);
+                self.outbox.settle(receipt, lease, &Settlement::Release, Urgency::Batched);
             }
         }
     }
@@ -282,7 +284,7 @@ impl Receiver {
                     return Ok(deliveries);
                 }
                 Err(error) if self.can_continue_after(&error) => {
-                    leases.ledger().record_error(&error);
+                    leases.reporter().record_error(&error);
                     let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
                     tokio::time::sleep(retry_delay(failures)).await;
                     if attempt_id.is_none() {
@@ -326,7 +328,7 @@ impl Receiver {
             state.heartbeats = Some(task.abort_handle());
         }
         drop(state);
-        self.changed.ring();
+        self.changed.notify_all();
     }
 }
 

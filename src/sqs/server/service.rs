@@ -10,7 +10,7 @@ use crate::clock::Clock;
 use crate::config::limits::check_name;
 use crate::error::{Error, NameKind, Result};
 use crate::faults::Faults;
-use crate::message::{MessageId, Number, QueueKey};
+use crate::message::{MessageId, QueueKey, SeqNo};
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Decision, Principal, RequestTags};
 use crate::sqs::protocol::{Action, Address, BatchAction, RequestHead, wire};
@@ -195,7 +195,7 @@ impl Sqs {
             let outcome = access.authorize(&service);
             outcome.map_err(|denial| Error::AccessDenied { denial: denial.to_string() })
         };
-        Topic::builder(name).guarded(arn, Arc::new(authorizer))
+        Topic::builder(name).with_authorizer(arn, Arc::new(authorizer))
     }
 }
 
@@ -337,6 +337,6 @@ impl Service {
 
     /// Returns a new UUID. It is derived from a counter, like a message id, because that is cheap.
     pub(crate) fn request_id(&self) -> MessageId {
-        MessageId::derive(self.key, Number(self.requests.fetch_add(1, Ordering::Relaxed)))
+        MessageId::derive(self.key, SeqNo(self.requests.fetch_add(1, Ordering::Relaxed)))
     }
 }

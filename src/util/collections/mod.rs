@@ -9,7 +9,7 @@ mod index;
 mod ring;
 mod slab;
 
-pub(crate) use expiring_map::{Lookup, Window};
+pub(crate) use expiring_map::{ExpiringMap, Lookup};
 pub(crate) use index::{Digest, Index};
 pub(crate) use ring::Ring;
 pub(crate) use slab::{Key, Slab};

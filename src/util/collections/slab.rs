@@ -33,7 +33,7 @@ impl Key {
 pub(crate) struct Slab<T> {
     chunks: Vec<Chunk<T>>,
     /// The indexes of the chunks that are not full. New values go into the last one.
-    roomy: Vec<usize>,
+    non_full: Vec<usize>,
     /// The index of the one empty chunk that may keep its memory. Without it, a slab whose length
     /// oscillates across a chunk boundary would allocate on every insert.
     spare: usize,
@@ -79,8 +79,8 @@ impl<T: Default> Slab<T> {
 
     /// Marks a free cell as used, and returns it for the caller to initialise.
     #[inline(always)]
-    pub(crate) fn claim(&mut self) -> (Key, &mut T) {
-        let index = match self.roomy.last() {
+    pub(crate) fn allocate(&mut self) -> (Key, &mut T) {
+        let index = match self.non_full.last() {
             Some(&index) => index,
             None => self.add_chunk(),
         };
@@ -93,7 +93,7 @@ impl<T: Default> Slab<T> {
         chunk.free = cell.next_free;
         chunk.used += 1;
         if chunk.free as usize == CHUNK {
-            self.roomy.pop();
+            self.non_full.pop();
         }
         self.len += 1;
         (Key::new(index, position), &mut cell.value)
@@ -109,7 +109,7 @@ impl<T: Default> Slab<T> {
         chunk.used -= 1;
         self.len -= 1;
         if next_free as usize == CHUNK {
-            self.roomy.push(index);
+            self.non_full.push(index);
         } else if chunk.used == 0 && self.chunks.len() > 1 {
             self.release(index);
         }
@@ -118,7 +118,7 @@ impl<T: Default> Slab<T> {
     #[cold]
     fn add_chunk(&mut self) -> usize {
         let index = self.chunks.len();
-        self.roomy.push(index);
+        self.non_full.push(index);
         self.chunks.push(Chunk::new(index));
         index
     }
@@ -188,7 +188,7 @@ mod tests {
                 // Alternate between growing across several chunks and draining.
                 let insert_percent = if step / 4_000 % 2 == 0 { 70 } else { 25 };
                 if rng.u32(..100) < insert_percent {
-                    let (key, value) = slab.claim();
+                    let (key, value) = slab.allocate();
                     *value = step;
                     assert!(keys.insert(key), "seed {seed}: {key:?} is already in use");
                     live.push((key, step));
@@ -216,7 +216,7 @@ mod tests {
     fn empty_chunks_are_released_except_for_one_spare() {
         for seed in 0..8 {
             let mut slab = Slab::<u32>::default();
-            let mut keys: Vec<Key> = (0..10 * CHUNK).map(|_| slab.claim().0).collect();
+            let mut keys: Vec<Key> = (0..10 * CHUNK).map(|_| slab.allocate().0).collect();
             fastrand::Rng::with_seed(seed).shuffle(&mut keys);
             let last = keys.pop().unwrap();
             keys.into_iter().for_each(|key| slab.free(key));

@@ -136,7 +136,7 @@ impl StartMessageMoveTask {
             paced_until: pace_from(now, rate),
             moved: 0,
             to_move: stats.visible,
-            max_moves: stats.held(),
+            max_moves: stats.total(),
         })
     }
 }

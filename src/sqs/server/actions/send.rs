@@ -121,7 +121,7 @@ impl SendMessage {
         if let Some(header) = header.as_deref().or_else(|| request_trace_header(call)) {
             message = message.trace_header(header);
         }
-        queue.would_admit(&message).map_err(|error| reject(error, &message, call, queue))?;
+        queue.check_message(&message).map_err(|error| reject(error, &message, call, queue))?;
 
         let body = Digest::of_body(message.body());
         let attributes = Digest::of_attributes(message.attributes());
