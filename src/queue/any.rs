@@ -374,7 +374,7 @@ pub(super) fn next_item<Q>(
 
 /// # Scripted faults
 ///
-/// Each strikes once, as [`Error::Injected`](crate::Error::Injected), and they strike in the
+/// Each strikes once, as [`Error::Injected`], and they strike in the
 /// order given. [`set_faults`](Self::set_faults) cancels any that have not.
 ///
 /// ```
