@@ -1,7 +1,7 @@
 //! Queues by name, on one clock.
 
 use crate::clock::Clock;
-use crate::engine::{Engine, Phase, Registry};
+use crate::engine::{Phase, Registry};
 use crate::error::{Error, Result};
 use crate::faults::Faults;
 use crate::queue::{AnyQueue, FifoQueueBuilder, QueueBuilder};
@@ -25,7 +25,7 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Broker {
-    pub(crate) registry: Arc<Registry<Engine>>,
+    pub(crate) registry: Arc<Registry>,
 }
 
 /// The settings of a [`Broker`] that is yet to be built.
@@ -152,11 +152,7 @@ impl Broker {
         Self { registry: Arc::new(registry) }
     }
 
-    pub(crate) fn attachment<T: std::any::Any + Default + Send + Sync>(&self) -> &T {
-        self.registry.attachment.get()
-    }
-
-    pub(crate) fn registry(&self) -> &Arc<Registry<Engine>> {
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
         &self.registry
     }
 }

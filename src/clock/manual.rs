@@ -1,12 +1,12 @@
 //! A clock that tests move by hand.
 
 use super::time::Time;
+use crate::util::notify::WakerList;
 use crate::util::sync::{AtomicU64, Condvar, Mutex, Ordering};
-use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fmt, mem};
 
 /// A clock that moves only when told to, so that a test of a 12-hour timeout takes no time.
 ///
@@ -32,14 +32,8 @@ pub struct ManualClock(Arc<Shared>);
 struct Shared {
     /// Written under `sleepers`.
     time: AtomicU64,
-    sleepers: Mutex<Sleepers>,
+    sleepers: Mutex<WakerList>,
     sleeper_added: Condvar,
-}
-
-#[derive(Default)]
-struct Sleepers {
-    wakers: BTreeMap<u64, Waker>,
-    last_id: u64,
 }
 
 /// One sleeper's request to be woken when the clock moves. Dropping it cancels it.
@@ -76,9 +70,9 @@ impl ManualClock {
         let mut sleepers = self.0.sleepers.lock();
         let time = clamp_time(self.time().plus(span));
         self.0.time.store(time, Ordering::Release);
-        let wakers = mem::take(&mut sleepers.wakers);
+        let wakers = sleepers.take_all();
         drop(sleepers);
-        wakers.into_values().for_each(Waker::wake);
+        wakers.for_each(Waker::wake);
     }
 
     /// Blocks until at least `count` calls are asleep on this clock, for at most `timeout` of
@@ -89,7 +83,7 @@ impl ManualClock {
     pub fn wait_for_waiters(&self, count: usize, timeout: Duration) -> bool {
         let deadline = Instant::now().checked_add(timeout);
         let mut sleepers = self.0.sleepers.lock();
-        while sleepers.wakers.len() < count {
+        while sleepers.len() < count {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return false;
             }
@@ -137,9 +131,8 @@ impl ManualClock {
         if self.time() != seen {
             return None;
         }
-        sleepers.last_id += 1;
-        let id = sleepers.last_id;
-        sleepers.wakers.insert(id, waker);
+        let id = sleepers.next_id();
+        sleepers.insert(id, waker);
         drop(sleepers);
         self.0.sleeper_added.notify_all();
         Some(WakerRegistration { clock: self, id })
@@ -149,7 +142,7 @@ impl ManualClock {
 impl Drop for WakerRegistration<'_> {
     fn drop(&mut self) {
         // Bound to a name, so that it is dropped after the lock is released.
-        let _waker = self.clock.0.sleepers.lock().wakers.remove(&self.id);
+        let _waker = self.clock.0.sleepers.lock().remove(self.id);
     }
 }
 

@@ -4,7 +4,7 @@ use super::limits::{self, check_name, out_of_range};
 use super::{Config, Dedup, Kind};
 use crate::error::{Error, NameKind, Quantity, Result};
 use crate::message::Message;
-use crate::util::text::excerpt;
+use crate::util::text::{excerpt, hex};
 use sha2::{Digest, Sha256};
 
 impl Message {
@@ -47,11 +47,8 @@ impl Message {
     /// Makes the body's SHA-256 the deduplication id, unless the message has one.
     pub(crate) fn set_content_dedup_id(&mut self) {
         if self.stored.metadata.dedup_id().is_none() {
-            let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-            let digest: [u8; 32] = Sha256::digest(&self.stored.body).into();
-            let hex = digest.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
-            self.stored.metadata.fields_mut().dedup_id =
-                str::from_utf8(hex.as_flattened()).ok().map(Into::into);
+            let digest = Sha256::digest(&self.stored.body);
+            self.stored.metadata.fields_mut().dedup_id = Some(hex(&digest, &mut [0; 64]).into());
         }
     }
 }
@@ -79,7 +76,9 @@ impl Config {
         if self.dedup == Dedup::ById && message.stored.metadata.dedup_id().is_none() {
             return Err(Error::MissingDedupId);
         }
-        let is_checked = message.stored.metadata.rare().is_some_and(|it| it.delayed_by_sqs);
-        message.delay.filter(|_| !is_checked).map_or(Ok(()), |delay| self.check_delay(delay))
+        message
+            .delay
+            .filter(|_| !message.skip_delay_check)
+            .map_or(Ok(()), |delay| self.check_delay(delay))
     }
 }

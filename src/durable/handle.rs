@@ -31,7 +31,7 @@ impl StorageHandle {
         &self,
         action: impl FnOnce(&T) -> R,
     ) -> Option<R> {
-        self.0.upgrade().map(|storage| action(storage.attachment.get()))
+        self.0.upgrade().map(|storage| action(storage.extensions.get()))
     }
 }
 

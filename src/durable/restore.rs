@@ -36,7 +36,7 @@ impl Default for StoreOptions {
 }
 
 pub(crate) struct Restored {
-    pub(crate) registry: Arc<Registry<Engine>>,
+    pub(crate) registry: Arc<Registry>,
     pub(crate) storage: Arc<Storage>,
     pub(crate) losses: Vec<Loss>,
     /// The made-up names of queues whose definitions were lost.

@@ -6,9 +6,10 @@ use super::journal::Journal;
 use super::stored_queue::StoredQueue;
 use super::timebase::{ClockCheckpoints, Timebase};
 use crate::clock::{Clock, Time};
-use crate::engine::{Attachment, Isolation};
+use crate::engine::Isolation;
 use crate::error::{Error, Result, StoreError};
 use crate::shard::{Inbox, ShardState};
+use crate::util::extensions::Extensions;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ pub(crate) struct Storage {
     pub(super) shared: Arc<Shared>,
     /// Whether a send waits for the disk.
     syncs_sends: bool,
-    pub(crate) attachment: Attachment,
+    pub(crate) extensions: Extensions,
     pub(crate) isolation: Arc<Isolation>,
 }
 
@@ -81,7 +82,7 @@ impl Storage {
             last_estimate,
         });
         shared.anchor();
-        Self { shared, syncs_sends, attachment: Attachment::default(), isolation: Arc::default() }
+        Self { shared, syncs_sends, extensions: Extensions::default(), isolation: Arc::default() }
     }
 
     pub(crate) fn journal(&self) -> &Journal {

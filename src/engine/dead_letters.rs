@@ -1,7 +1,7 @@
 //! Dead letters: linking a queue to its dead-letter queue, moving messages there, and redrive.
 
 use super::events::Event;
-use super::registry::SourceRegistration;
+use super::registry::{Registry, SourceRegistration};
 use super::shards::LockedShards;
 use super::{Engine, Phase};
 use crate::clock::Clock;
@@ -59,17 +59,16 @@ impl Engine {
     }
 
     /// A link to this queue, if it can be the dead-letter queue of the one described.
-    pub(crate) fn link_from<R>(
+    pub(crate) fn link_from(
         self: &Arc<Self>,
         source: &str,
         kind: Kind,
         clock: &Clock,
-        registry: Option<&Weak<R>>,
+        registry: Option<&Weak<Registry>>,
     ) -> Result<DeadLetterLink> {
         self.require_kind(kind)?;
         self.require_before(Phase::Deleted)?;
-        let ours = self.registry.as_ref().map(|registry| registry.as_ptr().addr());
-        let problem = if ours != registry.map(|registry| registry.as_ptr().addr()) {
+        let problem = if self.registry.as_ref().map(Weak::as_ptr) != registry.map(Weak::as_ptr) {
             "does not share its broker; declare both on one broker, or neither"
         } else if self.clock != *clock {
             "is on another clock; build both with the same one"
@@ -135,10 +134,9 @@ impl Engine {
                 let id = message.view.stored.id(self.queue_id.key);
                 let reason = reason.or(message.reason);
                 moved.push((id, message.view.receive_count, reason));
-                let queue: Weak<Engine> = self.weak_self.clone();
                 let dlq_source = DeadLetterSource {
                     name: self.name.clone(),
-                    queue,
+                    queue: self.weak_self.clone(),
                     reason: reason.map(Into::into),
                 };
                 target.insert_dead_letter(theirs, message, dlq_source);
@@ -177,10 +175,10 @@ impl Engine {
 const REDRIVE_BATCH: usize = 256;
 
 #[derive(Default)]
-struct RedriveProgress {
-    moved: usize,
+pub(crate) struct RedriveProgress {
+    pub(crate) moved: usize,
     left: usize,
-    cause: Option<Error>,
+    pub(crate) cause: Option<Error>,
 }
 
 impl RedriveProgress {
@@ -217,31 +215,13 @@ impl Engine {
         }
     }
 
-    /// Moves the message whose turn it is, and returns whether there was one.
-    #[cfg(feature = "sqs")]
-    pub(crate) fn redrive_next(&self, chosen: Option<&Arc<Engine>>) -> Result<bool> {
-        self.require_before(Phase::Deleted)?;
-        let mut progress = RedriveProgress::default();
-        while progress.moved == 0 {
-            let next = self.with_all_shards(|states| {
-                let firsts = states.iter_mut().filter_map(|state| state.next_candidate());
-                firsts.min_by_key(|candidate| (candidate.retention_start, candidate.seq_no))
-            });
-            let Some(next) = next else { return Ok(false) };
-            let destination = self.destination(chosen, &next)?;
-            self.redrive_batch(&[next], &destination, &mut progress);
-            progress.cause.take().map_or(Ok(()), Err)?;
-        }
-        self.commit().map(|()| true)
-    }
-
     pub(crate) fn check_destination(&self, chosen: &Engine) -> Result<()> {
         chosen.require_kind(self.queue_id.kind())?;
         self.require_same_store(chosen)?;
         if ptr::eq(self, chosen) { Err(self.no_destination()) } else { Ok(()) }
     }
 
-    fn destination(
+    pub(crate) fn destination(
         &self,
         chosen: Option<&Arc<Engine>>,
         of: &RedriveCandidate,
@@ -251,16 +231,15 @@ impl Engine {
 
     fn source_queue(&self, dlq_source: Option<&DeadLetterSource>) -> Result<Arc<Engine>> {
         let dlq_source = dlq_source.ok_or_else(|| self.no_destination())?;
-        let known = dlq_source.queue.upgrade().and_then(|queue| queue.downcast().ok());
         let missing = || Error::QueueDeleted { queue: dlq_source.name.to_string() };
-        self.resolve_queue(known, &dlq_source.name).ok_or_else(missing)
+        self.resolve_queue(dlq_source.queue.upgrade(), &dlq_source.name).ok_or_else(missing)
     }
 
     fn no_destination(&self) -> Error {
         Error::NoDestination { queue: self.name.to_string() }
     }
 
-    fn redrive_batch(
+    pub(crate) fn redrive_batch(
         &self,
         run: &[RedriveCandidate],
         destination: &Engine,
@@ -279,7 +258,8 @@ impl Engine {
                     }
                     CandidateStatus::Blocked | CandidateStatus::Gone => continue,
                 };
-                match destination.insert_redriven(theirs.as_deref_mut().unwrap_or(ours), message) {
+                let states = theirs.as_deref_mut().unwrap_or(ours);
+                match destination.enqueue(states, 0, &mut [message], SendReason::Redrive, |_| {}) {
                     Ok(()) => {
                         originals.push(ours[shard].remove_redriven(candidate));
                         progress.moved += 1;
@@ -300,11 +280,8 @@ impl Engine {
         if self.queue_id.kind() == Kind::Fifo {
             metadata.fields_mut().dedup_id = Some(stored.id(self.queue_id.key).to_text());
         }
-        Message { stored: StoredMessage { metadata, ..stored.body.clone().into() }, delay: None }
-    }
-
-    fn insert_redriven(&self, states: &mut LockedShards<'_>, message: Message) -> Result<()> {
-        self.enqueue(states, 0, &mut [message], SendReason::Redrive, |_| {})
+        let stored = StoredMessage { metadata, ..stored.body.clone().into() };
+        Message { stored, delay: None, skip_delay_check: false }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::shard::ShardState;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-impl Registry<Engine> {
+impl Registry {
     /// Starts recording a new queue, as it gets its name, with any attachment and its owner.
     pub(crate) fn register(
         &self,

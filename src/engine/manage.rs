@@ -14,16 +14,6 @@ use std::time::Duration;
 /// Held from checking that a link closes no cycle until it is in place.
 static LINKING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
-/// Whose rules a change of settings must meet.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ConfigRules {
-    /// No message may be made to expire before its delay ends.
-    Native,
-    /// SQS allows that.
-    #[cfg(feature = "sqs")]
-    Sqs,
-}
-
 impl Engine {
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = Stats::default();
@@ -87,16 +77,16 @@ impl Engine {
             edit(config);
             || ()
         };
-        self.configure_checking(edit, target, ConfigRules::Native)
+        self.configure_with(edit, target, true)
     }
 
     /// If the change is accepted, what `edit` returns is run under the queue's locks, just before
     /// the change is recorded.
-    pub(crate) fn configure_checking<A: FnOnce()>(
+    pub(crate) fn configure_with<A: FnOnce()>(
         &self,
         edit: impl FnOnce(&mut Config) -> A,
         target: Option<&Arc<Engine>>,
-        rules: ConfigRules,
+        check_delays: bool,
     ) -> Result<()> {
         let guard = self.configuring.lock();
         let _outermost = guard.try_borrow_mut().map_err(|_| {
@@ -109,10 +99,10 @@ impl Engine {
         let old = self.config();
         let mut config = old.clone();
         let on_accepted = edit(&mut config);
-        match rules {
-            ConfigRules::Native => config.check_change(&old, &self.name, self.queue_id.kind())?,
-            #[cfg(feature = "sqs")]
-            ConfigRules::Sqs => config.check_as_sqs(&self.name, self.queue_id.kind())?,
+        if check_delays {
+            config.check_change(&old, &self.name, self.queue_id.kind())?;
+        } else {
+            config.check_as_sqs(&self.name, self.queue_id.kind())?;
         }
         if config.shards != self.shards.len() {
             let problem = format!(
@@ -134,7 +124,7 @@ impl Engine {
         };
         self.with_all_locks(|shards| -> Result<()> {
             let shards: Vec<_> = shards.collect();
-            if rules == ConfigRules::Native {
+            if check_delays {
                 shards.iter().try_for_each(|(state, _)| state.check_retention(config.retention))?;
             }
             let (mut held, mut first) = (0, None);
@@ -151,7 +141,9 @@ impl Engine {
             mem::swap(&mut *self.dead_letter.lock(), &mut link);
             drop(linking);
             on_accepted();
-            first.into_iter().for_each(|state| self.log_config(state));
+            if let Some(state) = first {
+                self.log_config(state);
+            }
             Ok(())
         })?;
         self.wake_all();

@@ -1,9 +1,7 @@
 //! The state behind every handle to a queue, and the locking and waiting around its shards.
 
-#[cfg(any(feature = "sqs", feature = "durable"))]
-mod attachment;
 mod capacity;
-mod dead_letters;
+pub(crate) mod dead_letters;
 #[cfg_attr(not(feature = "durable"), path = "no_durability.rs")]
 mod durability;
 mod events;
@@ -21,13 +19,9 @@ mod shards;
 mod wait;
 mod waiters;
 
-#[cfg(feature = "durable")]
-pub(crate) use attachment::Attachment;
 pub(crate) use dead_letters::DeadLetterLink;
 pub use events::{Event, Events, Missed};
 pub(crate) use isolation::{Isolation, Permit};
-#[cfg(feature = "sqs")]
-pub(crate) use manage::ConfigRules;
 pub(crate) use registry::Registry;
 pub(crate) use send::Commit;
 pub(crate) use shards::Shard;
@@ -42,6 +36,7 @@ use crate::error::{Error, Result};
 use crate::faults::Injector;
 use crate::message::QueueId;
 use crate::shard::{Inbox, ShardState};
+use crate::util::extensions::Extensions;
 use crate::util::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
 use capacity::CapacityCounter;
 use crossbeam_utils::CachePadded;
@@ -49,6 +44,7 @@ use events::Subscribers;
 use shards::Shards;
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 use waiters::Waiters;
 
 pub(crate) struct Engine {
@@ -57,7 +53,7 @@ pub(crate) struct Engine {
     pub(crate) queue_id: QueueId,
     pub(crate) clock: Clock,
     /// The broker's, if the queue has one.
-    pub(crate) registry: Option<Weak<Registry<Engine>>>,
+    pub(crate) registry: Option<Weak<Registry>>,
     pub(crate) shards: Shards,
     /// Set once a durable broker has given the queue its name.
     #[cfg(feature = "durable")]
@@ -80,10 +76,10 @@ pub(crate) struct Engine {
     /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
     pub(crate) configuring: parking_lot::ReentrantMutex<RefCell<()>>,
     pub(crate) counters: CachePadded<Counters>,
-    #[cfg(feature = "sqs")]
-    pub(crate) created_at: std::time::SystemTime,
-    #[cfg(feature = "sqs")]
-    pub(crate) attachment: attachment::Attachment,
+    #[allow(dead_code, reason = "only optional features report it")]
+    pub(crate) created_at: SystemTime,
+    #[allow(dead_code, reason = "only optional features store extensions")]
+    pub(crate) extensions: Extensions,
 }
 
 #[derive(Default)]
@@ -107,7 +103,7 @@ impl Engine {
         queue_id: QueueId,
         config: &Config,
         clock: Clock,
-        registry: Option<Weak<Registry<Engine>>>,
+        registry: Option<Weak<Registry>>,
         dead_letter: Option<DeadLetterLink>,
     ) -> Arc<Self> {
         let now = clock.time();
@@ -120,10 +116,8 @@ impl Engine {
             weak_self: weak_self.clone(),
             name: name.into(),
             queue_id,
-            #[cfg(feature = "sqs")]
             created_at: clock.now(),
-            #[cfg(feature = "sqs")]
-            attachment: Default::default(),
+            extensions: Extensions::default(),
             clock,
             registry,
             shards: (0..config.shards).map(shard).collect(),

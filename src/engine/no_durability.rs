@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::message::Message;
 use crate::shard::ShardState;
 
-impl Registry<Engine> {
+impl Registry {
     pub(crate) fn register(&self, _: &Engine, _: impl FnOnce() -> Option<(&'static str, Vec<u8>)>) {
     }
 

@@ -1,7 +1,8 @@
-//! Receiving: a first attempt under no more locks than it needs, then any wait, then the result.
+//! Receiving messages.
 //!
-//! `receive` tries the one shard or tours them all, each with `receive_with_one_lock`. It falls back on
-//! `receive_with_all_locks` for whatever involves a second queue or a second shard at once.
+//! A receive call makes a first attempt and, if that finds nothing, waits and tries again. Every
+//! attempt goes through [`Engine::receive`], which normally locks one shard at a time. It locks the
+//! whole queue only to move dead letters, repeat a FIFO receive, resume expiry or inject faults.
 
 use super::shards::LockedShards;
 use super::wait::WaitFor;
@@ -9,26 +10,34 @@ use super::{Engine, Phase};
 use crate::config::limits::{Limits, WAIT, check_name};
 use crate::config::{Kind, ReceiveOptions, ReceiveRequest};
 use crate::error::{NameKind, Result};
-use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::Delivery;
 use crate::shard::{DeliverySink, MovedMessage, ShardState};
 use crate::util::sync::Ordering;
 use std::time::Duration;
 
+/// Receive calls: validation, the first attempt and waiting.
 impl Engine {
-    /// The first attempt of the commonest receive, whose request is known to the compiler.
+    /// Makes the first attempt of a single-message receive. It is separate from `receive_batch` so
+    /// that the compiler can specialize it for a constant request.
     pub(crate) fn receive_one(&self, wait: Duration, sink: &mut Option<Delivery>) -> Result<()> {
         if wait.as_secs() >= WAIT.max(Limits::Sqs).as_secs() {
             WAIT.check(self.limits(), wait)?;
         }
-        self.receive_first(ReceiveRequest::ONE, || wait, sink)
+        if self.injector.is_active() {
+            return self.first_receive_with_faults(ReceiveRequest::ONE, wait, sink);
+        }
+        self.receive(ReceiveRequest::ONE, sink)
     }
 
-    /// The first attempt of any other receive.
+    /// Makes the first attempt of a batch receive.
     pub(crate) fn receive_batch(&self, options: &ReceiveOptions) -> Result<Vec<Delivery>> {
         options.check(self.limits())?;
         let mut sink = Vec::new();
-        self.receive_first(options.request(), || self.wait_time(options), &mut sink)?;
+        if self.injector.is_active() {
+            self.first_receive_with_faults(options.request(), self.wait_time(options), &mut sink)?;
+        } else {
+            self.receive(options.request(), &mut sink)?;
+        }
         Ok(sink)
     }
 
@@ -36,50 +45,24 @@ impl Engine {
         options.wait.unwrap_or_else(|| self.config().default_wait)
     }
 
-    #[inline(always)]
-    fn receive_first(
-        &self,
-        request: ReceiveRequest,
-        wait: impl FnOnce() -> Duration,
-        sink: &mut impl DeliverySink,
-    ) -> Result<()> {
-        if !self.injector.is_active() {
-            return self.receive(request, sink);
-        }
-        self.inject_call_faults(QueueCall::Receive)?;
-        let max = if wait().is_zero() { self.short_poll_size(request.max) } else { request.max };
-        self.receive_with_all_locks(self.shard_order(), ReceiveRequest { max, ..request }, sink)?;
-        self.inject_lost_reply(sink)
-    }
-
-    /// Fails a receive that took something, if its reply is to be lost.
-    #[inline]
-    pub(crate) fn inject_lost_reply(&self, sink: &impl DeliverySink) -> Result<()> {
-        if sink.deliveries().is_empty() {
-            Ok(())
-        } else {
-            self.inject_scripted(QueueCall::Receive, ScriptedFault::LoseReply)
-        }
-    }
-
-    /// Carries on a receive whose first attempt found nothing.
+    /// Blocks for up to `wait` after a first attempt that found nothing.
     #[inline(never)]
-    pub(crate) fn receive_waiting<B: DeliverySink>(
+    pub(crate) fn receive_waiting<S: DeliverySink>(
         &self,
         request: ReceiveRequest,
         wait: Duration,
-    ) -> Result<B> {
+    ) -> Result<S> {
         self.require_not_finished()?;
         self.finish_receive(self.block_on(WaitFor::Message, wait, || self.try_receive(request))?)
     }
 
-    /// Carries on a receive whose first attempt found nothing.
+    /// The async version of [`receive_waiting`](Self::receive_waiting).
     #[cfg(feature = "tokio")]
-    pub(crate) async fn receive_waiting_async<B: DeliverySink>(
+    pub(crate) async fn receive_waiting_async<S: DeliverySink>(
         &self,
         request: ReceiveRequest<'_>,
         wait: Duration,
-    ) -> Result<B> {
+    ) -> Result<S> {
         self.require_not_finished()?;
         let poll = self.watch_for_cancellation(request, wait);
         let outcome = self.wait_async(WaitFor::Message, wait, || self.try_receive(request)).await;
@@ -87,47 +70,29 @@ impl Engine {
         self.finish_receive(outcome?)
     }
 
-    /// The result of a receive whose wait is over.
-    pub(super) fn finish_receive<B: DeliverySink>(&self, sink: Option<B>) -> Result<B> {
+    /// Converts the outcome of a wait into the call's result, and counts it if it is empty.
+    fn finish_receive<S: DeliverySink>(&self, sink: Option<S>) -> Result<S> {
         let Some(sink) = sink else {
             self.counters.empty_receives.fetch_add(1, Ordering::Relaxed);
-            return Ok(B::default());
+            return Ok(S::default());
         };
         self.inject_lost_reply(&sink).map(|()| sink)
     }
 
-    /// A later attempt.
-    pub(crate) fn try_receive<B: DeliverySink>(
+    /// Makes one attempt for a wait loop. Returns `None` if the caller should keep waiting.
+    pub(crate) fn try_receive<S: DeliverySink>(
         &self,
         request: ReceiveRequest,
-    ) -> Result<Option<B>> {
-        let mut sink = B::default();
-        self.receive_again(request, &mut sink)?;
+    ) -> Result<Option<S>> {
+        let mut sink = S::default();
+        self.receive(request, &mut sink)?;
         if sink.deliveries().is_empty() {
             return self.require_not_finished().map(|()| None);
         }
         Ok(Some(sink))
     }
 
-    #[cfg(feature = "tokio")]
-    pub(crate) fn receive_one_again(&self, sink: &mut Option<Delivery>) -> Result<()> {
-        self.receive_again(ReceiveRequest::ONE, sink)
-    }
-
-    /// An attempt that is neither throttled nor a short poll.
-    #[inline(always)]
-    pub(crate) fn receive_again(
-        &self,
-        request: ReceiveRequest,
-        sink: &mut impl DeliverySink,
-    ) -> Result<()> {
-        if self.injector.is_active() {
-            self.receive_with_all_locks(self.shard_order(), request, sink)
-        } else {
-            self.receive(request, sink)
-        }
-    }
-
+    /// Fails if the queue is closed and drained, so that no message can ever arrive.
     pub(crate) fn require_not_finished(&self) -> Result<()> {
         if self.has_reached(Phase::Closed) && self.is_drained() {
             Err(self.closed_error())
@@ -135,44 +100,49 @@ impl Engine {
             Ok(())
         }
     }
+}
 
-    /// Visits each shard at most once, so that a timeout of zero cannot repeat a message.
+/// A single attempt.
+impl Engine {
+    /// Moves available messages into `sink` without waiting.
+    ///
+    /// Every receive attempt passes through here, and no lock is held on entry or at the commit.
+    /// Each shard is visited at most once, so a visibility timeout of zero cannot deliver the same
+    /// message twice in one batch.
     #[inline(always)]
     pub(crate) fn receive(
         &self,
         request: ReceiveRequest,
         sink: &mut impl DeliverySink,
     ) -> Result<()> {
-        let repeatable = request.attempt_id.is_some() && self.queue_id.kind() == Kind::Fifo;
-        if self.shards.len() == 1 && !repeatable && self.receive_with_one_lock(0, request, sink) {
-            return self.commit_receive();
-        }
-        self.receive_from_shards(request, repeatable, sink)
-    }
-
-    #[inline(never)]
-    fn receive_from_shards(
-        &self,
-        request: ReceiveRequest,
-        repeatable: bool,
-        sink: &mut impl DeliverySink,
-    ) -> Result<()> {
-        let mut shard_order = self.shard_order().peekable();
-        while let Some(&shard) =
-            shard_order.peek().filter(|_| sink.deliveries().len() < request.max)
-        {
-            if repeatable
-                || self.shards.len() == 1
-                || !self.receive_with_one_lock(shard, request, sink)
-            {
-                return self.receive_with_all_locks(shard_order, request, sink);
-            }
-            shard_order.next();
+        let attempt_id = request.attempt_id.filter(|_| self.queue_id.kind() == Kind::Fifo);
+        if attempt_id.is_some() || self.injector.is_active() {
+            self.receive_with_all_locks(self.shard_order(), request, sink)?;
+        } else if self.shards.len() > 1 {
+            self.receive_sharded(request, sink)?;
+        } else if !self.receive_with_one_lock(0, request, sink) {
+            self.receive_with_all_locks(self.shard_order(), request, sink)?;
         }
         self.commit_receive()
     }
 
-    /// Takes what it can under one shard's lock, or returns `false` if that is not enough.
+    /// Visits the shards in turn until `sink` is full.
+    #[inline(never)]
+    fn receive_sharded(&self, request: ReceiveRequest, sink: &mut impl DeliverySink) -> Result<()> {
+        let mut shard_order = self.shard_order().peekable();
+        while sink.deliveries().len() < request.max
+            && let Some(&shard) = shard_order.peek()
+        {
+            if !self.receive_with_one_lock(shard, request, sink) {
+                return self.receive_with_all_locks(shard_order, request, sink);
+            }
+            shard_order.next();
+        }
+        Ok(())
+    }
+
+    /// Receives from one shard under its own lock. Returns `false`, having received nothing, if the
+    /// attempt needs all of the locks.
     #[inline(always)]
     fn receive_with_one_lock(
         &self,
@@ -194,9 +164,9 @@ impl Engine {
         )
     }
 
-    /// The receive that may move dead letters, repeat an earlier one or meet a fault.
+    /// Receives with every shard of this queue and of its dead-letter queue locked.
     #[inline(never)]
-    pub(super) fn receive_with_all_locks(
+    fn receive_with_all_locks(
         &self,
         shard_order: impl Iterator<Item = usize>,
         request: ReceiveRequest,
@@ -206,34 +176,30 @@ impl Engine {
         attempt_id.map_or(Ok(()), |id| check_name(NameKind::AttemptId, id))?;
         self.with_dead_letters(None, |states, mut dead_letters| {
             if self.has_reached(Phase::ShutDown) {
-                // What was taken before the shutdown is delivered.
-                return if sink.deliveries().is_empty() {
-                    Err(self.closed_error())
-                } else {
-                    Ok(())
-                };
+                // Messages received from earlier shards before the shutdown are still delivered.
+                let is_empty = sink.deliveries().is_empty();
+                return if is_empty { Err(self.closed_error()) } else { Ok(()) };
             }
             self.resume_expiry(states);
-            if attempt_id.is_some_and(|id| repeat(states, id, request, sink)) {
+            if attempt_id.is_some_and(|id| repeat_attempt(states, id, request, sink)) {
                 return Ok(());
             }
             for shard in shard_order {
-                self.receive_with_faults(
-                    shard,
-                    &mut states[shard],
-                    request,
-                    sink,
-                    dead_letters.as_deref_mut(),
-                );
+                let (state, dead_letters) = (&mut *states[shard], dead_letters.as_deref_mut());
+                if self.injector.is_active() {
+                    self.receive_from_shard_with_faults(shard, state, request, sink, dead_letters);
+                } else {
+                    self.receive_from_shard(shard, state, request, sink, dead_letters);
+                }
             }
             if let Some(id) = attempt_id {
                 states[0].remember_attempt(id, sink.deliveries());
             }
             Ok(())
-        })?;
-        self.commit_receive()
+        })
     }
 
+    /// Receives from a shard that the caller has locked.
     #[inline(always)]
     pub(crate) fn receive_from_shard(
         &self,
@@ -249,8 +215,9 @@ impl Engine {
     }
 }
 
-/// Repeats the receive with this attempt id, if it can be. The first shard keeps the record.
-fn repeat(
+/// Repeats the deliveries of the earlier receive with this attempt id. Returns `false` if there was
+/// none, or if any of its deliveries has changed since. Attempts are recorded in the first shard.
+fn repeat_attempt(
     states: &mut LockedShards<'_>,
     id: &str,
     request: ReceiveRequest,

@@ -1,7 +1,9 @@
 //! A broker's queues by name, and an index of the dead-letter links between them.
 
+use super::Engine;
 use crate::clock::Clock;
 use crate::faults::Faults;
+use crate::util::extensions::Extensions;
 use crate::util::sync::Mutex;
 use compact_str::CompactString;
 use std::collections::BTreeMap;
@@ -10,32 +12,31 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) struct Registry<Q> {
+pub(crate) struct Registry {
     pub(crate) clock: Clock,
     /// The retention of a queue that has SQS's limits and is declared without one.
     pub(crate) default_retention: Duration,
     /// Taken before any queue's locks, never after.
-    pub(crate) names: Mutex<Names<Q>>,
+    pub(crate) names: Mutex<Names>,
     pub(crate) sources: Arc<SourceIndex>,
-    #[cfg(feature = "sqs")]
-    pub(crate) attachment: super::attachment::Attachment,
+    #[allow(dead_code, reason = "only optional features store extensions")]
+    pub(crate) extensions: Extensions,
     #[cfg(feature = "durable")]
     pub(crate) storage: Option<Arc<crate::durable::Storage>>,
 }
 
-pub(crate) struct Names<Q> {
+pub(crate) struct Names {
     /// A short name lies in its node, which spares a search a cache miss at each comparison.
-    pub(crate) queues: BTreeMap<CompactString, Arc<Q>>,
+    pub(crate) queues: BTreeMap<CompactString, Arc<Engine>>,
     pub(crate) closed: bool,
     /// For queues that are declared without faults of their own.
     pub(crate) faults: Faults,
 }
 
-impl<Q> Registry<Q> {
+impl Registry {
     pub(crate) fn new(clock: Clock, faults: Faults) -> Self {
         Self {
-            #[cfg(feature = "sqs")]
-            attachment: Default::default(),
+            extensions: Extensions::default(),
             clock,
             default_retention: Duration::MAX,
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
@@ -45,7 +46,7 @@ impl<Q> Registry<Q> {
         }
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<Arc<Q>> {
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Engine>> {
         self.names.lock().queues.get(name).cloned()
     }
 
@@ -63,7 +64,7 @@ type Pair = (Arc<str>, Arc<str>);
 
 /// How many links there are between each pair. No other lock is taken under it.
 #[derive(Default)]
-pub(crate) struct SourceIndex(parking_lot::Mutex<BTreeMap<Pair, usize>>);
+pub(crate) struct SourceIndex(pub(crate) parking_lot::Mutex<BTreeMap<Pair, usize>>);
 
 /// Keeps a link in the index until it is dropped.
 pub(super) struct SourceRegistration {
@@ -80,16 +81,6 @@ impl SourceIndex {
         let pair = (target.clone(), source.into());
         *self.0.lock().entry(pair.clone()).or_default() += 1;
         Arc::new(SourceRegistration { sources: self.clone(), pair })
-    }
-
-    /// The first name later than `after` that has a link to `target`. The link may be that of
-    /// a deleted queue, or one that is not in place yet.
-    #[cfg(feature = "sqs")]
-    pub(crate) fn next(&self, target: &Arc<str>, after: &Arc<str>) -> Option<Arc<str>> {
-        use std::ops::Bound::{Excluded, Unbounded};
-        let (links, start) = (self.0.lock(), Excluded((target.clone(), after.clone())));
-        let ((found, source), _) = links.range((start, Unbounded)).next()?;
-        (found == target).then(|| source.clone())
     }
 }
 

@@ -7,6 +7,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::message::{Message, ReceiptHandle};
 use crate::shard::{DeliverySink, MovedMessage, ShardState};
+use std::time::Duration;
 
 /// The most messages, or FIFO groups, that a reordered receive passes over.
 const MAX_SKIPPED: usize = 3;
@@ -62,17 +63,35 @@ impl Engine {
         Error::Injected { queue: self.name.to_string() }
     }
 
-    /// How many of the `max` messages that it asked for a short poll finds.
-    pub(crate) fn short_poll_size(&self, max: usize) -> usize {
-        if self.injector.should_inject(|faults| faults.short_polls) {
-            self.injector.random_below(max)
-        } else {
-            max
+    /// Fails a receive that got messages, if a lost reply is scripted.
+    #[inline]
+    pub(crate) fn inject_lost_reply(&self, sink: &impl DeliverySink) -> Result<()> {
+        if sink.deliveries().is_empty() {
+            return Ok(());
         }
+        self.inject_scripted(QueueCall::Receive, ScriptedFault::LoseReply)
     }
 
-    /// Takes from one shard: under faults, perhaps out of order or leaving copies behind.
-    pub(crate) fn receive_with_faults(
+    /// Makes the first attempt of a receive call, which may be throttled, fail, return fewer
+    /// messages than are available or lose its reply.
+    #[cold]
+    pub(crate) fn first_receive_with_faults(
+        &self,
+        mut request: ReceiveRequest,
+        wait: Duration,
+        sink: &mut impl DeliverySink,
+    ) -> Result<()> {
+        self.inject_call_faults(QueueCall::Receive)?;
+        if wait.is_zero() && self.injector.should_inject(|faults| faults.short_polls) {
+            request.max = self.injector.random_below(request.max);
+        }
+        self.receive(request, sink)?;
+        self.inject_lost_reply(sink)
+    }
+
+    /// Receives from a locked shard, possibly out of order or leaving duplicates behind.
+    #[cold]
+    pub(crate) fn receive_from_shard_with_faults(
         &self,
         shard: usize,
         state: &mut ShardState,
@@ -83,7 +102,7 @@ impl Engine {
         let inbox = || self.shards[shard].inbox.lock();
         let before = sink.deliveries().len();
         // An attempt that finds nothing rolls no dice: how many there are depends on timing.
-        let finds_any = self.injector.is_active() && before < request.max && {
+        let finds_any = before < request.max && {
             state.refill(&mut inbox());
             state.available() > 0
         };

@@ -26,6 +26,8 @@ pub(crate) struct Injector {
     /// All that a queue without faults ever reads.
     active: AtomicBool,
     state: Mutex<FaultState>,
+    /// Whether throttling applies to each FIFO group instead of the whole queue.
+    pub(crate) high_throughput: AtomicBool,
     /// Each abandoned poll that is still open holds a clone.
     #[cfg(feature = "tokio")]
     pub(super) abandoned: std::sync::Arc<()>,
@@ -37,7 +39,6 @@ struct FaultState {
     rng: u64,
     /// For each [`QueueCall`], when its current second ends and how many there have been in it.
     rate_windows: [(Time, u32); 4],
-    high_throughput: bool,
     /// In high-throughput mode, each group's sends in the current second.
     group_sends: HashMap<String, u32>,
     script: Vec<(QueueCall, ScriptedFault)>,
@@ -58,17 +59,7 @@ impl Injector {
         let rng = queue.bytes().fold(faults.seed, |rng, byte| mix64(rng ^ u64::from(byte)));
         let mut state = self.state.lock();
         self.active.store(faults.any(), Ordering::Relaxed);
-        *state = FaultState {
-            faults,
-            rng,
-            high_throughput: state.high_throughput,
-            ..FaultState::default()
-        };
-    }
-
-    #[cfg(feature = "sqs")]
-    pub(crate) fn set_high_throughput(&self, on: bool) {
-        self.state.lock().high_throughput = on;
+        *state = FaultState { faults, rng, ..FaultState::default() };
     }
 
     pub(crate) fn script(&self, call: QueueCall, fault: ScriptedFault) {
@@ -124,7 +115,7 @@ impl Injector {
             *calls = calls.saturating_add(1);
             (*calls > limit).then_some(limit)
         };
-        if !state.high_throughput {
+        if !self.high_throughput.load(Ordering::Relaxed) {
             return exceeds(calls, CALLS_PER_SECOND);
         }
         let mut count = |group: &str| {

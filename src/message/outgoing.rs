@@ -33,6 +33,8 @@ pub struct Message {
     /// The queue gives it a time and a number, and takes it, once the send is accepted.
     pub(crate) stored: StoredMessage,
     pub(crate) delay: Option<Duration>,
+    /// Set if the sender has already validated `delay`, which may then outlast the retention.
+    pub(crate) skip_delay_check: bool,
 }
 
 impl Message {
@@ -49,15 +51,6 @@ impl Message {
     pub fn delay(mut self, delay: Duration) -> Self {
         self.delay = Some(delay);
         self
-    }
-
-    /// Sets a delay that is within SQS's range, and may outlast the retention.
-    #[cfg(feature = "sqs")]
-    pub(crate) fn delay_as_sqs(mut self, delay: Duration) -> Self {
-        if !delay.is_zero() {
-            self.stored.metadata.rare_mut().delayed_by_sqs = true;
-        }
-        self.delay(delay)
     }
 
     /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
@@ -148,7 +141,7 @@ impl Message {
 impl From<Bytes> for Message {
     #[inline]
     fn from(body: Bytes) -> Self {
-        Self { stored: body.into(), delay: None }
+        Self { stored: body.into(), delay: None, skip_delay_check: false }
     }
 }
 

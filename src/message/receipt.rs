@@ -3,7 +3,7 @@
 use super::id::{QueueKey, SeqNo, mix64};
 use crate::error::Error;
 use crate::util::collections::Key;
-use crate::util::text::excerpt;
+use crate::util::text::{excerpt, hex};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 use std::num::NonZeroU32;
@@ -71,12 +71,7 @@ impl From<&ReceiptHandle> for ReceiptHandle {
 impl fmt::Display for ReceiptHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(PREFIX)?;
-        let [a, b, c, d] = self.words();
-        // A UUID's simple form is the hex of two words, and is much quicker than `{:016x}`.
-        [(a, b), (c, d)].into_iter().try_for_each(|(high, low)| {
-            let hex = Uuid::from_u64_pair(high, low).simple();
-            f.write_str(hex.encode_lower(&mut Uuid::encode_buffer()))
-        })
+        f.write_str(hex(self.words().map(u64::to_be_bytes).as_flattened(), &mut [0; 64]))
     }
 }
 

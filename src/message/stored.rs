@@ -3,9 +3,9 @@
 use super::attribute::Attribute;
 use super::id::{MessageId, QueueKey, SeqNo};
 use crate::clock::Time;
+use crate::engine::Engine;
 use bytes::Bytes;
 use compact_str::CompactString;
-use std::any::Any;
 use std::sync::{Arc, Weak};
 
 /// The default is an empty place, whose number no message has.
@@ -63,8 +63,6 @@ pub(crate) struct RareFields {
     pub(crate) id: Option<MessageId>,
     pub(crate) trace_header: Option<Box<str>>,
     pub(crate) dlq_source: Option<DeadLetterSource>,
-    /// Whether the delay has passed SQS's check, which lets it outlast the retention.
-    pub(crate) delayed_by_sqs: bool,
     /// The sequence number that a remote queue gave it.
     #[cfg(feature = "aws-sdk")]
     pub(crate) sequence: Option<Box<u128>>,
@@ -74,8 +72,8 @@ pub(crate) struct RareFields {
 #[derive(Clone, Debug)]
 pub(crate) struct DeadLetterSource {
     pub(crate) name: Arc<str>,
-    /// The source queue, whose type only the queue layer knows.
-    pub(crate) queue: Weak<dyn Any + Send + Sync>,
+    /// The source queue. A queue without a broker cannot be found by its name.
+    pub(crate) queue: Weak<Engine>,
     pub(crate) reason: Option<Box<str>>,
 }
 
@@ -83,7 +81,7 @@ pub(crate) struct DeadLetterSource {
 impl DeadLetterSource {
     /// A source that is known only by its name.
     pub(crate) fn named(name: &str, reason: Option<&str>) -> Self {
-        Self { name: name.into(), queue: Weak::<()>::new(), reason: reason.map(Into::into) }
+        Self { name: name.into(), queue: Weak::new(), reason: reason.map(Into::into) }
     }
 }
 

@@ -58,8 +58,9 @@ impl PayloadQueue {
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
         let whole = self.queue.collect_batch(messages)?;
-        let small = whole.iter().map(|message| self.offload(message)).collect::<Result<_>>()?;
-        self.queue.send_collected(small).map_err(|error| with_original_messages(error, whole))
+        let small: Vec<_> =
+            whole.iter().map(|message| self.offload(message)).collect::<Result<_>>()?;
+        self.queue.send_message_batch(small).map_err(|error| with_original_messages(error, whole))
     }
 
     /// Takes a message if one is available.

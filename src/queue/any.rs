@@ -46,6 +46,52 @@ pub struct AnyQueue {
     pub(crate) engine: Arc<Engine>,
 }
 
+/// # Sending messages
+///
+/// These methods work on either kind of queue. A message for a FIFO queue must have a
+/// [group](Message::group). The errors are those of [`Queue::send`](crate::Queue::send) and
+/// [`FifoQueue::send`](crate::FifoQueue::send).
+impl AnyQueue {
+    /// Sends a message without waiting for capacity.
+    #[inline]
+    pub fn send_message(&self, mut message: Message) -> Result<Sent> {
+        self.engine.send(&mut message, Commit::Now)
+    }
+
+    /// Sends a message, waiting up to `wait` for capacity if the queue is full.
+    pub fn send_message_wait(&self, message: Message, wait: Duration) -> Result<Sent> {
+        self.engine.send_wait(message, wait)
+    }
+
+    /// Sends several messages in order. Either all are sent or, on any error, none is.
+    ///
+    /// Under [`Limits::Sqs`](crate::Limits::Sqs), a batch has 1 to 10 messages and at most 1 MiB.
+    pub fn send_message_batch(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<Sent>> {
+        self.engine.send_batch(self.collect_batch(messages)?, Commit::Now)
+    }
+
+    /// Like [`send_message`](Self::send_message), but leaves the message intact after an error.
+    #[inline]
+    pub(crate) fn send_by_ref(&self, message: &mut Message) -> Result<Sent> {
+        if self.engine.injector.is_active() || self.engine.is_durable() {
+            // These sends can fail after the message has been moved into the queue.
+            return self.send_message(message.clone());
+        }
+        self.engine.send(message, Commit::Now)
+    }
+
+    /// Collects a batch, and fails early if it exceeds the queue's limit on batch length.
+    pub(crate) fn collect_batch(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<Message>> {
+        collect_batch(self.engine.limits(), messages.into_iter().map(Into::into))
+    }
+}
+
 /// # Taking messages
 ///
 /// A receive hides its messages for the visibility timeout. It fails with [`Error::Closed`]
@@ -239,13 +285,6 @@ impl AnyQueue {
 
 /// # Managing
 impl AnyQueue {
-    /// Sends to a queue of either kind. For a FIFO queue, the message must have a
-    /// [group](Message::group). It fails as [`Queue::send`](crate::Queue::send) does.
-    #[inline]
-    pub fn send_message(&self, mut message: Message) -> Result<Sent> {
-        self.engine.send(&mut message, Commit::Now)
-    }
-
     /// Removes every message, in flight and delayed too, and forgets all deduplication ids.
     pub fn purge(&self) -> Result<()> {
         self.engine.require_before(Phase::Deleted)?;

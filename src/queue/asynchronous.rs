@@ -103,7 +103,19 @@ impl AnyQueue {
         self.engine.settle(receipt, |state| state.release_to_front(receipt))
     }
 
-    pub(crate) async fn send_message_wait_async(
+    /// The async version of [`send_message_batch`](Self::send_message_batch). Cancel-safe.
+    pub async fn send_message_batch_async(
+        &self,
+        messages: impl IntoIterator<Item: Into<Message>>,
+    ) -> Result<Vec<Sent>> {
+        consume_budget().await;
+        let sent = self.engine.send_batch(self.collect_batch(messages)?, Commit::ByCaller)?;
+        self.engine.commit_send_async().await.map(|()| sent)
+    }
+
+    /// The async version of [`send_message_wait`](Self::send_message_wait). Cancel-safe: dropping
+    /// the future drops the message without sending it.
+    pub async fn send_message_wait_async(
         &self,
         mut message: Message,
         wait: Duration,
@@ -148,9 +160,7 @@ impl Queue {
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
-        consume_budget().await;
-        let sent = self.enqueue_batch(messages, Commit::ByCaller)?;
-        self.engine.commit_send_async().await.map(|()| sent)
+        self.send_message_batch_async(messages).await
     }
 }
 
@@ -185,8 +195,7 @@ impl FifoQueue {
         &self,
         messages: impl IntoIterator<Item = (G, M)>,
     ) -> Result<Vec<Sent>> {
-        consume_budget().await;
-        let sent = self.enqueue_batch(messages, Commit::ByCaller)?;
-        self.engine.commit_send_async().await.map(|()| sent)
+        let messages = self.collect_grouped(messages)?;
+        self.send_message_batch_async(messages).await
     }
 }

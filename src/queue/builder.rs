@@ -38,7 +38,7 @@ pub struct QueueBuilder<Q = Queue> {
     clock: Option<Clock>,
     faults: Option<Faults>,
     dead_letter: Option<AnyQueue>,
-    registry: Option<Arc<Registry<Engine>>>,
+    registry: Option<Arc<Registry>>,
     builds: PhantomData<Q>,
 }
 
@@ -107,9 +107,16 @@ fn require_same<T: PartialEq + Debug>(
 }
 
 impl<Q> QueueBuilder<Q> {
-    pub(crate) fn new(name: &str, registry: Option<Arc<Registry<Engine>>>) -> Self {
-        let (settings, clock, faults, dead_letter, builds) = Default::default();
-        Self { name: name.into(), settings, clock, faults, dead_letter, registry, builds }
+    pub(crate) fn new(name: &str, registry: Option<Arc<Registry>>) -> Self {
+        Self {
+            name: name.into(),
+            settings: Settings::default(),
+            clock: None,
+            faults: None,
+            dead_letter: None,
+            registry,
+            builds: PhantomData,
+        }
     }
 
     /// How long a receive hides a message: up to 12 hours, and 30 seconds by default.

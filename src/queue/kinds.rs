@@ -62,7 +62,7 @@ impl Queue {
 
     /// Like [`send`](Self::send), but waits up to `wait` for room in a full queue.
     pub fn send_wait(&self, message: impl Into<Message>, wait: Duration) -> Result<Sent> {
-        self.engine.send_wait(message.into(), wait)
+        self.send_message_wait(message.into(), wait)
     }
 
     /// Sends several messages, in order: all of them or, on any error, none.
@@ -72,15 +72,7 @@ impl Queue {
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
-        self.enqueue_batch(messages, Commit::Now)
-    }
-
-    pub(super) fn enqueue_batch(
-        &self,
-        messages: impl IntoIterator<Item: Into<Message>>,
-        commit: Commit,
-    ) -> Result<Vec<Sent>> {
-        self.engine.send_batch(self.collect_batch(messages)?, commit)
+        self.send_message_batch(messages)
     }
 }
 
@@ -104,7 +96,7 @@ impl FifoQueue {
         message: impl Into<Message>,
         wait: Duration,
     ) -> Result<Sent> {
-        self.engine.send_wait(in_group(group.as_ref(), message.into())?, wait)
+        self.send_message_wait(in_group(group.as_ref(), message.into())?, wait)
     }
 
     /// Sends several messages, each with its group, in order: all of them or, on any error, none.
@@ -114,45 +106,16 @@ impl FifoQueue {
         &self,
         messages: impl IntoIterator<Item = (G, M)>,
     ) -> Result<Vec<Sent>> {
-        self.enqueue_batch(messages, Commit::Now)
+        self.engine.send_batch(self.collect_grouped(messages)?, Commit::Now)
     }
 
-    pub(super) fn enqueue_batch<G: AsRef<str>, M: Into<Message>>(
+    /// Collects a batch, and sets the group of each message.
+    pub(super) fn collect_grouped<G: AsRef<str>, M: Into<Message>>(
         &self,
         messages: impl IntoIterator<Item = (G, M)>,
-        commit: Commit,
-    ) -> Result<Vec<Sent>> {
-        let pairs = collect_batch(self.engine.limits(), messages.into_iter())?.into_iter();
-        let messages = pairs.map(|(group, message)| in_group(group.as_ref(), message.into()));
-        self.engine.send_batch(messages.collect::<Result<_>>()?, commit)
-    }
-}
-
-/// The sends of the floors above, which take a queue of either kind.
-impl AnyQueue {
-    /// Like [`send_message`](Self::send_message), but after an error the message is intact.
-    #[inline]
-    pub(crate) fn send_by_ref(&self, message: &mut Message) -> Result<Sent> {
-        if self.engine.injector.is_active() || self.engine.is_durable() {
-            // Such a send can fail after it has taken the message.
-            return self.send_message(message.clone());
-        }
-        self.engine.send(message, Commit::Now)
-    }
-
-    pub(crate) fn send_message_wait(&self, message: Message, wait: Duration) -> Result<Sent> {
-        self.engine.send_wait(message, wait)
-    }
-
-    pub(crate) fn collect_batch(
-        &self,
-        messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Message>> {
-        collect_batch(self.engine.limits(), messages.into_iter().map(Into::into))
-    }
-
-    pub(crate) fn send_collected(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
-        self.engine.send_batch(messages, Commit::Now)
+        let pairs = collect_batch(self.engine.limits(), messages.into_iter())?.into_iter();
+        pairs.map(|(group, message)| in_group(group.as_ref(), message.into())).collect()
     }
 }
 

@@ -3,10 +3,13 @@
 use super::any::AnyQueue;
 use super::builder::QueueBuilder;
 use crate::config::{Config, Kind};
-use crate::engine::{Commit, ConfigRules, Engine, Registry};
+use crate::engine::dead_letters::RedriveProgress;
+use crate::engine::{Phase, Registry};
 use crate::error::{Error, Result};
-use crate::message::{Message, ReceiptHandle, Sent};
+use crate::message::{Message, ReceiptHandle};
+use crate::util::sync::Ordering;
 use std::any::Any;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{iter, slice};
@@ -16,8 +19,8 @@ const OWNER: &str = "sqs";
 
 impl AnyQueue {
     /// The value that a higher floor keeps with this queue.
-    pub(crate) fn attachment<T: Any + Default + Send + Sync>(&self) -> &T {
-        self.engine.attachment.get()
+    pub(crate) fn extension<T: Any + Default + Send + Sync>(&self) -> &T {
+        self.engine.extensions.get()
     }
 
     /// What a durable queue has stored of its attachment.
@@ -62,24 +65,18 @@ impl AnyQueue {
         dead_letter: Option<&AnyQueue>,
     ) -> Result<()> {
         let target = dead_letter.map(|queue| &queue.engine);
-        self.engine.configure_checking(edit, target, ConfigRules::Sqs)
+        self.engine.configure_with(edit, target, false)
     }
 
     /// Whether injected throttling limits each group, and not the whole queue.
     pub(crate) fn set_high_throughput(&self, on: bool) {
-        self.engine.injector.set_high_throughput(on);
+        self.engine.injector.high_throughput.store(on, Ordering::Relaxed);
     }
 
     /// Checks a message as a send would, so that a batch can leave out what would fail it.
     pub(crate) fn check_message(&self, message: &Message) -> Result<()> {
         message.check_form(self.kind())?;
         self.engine.shards[0].inbox.lock().config.check_messages(slice::from_ref(message))
-    }
-
-    /// Sends a batch to a queue of either kind.
-    pub(crate) async fn send_messages(&self, messages: Vec<Message>) -> Result<Vec<Sent>> {
-        let sent = self.engine.send_batch(messages, Commit::ByCaller)?;
-        self.engine.commit_send_async().await.map(|()| sent)
     }
 
     /// Like `change_visibility`, but a standard queue honours an old receipt.
@@ -106,11 +103,24 @@ impl AnyQueue {
     /// Redrives one message, at a cost that does not depend on how many wait. Returns whether
     /// one was available.
     pub(crate) fn redrive_next(&self, destination: Option<&AnyQueue>) -> Result<bool> {
-        self.engine.redrive_next(destination.map(|queue| &queue.engine))
+        let (engine, chosen) = (&self.engine, destination.map(|queue| &queue.engine));
+        engine.require_before(Phase::Deleted)?;
+        let mut progress = RedriveProgress::default();
+        while progress.moved == 0 {
+            let next = engine.with_all_shards(|states| {
+                let firsts = states.iter_mut().filter_map(|state| state.next_candidate());
+                firsts.min_by_key(|candidate| (candidate.retention_start, candidate.seq_no))
+            });
+            let Some(next) = next else { return Ok(false) };
+            let destination = engine.destination(chosen, &next)?;
+            engine.redrive_batch(&[next], &destination, &mut progress);
+            progress.cause.take().map_or(Ok(()), Err)?;
+        }
+        engine.commit().map(|()| true)
     }
 }
 
-impl Registry<Engine> {
+impl Registry {
     /// A queue with the default settings, which nobody can find until it is published.
     pub(crate) fn draft(self: &Arc<Self>, name: &str, kind: Kind) -> Result<AnyQueue> {
         let builder: QueueBuilder = QueueBuilder::new(name, Some(self.clone()));
@@ -148,7 +158,12 @@ impl Registry<Engine> {
         let is_source = |name: &Arc<str>| {
             self.get(name).and_then(|queue| queue.dead_letter_name()).as_ref() == Some(target)
         };
-        let next = |after: &Arc<str>| self.sources.next(target, after);
+        // The index may also hold the link of a deleted queue, or one that is not installed yet.
+        let next = |after: &Arc<str>| {
+            let (links, start) = (self.sources.0.lock(), Excluded((target.clone(), after.clone())));
+            let ((found, source), _) = links.range((start, Unbounded)).next()?;
+            (found == target).then(|| source.clone())
+        };
         let linked = iter::successors(next(&after.into()), next);
         linked.filter(is_source).take(max).map(|name| name.to_string()).collect()
     }

@@ -51,12 +51,11 @@ impl AnyQueue {
 impl Stream for Deliveries {
     type Item = Result<Delivery>;
 
-    #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         ready!(coop::poll_proceed(cx)).made_progress();
         let mut delivery = None;
         if let Self { queue: Some(queue), waiting: None } = &*self
-            && queue.engine.receive_one_again(&mut delivery).is_ok()
+            && queue.engine.receive(ReceiveRequest::ONE, &mut delivery).is_ok()
             && let Some(delivery) = delivery
         {
             return Poll::Ready(Some(Ok(delivery)));

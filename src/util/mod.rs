@@ -3,6 +3,7 @@
 #[cfg(any(feature = "aws-sdk", feature = "object-store"))]
 pub(crate) mod background;
 pub(crate) mod collections;
+pub(crate) mod extensions;
 pub(crate) mod files;
 pub(crate) mod notify;
 pub(crate) mod runtime;

@@ -8,12 +8,37 @@ use std::task::{Poll, Waker};
 
 /// Whoever changes what a condition reads must ring afterwards.
 #[derive(Default)]
-pub(crate) struct Notify(Mutex<Listeners>);
+pub(crate) struct Notify(Mutex<WakerList>);
 
+/// Registered wakers by id. Methods return the wakers that they remove, so that the caller can wake
+/// or drop them after releasing the lock that guards the list.
 #[derive(Default)]
-struct Listeners {
+pub(crate) struct WakerList {
     wakers: BTreeMap<u64, Waker>,
     last_id: u64,
+}
+
+impl WakerList {
+    pub(crate) fn len(&self) -> usize {
+        self.wakers.len()
+    }
+
+    pub(crate) fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub(crate) fn insert(&mut self, id: u64, waker: Waker) -> Option<Waker> {
+        self.wakers.insert(id, waker)
+    }
+
+    pub(crate) fn remove(&mut self, id: u64) -> Option<Waker> {
+        self.wakers.remove(&id)
+    }
+
+    pub(crate) fn take_all(&mut self) -> impl Iterator<Item = Waker> + use<> {
+        mem::take(&mut self.wakers).into_values()
+    }
 }
 
 /// Takes its waker back when the wait ends or is dropped.
@@ -24,8 +49,8 @@ struct Listener<'b> {
 
 impl Notify {
     pub(crate) fn notify_all(&self) {
-        let wakers = mem::take(&mut self.0.lock().wakers);
-        wakers.into_values().for_each(Waker::wake);
+        let wakers = self.0.lock().take_all();
+        wakers.for_each(Waker::wake);
     }
 
     /// Waits until `condition` holds.
@@ -48,15 +73,14 @@ impl Listener<'_> {
     fn listen(&mut self, waker: &Waker) {
         let waker = waker.clone();
         let mut listeners = self.notify.0.lock();
-        listeners.last_id += 1;
-        let id = *self.id.get_or_insert(listeners.last_id);
-        let _replaced = listeners.wakers.insert(id, waker);
+        let id = *self.id.get_or_insert_with(|| listeners.next_id());
+        let _replaced = listeners.insert(id, waker);
         drop(listeners);
     }
 }
 
 impl Drop for Listener<'_> {
     fn drop(&mut self) {
-        let _waker = self.id.and_then(|id| self.notify.0.lock().wakers.remove(&id));
+        let _waker = self.id.and_then(|id| self.notify.0.lock().remove(id));
     }
 }

@@ -53,3 +53,14 @@ pub(crate) fn forbidden_character(text: &str) -> Option<char> {
 pub(crate) fn sqs_text(body: &[u8]) -> Option<&str> {
     str::from_utf8(body).ok().filter(|text| forbidden_character(text).is_none())
 }
+
+/// Encodes `bytes` as lowercase hex into `buffer`, which must be twice as long. This is much faster
+/// than formatting with `{:x}`.
+#[inline]
+pub(crate) fn hex<'b>(bytes: &[u8], buffer: &'b mut [u8]) -> &'b str {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    for (pair, byte) in buffer.chunks_exact_mut(2).zip(bytes) {
+        pair.copy_from_slice(&[digit(byte >> 4), digit(byte & 15)]);
+    }
+    str::from_utf8(buffer).unwrap_or_default()
+}

@@ -110,7 +110,7 @@ fn attribute(value: sdk::MessageAttributeValue) -> Attribute {
 
 /// Copies a received message, to send it to a dead-letter queue.
 pub(super) fn dead_letter(view: &MessageView) -> Message {
-    let mut copy = Message { stored: view.stored.clone(), delay: None };
+    let mut copy = Message { stored: view.stored.clone(), delay: None, skip_delay_check: false };
     match view.queue_id.kind() {
         // SQS also uses the message id as the deduplication id when it moves a message. It keeps
         // a retried send from making a second copy.

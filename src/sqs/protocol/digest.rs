@@ -1,6 +1,7 @@
 //! The MD5 digests that some clients use to verify a message.
 
 use crate::message::Attribute;
+use crate::util::text::hex;
 use md5::{Digest as _, Md5};
 use serde::{Serialize, Serializer};
 use std::fmt;
@@ -35,7 +36,7 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+        f.write_str(hex(&self.0, &mut [0; 32]))
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) struct QueueMetadata {
 impl QueueMetadata {
     pub(crate) fn of(queue: &AnyQueue) -> MetadataGuard<'_> {
         let stored = || queue.stored_attachment().map(|json| Self::from_json(&json));
-        let metadata = queue.attachment::<OnceLock<Mutex<QueueMetadata>>>();
+        let metadata = queue.extension::<OnceLock<Mutex<QueueMetadata>>>();
         let metadata = metadata.get_or_init(|| Mutex::new(stored().unwrap_or_default())).lock();
         MetadataGuard { queue, metadata, is_dirty: false }
     }
@@ -214,7 +214,7 @@ pub(crate) struct AccountState {
 
 impl AccountState {
     pub(crate) fn of(broker: &Broker) -> &AccountState {
-        broker.attachment()
+        broker.registry().extensions.get()
     }
 
     /// Acquires the lock that serializes creating, deleting and reconfiguring queues.

@@ -108,7 +108,8 @@ impl SendMessage {
                 error: invalid("DelaySeconds", seconds, "DelaySeconds must be >= 0 and <= 900."),
                 fails_batch: queue.is_fifo(),
             })?;
-            message = message.delay_as_sqs(delay);
+            message = message.delay(delay);
+            message.skip_delay_check = !delay.is_zero();
         }
         if let Some(group) = self.message_group_id {
             message = message.group(group);
@@ -229,8 +230,11 @@ impl SendMessageBatch {
         let checked = entries.into_iter().map(check).collect::<Result<Vec<_>>>()?;
         let (messages, digests): (Vec<_>, Vec<_>) =
             batch.filter_entries(call, checked).into_iter().unzip();
-        let sent =
-            if messages.is_empty() { Vec::new() } else { queue.send_messages(messages).await? };
+        let sent = if messages.is_empty() {
+            Vec::new()
+        } else {
+            queue.send_message_batch_async(messages).await?
+        };
         call.service.usage.lock().count_payload(size);
         let outputs = sent.into_iter().zip(digests).map(|(sent, sums)| Ok(Output::new(sent, sums)));
         Ok(batch.reply(outputs))
