@@ -1,4 +1,4 @@
-//! Queues by name, on one clock.
+//! The broker: a set of named queues that share a clock.
 
 use crate::clock::Clock;
 use crate::engine::{Phase, Registry};
@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 /// A set of named queues that share a clock, like an SQS account in one region.
 ///
-/// Declaring a name again gives the same queue, as long as every setting that the builder
-/// names agrees. So each part of a program can declare the queues that it uses. Clones share
-/// one broker.
+/// Declaring an existing name returns the same queue, provided that every setting specified on the
+/// builder matches. Each part of a program can therefore declare the queues that it uses. Clones
+/// refer to the same broker.
 ///
 /// ```
 /// let broker = inqueue::Broker::new();
@@ -28,9 +28,9 @@ pub struct Broker {
     pub(crate) registry: Arc<Registry>,
 }
 
-/// The settings of a [`Broker`] that is yet to be built.
+/// A builder for a [`Broker`].
 #[derive(Clone, Debug, Default)]
-#[must_use = "a builder makes no broker until `build` is called"]
+#[must_use = "a builder does nothing until `build` is called"]
 pub struct BrokerBuilder {
     pub(crate) clock: Clock,
     pub(crate) faults: Faults,
@@ -39,14 +39,14 @@ pub struct BrokerBuilder {
 }
 
 impl BrokerBuilder {
-    /// The clock of all the broker's queues: the system's by default.
+    /// Sets the clock for all of the broker's queues. The default is the system clock.
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.clock = clock.into();
         self
     }
 
-    /// Injects faults into all the broker's queues, for a test. A probability that is out of
-    /// range is refused when a queue is declared.
+    /// Sets the faults to inject into all of the broker's queues, for testing. An out-of-range
+    /// probability is reported when a queue is declared.
     pub fn faults(mut self, faults: Faults) -> Self {
         self.faults = faults;
         self
@@ -59,46 +59,46 @@ impl BrokerBuilder {
 }
 
 impl Broker {
-    /// A broker with no queues, on the system's clock.
+    /// Creates an empty in-memory broker that uses the system clock.
     pub fn new() -> Self {
         Self::builder().build()
     }
 
-    /// Starts a broker with settings of your own.
+    /// Returns a builder for a broker with custom settings.
     pub fn builder() -> BrokerBuilder {
         BrokerBuilder::default()
     }
 
-    /// Starts declaring a standard queue.
+    /// Returns a builder that declares a standard queue on this broker.
     pub fn queue(&self, name: impl AsRef<str>) -> QueueBuilder {
         QueueBuilder::new(name.as_ref(), Some(self.registry.clone()))
     }
 
-    /// Starts declaring a FIFO queue, whose name ends in `.fifo`.
+    /// Returns a builder that declares a FIFO queue on this broker. The name must end in `.fifo`.
     pub fn fifo_queue(&self, name: impl AsRef<str>) -> FifoQueueBuilder {
         QueueBuilder::new(name.as_ref(), Some(self.registry.clone()))
     }
 
-    /// The queue of this name. Names are case-sensitive.
+    /// Returns the queue with this name, if there is one. Names are case-sensitive.
     pub fn get(&self, name: impl AsRef<str>) -> Option<AnyQueue> {
         self.registry.get(name.as_ref()).map(|engine| AnyQueue { engine })
     }
 
-    /// The names that start with `prefix`, sorted.
+    /// Returns the queue names that start with `prefix`, sorted.
     pub fn list(&self, prefix: impl AsRef<str>) -> Vec<String> {
         self.registry.list(prefix.as_ref(), "", usize::MAX)
     }
 
-    /// The clock of all the broker's queues.
+    /// Returns the clock that the broker's queues share.
     pub fn clock(&self) -> &Clock {
         &self.registry.clock
     }
 
-    /// Replaces the injected faults of every queue, and of those declared later.
+    /// Replaces the injected faults of every queue, including queues declared later.
     ///
     /// # Errors
     ///
-    /// [`Error::OutOfRange`] if a probability is not from 0 to 1.
+    /// Returns [`Error::OutOfRange`] if a probability is not between 0 and 1.
     pub fn set_faults(&self, faults: Faults) -> Result<()> {
         faults.check()?;
         let mut names = self.registry.names.lock();
@@ -106,14 +106,15 @@ impl Broker {
         names.queues.values().try_for_each(|queue| queue.set_faults(names.faults.clone()))
     }
 
-    /// Deletes a queue and its messages. Calls on its handles, waiting ones too, fail with
-    /// [`Error::QueueDeleted`], and the name is free at once.
+    /// Deletes a queue and its messages. Calls on its handles, including those that are waiting,
+    /// fail with [`Error::QueueDeleted`]. The name can be reused immediately.
     ///
-    /// A queue that dead-letters to it keeps delivering, until the name is declared again.
+    /// A queue that uses it as a dead-letter queue keeps redelivering its messages instead of
+    /// moving them, until the name is declared again.
     ///
     /// # Errors
     ///
-    /// [`Error::QueueNotFound`] if there is no such queue.
+    /// Returns [`Error::QueueNotFound`] if there is no such queue.
     pub fn delete_queue(&self, name: impl AsRef<str>) -> Result<()> {
         let name = name.as_ref();
         let mut names = self.registry.names.lock();
@@ -125,11 +126,11 @@ impl Broker {
         queue.commit()
     }
 
-    /// [Shuts down](AnyQueue::shutdown) every queue, and refuses further declarations with
-    /// [`Error::Closed`]. For a broker in memory it cannot fail.
+    /// [Shuts down](AnyQueue::shutdown) every queue, and rejects further declarations with
+    /// [`Error::Closed`]. This cannot fail for an in-memory broker.
     ///
-    /// A broker on disk then syncs its store and releases the directory, so messages that are
-    /// still in flight can no longer be settled. It fails if the disk has.
+    /// A durable broker then syncs its store and unlocks the directory, so messages that are still
+    /// in flight can no longer be settled. It returns an error if a disk operation has failed.
     pub fn close(&self) -> Result<()> {
         let mut names = self.registry.names.lock();
         names.closed = true;
@@ -142,10 +143,11 @@ impl Broker {
     }
 }
 
-/// What the SQS protocol needs of a broker.
+/// Broker operations that only the SQS protocol uses.
 #[cfg(feature = "sqs")]
 impl Broker {
-    /// The broker that an `Sqs` makes for itself, whose queues have SQS's default retention.
+    /// Creates the broker for an `Sqs` that was not given one. Its queues have SQS's default
+    /// retention.
     pub(crate) fn for_sqs(clock: Clock) -> Self {
         let mut registry = Registry::new(clock, Faults::default());
         registry.default_retention = crate::config::limits::SQS_DEFAULT_RETENTION;

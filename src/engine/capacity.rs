@@ -1,16 +1,20 @@
-//! Holding a queue to its capacity, across its shards.
+//! Enforces a queue's capacity across all of its shards.
 
 use crate::config::Config;
 use crate::util::sync::{AtomicUsize, Ordering::Relaxed};
 
-/// The messages in all of a queue's shards. It is kept up only while the queue has a capacity,
-/// and changed only under a shard's lock, whose copy of the settings each call passes.
+/// The number of messages in all of a queue's shards.
+///
+/// It is maintained only while the queue has a capacity. It is modified only under a shard's lock,
+/// and each caller passes that shard's copy of the configuration.
 #[derive(Default)]
 pub(crate) struct CapacityCounter(AtomicUsize);
 
 impl CapacityCounter {
-    /// Claims room for `count` messages, if there is that much. `freed` messages have left under
-    /// the caller's locks, and are counted until it releases them.
+    /// Reserves capacity for `count` messages. Returns `false` if there is not enough.
+    ///
+    /// `freed` is the number of messages removed under the caller's locks. The counter includes
+    /// them until those locks are released.
     #[inline(always)]
     pub(super) fn reserve(
         &self,
@@ -25,7 +29,7 @@ impl CapacityCounter {
         })
     }
 
-    /// Counts messages that come in whether or not there is room.
+    /// Counts messages that are accepted even when the queue is full.
     pub(crate) fn add(&self, config: &Config, count: usize) {
         if config.capacity.is_some() {
             self.0.fetch_add(count, Relaxed);
@@ -39,7 +43,7 @@ impl CapacityCounter {
         }
     }
 
-    /// Starts again from a count that was taken under all of the locks.
+    /// Replaces the count with one that was computed while holding all of the queue's locks.
     pub(super) fn reset(&self, count: usize) {
         self.0.store(count, Relaxed);
     }

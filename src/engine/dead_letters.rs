@@ -14,17 +14,19 @@ use crate::shard::{CandidateStatus, MovedMessage, RedriveCandidate, SendReason};
 use std::sync::{Arc, Weak};
 use std::{iter, ptr};
 
-/// A queue's dead-letter queue.
+/// A queue's reference to its dead-letter queue.
 #[derive(Clone)]
 pub(crate) struct DeadLetterLink {
     pub(crate) name: Arc<str>,
-    /// `None` where owning it would close a cycle. The broker then finds it by name.
+    /// `None` if a strong reference would create a cycle. The queue is then looked up by name in
+    /// the broker.
     pub(super) owned: Option<Arc<Engine>>,
     _registration: Option<Arc<SourceRegistration>>,
 }
 
 impl DeadLetterLink {
-    /// A link from the queue called `source`, on the broker of `peer` if that has one.
+    /// Creates a link from the queue named `source`, and indexes it in the broker of `peer`, if
+    /// there is one.
     pub(crate) fn new(
         peer: &Engine,
         source: &str,
@@ -48,7 +50,7 @@ impl Engine {
         if iter::successors(Some(target.clone()), owned).any(|queue| ptr::eq(self, &*queue)) {
             if self.registry.is_none() {
                 let problem = format!(
-                    "dead-lettering to {:?} would form a cycle; only the queues of a `Broker` can",
+                    "dead-lettering to {:?} would form a cycle; only the queues of a `Broker` can form one",
                     target.name
                 );
                 return Err(invalid_config(&self.name, problem));
@@ -58,7 +60,8 @@ impl Engine {
         Ok(link)
     }
 
-    /// A link to this queue, if it can be the dead-letter queue of the one described.
+    /// Creates a link to this queue, after checking that it can be the dead-letter queue of a
+    /// source with the given kind, clock and broker.
     pub(crate) fn link_from(
         self: &Arc<Self>,
         source: &str,
@@ -69,9 +72,9 @@ impl Engine {
         self.require_kind(kind)?;
         self.require_before(Phase::Deleted)?;
         let problem = if self.registry.as_ref().map(Weak::as_ptr) != registry.map(Weak::as_ptr) {
-            "does not share its broker; declare both on one broker, or neither"
+            "does not share its broker; declare both queues on the same broker, or neither on a broker"
         } else if self.clock != *clock {
-            "is on another clock; build both with the same one"
+            "is on another clock; build both queues with the same clock"
         } else {
             return Ok(DeadLetterLink::new(self, source, self.name.clone(), Some(self.clone())));
         };
@@ -84,12 +87,12 @@ impl Engine {
         self.resolve_queue(owned, &name)
     }
 
-    /// The name that the queue dead-letters to, even if no queue has it now.
+    /// Returns the name of the dead-letter queue, even if no queue has that name now.
     pub(crate) fn dead_letter_name(&self) -> Option<Arc<str>> {
         self.dead_letter.lock().as_ref().map(|link| link.name.clone())
     }
 
-    /// The `known` queue or, if that has gone, the broker's queue that has its name now.
+    /// Returns `known` if it still exists, and otherwise the broker's current queue with this name.
     pub(super) fn resolve_queue(
         &self,
         known: Option<Arc<Engine>>,
@@ -114,8 +117,10 @@ impl Engine {
         self.commit()
     }
 
-    /// Runs `action` on this queue's stores. If there is an open dead-letter queue, `action`
-    /// also gets a list, and what it puts there moves before either queue is unlocked.
+    /// Runs `action` with all of this queue's shards locked.
+    ///
+    /// If there is an open dead-letter queue, `action` also gets a list. Messages added to it are
+    /// moved to the dead-letter queue before either queue is unlocked.
     pub(super) fn with_dead_letters<R>(
         &self,
         reason: Option<&str>,
@@ -171,7 +176,7 @@ impl Engine {
     }
 }
 
-/// The most messages moved under one taking of the locks.
+/// The maximum number of messages to move before releasing the locks.
 const REDRIVE_BATCH: usize = 256;
 
 #[derive(Default)]
@@ -189,7 +194,8 @@ impl RedriveProgress {
 }
 
 impl Engine {
-    /// Moves the messages that are available now to `chosen`, or else each to its origin.
+    /// Moves the currently available messages to `chosen` or, if that is `None`, each to its source
+    /// queue.
     pub(crate) fn redrive(&self, chosen: Option<&Arc<Engine>>) -> Result<usize> {
         self.require_before(Phase::Deleted)?;
         chosen.map_or(Ok(()), |chosen| self.check_destination(chosen))?;
@@ -245,7 +251,7 @@ impl Engine {
         destination: &Engine,
         progress: &mut RedriveProgress,
     ) {
-        // The originals outlive the locks, so that no body is freed under one.
+        // Keep the originals until the locks are released, so that no body is freed under a lock.
         let mut originals = Vec::with_capacity(run.len());
         self.with_both_queues(destination, |ours, mut theirs| {
             for candidate in run {
@@ -270,7 +276,7 @@ impl Engine {
         });
     }
 
-    /// A redriven message is a new one, with the same body, attributes and group.
+    /// Builds the message to send in a redrive: a new one with the same body, attributes and group.
     fn redriven_message(&self, stored: &StoredMessage) -> Message {
         let mut metadata = stored.metadata.clone();
         if metadata.rare().is_some() {
@@ -285,8 +291,8 @@ impl Engine {
     }
 }
 
-/// Tells apart the queues that dead letters came from. One that was deleted before a restart
-/// has only its name.
+/// Returns a key that identifies a dead letter's source queue. The name is needed because a source
+/// that was deleted before a restart has no pointer.
 fn source(candidate: &RedriveCandidate) -> Option<(usize, &str)> {
     candidate
         .metadata

@@ -1,4 +1,4 @@
-//! Reports of messages that left a queue without being deleted.
+//! Events that report messages which left a queue without being deleted.
 
 use crate::message::MessageId;
 use crate::util::sync::Mutex;
@@ -19,13 +19,13 @@ pub enum Event {
     DeadLettered {
         /// The message's id, which is the same in both queues.
         id: MessageId,
-        /// The name of the queue that it left.
+        /// The name of the source queue.
         source: Arc<str>,
         /// The name of the dead-letter queue.
         target: Arc<str>,
         /// How many times it had been received.
         receive_count: u32,
-        /// Its [reason](crate::Delivery::dead_letter_reason), which is always present.
+        /// The [reason](crate::Delivery::dead_letter_reason) for the move. It is always present.
         reason: Option<String>,
     },
     /// A message was removed because its retention ended.
@@ -35,7 +35,7 @@ pub enum Event {
         id: MessageId,
         /// The name of the queue that held it.
         queue: Arc<str>,
-        /// Its body.
+        /// The message's body.
         body: Bytes,
     },
     /// The subscriber fell behind, and the events at this point were dropped.
@@ -47,15 +47,16 @@ pub enum Event {
 pub struct Missed(Arc<AtomicU64>);
 
 impl Missed {
-    /// Set once the count has been read. Until then, a gap grows while it waits in the channel.
+    /// This bit is set once the count has been read. Until then, the count can grow while the event
+    /// waits in the channel.
     const READ: u64 = 1 << 63;
 
-    /// How many events were dropped.
+    /// Returns the number of events that were dropped.
     pub fn count(&self) -> u64 {
         self.0.fetch_or(Self::READ, Relaxed) & !Self::READ
     }
 
-    /// Counts one more event, unless the subscriber has already been told.
+    /// Counts another dropped event. Returns `false` if the subscriber has already read the count.
     fn increment(&self) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |n| (n < Self::READ).then_some(n + 1)).is_ok()
     }
@@ -69,8 +70,8 @@ impl fmt::Debug for Missed {
 
 /// A subscription to a queue's [`events`](crate::AnyQueue::events).
 ///
-/// It dereferences to the channel's [`Receiver`], and iterating over it waits for each event.
-/// Clones share one channel, and dropping the last of them unsubscribes.
+/// It dereferences to the channel's [`Receiver`]. Iterating over it blocks until the next event
+/// arrives. Clones share one channel, and dropping the last clone unsubscribes.
 #[derive(Clone)]
 pub struct Events {
     receiver: Receiver<Event>,
@@ -108,7 +109,8 @@ impl fmt::Debug for Events {
     }
 }
 
-/// Removes a subscriber when it is dropped. A channel's sender could only find out by sending.
+/// Removes a subscriber when dropped. Without it, the queue would notice a dropped receiver only at
+/// the next event.
 struct Registration {
     list: Weak<Mutex<List>>,
     id: u64,
@@ -131,10 +133,11 @@ struct List {
 }
 
 struct Subscriber {
-    /// Held to `capacity` by `try_send`, so that memory is spent only on events that happen.
+    /// The channel is unbounded, so that it allocates only for actual events. `try_send` enforces
+    /// `capacity`.
     sender: Sender<Event>,
     capacity: usize,
-    /// The gap, if the last thing sent was one.
+    /// The last event sent, if it was [`Event::Missed`].
     gap: Option<Missed>,
 }
 
@@ -149,7 +152,7 @@ impl Subscribers {
         Events { receiver, _registration: Arc::new(registration) }
     }
 
-    /// Reports `events`, which are not even built if nobody listens.
+    /// Sends `events` to every subscriber. The iterator is not consumed if there are none.
     pub(crate) fn publish(&self, events: impl Iterator<Item = Event>) {
         let subscribers = &mut self.0.lock().subscribers;
         if !subscribers.is_empty() {
@@ -165,7 +168,7 @@ impl Subscribers {
 }
 
 impl Subscriber {
-    /// Returns whether the subscriber is still there.
+    /// Sends the event, or counts it as missed. Returns `false` if the subscriber has disconnected.
     fn try_send(&mut self, event: &Event) -> bool {
         let waiting = self.sender.len();
         if waiting < self.capacity {

@@ -1,8 +1,8 @@
-//! Warnings under `tracing` that a queue's messages have expired.
+//! Logs a `tracing` warning when a queue's messages expire.
 //!
-//! Messages often expire one at a time, so the warnings are rate-limited. The first in each minute
-//! is logged at once, and another whenever that minute's count has doubled. What is left over is
-//! counted in the next warning, or logged when the queue is dropped.
+//! Messages often expire one at a time, so the warnings are rate-limited. The first expiry in each
+//! minute is logged immediately, followed by another warning each time that minute's count doubles.
+//! Any remainder is included in the next warning, or logged when the queue is dropped.
 
 use crate::clock::Time;
 use parking_lot::Mutex;

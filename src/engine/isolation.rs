@@ -1,30 +1,31 @@
-//! Lets one job run while no other job of its broker does.
+//! Runs a job in isolation from all other jobs of its broker.
 //!
-//! A crash interrupts every running job, and does not say which of them caused it. Running each
-//! one's last try alone does.
+//! A crash interrupts every running job, and gives no indication of which one caused it. Running
+//! each job's last attempt alone identifies the cause.
 
 use crate::util::notify::Notify;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-/// A readers-writer lock that all of a durable broker's workers share. A job that waits to run
-/// alone keeps new jobs from starting.
+/// A readers-writer lock shared by all workers of a durable broker. A pending exclusive request
+/// prevents new jobs from starting.
 #[derive(Default)]
 pub(crate) struct Isolation {
     counts: Mutex<Counts>,
-    /// Rung when a permit that was refused may be granted.
+    /// Notified when a pending permit may have become available.
     pub(crate) changed: Notify,
 }
 
 #[derive(Default)]
 struct Counts {
-    /// Permits granted, of either kind.
+    /// The number of granted permits, shared or exclusive.
     running: usize,
-    /// Exclusive permits, granted or not.
+    /// The number of exclusive permits, granted or pending.
     exclusive: usize,
 }
 
-/// A job's request to run. Dropping it withdraws the request, or ends the run.
+/// A job's request to run. Dropping it cancels the request, or releases the permit if it was
+/// granted.
 pub(crate) struct Permit {
     isolation: Arc<Isolation>,
     exclusive: bool,
@@ -41,7 +42,8 @@ impl Isolation {
 }
 
 impl Permit {
-    /// Returns whether the job may run now. If not, [`Isolation::changed`] will ring.
+    /// Returns `true` if the job may run now. Otherwise, wait for [`Isolation::changed`] and try
+    /// again.
     pub(crate) fn try_acquire(&mut self) -> bool {
         if !self.granted {
             let mut counts = self.isolation.counts.lock();

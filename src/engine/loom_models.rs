@@ -1,13 +1,14 @@
 //! Loom models of waiting and of moves between queues.
 //!
-//! Loom runs each one under every interleaving with up to a number of preemptions, which
-//! `LOOM_MAX_PREEMPTIONS` can raise. Its condvar never times out, so a lost wake-up is a deadlock.
+//! Loom runs each model under every interleaving, up to a bound on preemptions that
+//! `LOOM_MAX_PREEMPTIONS` can raise. Its condvar never times out, so a lost wake-up shows as a
+//! deadlock.
 
 use crate::{AnyQueue, Dedup, Delivery, Error, FifoQueue, ManualClock, Queue, QueueBuilder};
 use loom::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// Longer than any model advances its clock, so that no wait ends by running out.
+/// Longer than any model advances its clock, so that no wait times out.
 const WAIT: Duration = Duration::from_secs(20);
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -18,7 +19,7 @@ fn explore(preemptions: usize, model: fn(&ManualClock)) {
     explorer.check(move || start(move || model(&ManualClock::new())).join().unwrap());
 }
 
-/// The stack that loom gives by default is too small for a debug build.
+/// Spawns a thread with a larger stack, because loom's default is too small for a debug build.
 fn start<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     thread::Builder::new().stack_size(0x4000).spawn(work).unwrap()
 }
@@ -53,7 +54,7 @@ fn receive(queue: &AnyQueue) -> Delivery {
     queue.receive().unwrap().unwrap()
 }
 
-/// The bodies that the polls end with, sorted.
+/// Joins the polls and returns the bodies that they received, sorted.
 fn bodies<const N: usize>(polls: [JoinHandle<Delivery>; N]) -> [String; N] {
     let mut bodies = polls.map(|poll| poll.join().unwrap().text().unwrap().to_owned());
     bodies.sort();
@@ -251,7 +252,7 @@ mod dead_letters {
         (standard("jobs", clock).dead_letter_queue(&failed, 1).build().unwrap(), failed)
     }
 
-    /// Leaves a message that the next receive will move.
+    /// Sends a message and uses up its receives, so that the next receive dead-letters it.
     fn exhaust(jobs: &Queue, body: &str) {
         jobs.send(body).unwrap();
         jobs.change_visibility(receive(jobs), Duration::ZERO).unwrap();

@@ -1,4 +1,4 @@
-//! Calls on a whole queue: looking at it, changing its settings and ending it.
+//! Operations on a whole queue: inspecting, purging, reconfiguring and closing it.
 
 use super::wait::WaitFor;
 use super::{Engine, Phase};
@@ -11,7 +11,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Held from checking that a link closes no cycle until it is in place.
+/// Held from the cycle check of a new dead-letter link until the link is installed.
 static LINKING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 impl Engine {
@@ -44,7 +44,8 @@ impl Engine {
         self.is_drained() || matches!(self.block_on(WaitFor::Drain, wait, attempt), Ok(Some(true)))
     }
 
-    /// A shutdown ends the waits that began before it. Later ones wait for settling.
+    /// Returns the attempt function for a drain wait. A shutdown ends the waits that started before
+    /// it. A wait that starts later continues until the remaining messages are settled.
     pub(crate) fn drain_attempt(&self) -> impl FnMut() -> Result<Option<bool>> {
         let interruptible = !self.has_reached(Phase::ShutDown);
         move || {
@@ -67,7 +68,8 @@ impl Engine {
         }
     }
 
-    /// Applies `edit` to the settings and, if given, makes `target` the dead-letter queue.
+    /// Applies `edit` to the configuration and, if `target` is given, makes it the dead-letter
+    /// queue.
     pub(crate) fn configure(
         &self,
         edit: impl FnOnce(&mut Config),
@@ -80,8 +82,11 @@ impl Engine {
         self.configure_with(edit, target, true)
     }
 
-    /// If the change is accepted, what `edit` returns is run under the queue's locks, just before
-    /// the change is recorded.
+    /// Like [`configure`](Self::configure), but `edit` returns a callback. If the change is
+    /// accepted, the callback runs under the queue's locks, just before the change is recorded.
+    ///
+    /// If `check_delays` is set, a change is rejected if it would make a message expire before its
+    /// delay ends.
     pub(crate) fn configure_with<A: FnOnce()>(
         &self,
         edit: impl FnOnce(&mut Config) -> A,
@@ -92,7 +97,7 @@ impl Engine {
         let _outermost = guard.try_borrow_mut().map_err(|_| {
             invalid_config(
                 &self.name,
-                "`configure` was called inside its own closure; make one call",
+                "`configure` was called inside its own closure; make all changes in one call",
             )
         })?;
         self.require_before(Phase::Deleted)?;
@@ -106,7 +111,7 @@ impl Engine {
         }
         if config.shards != self.shards.len() {
             let problem = format!(
-                "its {} shards cannot become {}; build a new queue",
+                "the number of shards cannot be changed from {} to {}; build a new queue",
                 self.shards.len(),
                 config.shards
             );
@@ -131,7 +136,7 @@ impl Engine {
             for (state, inbox) in shards {
                 state.reconfigure(inbox, &config);
                 held += state.len() + inbox.len();
-                // The fresh count already leaves these out.
+                // `held` already excludes the messages that were just removed.
                 state.changes().freed = 0;
                 first.get_or_insert(state);
             }

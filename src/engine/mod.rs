@@ -1,4 +1,4 @@
-//! The state behind every handle to a queue, and the locking and waiting around its shards.
+//! The shared state behind every queue handle, and the locking and waiting around its shards.
 
 mod capacity;
 pub(crate) mod dead_letters;
@@ -52,16 +52,16 @@ pub(crate) struct Engine {
     pub(crate) name: Arc<str>,
     pub(crate) queue_id: QueueId,
     pub(crate) clock: Clock,
-    /// The broker's, if the queue has one.
+    /// The broker's registry, if the queue belongs to a broker.
     pub(crate) registry: Option<Weak<Registry>>,
     pub(crate) shards: Shards,
-    /// Set once a durable broker has given the queue its name.
+    /// Set when the queue is registered with a durable broker.
     #[cfg(feature = "durable")]
     pub(crate) log: std::sync::OnceLock<crate::durable::QueueLog>,
 
-    // Each of these four is written under all of the shards' locks.
+    // The next four fields are written only while holding the locks of all shards.
     phase: AtomicU8,
-    /// Copies of the two settings that are needed before any lock is taken.
+    /// `relaxed` and `by_content` are copies of settings that are needed before any lock is taken.
     relaxed: AtomicBool,
     by_content: AtomicBool,
     pub(crate) dead_letter: Mutex<Option<DeadLetterLink>>,
@@ -73,7 +73,8 @@ pub(crate) struct Engine {
     #[cfg(feature = "tracing")]
     expiry_log: expiry_log::ExpiryLog,
     pub(crate) injector: Injector,
-    /// Lets one `configure` run at a time. Its closure is the user's, and may use the queue.
+    /// Serializes calls to `configure`. It is reentrant because the user's closure may use the
+    /// queue.
     pub(crate) configuring: parking_lot::ReentrantMutex<RefCell<()>>,
     pub(crate) counters: CachePadded<Counters>,
     #[allow(dead_code, reason = "only optional features report it")]
@@ -88,7 +89,7 @@ pub(crate) struct Counters {
     empty_receives: AtomicU64,
 }
 
-/// A queue's life runs through these in order.
+/// The stages of a queue's lifecycle, in order. A queue never returns to an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Open,
@@ -169,7 +170,7 @@ impl Engine {
         self.phase.fetch_max(phase as u8, Ordering::Relaxed);
     }
 
-    /// Refuses a call that the queue stops serving at `phase`.
+    /// Returns an error if the queue has reached `phase`.
     #[inline]
     pub(crate) fn require_before(&self, phase: Phase) -> Result<()> {
         if self.has_reached(phase) { Err(self.closed_error()) } else { Ok(()) }
@@ -201,7 +202,7 @@ impl Engine {
 }
 
 impl Drop for Engine {
-    /// Unrolls a chain of dead-letter queues, which could be long enough to overflow the stack.
+    /// Drops a chain of dead-letter queues iteratively, because recursion could overflow the stack.
     fn drop(&mut self) {
         #[cfg(feature = "tracing")]
         self.expiry_log.flush(&self.name);

@@ -14,9 +14,9 @@ use std::time::Duration;
 
 pub(crate) struct Registry {
     pub(crate) clock: Clock,
-    /// The retention of a queue that has SQS's limits and is declared without one.
+    /// The retention of a queue that uses SQS's limits and does not set its own.
     pub(crate) default_retention: Duration,
-    /// Taken before any queue's locks, never after.
+    /// Must be locked before any queue's locks, never after.
     pub(crate) names: Mutex<Names>,
     pub(crate) sources: Arc<SourceIndex>,
     #[allow(dead_code, reason = "only optional features store extensions")]
@@ -26,10 +26,10 @@ pub(crate) struct Registry {
 }
 
 pub(crate) struct Names {
-    /// A short name lies in its node, which spares a search a cache miss at each comparison.
+    /// Short names are stored inline, which saves a cache miss at each comparison of a lookup.
     pub(crate) queues: BTreeMap<CompactString, Arc<Engine>>,
     pub(crate) closed: bool,
-    /// For queues that are declared without faults of their own.
+    /// The faults for queues that are declared without their own.
     pub(crate) faults: Faults,
 }
 
@@ -50,7 +50,7 @@ impl Registry {
         self.names.lock().queues.get(name).cloned()
     }
 
-    /// The first `max` names that start with `prefix` and sort later than `after`.
+    /// Returns the first `max` names that start with `prefix` and sort after `after`.
     pub(crate) fn list(&self, prefix: &str, after: &str, max: usize) -> Vec<String> {
         let start = if after < prefix { Included(prefix) } else { Excluded(after) };
         let names = self.names.lock();
@@ -59,10 +59,11 @@ impl Registry {
     }
 }
 
-/// The name of a dead-letter queue, and that of its source.
+/// The name of a dead-letter queue, followed by the name of its source.
 type Pair = (Arc<str>, Arc<str>);
 
-/// How many links there are between each pair. No other lock is taken under it.
+/// The number of dead-letter links between each pair of queues. No other lock is acquired while
+/// this one is held.
 #[derive(Default)]
 pub(crate) struct SourceIndex(pub(crate) parking_lot::Mutex<BTreeMap<Pair, usize>>);
 

@@ -1,7 +1,8 @@
-//! Sending: all of a call's messages are stored, or none.
+//! Sending messages. A call stores either all of its messages or none.
 //!
-//! Messages are passed by reference, and emptied as they are stored. So a refused or duplicate
-//! message is still the caller's, and is dropped outside the locks.
+//! Messages are passed by mutable reference, and their contents are moved out when they are stored.
+//! A rejected or duplicate message therefore stays with the caller, and is dropped outside the
+//! locks.
 
 use super::wait::WaitFor;
 use super::{Engine, Phase};
@@ -15,12 +16,12 @@ use std::ops::DerefMut;
 use std::slice;
 use std::time::Duration;
 
-/// Who waits for the disk, if the queue is durable.
+/// Who waits for a send to reach the disk, if the queue is durable.
 #[derive(Clone, Copy)]
 pub(crate) enum Commit {
-    /// The send itself, by blocking.
+    /// The send blocks until it is committed.
     Now,
-    /// Its caller, who is async or has a place in a line of waiters to give up first.
+    /// The caller commits, because it is async or must first leave a wait list.
     ByCaller,
 }
 
@@ -35,7 +36,7 @@ impl Engine {
         let mut result = None;
         self.send_all(slice::from_mut(message), commit, |sent| result = Some(sent))?;
         self.inject_scripted(QueueCall::Send, ScriptedFault::LoseReply)?;
-        Ok(result.expect("each accepted message is answered"))
+        Ok(result.expect("a successful send reports every message"))
     }
 
     pub(crate) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
@@ -48,7 +49,7 @@ impl Engine {
         self.commit_send().map(|()| sent)
     }
 
-    /// `None` if the queue is full. The caller commits.
+    /// Makes one attempt to send. Returns `None` if the queue is full. The caller must commit.
     pub(crate) fn try_send(&self, message: &mut Message) -> Result<Option<Sent>> {
         match self.send_one(message, Commit::ByCaller) {
             Err(Error::Full { .. }) => Ok(None),
@@ -56,7 +57,8 @@ impl Engine {
         }
     }
 
-    /// The result of a send whose wait is over. If it found no room, a last try hands it back.
+    /// Converts the outcome of a wait into the send's result. After a timeout it tries once more,
+    /// so that the [`Error::Full`] contains the message.
     pub(crate) fn finish_send(&self, sent: Option<Sent>, message: &mut Message) -> Result<Sent> {
         sent.map_or_else(|| self.send_one(message, Commit::ByCaller), Ok)
     }
@@ -79,7 +81,8 @@ impl Engine {
         Ok(results)
     }
 
-    /// The usual send to a standard queue in memory takes the inbox's lock and no other.
+    /// Validates and stores messages. In the common case of an in-memory standard queue, it takes
+    /// only the inbox lock.
     #[inline(always)]
     fn send_all(
         &self,
@@ -94,7 +97,8 @@ impl Engine {
             self.require_before(Phase::Closed)?;
             inbox.config.check_messages(messages)?;
             let count = messages.len();
-            // A store that only gets sends must still expire its messages.
+            // Take the slow path when an expiry is due, so that a queue with no receivers still
+            // expires its messages.
             let simple =
                 !inbox.is_due(now) && messages.iter().all(|message| inbox.accepts(message));
             if simple && self.counters.capacity.reserve(&inbox.config, 0, || count) {
@@ -131,14 +135,15 @@ impl Engine {
                 })
             });
             match outcome {
-                // The room may be held by expired messages in an inbox, or in another shard.
+                // Retry under all locks. The capacity may be occupied by expired messages in an
+                // inbox or in another shard.
                 None | Some(Err(Error::Full { .. })) => {}
                 Some(outcome) => return outcome,
             }
         }
         let mut outcome = self.with_all_shards(|states| {
             if states[0].is_expiry_paused() {
-                // A send that is refused must remove nothing.
+                // Validate first, because a rejected send must not cause messages to expire.
                 self.require_before(Phase::Closed)?;
                 states[0].config().check_messages(messages)?;
                 self.resume_expiry(states);
@@ -151,7 +156,8 @@ impl Engine {
         outcome
     }
 
-    /// Takes all of `messages` into `states`, which start at shard `first`, or none.
+    /// Stores either all of `messages` or none. `states` holds consecutive locked shards, starting
+    /// at index `first`.
     #[inline(always)]
     pub(super) fn enqueue(
         &self,
@@ -165,7 +171,7 @@ impl Engine {
         let config = states[0].config();
         self.require_before(Phase::Closed)?;
         if config.dedup == Dedup::ByContent {
-            // Already done outside the lock, unless the setting has only just changed.
+            // This was already done outside the lock, unless the setting has just changed.
             messages.iter_mut().for_each(Message::set_content_dedup_id);
         }
         config.check_messages(messages)?;

@@ -1,4 +1,4 @@
-//! Bringing a receipt to the shard that issued it.
+//! Settling deliveries: routes each receipt handle to the shard that issued it.
 
 use super::{Engine, Phase};
 use crate::error::{BatchFailure, Error, Result};
@@ -80,7 +80,8 @@ impl Engine {
         if self.ignores_delete(state, receipt) { Ok(()) } else { state.delete(receipt, removed) }
     }
 
-    /// Tries every entry. Neighbours from one shard share a lock.
+    /// Applies `action` to every entry, and collects the failures. Consecutive entries for the same
+    /// shard are handled under one acquisition of its lock.
     #[inline]
     pub(crate) fn settle_batch<A: Copy>(
         &self,

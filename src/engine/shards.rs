@@ -1,8 +1,8 @@
-//! A queue's shards: choosing one, locking it, and acting on what changed after unlocking.
+//! Selecting and locking shards, and sending notifications after unlocking them.
 //!
-//! The order of locks is: a broker's names; stores, by queue and then by shard; inboxes. Every
-//! other lock is held alone, but for a journal's, which come last. No waker, body destructor or
-//! user's iterator runs under any.
+//! Locks are acquired in this order: the broker's names; shard states, by queue and then by shard
+//! index; inboxes; the journal's locks. Every other lock is held on its own. Wakers, body
+//! destructors and users' iterators never run under a lock.
 
 use super::events::Event;
 use super::{Engine, Phase};
@@ -18,31 +18,31 @@ use std::{iter, mem, ptr};
 pub(crate) struct Shard {
     pub(crate) state: CachePadded<Mutex<ShardState>>,
     pub(crate) inbox: CachePadded<Mutex<Inbox>>,
-    /// Where receives start, for the threads that have this shard as their own.
+    /// The shard at which receives start, for the threads that are assigned to this shard.
     pub(super) cursor: AtomicUsize,
 }
 
-/// A durable queue shares its shards with the thread that reclaims space.
+/// A durable queue shares its shards with the compaction thread.
 #[cfg(feature = "durable")]
 pub(crate) type Shards = std::sync::Arc<[Shard]>;
 #[cfg(not(feature = "durable"))]
 pub(crate) type Shards = Box<[Shard]>;
 
-/// The stores of all of a queue's shards, locked and up to date.
+/// The states of all of a queue's shards, locked and advanced to the current time.
 pub(super) type LockedShards<'q> = [MutexGuard<'q, ShardState>];
 
-/// What the rest of the program must hear of, once the locks are released.
+/// Changes that are collected under the locks, and reported after the locks are released.
 struct Notifications {
     available: usize,
     freed: usize,
     emptied: bool,
-    /// A deadline nearer than those that waiters knew of.
+    /// A new deadline that is earlier than any the waiters know of, or `Time::NEVER`.
     next_deadline: Time,
     expired: Vec<StoredMessage>,
 }
 
 impl Engine {
-    /// Runs `action` on one store, brought up to date.
+    /// Locks one shard, advances it to the current time and runs `action` on it.
     #[inline(always)]
     pub(crate) fn with_shard<R>(
         &self,
@@ -59,7 +59,7 @@ impl Engine {
         )
     }
 
-    /// Runs `action` on one store, as it was left.
+    /// Like [`with_shard`](Self::with_shard), but does not advance the shard's time.
     #[inline(always)]
     pub(crate) fn with_stale_shard<R>(
         &self,
@@ -74,7 +74,7 @@ impl Engine {
         result
     }
 
-    /// Runs `action` on all of the stores. No message can leave the queue meanwhile.
+    /// Runs `action` with all shard states locked. No other thread can remove a message meanwhile.
     pub(crate) fn with_all_shards<R>(&self, action: impl FnOnce(&mut LockedShards<'_>) -> R) -> R {
         let mut states = self.lock_all_shards();
         self.advance_all_shards(&mut states);
@@ -84,7 +84,7 @@ impl Engine {
         result
     }
 
-    /// Runs `action` on each shard, with all of the queue's locks held throughout.
+    /// Runs `action` with all shard states and all inboxes locked.
     pub(super) fn with_all_locks<R>(
         &self,
         action: impl FnOnce(&mut dyn Iterator<Item = (&mut ShardState, &mut Inbox)>) -> R,
@@ -96,9 +96,9 @@ impl Engine {
         })
     }
 
-    /// Runs `action` on the stores of this queue and of `other`, so that a message can move
-    /// between them without ever being in both or neither. If `other` is this very queue,
-    /// the second argument is `None`.
+    /// Runs `action` with the shards of both this queue and `other` locked, so that a message can
+    /// move between them atomically. If `other` is this queue, the second argument of `action` is
+    /// `None`.
     pub(super) fn with_both_queues<'q, R>(
         &'q self,
         other: &'q Engine,
@@ -124,24 +124,26 @@ impl Engine {
         result
     }
 
-    /// The queue's place in the order of locks.
+    /// The key that determines which of two queues is locked first.
     fn lock_order(&self) -> (&str, *const Engine) {
         (&self.name, self)
     }
 
-    /// Locks the stores as they were left. Unlocking them wakes nobody and drops nothing.
+    /// Locks all shard states without advancing their time. Dropping the guards wakes no waiters
+    /// and drops no messages.
     pub(super) fn lock_all_shards(&self) -> Vec<MutexGuard<'_, ShardState>> {
         self.shards.iter().map(|shard| shard.state.lock()).collect()
     }
 
-    /// The clock is read under the lock: a time from before it would start timeouts early.
+    /// Advances a shard to the current time. The clock is read under the lock, because an earlier
+    /// reading would make timeouts start too early.
     #[inline(always)]
     pub(crate) fn advance_shard(&self, state: &mut ShardState) {
         let now = self.clock.read(&mut state.cached_time);
         state.advance(now);
     }
 
-    /// Also expires what has waited in the inboxes.
+    /// Advances every shard, and also expires messages that are waiting in the inboxes.
     fn advance_all_shards(&self, states: &mut LockedShards<'_>) {
         for (state, shard) in states.iter_mut().zip(&*self.shards) {
             self.advance_shard(state);
@@ -149,7 +151,8 @@ impl Engine {
         }
     }
 
-    /// Ends the pause in expiry that a queue from disk starts with, if it has not ended yet.
+    /// Resumes expiry if it is still paused, as it is when a queue has just been restored from
+    /// disk.
     pub(crate) fn resume_expiry(&self, states: &mut LockedShards<'_>) {
         for (state, shard) in states.iter_mut().zip(&*self.shards) {
             if state.is_expiry_paused() {
@@ -158,7 +161,8 @@ impl Engine {
         }
     }
 
-    /// Whether the store's changes matter to anyone. If not, they are discarded.
+    /// Returns `true` if the shard's changes must be recorded or reported. Otherwise it discards
+    /// them.
     #[inline(always)]
     fn needs_notify(&self, state: &mut ShardState) -> bool {
         let always = state.config().capacity.is_some() | state.is_recorded();
@@ -235,13 +239,13 @@ impl Engine {
     }
 }
 
-/// How many messages a shard delivers before receivers move on to the next. Staying a while
-/// keeps a shard in one core's cache; moving on keeps the others from starving.
+/// The number of messages that a shard delivers before receivers move to the next one. Staying on a
+/// shard keeps it in one core's cache, and moving on prevents the others from starving.
 const DELIVERIES_PER_VISIT: u64 = 16;
 
 impl Engine {
-    /// A FIFO group lives in one shard. On a standard queue each thread sends to one, so
-    /// that its own messages keep their order.
+    /// Selects the shard for a message. A FIFO group always maps to the same shard. On a standard
+    /// queue each thread sends to one shard, which preserves the order of that thread's messages.
     #[inline]
     pub(super) fn shard_for(&self, metadata: &Metadata) -> usize {
         match (self.shards.len(), self.queue_id.kind()) {
@@ -253,7 +257,7 @@ impl Engine {
         }
     }
 
-    /// Every shard, in the order that a receive should try them.
+    /// Returns every shard index, in the order in which a receive should try them.
     #[inline]
     pub(super) fn shard_order(&self) -> impl Iterator<Item = usize> + Clone + use<> {
         let count = self.shards.len();
@@ -261,8 +265,9 @@ impl Engine {
         (first..first + count).map(move |shard| if shard < count { shard } else { shard - count })
     }
 
-    /// Notes that a shard's total of deliveries has gone from `before` to `after`. The thread's
-    /// next tour starts at the shard that served it or, now and then, just past it.
+    /// Updates the thread's cursor after a shard's delivery count went from `before` to `after`.
+    /// The thread's next receive starts at the same shard, or at the following one after every
+    /// `DELIVERIES_PER_VISIT` deliveries.
     #[inline]
     pub(super) fn advance_cursor(&self, shard: usize, before: u64, after: u64) {
         if self.shards.len() > 1 && before != after {
@@ -276,8 +281,9 @@ impl Engine {
         &self.shards[self.thread_shard()].cursor
     }
 
-    /// A shard of the calling thread's own. Which one depends on the order that threads start
-    /// in, so a queue with seeded faults gives them all the same.
+    /// Returns the shard assigned to the calling thread. The assignment depends on the order in
+    /// which threads start, so a queue with seeded faults assigns shard 0 to all threads to stay
+    /// deterministic.
     fn thread_shard(&self) -> usize {
         static THREADS: atomic::AtomicUsize = atomic::AtomicUsize::new(0);
         thread_local!(static THREAD_INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed));
@@ -289,8 +295,8 @@ impl Engine {
     }
 }
 
-/// A stored group must find its shard in every later release, which the standard library's hash
-/// does not promise.
+/// A stable hash. A stored group must map to the same shard in every later release, which the
+/// standard library's hasher does not guarantee.
 fn hash(group: &str) -> u64 {
     let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
     group.as_bytes().chunks(8).fold(0, |hash, chunk| mix64(hash ^ word(chunk)))

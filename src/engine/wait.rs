@@ -1,4 +1,5 @@
-//! The one loop through which every call waits, on a thread or in a task: register, try, sleep.
+//! The wait loop shared by all blocking and async calls: register a waker, try the operation,
+//! sleep.
 
 use super::Engine;
 use super::shards::Shard;
@@ -21,13 +22,15 @@ use std::task::{Poll, ready};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-/// The most waiters that a stream can be among, and still be an onlooker.
+/// A stream remains a broadcast waiter while the wait list is no longer than this.
 const SHORT_LIST: usize = 4;
 
-/// The longest real time between checks on a keeper whose runtime may be skipping ahead.
+/// The maximum real time between checks on a timer owner whose tokio runtime may be paused and
+/// auto-advancing.
 const PAUSED_CHECK: Duration = Duration::from_secs(1);
 
-/// What a call waits for. Each kind has its own line, so that none takes another's wake-up.
+/// The condition that a call waits for. Each has its own wait list, so that a waiter cannot consume
+/// a wake-up meant for a different condition.
 #[derive(Clone, Copy)]
 pub(crate) enum WaitFor {
     Message,
@@ -35,22 +38,23 @@ pub(crate) enum WaitFor {
     Drain,
 }
 
-/// One call's wait. Dropping it leaves the line, and passes on whatever it was woken for.
+/// The state of one waiting call. Dropping it deregisters the waiter, and forwards any wake-up that
+/// it did not use.
 pub(super) struct Wait<'q> {
     engine: &'q Engine,
     wait_for: WaitFor,
     kind: WaiterKind,
-    /// When the wait ends by the queue's clock.
+    /// The time at which the wait ends, on the queue's clock.
     deadline: Time,
     id: Option<WaiterId>,
     registration: Option<WakerRegistration<'q>>,
 }
 
 pub(super) enum Step<T> {
-    /// The attempt's result, or `None` if the time ran out.
+    /// The result of the attempt, or `None` if the wait timed out.
     Done(Option<T>),
-    /// Poll again when woken. Failing that, poll when the queue's clock shows this time or,
-    /// without one, when the wait is overdue.
+    /// Poll again when woken, or at the latest when the queue's clock reaches this time. If it is
+    /// `None`, poll when the wait is overdue.
     Sleep(Option<Time>),
 }
 
@@ -65,11 +69,11 @@ impl<'q> Wait<'q> {
         Self { engine, wait_for, kind, deadline, id: None, registration: None }
     }
 
-    /// Makes `attempt`, having arranged that `waker` hears of anything that it just missed.
-    /// The wait is `overdue` once its length has passed for the caller, whatever the queue's
-    /// clock shows.
+    /// Registers `waker` and then runs `attempt`, so that no change after the attempt can be
+    /// missed. `overdue` means that the wait's length has elapsed on the caller's clock, regardless
+    /// of the queue's clock.
     ///
-    /// An attempt that comes to nothing must have brought every shard up to date.
+    /// An attempt that returns `None` must have advanced every shard to the current time.
     pub(crate) fn poll<T>(
         &mut self,
         waker: &Waker,
@@ -106,7 +110,8 @@ impl<'q> Wait<'q> {
         }
     }
 
-    /// After how much real time to check on a keeper that sleeps for `length` of the queue's.
+    /// Returns the real time after which to check on a timer owner that sleeps for `length` on the
+    /// queue's clock.
     fn timer_owner_check_delay(&self, length: Duration) -> Option<Duration> {
         let clock = &self.engine.clock;
         let length = if clock.is_tokio() { length.min(PAUSED_CHECK) } else { length };
@@ -136,8 +141,8 @@ impl Drop for Wait<'_> {
 }
 
 impl Engine {
-    /// Repeats `attempt` until it has a result or `length` has passed, blocking in between.
-    /// The caller has made a first attempt.
+    /// Repeats `attempt` until it returns a result or `length` has elapsed, blocking in between.
+    /// The caller must already have made a first attempt.
     pub(crate) fn block_on<T>(
         &self,
         wait_for: WaitFor,
@@ -147,11 +152,13 @@ impl Engine {
         if length.is_zero() {
             return Ok(None);
         }
-        // A sleeping thread does not notice a paused runtime skipping ahead.
+        // A sleeping thread cannot notice a paused runtime auto-advancing, so it must not own the
+        // timer.
         let kind = if self.clock.is_tokio() { WaiterKind::Broadcast } else { WaiterKind::Thread };
         let mut wait = Wait::new(self, wait_for, kind, length);
         let end = Instant::now().checked_add(length);
-        // On a busy queue the next message comes sooner than a thread can sleep and wake.
+        // Spin first. On a busy queue, the next message arrives sooner than a thread can sleep and
+        // wake.
         let backoff = Backoff::new();
         while sync::SPIN && !backoff.is_completed() {
             backoff.snooze();
@@ -172,7 +179,7 @@ impl Engine {
         }
     }
 
-    /// A time before which nothing happens in any shard by itself.
+    /// Returns a lower bound on the time of the next timed change in any shard.
     pub(crate) fn next_deadline(&self) -> Time {
         self.shards
             .iter()
@@ -181,7 +188,7 @@ impl Engine {
             .unwrap_or(Time::NEVER)
     }
 
-    /// How many waiters with this need could be served now.
+    /// Returns how many waiters for this condition could proceed now.
     fn available_for(&self, wait_for: WaitFor) -> usize {
         match wait_for {
             WaitFor::Message => {
@@ -192,13 +199,13 @@ impl Engine {
                 self.shards.iter().map(in_shard).sum()
             }
             WaitFor::Capacity => self.counters.capacity.room(&self.config()),
-            // They are only ever woken all together.
+            // Drain waiters are always woken all at once.
             WaitFor::Drain => 0,
         }
     }
 }
 
-/// Puts a blocking caller to sleep.
+/// Parks a blocking caller's thread until its waker is called.
 #[derive(Default)]
 struct Parker {
     woken: Mutex<bool>,
@@ -224,8 +231,10 @@ impl Wake for Parker {
 
 #[cfg(feature = "tokio")]
 impl Engine {
-    /// Repeats `attempt` until it has a result or `length` has passed. The caller has made a
-    /// first attempt. A result is claimed only in the poll that returns it.
+    /// Repeats `attempt` until it returns a result or `length` has elapsed. The caller must already
+    /// have made a first attempt.
+    ///
+    /// This is cancel-safe, because a successful attempt is returned from the same poll.
     pub(crate) async fn wait_async<T>(
         &self,
         wait_for: WaitFor,
@@ -263,7 +272,8 @@ impl Engine {
                     Step::Sleep(next_check) => next_check,
                 };
                 if set_for != Some(next_check) {
-                    // A paused runtime may sleep in real time, so not for a deadline that has gone.
+                    // Even a paused runtime may sleep in real time, so check that the deadline
+                    // still exists.
                     if next_check.is_some() && self.recompute_deadlines() {
                         continue;
                     }
@@ -277,7 +287,7 @@ impl Engine {
         .await
     }
 
-    /// Works out each shard's next deadline afresh, and returns whether any had been put off.
+    /// Recomputes each shard's next deadline. Returns `true` if any of them moved later.
     fn recompute_deadlines(&self) -> bool {
         let moved = self.shards.iter().filter(|shard| {
             let mut state = shard.state.lock();

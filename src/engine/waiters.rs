@@ -1,10 +1,12 @@
-//! The callers that wait for one thing, and the rules for waking them.
+//! A list of callers waiting for the same condition, and the rules for waking them.
 //!
-//! A wake-up carries no message: it only makes a waiter look again. Among the sleepers, one
-//! *keeper* sleeps no later than the queue's next deadline, so that the others need not.
+//! A wake-up does not carry a message. It only makes the waiter check the queue again. One waiter,
+//! the *timer owner*, sleeps no later than the queue's next deadline, so that the others need no
+//! timer for it.
 //!
-//! A future can be kept and never polled again. So while other waiters rely on one, a watchdog
-//! timer checks that it is polled in time, and wakes others if it is not.
+//! A future can be kept alive without ever being polled again. While other waiters depend on a
+//! future, a watchdog timer therefore checks that it is polled in time, and wakes other waiters if
+//! it is not.
 
 use crate::clock::{Time, Timer};
 use crate::util::sync::{AtomicUsize, Mutex, Ordering};
@@ -17,22 +19,22 @@ use std::{io, iter, mem};
 /// How long a woken future may go unpolled before others are woken in its place.
 const GRACE: Duration = Duration::from_millis(10);
 
-/// A waiter's place in line.
+/// Identifies a waiter. Ids increase, so they also give the order of arrival.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WaiterId(u64);
 
-/// How far other waiters can rely on this one.
+/// The type of a waiter, which determines whether other waiters can depend on it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WaiterKind {
-    /// A blocked thread. It acts on a wake-up or passes it on, and can be the keeper.
+    /// A blocked thread. It always handles a wake-up or forwards it, and can be the timer owner.
     Thread,
-    /// A future, which does the same for as long as it is polled.
+    /// A future. It behaves like a thread for as long as it is polled.
     Future,
-    /// Nobody relies on it. It gets every wake-up, besides whoever that was for, and minds the
-    /// deadlines for itself alone.
+    /// A waiter that no other depends on. It receives every wake-up, in addition to the waiter that
+    /// was selected, and keeps its own timer for deadlines.
     Broadcast,
-    /// A stream, which is often left unpolled. It is an onlooker while the line is short, which
-    /// costs little and needs no watchdog, and then becomes a `Future`.
+    /// A stream, which is often left unpolled. While the list is short it acts as `Broadcast`,
+    /// which is cheap and needs no watchdog. When the list grows, it becomes a `Future`.
     Stream,
 }
 
@@ -43,12 +45,12 @@ impl WaiterKind {
 }
 
 pub(crate) struct Waiters {
-    /// The length of `list`, readable without its lock. The watchdog can leave it too high until
-    /// the next edit, which costs only a look at the line.
+    /// The length of `list`, readable without locking it. The watchdog can leave it too high until
+    /// the next edit, which only causes an unnecessary check of the list.
     ///
-    /// Relaxed is enough. A waiter enlists and then looks at the queue under a shard's lock;
-    /// whoever changes the queue does so under that lock and then reads this. One of them has
-    /// the lock second, and sees what the other did.
+    /// Relaxed ordering is sufficient. A waiter registers and then checks the queue under a shard's
+    /// lock. A thread that changes the queue does so under the same lock, and then reads this
+    /// count. Whichever acquires the lock second sees the other's write.
     count: AtomicUsize,
     list: Arc<Mutex<WaitList>>,
 }
@@ -56,18 +58,18 @@ pub(crate) struct Waiters {
 #[derive(Default)]
 struct WaitList {
     weak_self: Weak<Mutex<WaitList>>,
-    /// Those who have not been woken since they enlisted.
+    /// The queued waiters that have not been woken since they registered.
     sleepers: BTreeMap<WaiterId, (WaiterKind, Waker)>,
     broadcast: BTreeMap<WaiterId, Waker>,
     last_id: u64,
     timer_owner: Option<TimerOwner>,
-    /// The futures that others rely on, and by when each must be polled.
+    /// The futures that other waiters depend on, each with the time by which it must be polled.
     expected: BTreeMap<WaiterId, Instant>,
-    /// Fires no later than the first of those times.
+    /// Fires no later than the earliest time in `expected`.
     watchdog: Option<Timer>,
 }
 
-/// Who will look at the queue again, and by when.
+/// The waiter that has committed to checking the queue again by `until`.
 #[derive(Clone, Copy)]
 struct TimerOwner {
     id: WaiterId,
@@ -94,7 +96,7 @@ impl Waiters {
         self.count.load(Ordering::Relaxed)
     }
 
-    /// Joins the line, or rejoins it at the place that `id` held.
+    /// Adds a waiter to the end of the list or, if `id` is given, at its previous position.
     pub(crate) fn register(
         &self,
         id: Option<WaiterId>,
@@ -116,10 +118,11 @@ impl Waiters {
         id
     }
 
-    /// When a waiter that has found nothing must look again: at `next_deadline` if nobody else will.
+    /// Returns the time at which a waiter whose attempt failed must check again: `next_deadline`,
+    /// or `Time::NEVER` if another waiter owns the timer.
     ///
-    /// `time_until` gives the real time after which to check on a keeper that sleeps until some
-    /// time of the queue's clock, or `None` if there is no need.
+    /// `time_until` converts the timer owner's wake-up time on the queue's clock to the real delay
+    /// after which the watchdog should check on it. It returns `None` if no check is needed.
     pub(super) fn next_check(
         &self,
         id: WaiterId,
@@ -143,7 +146,7 @@ impl Waiters {
             && time_until(timer_owner.until)
                 .is_some_and(|it| list.expect_poll(timer_owner.id, it).is_err());
         if is_unwatched && other.is_none() {
-            // With no watchdog, each waiter has to learn the deadline and mind it for itself.
+            // The watchdog could not be started, so wake the other waiters to set their own timers.
             let own = list.sleepers.remove_entry(&id);
             let others = list.drain();
             list.sleepers.extend(own);
@@ -157,7 +160,7 @@ impl Waiters {
         let _waker = self.edit(|list| list.remove(id));
     }
 
-    /// Wakes the `count` that have waited longest.
+    /// Wakes the `count` waiters that have waited longest.
     #[inline]
     pub(crate) fn wake(&self, count: usize) {
         if self.any() && count > 0 {
@@ -166,7 +169,7 @@ impl Waiters {
     }
 
     fn wake_first(&self, count: usize) {
-        // Those who enlist meanwhile have seen the change for themselves.
+        // Waiters that register during this loop will see the change in their own attempt.
         for _ in 0..count.min(self.len()) {
             if !self.wake_with_broadcast(|list| list.pop_first().into_iter().flatten()) {
                 break;
@@ -180,16 +183,17 @@ impl Waiters {
         }
     }
 
-    /// Makes sure that somebody looks at the queue by `next_deadline`.
+    /// Ensures that some waiter checks the queue by `next_deadline`.
     pub(super) fn ensure_timer(&self, next_deadline: Time) {
         if self.any() && next_deadline < Time::NEVER {
             self.wake_with_broadcast(|list| {
-                list.appoint_timer_owner(next_deadline).into_iter().flatten()
+                list.assign_timer_owner(next_deadline).into_iter().flatten()
             });
         }
     }
 
-    /// Wakes the onlookers and those `chosen`, and returns whether any were.
+    /// Wakes all broadcast waiters and those that `chosen` selects. Returns `true` if it selected
+    /// any.
     fn wake_with_broadcast<W: Iterator<Item = Waker>>(
         &self,
         chosen: impl FnOnce(&mut WaitList) -> W,
@@ -199,7 +203,8 @@ impl Waiters {
         chosen.map(Waker::wake).count() > 0
     }
 
-    /// Wakers come out through the result, to be woken or dropped after the lock is released.
+    /// Modifies the list and updates `count`. `edit` must return any wakers that it removes, so
+    /// that they are woken or dropped after the lock is released.
     fn edit<R>(&self, edit: impl FnOnce(&mut WaitList) -> R) -> R {
         let mut list = self.list.lock();
         let result = edit(&mut list);
@@ -208,7 +213,8 @@ impl Waiters {
     }
 }
 
-/// The wakers to wake for one chosen sleeper: its own and, if it cannot be watched, all others.
+/// The wakers to call for one selected waiter: its own and, if the watchdog could not be started,
+/// those of all other waiters.
 type Chosen = iter::Chain<iter::Once<Waker>, std::vec::IntoIter<Waker>>;
 
 impl WaitList {
@@ -225,28 +231,28 @@ impl WaitList {
 
     fn pop_first(&mut self) -> Option<Chosen> {
         let (id, (kind, waker)) = self.sleepers.pop_first()?;
-        Some(self.rely_on(id, kind, waker))
+        Some(self.select(id, kind, waker))
     }
 
-    /// Appoints a keeper, unless there is one that will look by `next_deadline`.
-    fn appoint_timer_owner(&mut self, next_deadline: Time) -> Option<Chosen> {
+    /// Selects a new timer owner, unless the current one will wake by `next_deadline`.
+    fn assign_timer_owner(&mut self, next_deadline: Time) -> Option<Chosen> {
         if self.timer_owner.is_some_and(|timer_owner| timer_owner.until <= next_deadline) {
             return None;
         }
-        // The last in line is the least likely to leave soon, and have to hand over.
+        // The newest waiter is the least likely to leave soon and have to hand over the timer.
         let (id, (kind, waker)) = self.sleepers.pop_last()?;
         self.timer_owner = Some(TimerOwner { id, kind, until: next_deadline });
-        Some(self.rely_on(id, kind, waker))
+        Some(self.select(id, kind, waker))
     }
 
-    fn rely_on(&mut self, id: WaiterId, kind: WaiterKind, waker: Waker) -> Chosen {
+    fn select(&mut self, id: WaiterId, kind: WaiterKind, waker: Waker) -> Chosen {
         let is_unwatched = kind == WaiterKind::Future
             && !self.sleepers.is_empty()
             && self.expect_poll(id, Duration::ZERO).is_err();
         iter::once(waker).chain(if is_unwatched { self.drain().collect() } else { Vec::new() })
     }
 
-    /// Has the watchdog check on a future that should be polled after `delay`.
+    /// Schedules a watchdog check for a future that should be polled after `delay`.
     fn expect_poll(&mut self, id: WaiterId, delay: Duration) -> io::Result<()> {
         let Some(deadline) = Instant::now().checked_add(delay.saturating_add(GRACE)) else {
             return Ok(());
@@ -265,14 +271,15 @@ impl WaitList {
         Ok(())
     }
 
-    /// Gives up on the futures that are overdue, and returns the wakers to wake.
+    /// Removes the futures that were not polled in time, and returns the wakers to call.
     fn replace_overdue(&mut self) -> Vec<Waker> {
         let now = Instant::now();
         let overdue = self.expected.iter().filter(|&(_, &deadline)| deadline <= now);
         let overdue: Vec<_> = overdue.map(|(&id, _)| id).collect();
         let mut wakers: Vec<_> = overdue.iter().filter_map(|&id| self.remove(id)).collect();
         self.watchdog = None;
-        // Two for each, so that a long run of stalled futures is passed in a few rounds.
+        // Wake two replacements for each, so that a long run of stalled futures is skipped in a few
+        // rounds.
         wakers.extend(iter::from_fn(|| self.pop_first()).take(2 * overdue.len()).flatten());
         if self.expected.values().min().copied().is_some_and(|it| self.set_watchdog(it).is_err()) {
             wakers.extend(self.drain());

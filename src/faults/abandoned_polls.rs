@@ -1,4 +1,4 @@
-//! The fault in which a long poll stays open after its caller has gone.
+//! Simulates a long poll that stays open on the server after its caller has cancelled it.
 
 use crate::clock::Time;
 use crate::config::ReceiveRequest;
@@ -8,13 +8,15 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
-/// On an idle queue nothing wakes the abandoned polls to end them, so their number is bounded.
+/// The maximum number of abandoned polls. A limit is needed because on an idle queue nothing wakes
+/// them, so they never end.
 const MAX_ABANDONED: usize = 1024;
 
-/// Notices that a poll was dropped before it could [`finish`](Self::finish).
+/// Detects that a poll was dropped before [`finish`](Self::finish) was called.
 pub(crate) struct CancellationGuard(Option<AbandonedPoll>);
 
-/// Its waker makes the receive, on the thread of whoever made a message available.
+/// A cancelled poll that keeps receiving. The receive runs in its waker, on the thread that made a
+/// message available.
 struct AbandonedPoll {
     engine: Weak<Engine>,
     request: ReceiveRequest<'static>,

@@ -1,4 +1,4 @@
-//! What each injected fault does to a call.
+//! The effects of injected faults on the engine's operations.
 
 use super::injector::ScriptedFault;
 use super::{Faults, QueueCall};
@@ -9,7 +9,7 @@ use crate::message::{Message, ReceiptHandle};
 use crate::shard::{DeliverySink, MovedMessage, ShardState};
 use std::time::Duration;
 
-/// The most messages, or FIFO groups, that a reordered receive passes over.
+/// The maximum number of messages, or FIFO groups, that a reordered receive skips.
 const MAX_SKIPPED: usize = 3;
 
 impl Engine {
@@ -19,13 +19,14 @@ impl Engine {
         Ok(())
     }
 
-    /// The faults that refuse a call before it does anything.
+    /// Applies the faults that reject a call before it has any effect: throttling and scripted
+    /// failures.
     #[inline(always)]
     pub(crate) fn inject_call_faults(&self, call: QueueCall) -> Result<()> {
         if self.injector.is_active() { self.inject_before_call(call, &[]) } else { Ok(()) }
     }
 
-    /// [`inject_call_faults`](Self::inject_call_faults), for a call that sends these messages.
+    /// Like [`inject_call_faults`](Self::inject_call_faults), for a call that sends `messages`.
     #[inline(always)]
     pub(crate) fn inject_send_faults(&self, messages: &[Message]) -> Result<()> {
         if self.injector.is_active() {
@@ -49,7 +50,7 @@ impl Engine {
         self.inject_scripted(call, ScriptedFault::Fail)
     }
 
-    /// Fails if this fault is scripted.
+    /// Consumes this fault and returns an error, if it is scripted.
     #[inline(always)]
     pub(crate) fn inject_scripted(&self, call: QueueCall, fault: ScriptedFault) -> Result<()> {
         if self.injector.is_active() && self.injector.take_scripted(call, fault) {
@@ -101,7 +102,8 @@ impl Engine {
     ) {
         let inbox = || self.shards[shard].inbox.lock();
         let before = sink.deliveries().len();
-        // An attempt that finds nothing rolls no dice: how many there are depends on timing.
+        // An empty attempt must not draw a random number, because the number of such attempts
+        // depends on timing.
         let finds_any = before < request.max && {
             state.refill(&mut inbox());
             state.available() > 0
@@ -123,7 +125,7 @@ impl Engine {
         }
     }
 
-    /// Whether a delete succeeds here and now, without deleting anything.
+    /// Returns `true` if this delete should report success without deleting the message.
     #[inline(always)]
     pub(crate) fn ignores_delete(&self, state: &mut ShardState, receipt: ReceiptHandle) -> bool {
         self.injector.is_active()

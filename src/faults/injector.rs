@@ -1,4 +1,4 @@
-//! Deciding when a fault strikes.
+//! Decides when to inject a fault.
 
 use super::{Faults, QueueCall};
 use crate::clock::Time;
@@ -7,13 +7,14 @@ use crate::util::sync::{AtomicBool, Mutex, Ordering};
 use std::collections::HashMap;
 use std::time::Duration;
 
-/// SQS's limit on each kind of call to a FIFO queue or, in high-throughput mode, to one group.
+/// SQS's rate limit for each kind of call to a FIFO queue or, in high-throughput mode, to one
+/// group.
 const CALLS_PER_SECOND: u32 = 300;
 
-/// The limit on a whole queue in high-throughput mode, in SQS's largest regions.
+/// The rate limit for a whole queue in high-throughput mode, in SQS's largest regions.
 const HIGH_THROUGHPUT: u32 = 70_000;
 
-/// A scripted fault.
+/// A fault that a test has scheduled for one call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ScriptedFault {
     Fail,
@@ -23,12 +24,12 @@ pub(crate) enum ScriptedFault {
 
 #[derive(Default)]
 pub(crate) struct Injector {
-    /// All that a queue without faults ever reads.
+    /// Whether any fault is enabled or scripted. A queue without faults reads only this field.
     active: AtomicBool,
     state: Mutex<FaultState>,
     /// Whether throttling applies to each FIFO group instead of the whole queue.
     pub(crate) high_throughput: AtomicBool,
-    /// Each abandoned poll that is still open holds a clone.
+    /// Counts the open abandoned polls, each of which holds a clone.
     #[cfg(feature = "tokio")]
     pub(super) abandoned: std::sync::Arc<()>,
 }
@@ -37,9 +38,10 @@ pub(crate) struct Injector {
 struct FaultState {
     faults: Faults,
     rng: u64,
-    /// For each [`QueueCall`], when its current second ends and how many there have been in it.
+    /// For each [`QueueCall`], the end of the current one-second window and the number of calls in
+    /// it.
     rate_windows: [(Time, u32); 4],
-    /// In high-throughput mode, each group's sends in the current second.
+    /// In high-throughput mode, the number of sends to each group in the current window.
     group_sends: HashMap<String, u32>,
     script: Vec<(QueueCall, ScriptedFault)>,
 }
@@ -54,7 +56,8 @@ impl Injector {
         self.state.lock().faults.clone()
     }
 
-    /// The queue's name is mixed into the seed, so that a broker's queues do not fail in step.
+    /// Replaces the faults and clears the script. The queue's name is mixed into the seed, so that
+    /// a broker's queues do not all fail on the same calls.
     pub(crate) fn set(&self, faults: Faults, queue: &str) {
         let rng = queue.bytes().fold(faults.seed, |rng, byte| mix64(rng ^ u64::from(byte)));
         let mut state = self.state.lock();
@@ -68,7 +71,7 @@ impl Injector {
         self.active.store(true, Ordering::Relaxed);
     }
 
-    /// Whether this fault is scripted, in which case it is now used up.
+    /// Removes this fault from the script. Returns `true` if it was there.
     pub(super) fn take_scripted(&self, call: QueueCall, fault: ScriptedFault) -> bool {
         let mut state = self.state.lock();
         let position = state.script.iter().position(|&scripted| scripted == (call, fault));
@@ -77,12 +80,12 @@ impl Injector {
         taken
     }
 
-    /// Whether any fault is left to chance.
+    /// Returns `true` if any fault is enabled, not counting scripted ones.
     pub(crate) fn is_seeded(&self) -> bool {
         self.is_active() && self.state.lock().faults.any()
     }
 
-    /// Whether the fault with these odds strikes this time.
+    /// Decides at random whether to inject the fault that has this probability.
     pub(super) fn should_inject(&self, probability: fn(&Faults) -> f64) -> bool {
         self.is_active() && {
             let mut state = self.state.lock();
@@ -92,13 +95,13 @@ impl Injector {
         }
     }
 
-    /// A number from 0 up to, but not including, `bound`.
+    /// Returns a random number in `0..bound`.
     pub(super) fn random_below(&self, bound: usize) -> usize {
         (self.state.lock().next_random() % bound as u64) as usize
     }
 
-    /// Counts a call to a FIFO queue that sends to these distinct `groups`. Returns the limit
-    /// that it exceeds, if any.
+    /// Counts a call to a FIFO queue, and returns the rate limit that it exceeds, if any. `groups`
+    /// lists the distinct groups that the call sends to.
     pub(super) fn throttles(&self, call: QueueCall, groups: &[&str], now: Time) -> Option<u32> {
         let state = &mut *self.state.lock();
         if !state.faults.fifo_throttling || call == QueueCall::ChangeVisibility {
@@ -126,7 +129,7 @@ impl Injector {
 }
 
 impl FaultState {
-    /// SplitMix64, which is written out here so that a seed means the same in every release.
+    /// SplitMix64. It is implemented here so that a seed gives the same sequence in every release.
     fn next_random(&mut self) -> u64 {
         self.rng = self.rng.wrapping_add(0x9e37_79b9_7f4a_7c15);
         mix64(self.rng)

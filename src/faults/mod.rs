@@ -1,4 +1,4 @@
-//! The ways in which real SQS is less than a perfect queue, for a test to switch on.
+//! Fault injection: lets a test enable the duplicates, reordering and failures of real SQS.
 
 #[cfg(feature = "tokio")]
 mod abandoned_polls;
@@ -11,14 +11,14 @@ pub(crate) use injector::{Injector, ScriptedFault};
 use crate::config::limits::out_of_range;
 use crate::error::{Quantity, Result};
 
-/// A kind of call that a [scripted fault](crate::AnyQueue#scripted-faults) can strike. Each
-/// includes its batch, waiting and async forms.
+/// A kind of call that a [scripted fault](crate::AnyQueue#scripted-faults) can apply to. Each kind
+/// includes its batch, waiting and async variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum QueueCall {
     /// `send`.
     Send,
-    /// `receive`, though not through `iter` or `stream`.
+    /// `receive`. This excludes `iter` and `stream`.
     Receive,
     /// `delete`.
     Delete,
@@ -26,11 +26,11 @@ pub enum QueueCall {
     ChangeVisibility,
 }
 
-/// Which of SQS's imperfections a queue imitates, and how often.
+/// The SQS faults that a queue simulates, and how often.
 ///
-/// A consumer that passes only on a perfect queue fails in production. Each fault here is
-/// something that SQS is allowed to do, so none breaks a FIFO queue's order or delivers its
-/// messages twice. A probability runs from 0 (never) to 1 (always).
+/// Use these to test that a consumer handles what SQS does in production. Every fault is behaviour
+/// that SQS permits, so none breaks a FIFO queue's order or duplicates its messages. Probabilities
+/// range from 0 (never) to 1 (always).
 ///
 /// The same seed, queue name and sequence of calls give the same faults.
 ///
@@ -57,66 +57,66 @@ pub struct Faults {
 }
 
 impl Faults {
-    /// A perfect queue, which is the default.
+    /// No faults. This is the default.
     pub fn none() -> Self {
         Self::default()
     }
 
-    /// No faults yet, and the seed for those that are added.
+    /// Starts with no faults, and sets the random seed for those that are added.
     pub fn seeded(seed: u64) -> Self {
         Self { seed, ..Self::default() }
     }
 
-    /// What every consumer should survive, far more often than SQS does it: duplicates at
-    /// 0.1, reordering at 0.25, short polls at 0.25, and stale deletes and swallowed polls at
-    /// 0.5. Throttling stays off.
+    /// The faults that every consumer should tolerate, at much higher rates than in SQS: duplicates
+    /// at 0.1, reordering and short polls at 0.25, and stale deletes and swallowed polls at 0.5.
+    /// Throttling stays off.
     pub fn usual(seed: u64) -> Self {
         let faults = Self::seeded(seed).duplicates(0.1).reordering(0.25).short_polls(0.25);
         faults.stale_deletes(0.5).swallowed_polls(0.5)
     }
 
-    /// How likely a standard queue is to make a second copy of a message as it first delivers
-    /// it. The copy has the same id, is visible at once, and must be deleted separately.
+    /// Sets the probability that a standard queue duplicates a message on its first delivery. The
+    /// copy has the same id, is visible immediately, and must be deleted separately.
     pub fn duplicates(mut self, probability: f64) -> Self {
         self.duplicates = probability;
         self
     }
 
-    /// How likely a receive is to pass over the first few messages, and take them last or
-    /// leave them. A FIFO queue passes over whole groups.
+    /// Sets the probability that a receive skips the first few messages, and returns them last or
+    /// not at all. A FIFO queue skips whole groups.
     pub fn reordering(mut self, probability: f64) -> Self {
         self.reordering = probability;
         self
     }
 
-    /// How likely a receive that does not wait is to return fewer messages than it asked for,
-    /// or none, though more are available.
+    /// Sets the probability that a receive with no wait returns fewer messages than requested, or
+    /// none, even though more are available.
     pub fn short_polls(mut self, probability: f64) -> Self {
         self.short_polls = probability;
         self
     }
 
-    /// How likely a standard queue is to keep a message, and still report success, when it is
-    /// deleted with a receipt from before its latest receive.
+    /// Sets the probability that a standard queue reports success but keeps the message, when it is
+    /// deleted with a receipt handle from before its latest receive.
     pub fn stale_deletes(mut self, probability: f64) -> Self {
         self.stale_deletes = probability;
         self
     }
 
-    /// How likely an async long poll is to stay open when its future is dropped, as a request
-    /// does on SQS's side. Messages that are sent in the rest of its wait are then received by
-    /// nobody, and stay hidden until their visibility timeout ends.
+    /// Sets the probability that an async long poll stays open after its future is dropped, as a
+    /// request does on SQS's servers. Messages sent during the rest of its wait are received and
+    /// never returned to a caller, so they stay hidden until their visibility timeout ends.
     pub fn swallowed_polls(mut self, probability: f64) -> Self {
         self.swallowed_polls = probability;
         self
     }
 
-    /// Whether a FIFO queue refuses calls beyond 300 a second, for each of send, receive and
-    /// delete, with [`Error::Throttled`](crate::Error::Throttled). A batch is one call, and
-    /// `iter` and `stream` are not counted.
+    /// Sets whether a FIFO queue rejects more than 300 calls per second with
+    /// [`Error::Throttled`](crate::Error::Throttled). Sends, receives and deletes are counted
+    /// separately. A batch counts as one call, and `iter` and `stream` are not counted.
     ///
-    /// A queue that the SQS protocol has put in high-throughput mode takes 70,000 calls of each
-    /// kind, and 300 sends to each group.
+    /// A queue that was put in high-throughput mode through the SQS protocol allows 70,000 calls of
+    /// each kind per second, and 300 sends per second to each group.
     pub fn fifo_throttling(mut self, on: bool) -> Self {
         self.fifo_throttling = on;
         self

@@ -1,10 +1,10 @@
-//! What injected faults need of a store.
+//! Shard operations that only fault injection uses.
 
 use crate::message::{Delivery, ReceiptHandle};
 use crate::shard::{Inbox, MovedMessage, ShardState, SortBy};
 use crate::util::collections::Key;
 
-/// Visible messages that no receive can see until they are [put back](ShardState::put_back).
+/// Visible messages that are hidden from receives until they are [put back](ShardState::put_back).
 #[must_use]
 pub(crate) struct SetAside(Vec<Key>);
 
@@ -24,7 +24,7 @@ impl ShardState {
         }
     }
 
-    /// Only a standard queue makes a copy, and only at an original's first delivery.
+    /// Only a standard queue duplicates a message, and only on the first delivery of the original.
     pub(crate) fn can_duplicate(&self, delivery: &Delivery) -> bool {
         let is_copy = delivery.view.stored.metadata.id().is_some();
         self.fifo.is_none() && delivery.delivery == 1 && !is_copy
@@ -38,7 +38,8 @@ impl ShardState {
         self.insert_moved(inbox, MovedMessage { view: copy, retention_start, reason: None });
     }
 
-    /// Counts a delete as done if its receipt has been superseded and `should_inject` says so.
+    /// Decides whether to ignore a delete. It does so, and counts the delete as successful, if the
+    /// message has been received again since `receipt` and `should_inject` returns `true`.
     #[cold]
     pub(crate) fn ignore_delete(
         &mut self,

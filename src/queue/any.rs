@@ -1,4 +1,4 @@
-//! What both kinds of queue can do.
+//! The operations that standard and FIFO queues have in common.
 
 use crate::clock::Clock;
 use crate::config::limits::collect_batch;
@@ -17,8 +17,8 @@ use std::time::Duration;
 
 /// A handle to a queue of either kind.
 ///
-/// [`Queue`](crate::Queue) and [`FifoQueue`](crate::FifoQueue) both dereference to it, so a
-/// consumer is written once. Clones share one queue, and compare equal.
+/// [`Queue`](crate::Queue) and [`FifoQueue`](crate::FifoQueue) both dereference to it, so the same
+/// consumer code works with either. Clones refer to the same queue, and compare equal.
 ///
 /// ```
 /// use inqueue::{AnyQueue, Queue};
@@ -39,7 +39,7 @@ use std::time::Duration;
 /// # inqueue::Result::<()>::Ok(())
 /// ```
 ///
-/// Once a queue has been deleted from its broker, each call that can fail returns
+/// After a queue has been deleted from its broker, every fallible method returns
 /// [`Error::QueueDeleted`].
 #[derive(Clone)]
 pub struct AnyQueue {
@@ -92,19 +92,19 @@ impl AnyQueue {
     }
 }
 
-/// # Taking messages
+/// # Receiving messages
 ///
-/// A receive hides its messages for the visibility timeout. It fails with [`Error::Closed`]
-/// once the queue is closed and drained, or shut down, and with [`Error::OutOfRange`] if it
-/// asks for more than the queue's [`Limits`](crate::Limits) allow.
+/// A receive hides the messages that it returns for the visibility timeout. It fails with
+/// [`Error::Closed`] once the queue is closed and drained, or shut down. It fails with
+/// [`Error::OutOfRange`] if an argument exceeds the queue's [`Limits`](crate::Limits).
 impl AnyQueue {
-    /// Takes a message if one is available. It never waits, whatever the `default_wait`.
+    /// Receives a message if one is available. It never waits, regardless of `default_wait`.
     #[inline]
     pub fn receive(&self) -> Result<Option<Delivery>> {
         self.receive_wait(Duration::ZERO)
     }
 
-    /// Takes a message, waiting up to `wait` for one: a long poll.
+    /// Receives a message, waiting up to `wait` for one to become available (a long poll).
     #[inline]
     pub fn receive_wait(&self, wait: Duration) -> Result<Option<Delivery>> {
         let mut delivery = None;
@@ -115,8 +115,9 @@ impl AnyQueue {
         Ok(delivery)
     }
 
-    /// Takes up to a number of messages. It returns as soon as it has any, without waiting to
-    /// fill the batch. From a FIFO queue it takes all it can of one group before the next.
+    /// Receives up to a given number of messages. It returns as soon as any are available, without
+    /// waiting to fill the batch. From a FIFO queue, it receives as many messages as possible from
+    /// one group before moving to the next.
     pub fn receive_batch(&self, options: impl Into<ReceiveOptions>) -> Result<Vec<Delivery>> {
         let options = options.into();
         let batch = self.engine.receive_batch(&options)?;
@@ -126,8 +127,8 @@ impl AnyQueue {
         Ok(batch)
     }
 
-    /// Takes messages one at a time, blocking for as long as it takes. It ends when the queue
-    /// is closed and drained, or shut down.
+    /// Returns an iterator that receives one message at a time, blocking until one is available. It
+    /// ends when the queue is closed and drained, or shut down.
     pub fn iter(&self) -> Iter<'_> {
         Iter { queue: Some(self) }
     }
@@ -135,11 +136,12 @@ impl AnyQueue {
 
 /// # Settling a delivery
 ///
-/// A *handle* is a [`ReceiptHandle`], or a [`Delivery`] by reference. One that another queue
-/// issued is [`Error::ReceiptInvalid`]. Except in a delete, one whose timeout has ended is
-/// [`Error::ReceiptExpired`], and one whose message has left is [`Error::MessageGone`].
+/// These methods take a [`ReceiptHandle`] or a reference to a [`Delivery`]. A handle from another
+/// queue fails with [`Error::ReceiptInvalid`]. Except in a delete, a handle whose visibility
+/// timeout has ended fails with [`Error::ReceiptExpired`], and one whose message is no longer in
+/// the queue fails with [`Error::MessageGone`].
 impl AnyQueue {
-    /// Deletes a message for good. Deleting it again succeeds.
+    /// Permanently deletes a message. Deleting it again also succeeds.
     ///
     /// As in SQS, a standard queue accepts a handle whose timeout has ended, even if the
     /// message has been received again. A FIFO queue returns [`Error::ReceiptExpired`].
@@ -148,8 +150,8 @@ impl AnyQueue {
         self.engine.delete(&handle.into())
     }
 
-    /// Deletes several messages. It tries them all, and [`Error::Batch`] lists any that failed.
-    /// An empty batch succeeds, so the result of any receive can be passed.
+    /// Deletes several messages. Every entry is attempted, and [`Error::Batch`] lists those that
+    /// failed. An empty batch succeeds, so you can pass the result of any receive.
     pub fn delete_batch(
         &self,
         handles: impl IntoIterator<Item: Into<ReceiptHandle>>,
@@ -158,11 +160,11 @@ impl AnyQueue {
         self.engine.delete_batch(&collect_batch(self.engine.limits(), entries)?)
     }
 
-    /// Keeps a message hidden for `timeout` from now, which may be sooner or later than
-    /// before. Zero makes it visible at once.
+    /// Hides a message for `timeout` from now, which can shorten or extend its current timeout.
+    /// Zero makes it visible immediately.
     ///
-    /// Under [`Limits::Sqs`](crate::Limits::Sqs), a timeout that would end more than 12 hours
-    /// after the receive is [`Error::OutOfRange`].
+    /// Under [`Limits::Sqs`](crate::Limits::Sqs), a timeout that would end more than 12 hours after
+    /// the receive fails with [`Error::OutOfRange`].
     pub fn change_visibility(
         &self,
         handle: impl Into<ReceiptHandle>,
@@ -171,8 +173,8 @@ impl AnyQueue {
         self.engine.change_visibility(handle.into(), timeout)
     }
 
-    /// Changes the visibility of several messages. It tries them all, and [`Error::Batch`]
-    /// lists any that failed. An empty batch succeeds.
+    /// Changes the visibility timeout of several messages. Every entry is attempted, and
+    /// [`Error::Batch`] lists those that failed. An empty batch succeeds.
     pub fn change_visibility_batch<H: Into<ReceiptHandle>>(
         &self,
         entries: impl IntoIterator<Item = (H, Duration)>,
@@ -186,20 +188,20 @@ impl AnyQueue {
         )
     }
 
-    /// Hands back a message that was not tried. It is visible at once, and this receive does
-    /// not count towards the dead-letter queue.
+    /// Returns an unprocessed message to the queue. It becomes visible immediately, and this
+    /// receive does not count towards `max_receives`.
     ///
-    /// When a FIFO message fails, release those behind it in the batch, or they will follow it
-    /// into the dead-letter queue.
+    /// When processing of a FIFO message fails, release the later messages of its group in the
+    /// batch. Otherwise they use up their receives too, and follow it into the dead-letter queue.
     pub fn release(&self, handle: impl Into<ReceiptHandle>) -> Result<()> {
         let receipt = handle.into();
         self.engine.settle(receipt, |state| state.release(receipt))
     }
 
-    /// Moves a message to the dead-letter queue now, with a reason that travels with it. A
-    /// reason is cut to 1,024 bytes.
+    /// Moves a message to the dead-letter queue immediately, and stores `reason` with it. The
+    /// reason is truncated to 1,024 bytes.
     ///
-    /// Without an open dead-letter queue it returns [`Error::NoDeadLetterQueue`], and the
+    /// If there is no open dead-letter queue, this returns [`Error::NoDeadLetterQueue`] and the
     /// message stays in flight.
     pub fn dead_letter(
         &self,
@@ -210,57 +212,59 @@ impl AnyQueue {
     }
 }
 
-/// # Looking
+/// # Inspecting a queue
 impl AnyQueue {
-    /// The queue's counts and totals. It takes the same time however long the queue is.
+    /// Returns the queue's message counts and totals. The cost does not depend on the queue's
+    /// length.
     pub fn stats(&self) -> Stats {
         self.engine.stats()
     }
 
-    /// Shows up to `max` messages of any state, those nearest to the end of their retention
-    /// first. It receives nothing, and changes no count.
+    /// Returns up to `max` messages in any state, starting with those closest to the end of their
+    /// retention. It does not receive them or change any count.
     pub fn peek(&self, max: usize) -> Vec<Peeked> {
         self.engine.peek(max)
     }
 
-    /// The queue's name.
+    /// Returns the queue's name.
     pub fn name(&self) -> &str {
         &self.engine.name
     }
 
-    /// Whether this is a FIFO queue.
+    /// Returns `true` if this is a FIFO queue.
     pub fn is_fifo(&self) -> bool {
         self.engine.queue_id.kind() == Kind::Fifo
     }
 
-    /// The queue's settings.
+    /// Returns a copy of the queue's settings.
     pub fn config(&self) -> Config {
         self.engine.config()
     }
 
-    /// The queue's clock.
+    /// Returns the queue's clock.
     pub fn clock(&self) -> &Clock {
         &self.engine.clock
     }
 
-    /// The faults that are being injected.
+    /// Returns the faults that are being injected.
     pub fn faults(&self) -> Faults {
         self.engine.injector.faults()
     }
 
-    /// The dead-letter queue, unless there is none or it has been deleted.
+    /// Returns the dead-letter queue, or `None` if there is none or it has been deleted.
     pub fn dead_letter_queue(&self) -> Option<AnyQueue> {
         self.engine.dead_letter_queue().map(|engine| AnyQueue { engine })
     }
 
-    /// Subscribes to dead-letterings, from this queue or into it, and to expiries.
+    /// Subscribes to events for expired messages, and for messages that are dead-lettered from or
+    /// into this queue.
     ///
-    /// At most `capacity` events wait in the channel. The queue never waits for a subscriber:
-    /// further events are dropped, and one [`Event::Missed`] in their place counts them. Drop
-    /// the result to unsubscribe. The channel disconnects when the queue is deleted or dropped.
+    /// The channel buffers at most `capacity` events. The queue never waits for a subscriber: it
+    /// drops further events, and reports how many in one [`Event::Missed`]. Drop the returned value
+    /// to unsubscribe. The channel disconnects when the queue is deleted or dropped.
     ///
-    /// A queue has no thread of its own, so an expiry is reported by a later call on the
-    /// queue, or by one that is waiting.
+    /// A queue has no background thread, so an expiry is reported during a later call on the queue,
+    /// or by a call that is already waiting.
     ///
     /// ```
     /// use inqueue::{Event, Queue};
@@ -283,35 +287,39 @@ impl AnyQueue {
     }
 }
 
-/// # Managing
+/// # Managing a queue
 impl AnyQueue {
-    /// Removes every message, in flight and delayed too, and forgets all deduplication ids.
+    /// Removes every message, including those that are in flight or delayed, and clears all
+    /// deduplication ids.
     pub fn purge(&self) -> Result<()> {
         self.engine.require_before(Phase::Deleted)?;
         self.engine.purge();
         self.engine.commit()
     }
 
-    /// Moves this dead-letter queue's available messages back to the queues that they came
-    /// from, oldest first, and returns how many moved.
+    /// Moves the available messages of this dead-letter queue back to their source queues, oldest
+    /// first. Returns the number of messages moved.
     ///
-    /// Each arrives as a new message, with a new id and a receive count of zero. Hidden
-    /// messages stay, as do those behind them in a FIFO group.
+    /// Each arrives as a new message, with a new id and a receive count of zero. Hidden messages
+    /// are not moved, nor are messages behind them in a FIFO group.
     ///
     /// # Errors
     ///
-    /// [`Error::RedriveIncomplete`] if some were left here, because their destination was
-    /// full, closed or gone, or refused them, or because they were sent straight to this queue.
+    /// Returns [`Error::RedriveIncomplete`] if some messages could not be moved, because their
+    /// destination was full, closed or deleted, or rejected them, or because they were sent
+    /// directly to this queue and have no source.
     pub fn redrive(&self) -> Result<usize> {
         self.engine.redrive(None)
     }
 
-    /// Like [`redrive`](Self::redrive), but to one other queue of the same kind.
+    /// Like [`redrive`](Self::redrive), but moves the messages to `destination`, which must be
+    /// another queue of the same kind.
     pub fn redrive_to(&self, destination: &AnyQueue) -> Result<usize> {
         self.engine.redrive(Some(&destination.engine))
     }
 
-    /// Changes settings: all that `edit` sets or, if any is refused, none.
+    /// Changes the queue's settings atomically. If any value that `edit` sets is invalid, nothing
+    /// changes.
     ///
     /// ```
     /// use std::time::Duration;
@@ -326,37 +334,38 @@ impl AnyQueue {
         self.engine.configure(edit, None)
     }
 
-    /// Gives the queue a dead-letter queue, or another one, on the terms of the
-    /// [builder's method](crate::QueueBuilder::dead_letter_queue). Only the queues of a broker
-    /// may form a cycle. To detach it, set [`Config::max_receives`] to `None`.
+    /// Sets or replaces the dead-letter queue, with the same requirements as the [builder's
+    /// method](crate::QueueBuilder::dead_letter_queue). Only queues that belong to a broker may
+    /// form a cycle. To remove the dead-letter queue, set [`Config::max_receives`] to `None`.
     pub fn set_dead_letter_queue(&self, queue: &AnyQueue, max_receives: u32) -> Result<()> {
         self.engine
             .configure(|config| config.max_receives = Some(max_receives), Some(&queue.engine))
     }
 
-    /// Replaces the injected faults, and starts again from their seed.
+    /// Replaces the injected faults, and restarts the random sequence from their seed.
     ///
     /// # Errors
     ///
-    /// [`Error::OutOfRange`] if a probability is not from 0 to 1.
+    /// Returns [`Error::OutOfRange`] if a probability is not between 0 and 1.
     pub fn set_faults(&self, faults: Faults) -> Result<()> {
         self.engine.set_faults(faults)
     }
 
-    /// Stops sends, waiting ones too, with [`Error::Closed`]. Receives go on until the queue
-    /// has drained, and then fail likewise.
+    /// Closes the queue to new messages. Sends, including those that are waiting, fail with
+    /// [`Error::Closed`]. Receives continue until the queue is drained, and then fail with the same
+    /// error.
     pub fn close(&self) {
         self.engine.end(Phase::Closed);
     }
 
-    /// Stops sends and receives at once, and wakes every waiting call. The messages stay, and
-    /// those in flight can still be settled.
+    /// Stops sends and receives immediately, and wakes every waiting call. Messages stay in the
+    /// queue, and those in flight can still be settled.
     pub fn shutdown(&self) {
         self.engine.end(Phase::ShutDown);
     }
 
-    /// Waits until nothing is visible, delayed or in flight, and returns whether that came
-    /// about. It gives up after `wait`, or if the queue is shut down meanwhile.
+    /// Waits until no message is visible, delayed or in flight. Returns `false` if `wait` elapses
+    /// first, or if the queue is shut down during the wait.
     pub fn wait_drained(&self, wait: Duration) -> bool {
         self.engine.wait_drained(wait)
     }
@@ -378,7 +387,7 @@ impl fmt::Debug for AnyQueue {
     }
 }
 
-/// The blocking iterator of [`AnyQueue::iter`]. It ends after an error.
+/// The blocking iterator returned by [`AnyQueue::iter`]. It ends after yielding an error.
 #[derive(Debug)]
 pub struct Iter<'q> {
     queue: Option<&'q AnyQueue>,
@@ -400,7 +409,8 @@ impl Iterator for Iter<'_> {
 
 impl FusedIterator for Iter<'_> {}
 
-/// What an endless receive yields. Any error lets go of the `queue`, and closing is no error.
+/// Converts the outcome of a receive into an iterator or stream item. Any error clears `queue`,
+/// which ends the iteration. [`Error::Closed`] ends it without being yielded.
 pub(super) fn next_item<Q>(
     outcome: Result<Option<Delivery>>,
     queue: &mut Option<Q>,
@@ -413,8 +423,8 @@ pub(super) fn next_item<Q>(
 
 /// # Scripted faults
 ///
-/// Each strikes once, as [`Error::Injected`], and they strike in the
-/// order given. [`set_faults`](Self::set_faults) cancels any that have not.
+/// Each scripted fault causes one [`Error::Injected`], and they apply in the order in which they
+/// were added. [`set_faults`](Self::set_faults) cancels any that are still pending.
 ///
 /// ```
 /// use inqueue::{Queue, QueueCall};
@@ -426,19 +436,21 @@ pub(super) fn next_item<Q>(
 /// # inqueue::Result::<()>::Ok(())
 /// ```
 impl AnyQueue {
-    /// Makes the next call of this kind fail, and do nothing.
+    /// Makes the next call of this kind fail without having any effect.
     pub fn fail_next(&self, call: QueueCall) {
         self.engine.injector.script(call, ScriptedFault::Fail);
     }
 
-    /// Makes the entry at `index` fail, in the next batch of this kind that has one. The other
-    /// entries go ahead, except in a send, which stores all or nothing. A receive has no entries.
+    /// Makes the entry at `index` fail in the next batch of this kind that has such an entry. The
+    /// other entries are processed, except in a send, which stores all messages or none. This has
+    /// no effect on receives, which have no entries.
     pub fn fail_next_entry(&self, call: QueueCall, index: usize) {
         self.engine.injector.script(call, ScriptedFault::FailEntry(index));
     }
 
-    /// Makes the next call of this kind that succeeds report failure. For a receive, that is
-    /// the next one that takes a message, which stays hidden until its timeout ends.
+    /// Makes the next successful call of this kind report failure after it has taken effect. For
+    /// receives, this applies to the next one that gets a message, which then stays hidden until
+    /// its visibility timeout ends.
     pub fn lose_next_reply(&self, call: QueueCall) {
         self.engine.injector.script(call, ScriptedFault::LoseReply);
     }

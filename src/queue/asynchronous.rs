@@ -1,4 +1,4 @@
-//! The async twins of the calls that can wait.
+//! Async versions of the methods that can wait.
 
 use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue, in_group};
@@ -13,20 +13,21 @@ use tokio::task::coop::consume_budget;
 
 /// # Async calls
 ///
-/// These need the feature `tokio`. They share a queue, and its line of waiters, with the
-/// blocking calls. The calls that have no twin never wait, so async code uses them as they are.
+/// These methods require the `tokio` feature. They can be mixed with blocking calls on the same
+/// queue, and share its wait lists. Methods without an async version never wait, so async code can
+/// call them directly.
 ///
-/// Each is *cancel-safe*: a future that is dropped before it is ready has taken no message and
-/// sent none, and passes on any wake-up that it was given. If one is kept but not polled, its
-/// wake-up goes to other waiters after 10 ms.
+/// Each method is *cancel-safe*: a future that is dropped before it completes has neither received
+/// nor sent a message, and forwards any wake-up to another waiter. If a woken future is kept but
+/// not polled, other waiters are woken after 10 ms.
 ///
-/// The exception is a send to a durable queue that is dropped while it waits for the disk: its
-/// message has been sent.
+/// The exception is a send to a durable queue. If it is dropped while waiting for the disk, its
+/// message has already been sent.
 ///
-/// A wait ends when the queue's clock says so, or after its length in the runtime's time.
-/// Under `start_paused`, use [`Clock::tokio`](crate::Clock::tokio) to skip delays and
-/// visibility timeouts as well. The runtime must have its timer enabled. Outside a tokio runtime
-/// a wait uses a shared timer thread, and fails with [`Error::Spawn`] if that cannot be started.
+/// A wait ends when its length has elapsed on either the queue's clock or the runtime's. Under
+/// `start_paused`, use [`Clock::tokio`](crate::Clock::tokio) to skip delays and visibility timeouts
+/// as well. The runtime must have its timer enabled. Outside a tokio runtime, a wait uses a shared
+/// timer thread, and fails with [`Error::Spawn`] if that thread cannot be started.
 ///
 /// ```
 /// use std::time::Duration;
@@ -42,7 +43,7 @@ use tokio::task::coop::consume_budget;
 /// # Ok(()) }
 /// ```
 impl AnyQueue {
-    /// [`receive_wait`](Self::receive_wait), without blocking. Cancel-safe.
+    /// The async version of [`receive_wait`](Self::receive_wait). Cancel-safe.
     pub async fn receive_wait_async(&self, wait: Duration) -> Result<Option<Delivery>> {
         consume_budget().await;
         {
@@ -52,11 +53,11 @@ impl AnyQueue {
                 return Ok(delivery);
             }
         }
-        // Boxed, so that a receive which need not wait has a small future to set up.
+        // Boxed to keep the future small, which speeds up receives that do not wait.
         Box::pin(self.engine.receive_waiting_async(ReceiveRequest::ONE, wait)).await
     }
 
-    /// [`receive_batch`](Self::receive_batch), without blocking. Cancel-safe.
+    /// The async version of [`receive_batch`](Self::receive_batch). Cancel-safe.
     pub async fn receive_batch_async(
         &self,
         options: impl Into<ReceiveOptions>,
@@ -71,14 +72,14 @@ impl AnyQueue {
         Box::pin(self.engine.receive_waiting_async(options.request(), wait)).await
     }
 
-    /// [`send_message`](Self::send_message), without blocking. Cancel-safe.
+    /// The async version of [`send_message`](Self::send_message). Cancel-safe.
     pub async fn send_message_async(&self, mut message: Message) -> Result<Sent> {
         consume_budget().await;
         let sent = self.engine.send(&mut message, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 
-    /// [`wait_drained`](Self::wait_drained), without blocking. Cancel-safe.
+    /// The async version of [`wait_drained`](Self::wait_drained). Cancel-safe.
     pub async fn wait_drained_async(&self, wait: Duration) -> bool {
         consume_budget().await;
         let mut start = None::<Instant>;
@@ -98,7 +99,8 @@ impl AnyQueue {
         self.engine.is_drained() || clock::retry_until_ok(wait_once).await
     }
 
-    /// [`release`](Self::release), for a receive that was dropped: its FIFO group is served next.
+    /// Like [`release`](Self::release), but the message's FIFO group is served next. Used when a
+    /// receive is cancelled.
     pub(crate) fn release_to_front(&self, receipt: ReceiptHandle) -> Result<()> {
         self.engine.settle(receipt, |state| state.release_to_front(receipt))
     }
@@ -134,19 +136,20 @@ impl AnyQueue {
 
 /// # Async sends
 ///
-/// These need the feature `tokio`, and are [cancel-safe](AnyQueue#async-calls).
+/// These methods require the `tokio` feature, and are [cancel-safe](AnyQueue#async-calls).
 impl Queue {
-    /// [`send`](Self::send), without blocking. Cancel-safe.
+    /// The async version of [`send`](Self::send). Cancel-safe.
     pub async fn send_async(&self, message: impl Into<Message>) -> Result<Sent> {
         consume_budget().await;
+        // An in-memory send never waits, so it skips the cost of setting up the larger future.
         if self.engine.is_durable() {
             return Box::pin(self.send_message_async(message.into())).await;
         }
         self.send(message)
     }
 
-    /// [`send_wait`](Self::send_wait), without blocking. Cancel-safe: a dropped future drops
-    /// its message unsent.
+    /// The async version of [`send_wait`](Self::send_wait). Cancel-safe: dropping the future drops
+    /// the message without sending it.
     pub async fn send_wait_async(
         &self,
         message: impl Into<Message>,
@@ -155,7 +158,7 @@ impl Queue {
         self.send_message_wait_async(message.into(), wait).await
     }
 
-    /// [`send_batch`](Self::send_batch), without blocking. Cancel-safe.
+    /// The async version of [`send_batch`](Self::send_batch). Cancel-safe.
     pub async fn send_batch_async(
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
@@ -166,9 +169,9 @@ impl Queue {
 
 /// # Async sends
 ///
-/// These need the feature `tokio`, and are [cancel-safe](AnyQueue#async-calls).
+/// These methods require the `tokio` feature, and are [cancel-safe](AnyQueue#async-calls).
 impl FifoQueue {
-    /// [`send`](Self::send), without blocking. Cancel-safe.
+    /// The async version of [`send`](Self::send). Cancel-safe.
     pub async fn send_async(
         &self,
         group: impl AsRef<str>,
@@ -178,8 +181,8 @@ impl FifoQueue {
         self.send_message_async(message).await
     }
 
-    /// [`send_wait`](Self::send_wait), without blocking. Cancel-safe: a dropped future drops
-    /// its message unsent.
+    /// The async version of [`send_wait`](Self::send_wait). Cancel-safe: dropping the future drops
+    /// the message without sending it.
     pub async fn send_wait_async(
         &self,
         group: impl AsRef<str>,
@@ -190,7 +193,7 @@ impl FifoQueue {
         self.send_message_wait_async(message, wait).await
     }
 
-    /// [`send_batch`](Self::send_batch), without blocking. Cancel-safe.
+    /// The async version of [`send_batch`](Self::send_batch). Cancel-safe.
     pub async fn send_batch_async<G: AsRef<str>, M: Into<Message>>(
         &self,
         messages: impl IntoIterator<Item = (G, M)>,

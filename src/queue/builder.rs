@@ -1,4 +1,4 @@
-//! Declaring a queue.
+//! Builders that create a queue or look up an existing one.
 
 use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue};
@@ -15,9 +15,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The settings of a [`Queue`] or a [`FifoQueue`] that is yet to be built.
+/// A builder for a [`Queue`] or a [`FifoQueue`].
 ///
-/// The ranges given are those of [`Limits::Sqs`]. Nothing is checked until `build`.
+/// The documented ranges are those of [`Limits::Sqs`]. Settings are validated by `build`.
 ///
 /// ```
 /// use inqueue::Queue;
@@ -31,7 +31,7 @@ use std::time::Duration;
 /// # inqueue::Result::<()>::Ok(())
 /// ```
 #[derive(Clone)]
-#[must_use = "a builder makes no queue until `build` is called"]
+#[must_use = "a builder does nothing until `build` is called"]
 pub struct QueueBuilder<Q = Queue> {
     name: String,
     settings: Settings,
@@ -45,7 +45,7 @@ pub struct QueueBuilder<Q = Queue> {
 /// The builder of a [`FifoQueue`].
 pub type FifoQueueBuilder = QueueBuilder<FifoQueue>;
 
-/// Declares the part of a [`Config`] that a builder has named.
+/// Defines `Settings`, which holds the [`Config`] fields that were set explicitly on a builder.
 macro_rules! settings {
     ($($field:ident: $type:ty,)+) => {
         #[derive(Clone, Debug, Default)]
@@ -119,81 +119,84 @@ impl<Q> QueueBuilder<Q> {
         }
     }
 
-    /// How long a receive hides a message: up to 12 hours, and 30 seconds by default.
+    /// Sets how long a received message stays hidden, up to 12 hours. The default is 30 seconds.
     pub fn visibility_timeout(mut self, timeout: Duration) -> Self {
         self.settings.visibility_timeout = Some(timeout);
         self
     }
 
-    /// How long a new message is hidden: up to 15 minutes, less than the retention, and zero
-    /// by default.
+    /// Sets how long a new message stays hidden. It can be up to 15 minutes, and must be less than
+    /// the retention. The default is zero.
     pub fn delay(mut self, delay: Duration) -> Self {
         self.settings.delay = Some(delay);
         self
     }
 
-    /// How long a message is kept before it expires, whatever its state: 60 seconds to 14 days.
+    /// Sets how long a message is kept before it expires, in any state: 60 seconds to 14 days.
     ///
     /// By default, or with [`Duration::MAX`], a message is kept until it is deleted. On a broker
-    /// that an `Sqs` made for itself, the default under [`Limits::Sqs`] is SQS's 4 days.
+    /// that was created by an `Sqs`, the default under [`Limits::Sqs`] is 4 days, as in SQS.
     pub fn retention(mut self, retention: Duration) -> Self {
         self.settings.retention = Some(retention);
         self
     }
 
-    /// How long [`receive_batch`](AnyQueue::receive_batch) waits unless its options say: up
-    /// to 20 seconds, and zero by default.
+    /// Sets how long [`receive_batch`](AnyQueue::receive_batch) waits if its options specify no
+    /// wait, up to 20 seconds. The default is zero.
     pub fn default_wait(mut self, wait: Duration) -> Self {
         self.settings.default_wait = Some(wait);
         self
     }
 
-    /// The largest [size](crate::Message::size) of a message, in bytes: 1 KiB to 1 MiB, and
-    /// 256 KiB by default.
+    /// Sets the maximum [size](crate::Message::size) of a message in bytes, from 1 KiB to 1 MiB.
+    /// The default is 256 KiB.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.settings.max_message_size = Some(bytes);
         self
     }
 
-    /// The most messages that the queue holds, whether visible, delayed or in flight. Beyond
-    /// it a send is [`Error::Full`], though dead letters still arrive. Unlimited by default.
+    /// Sets the maximum number of messages in the queue, whether visible, delayed or in flight. A
+    /// send to a full queue fails with [`Error::Full`], but dead letters are still accepted. The
+    /// default is unlimited.
     pub fn capacity(mut self, messages: usize) -> Self {
         self.settings.capacity = Some(Some(messages));
         self
     }
 
-    /// The ranges that the queue enforces: SQS's by default.
+    /// Sets the limits that the queue enforces. The default is [`Limits::Sqs`].
     pub fn limits(mut self, limits: Limits) -> Self {
         self.settings.limits = Some(limits);
         self
     }
 
-    /// The queue's clock: the system's by default. A broker's queues use the broker's.
+    /// Sets the queue's clock. The default is the system clock. A queue on a broker uses the
+    /// broker's clock.
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.clock = Some(clock.into());
         self
     }
 
-    /// Injects faults, for a test. By default there are none, or those of the queue's broker.
+    /// Sets the faults to inject, for testing. The default is the broker's faults, or none.
     pub fn faults(mut self, faults: Faults) -> Self {
         self.faults = Some(faults);
         self
     }
 
-    /// Splits the queue into separately locked parts, for many threads: 1 to 256, and 1 by
-    /// default.
+    /// Splits the queue into 1 to 256 separately locked shards, to reduce contention between many
+    /// threads. The default is 1.
     ///
-    /// A standard queue then keeps only the order of each sending thread. A FIFO queue keeps
-    /// the order of each group, but needs [`DedupScope::Group`] or [`Dedup::Off`].
+    /// A sharded standard queue preserves order only among the messages of each sending thread. A
+    /// sharded FIFO queue preserves the order of each group, but requires [`DedupScope::Group`] or
+    /// [`Dedup::Off`].
     pub fn shards(mut self, count: usize) -> Self {
         self.settings.shards = Some(count);
         self
     }
 
-    /// Gives the queue a dead-letter queue, which must share its clock and its broker.
+    /// Sets the dead-letter queue, which must have the same clock and broker as this queue.
     ///
-    /// A message is delivered `max_receives` times, 1 to 1,000. The receive that would deliver
-    /// it once more moves it instead.
+    /// A message is delivered up to `max_receives` times (1 to 1,000). The next receive that
+    /// reaches it moves it to the dead-letter queue instead.
     pub fn dead_letter_queue(mut self, queue: &Q, max_receives: u32) -> Self
     where
         Q: Deref<Target = AnyQueue>,
@@ -248,8 +251,11 @@ impl<Q> QueueBuilder<Q> {
         config
     }
 
-    /// The first declaration of a queue from disk that names a setting replaces them all, so that
-    /// a new release of a program can change them. Any later one must agree with them.
+    /// Handles the declaration of a queue that already exists.
+    ///
+    /// For a queue restored from disk, the first declaration that specifies any setting replaces
+    /// all of them, so that a new release of a program can change them. Later declarations must
+    /// match.
     fn declare_again(&self, existing: &Engine) -> Result<()> {
         let _guard = existing.configuring.lock();
         if !existing.awaits_declaration() {
@@ -287,41 +293,43 @@ impl<Q> QueueBuilder<Q> {
 }
 
 impl QueueBuilder<Queue> {
-    /// Builds the queue. On a broker that already has the name, it returns that queue.
+    /// Builds the queue. If the broker already has a queue with this name, returns that queue.
     ///
-    /// After a durable broker is opened, a builder that names no setting takes the stored queue as
-    /// it is. The first one that does name a setting replaces them all: those that it leaves out,
-    /// the retention and the dead-letter queue too, return to their defaults.
+    /// After a durable broker is opened, a builder with no settings returns the stored queue
+    /// unchanged. The first builder that specifies any setting replaces all of them: those that it
+    /// omits, including the retention and the dead-letter queue, are reset to their defaults.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidName`], [`Error::OutOfRange`] or [`Error::InvalidConfig`] for a setting
-    /// that is refused, and [`Error::QueueExists`] for one that the existing queue contradicts.
+    /// Returns [`Error::InvalidName`], [`Error::OutOfRange`] or [`Error::InvalidConfig`] for an
+    /// invalid name or setting, and [`Error::QueueExists`] for a setting that differs from the
+    /// existing queue's.
     pub fn build(self) -> Result<Queue> {
         self.declare(Kind::Standard).map(Queue)
     }
 }
 
 impl QueueBuilder<FifoQueue> {
-    /// How a repeated send is recognised: by its id, by default.
+    /// Sets how duplicate sends are detected. The default is by deduplication id.
     pub fn dedup(mut self, dedup: Dedup) -> Self {
         self.settings.dedup = Some(dedup);
         self
     }
 
-    /// Which sends are compared: those to any group, by default.
+    /// Sets which sends are compared for deduplication. By default, sends to all groups are.
     pub fn dedup_scope(mut self, scope: DedupScope) -> Self {
         self.settings.dedup_scope = Some(scope);
         self
     }
 
-    /// How long an accepted send is remembered. The default is SQS's 5 minutes.
+    /// Sets how long a send is remembered for deduplication. The default is 5 minutes, as in SQS.
     pub fn dedup_window(mut self, window: Duration) -> Self {
         self.settings.dedup_window = Some(window);
         self
     }
 
-    /// Builds the queue, on the same terms as a [standard one](QueueBuilder::<Queue>::build).
+    /// Builds the queue, with the same behaviour and errors as for a [standard
+    /// queue](QueueBuilder::<Queue>::build).
     pub fn build(self) -> Result<FifoQueue> {
         self.declare(Kind::Fifo).map(FifoQueue)
     }
@@ -337,33 +345,35 @@ impl<Q> Debug for QueueBuilder<Q> {
 }
 
 impl Queue {
-    /// A queue with the default settings, which keeps each message until it is deleted.
+    /// Creates a queue with the default settings. It keeps each message until it is deleted.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidName`] unless the name is 1 to 80 ASCII letters, digits, `-` and `_`.
+    /// Returns [`Error::InvalidName`] unless the name is 1 to 80 ASCII letters, digits, `-` and
+    /// `_`.
     pub fn new(name: impl AsRef<str>) -> Result<Self> {
         Self::builder(name).build()
     }
 
-    /// Starts a queue with settings of your own.
+    /// Returns a builder for a queue with custom settings.
     pub fn builder(name: impl AsRef<str>) -> QueueBuilder {
         QueueBuilder::new(name.as_ref(), None)
     }
 }
 
 impl FifoQueue {
-    /// A queue with the default settings, so each message needs a deduplication id.
+    /// Creates a queue with the default settings, under which each message needs a deduplication
+    /// id.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidName`] unless the name is ASCII letters, digits, `-` and `_` followed by
-    /// `.fifo`, and 80 characters at most.
+    /// Returns [`Error::InvalidName`] unless the name consists of ASCII letters, digits, `-` and
+    /// `_` followed by `.fifo`, and has at most 80 characters.
     pub fn new(name: impl AsRef<str>) -> Result<Self> {
         Self::builder(name).build()
     }
 
-    /// Starts a queue with settings of your own.
+    /// Returns a builder for a queue with custom settings.
     pub fn builder(name: impl AsRef<str>) -> FifoQueueBuilder {
         QueueBuilder::new(name.as_ref(), None)
     }

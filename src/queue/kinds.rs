@@ -1,4 +1,4 @@
-//! The two kinds of queue, which differ in how they send.
+//! The handles for standard and FIFO queues, which differ only in their send methods.
 
 use super::any::AnyQueue;
 use crate::config::Kind;
@@ -13,7 +13,8 @@ use std::time::Duration;
 
 /// A standard queue: each message is delivered at least once, to one receiver at a time.
 ///
-/// It dereferences to [`AnyQueue`], which has everything but sending. Clones share one queue.
+/// It dereferences to [`AnyQueue`], which has the methods for receiving, settling and managing.
+/// Clones refer to the same queue.
 ///
 /// ```
 /// let jobs = inqueue::Queue::new("jobs")?;
@@ -27,10 +28,11 @@ use std::time::Duration;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Queue(pub(super) AnyQueue);
 
-/// A FIFO queue: each group's messages are delivered in order, and repeated sends are dropped.
+/// A FIFO queue: each group's messages are delivered in order, and duplicate sends are dropped.
 ///
-/// While a group's first message is in flight, nothing behind it is delivered; other groups go
-/// on. It dereferences to [`AnyQueue`], which has everything but sending.
+/// While a group's first message is in flight, its later messages are not delivered. Other groups
+/// are unaffected. It dereferences to [`AnyQueue`], which has the methods for receiving, settling
+/// and managing.
 ///
 /// ```
 /// use inqueue::{FifoQueue, Message};
@@ -49,25 +51,26 @@ pub struct Queue(pub(super) AnyQueue);
 pub struct FifoQueue(pub(super) AnyQueue);
 
 impl Queue {
-    /// Sends a message, without waiting.
+    /// Sends a message without waiting for capacity.
     ///
     /// # Errors
     ///
-    /// [`Error::Full`], which hands the message back; [`Error::Closed`]; or the rule that the
-    /// message breaks, such as [`Error::MessageTooLarge`].
+    /// Returns [`Error::Full`], which contains the message, if the queue is full, and
+    /// [`Error::Closed`] if it is closed. An invalid message gets a specific error, such as
+    /// [`Error::MessageTooLarge`].
     #[inline]
     pub fn send(&self, message: impl Into<Message>) -> Result<Sent> {
         self.send_message(message.into())
     }
 
-    /// Like [`send`](Self::send), but waits up to `wait` for room in a full queue.
+    /// Like [`send`](Self::send), but waits up to `wait` for capacity if the queue is full.
     pub fn send_wait(&self, message: impl Into<Message>, wait: Duration) -> Result<Sent> {
         self.send_message_wait(message.into(), wait)
     }
 
-    /// Sends several messages, in order: all of them or, on any error, none.
+    /// Sends several messages in order. Either all are sent or, on any error, none is.
     ///
-    /// Under [`Limits::Sqs`](crate::Limits::Sqs) a batch has 1 to 10 messages, and 1 MiB in all.
+    /// Under [`Limits::Sqs`](crate::Limits::Sqs), a batch has 1 to 10 messages and at most 1 MiB.
     pub fn send_batch(
         &self,
         messages: impl IntoIterator<Item: Into<Message>>,
@@ -77,19 +80,20 @@ impl Queue {
 }
 
 impl FifoQueue {
-    /// Sends a message to the end of `group`, without waiting. A duplicate succeeds, even on a
-    /// full queue, and stores nothing.
+    /// Appends a message to `group` without waiting for capacity. Sending a duplicate succeeds,
+    /// even if the queue is full, and stores nothing.
     ///
     /// # Errors
     ///
-    /// Those of [`Queue::send`], [`Error::MissingDedupId`] and [`Error::GroupMismatch`].
+    /// Returns the errors of [`Queue::send`], as well as [`Error::MissingDedupId`] and
+    /// [`Error::GroupMismatch`].
     pub fn send(&self, group: impl AsRef<str>, message: impl Into<Message>) -> Result<Sent> {
         let mut message = message.into();
         set_group(&mut message, group.as_ref())?;
         self.engine.send(&mut message, Commit::Now)
     }
 
-    /// Like [`send`](Self::send), but waits up to `wait` for room in a full queue.
+    /// Like [`send`](Self::send), but waits up to `wait` for capacity if the queue is full.
     pub fn send_wait(
         &self,
         group: impl AsRef<str>,
@@ -99,9 +103,10 @@ impl FifoQueue {
         self.send_message_wait(in_group(group.as_ref(), message.into())?, wait)
     }
 
-    /// Sends several messages, each with its group, in order: all of them or, on any error, none.
+    /// Sends several `(group, message)` pairs in order. Either all are sent or, on any error, none
+    /// is.
     ///
-    /// Under [`Limits::Sqs`](crate::Limits::Sqs) a batch has 1 to 10 messages, and 1 MiB in all.
+    /// Under [`Limits::Sqs`](crate::Limits::Sqs), a batch has 1 to 10 messages and at most 1 MiB.
     pub fn send_batch<G: AsRef<str>, M: Into<Message>>(
         &self,
         messages: impl IntoIterator<Item = (G, M)>,

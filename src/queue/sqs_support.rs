@@ -1,4 +1,4 @@
-//! What the SQS protocol needs of a queue beyond the public API.
+//! Queue and registry operations that only the SQS protocol uses.
 
 use super::any::AnyQueue;
 use super::builder::QueueBuilder;
@@ -14,27 +14,27 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{iter, slice};
 
-/// The name that the protocol's attachment is stored under.
+/// The key under which a durable queue stores the protocol's metadata, called its *attachment*.
 const OWNER: &str = "sqs";
 
 impl AnyQueue {
-    /// The value that a higher floor keeps with this queue.
+    /// Returns this queue's extension of type `T`, creating it on first use.
     pub(crate) fn extension<T: Any + Default + Send + Sync>(&self) -> &T {
         self.engine.extensions.get()
     }
 
-    /// What a durable queue has stored of its attachment.
+    /// Returns the attachment that a durable queue has stored, if any.
     pub(crate) fn stored_attachment(&self) -> Option<Box<[u8]>> {
         self.engine.stored_attachment(OWNER)
     }
 
-    /// Has a durable queue store its attachment as these bytes. It does no I/O.
+    /// Records a new attachment, if the queue is durable. It performs no I/O.
     pub(crate) fn store_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
         self.engine.store_attachment(OWNER, bytes);
     }
 
-    /// Like [`store_attachment`](Self::store_attachment), during a change of settings. A crash
-    /// keeps both or neither.
+    /// Like [`store_attachment`](Self::store_attachment), but for use during a configuration
+    /// change. After a crash, either both changes are present or neither is.
     pub(crate) fn stage_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
         self.engine.stage_attachment(OWNER, bytes);
     }
@@ -47,7 +47,7 @@ impl AnyQueue {
         self.engine.stored_creation().unwrap_or(self.engine.created_at)
     }
 
-    /// The name that the queue dead-letters to, even if no queue has it now.
+    /// Returns the name of the dead-letter queue, even if no queue has that name now.
     pub(crate) fn dead_letter_name(&self) -> Option<String> {
         self.engine.dead_letter_name().as_deref().map(Into::into)
     }
@@ -57,8 +57,10 @@ impl AnyQueue {
         (0..self.engine.shards.len()).map(in_shard).sum()
     }
 
-    /// Changes the settings and the dead-letter queue together, by [`Config::check_as_sqs`]. What
-    /// `edit` returns runs if they are accepted, and may [stage](Self::stage_attachment).
+    /// Changes the settings and the dead-letter queue atomically, validating with
+    /// [`Config::check_as_sqs`], which lets a delay outlast the retention. The callback that `edit`
+    /// returns runs if the change is accepted, and may call
+    /// [`stage_attachment`](Self::stage_attachment).
     pub(crate) fn configure_as_sqs<A: FnOnce()>(
         &self,
         edit: impl FnOnce(&mut Config) -> A,
@@ -68,18 +70,18 @@ impl AnyQueue {
         self.engine.configure_with(edit, target, false)
     }
 
-    /// Whether injected throttling limits each group, and not the whole queue.
+    /// Sets whether injected throttling applies to each group instead of the whole queue.
     pub(crate) fn set_high_throughput(&self, on: bool) {
         self.engine.injector.high_throughput.store(on, Ordering::Relaxed);
     }
 
-    /// Checks a message as a send would, so that a batch can leave out what would fail it.
+    /// Validates a message as a send would, so that a batch can omit invalid entries.
     pub(crate) fn check_message(&self, message: &Message) -> Result<()> {
         message.check_form(self.kind())?;
         self.engine.shards[0].inbox.lock().config.check_messages(slice::from_ref(message))
     }
 
-    /// Like `change_visibility`, but a standard queue honours an old receipt.
+    /// Like `change_visibility`, but a standard queue also accepts an outdated receipt handle.
     pub(crate) fn change_visibility_as_sqs(
         &self,
         receipt: ReceiptHandle,
@@ -88,7 +90,7 @@ impl AnyQueue {
         self.engine.settle(receipt, |state| state.change_visibility_as_sqs(receipt, timeout))
     }
 
-    /// Keeps a message that was just received hidden for at least `span`, if it is still here.
+    /// Keeps a just-received message hidden for at least `span`, if it is still in the queue.
     pub(crate) fn keep_hidden(&self, receipt: ReceiptHandle, span: Duration) {
         let _gone_or_stopped = self.engine.settle(receipt, |state| {
             state.keep_hidden(receipt, span);
@@ -100,8 +102,8 @@ impl AnyQueue {
         self.engine.check_destination(&destination.engine)
     }
 
-    /// Redrives one message, at a cost that does not depend on how many wait. Returns whether
-    /// one was available.
+    /// Redrives the next message, at a cost independent of the queue's length. Returns `false` if
+    /// none was available.
     pub(crate) fn redrive_next(&self, destination: Option<&AnyQueue>) -> Result<bool> {
         let (engine, chosen) = (&self.engine, destination.map(|queue| &queue.engine));
         engine.require_before(Phase::Deleted)?;
@@ -121,14 +123,14 @@ impl AnyQueue {
 }
 
 impl Registry {
-    /// A queue with the default settings, which nobody can find until it is published.
+    /// Creates a queue with the default settings, which cannot be looked up until it is published.
     pub(crate) fn draft(self: &Arc<Self>, name: &str, kind: Kind) -> Result<AnyQueue> {
         let builder: QueueBuilder = QueueBuilder::new(name, Some(self.clone()));
         Ok(AnyQueue { engine: builder.create(kind, self.clock.clone())? })
     }
 
-    /// Gives a draft its name. Returns the queue that has it, which may be an earlier one.
-    /// A durable broker stores the draft with its `attachment`.
+    /// Registers a draft under its name and returns it, or returns the existing queue if the name
+    /// is taken. A durable broker stores the draft together with its `attachment`.
     pub(crate) fn publish(
         &self,
         draft: &AnyQueue,
@@ -147,7 +149,8 @@ impl Registry {
         Ok(AnyQueue { engine: engine.clone() })
     }
 
-    /// The first `max` names, later than `after`, of the queues that dead-letter to `target`.
+    /// Returns the first `max` names after `after` of the queues whose dead-letter queue is
+    /// `target`.
     pub(crate) fn dead_letter_sources(
         &self,
         target: &AnyQueue,

@@ -14,19 +14,20 @@ use tokio::task::coop;
 
 type Receive = Pin<Box<dyn Future<Output = Result<Option<Delivery>>> + Send + Sync>>;
 
-/// The stream of [`AnyQueue::stream`]. It ends after an error.
-#[must_use = "a stream takes nothing unless it is polled"]
+/// The stream returned by [`AnyQueue::stream`]. It ends after yielding an error.
+#[must_use = "streams do nothing unless polled"]
 pub struct Deliveries {
     queue: Option<AnyQueue>,
     waiting: Option<Receive>,
 }
 
 impl AnyQueue {
-    /// Takes messages one at a time, like [`iter`](Self::iter), as a [`Stream`]. It needs the
-    /// feature `tokio`.
+    /// Returns a [`Stream`] that receives one message at a time, like [`iter`](Self::iter). It
+    /// requires the `tokio` feature.
     ///
-    /// It is cancel-safe: it takes a message only in the poll that yields it, and can be left
-    /// unpolled. A message wakes one of many idle streams, as it does one of many long polls.
+    /// The stream is cancel-safe: it receives a message only in the poll that yields it, and can be
+    /// left unpolled. When many streams are idle, a message wakes only one of them, as with long
+    /// polls.
     ///
     /// ```
     /// use tokio_stream::StreamExt;
@@ -65,7 +66,8 @@ impl Stream for Deliveries {
 }
 
 impl Deliveries {
-    /// An error that the quick attempt met is lasting, and is met again here.
+    /// The slow path of `poll_next`. Any error from the first attempt is permanent, so it recurs
+    /// here.
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Delivery>>> {
         let Some(queue) = &self.queue else { return Poll::Ready(None) };
         let receive = self.waiting.get_or_insert_with(|| {

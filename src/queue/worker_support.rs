@@ -1,4 +1,4 @@
-//! What a worker needs of a queue, beyond the public calls.
+//! Queue operations that only workers use.
 
 use super::any::AnyQueue;
 use crate::clock::Time;
@@ -10,12 +10,13 @@ use crate::message::{Delivery, ReceiptHandle};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Ends a poll early. Call [`AnyQueue::interrupt_polls`] once it is true.
+/// Returns `true` when a poll should end early. Call [`AnyQueue::interrupt_polls`] after making it
+/// true.
 pub(crate) type CancelCheck<'a> = &'a (dyn Fn() -> bool + Sync);
 
 impl AnyQueue {
-    /// Receives into an empty list, whose memory is reused. It never waits, and does not count
-    /// an empty receive. Scripted faults strike it, but it is not throttled.
+    /// Receives into an empty vector, reusing its allocation. It never waits, and does not count an
+    /// empty receive. Scripted faults apply to it, but throttling does not.
     #[inline]
     pub(crate) fn receive_into(
         &self,
@@ -28,7 +29,7 @@ impl AnyQueue {
         if deliveries.is_empty() { self.engine.require_not_finished() } else { Ok(()) }
     }
 
-    /// A long poll of any length, which can be interrupted.
+    /// A long poll that can be cancelled, and has no limit on its length.
     pub(crate) fn poll_cancellable(
         &self,
         request: ReceiveRequest,
@@ -55,7 +56,8 @@ impl AnyQueue {
         request: ReceiveRequest,
         is_cancelled: CancelCheck,
     ) -> Result<Option<Vec<Delivery>>> {
-        // Read under a shard's lock, like everything else that a waiter may be woken for.
+        // Check under a shard's lock, like every other wake-up condition, so that no wake-up is
+        // lost.
         let cancelled = self.engine.with_stale_shard(0, |_| is_cancelled());
         if cancelled {
             return Ok(Some(Vec::new()));
@@ -64,23 +66,23 @@ impl AnyQueue {
         found.map(|found| self.engine.inject_lost_reply(&found).map(|()| found)).transpose()
     }
 
-    /// Makes every waiting receive look again.
+    /// Wakes every waiting receive, so that it checks for cancellation.
     pub(crate) fn interrupt_polls(&self) {
         self.engine.with_stale_shard(0, |_| ());
         self.engine.receivers.wake_all();
     }
 
-    /// Whether this delivery is still in flight.
+    /// Returns `true` if this delivery is still in flight.
     pub(crate) fn is_in_flight(&self, receipt: ReceiptHandle) -> bool {
         self.engine.settle(receipt, |state| state.in_flight_slot(receipt)).is_ok()
     }
 
-    /// Like `change_visibility`, but for any length of time under either `Limits`.
+    /// Like `change_visibility`, but the timeout is unlimited regardless of the queue's `Limits`.
     pub(crate) fn hide_for(&self, receipt: ReceiptHandle, timeout: Duration) -> Result<()> {
         self.engine.change_visibility_with(receipt, |state| state.hide_for(receipt, timeout))
     }
 
-    /// The lock that the jobs of a durable broker share. `None` for a queue in memory.
+    /// Returns the lock shared by all jobs of a durable broker, or `None` for an in-memory queue.
     pub(crate) fn isolation(&self) -> Option<Arc<Isolation>> {
         #[cfg(feature = "durable")]
         return self.engine.log.get().map(|log| log.storage.isolation.clone());
@@ -88,23 +90,25 @@ impl AnyQueue {
         return None;
     }
 
-    /// Whether this delivery must run alone, after [`start_isolated`](Self::start_isolated).
+    /// Returns `true` if this delivery must run in isolation. Call
+    /// [`start_isolated`](Self::start_isolated) before running it.
     pub(crate) fn needs_isolation(&self, receipt: ReceiptHandle) -> bool {
         let is_reserved = |shard| self.engine.with_stale_shard(shard, |it| it.is_reserved(receipt));
         self.engine.shard_of(receipt).is_ok_and(is_reserved)
     }
 
-    /// Counts the try of a message that is about to run alone, so that a crash cannot undo that.
+    /// Records the receive of a message that is about to run in isolation, so that it still counts
+    /// after a crash.
     pub(crate) fn start_isolated(&self, receipt: ReceiptHandle) -> Result<()> {
         self.engine.settle(receipt, |state| state.start_isolated(receipt))
     }
 
-    /// Whether every receive fails from now on.
+    /// Returns `true` if the queue is shut down or deleted, so that every receive fails.
     pub(crate) fn is_shut_down(&self) -> bool {
         self.engine.has_reached(Phase::ShutDown)
     }
 
-    /// A time before which nothing happens in the queue by itself.
+    /// Returns a lower bound on the time of the next timed change in the queue.
     pub(crate) fn next_deadline(&self) -> Time {
         self.engine.next_deadline()
     }
