@@ -1,5 +1,6 @@
 //! How queues behave, seen through the public API. Except in `real_clock`, time moves by hand.
 
+mod any_queue;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod batches;
