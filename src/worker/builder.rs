@@ -193,8 +193,11 @@ pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
 /// The settings of a [`Worker`] whose handler takes several jobs at once.
 ///
 /// On a FIFO queue, the jobs behind a failed one in its group are released whatever their
-/// results, and run again after it. A message that has failed before has its last try alone, so
-/// that one which makes whole batches fail goes to the dead-letter queue by itself.
+/// results, and run again after it.
+///
+/// A message that makes whole batches fail goes to the dead-letter queue by itself. One that has
+/// failed before has its last try alone. If a batch fails as a whole on its only try, or with a
+/// permanent failure, the handler is called again at once on each of its jobs.
 ///
 /// ```
 /// use inqueue::{Failure, Job, Queue, Worker};
@@ -252,9 +255,8 @@ impl BatchWorkerBuilder {
         F: Future<Output = BatchResult> + Send + 'static,
     {
         let handler = Arc::new(handler);
-        Worker::start(self.0, Executor::tokio()?, move |jobs: &mut [Job]| {
-            handler(jobs.iter_mut().map(Job::detach).collect())
-        })
+        // The jobs keep their bodies, since a batch that fails may be called again in parts.
+        Worker::start(self.0, Executor::tokio()?, move |jobs: &mut [Job]| handler(jobs.to_vec()))
     }
 
     /// Like [`WorkerBuilder::run_until_idle`]. A batch does not wait for its window.
@@ -268,8 +270,6 @@ impl BatchWorkerBuilder {
         self,
         mut handler: impl FnMut(Vec<Job>) -> F,
     ) -> Result<Report> {
-        self.0
-            .run_until_idle(|jobs: &mut [Job]| handler(jobs.iter_mut().map(Job::detach).collect()))
-            .await
+        self.0.run_until_idle(|jobs: &mut [Job]| handler(jobs.to_vec())).await
     }
 }

@@ -44,6 +44,8 @@ impl<H: FnMut(&mut [Job]) -> F, F: Future<Output: HandlerResult>> Handler for H 
 
 /// Calls the handler on a batch, in as many parts as its `split` asks for. A job that has a
 /// failure at its place in `failures` is a part by itself, and fails without a call.
+///
+/// If a part fails as a whole and its jobs would get no other try, each is called again by itself.
 pub(super) async fn call_in_parts(
     slot: &WorkerSlot,
     handler: &mut impl Handler,
@@ -55,21 +57,33 @@ pub(super) async fn call_in_parts(
     let context = &slot.context;
     let max_receives = context.backend.max_receives();
     let mut failed_groups = FailedGroups::default();
+    // Without a backoff the worker follows Lambda, where only the queue dead-letters.
+    let is_final = |(job, outcome): (&Job, &Outcome)| {
+        context.policy.backoff.is_some()
+            && matches!(outcome, Outcome::Failed(failure)
+                if failure.is_permanent() || is_last_try(&job.view, max_receives))
+    };
+    let mut singly_until = 0;
     while let rest @ [_, ..] = &mut jobs[outcomes.len()..] {
         if failed_groups.contains(&rest[0].view) || context.has_reached(Stage::Stopping) {
             outcomes.push(Outcome::Untried);
             continue;
         }
-        let length = (batching.split)(rest, max_receives);
+        let start = outcomes.len();
+        let length = if start < singly_until { 1 } else { (batching.split)(rest, max_receives) };
         let length =
             rest[..length].iter().take_while(|job| !failed_groups.contains(&job.view)).count();
-        let start = outcomes.len();
         let failure = |offset: usize| failures.get(start + offset)?.as_ref();
         if let Some(failure) = failure(0) {
             outcomes.push(Outcome::Failed(failure.clone()));
         } else {
             let length = (1..length).find(|&offset| failure(offset).is_some()).unwrap_or(length);
-            call(slot, handler, &mut rest[..length], outcomes).await;
+            let failed_as_whole = call(slot, handler, &mut rest[..length], outcomes).await;
+            if failed_as_whole && length > 1 && rest.iter().zip(&outcomes[start..]).any(is_final) {
+                outcomes.truncate(start);
+                singly_until = start + length;
+                continue;
+            }
         }
         if context.backend.is_fifo() {
             for (job, outcome) in rest.iter().zip(&mut outcomes[start..]) {
@@ -83,13 +97,13 @@ pub(super) async fn call_in_parts(
 }
 
 /// Calls the handler once, and adds an outcome for each of `jobs`. An async handler is dropped
-/// at its time limit, or when the grace ends.
+/// at its time limit, or when the grace ends. Returns whether one failure stands for all the jobs.
 pub(super) async fn call(
     slot: &WorkerSlot,
     handler: &mut impl Handler,
     jobs: &mut [Job],
     outcomes: &mut Vec<Outcome>,
-) {
+) -> bool {
     let context = &*slot.context;
     if let Some(limit) = context.policy.time_limit {
         let deadline = context.clock.time().plus(limit);
@@ -107,10 +121,14 @@ pub(super) async fn call(
                     running.set(Some(handler(jobs)));
                 }
                 let result = running.as_mut().as_pin_mut().map_or(Poll::Pending, |f| f.poll(cx));
-                result.map(|result| result.push_outcomes(jobs.len(), outcomes))
+                result.map(|result| {
+                    let failed_as_whole = result.fails_whole_batch();
+                    result.push_outcomes(jobs.len(), outcomes);
+                    failed_as_whole
+                })
             });
             match telemetry.within(|| catch_unwind(step)) {
-                Ok(Poll::Ready(())) => Poll::Ready(Some(Ok(()))),
+                Ok(Poll::Ready(failed_as_whole)) => Poll::Ready(Some(Ok(failed_as_whole))),
                 Err(panic) => Poll::Ready(Some(Err(Failure::from_panic(&*panic)))),
                 // Set up only now, as many calls never wait.
                 Ok(Poll::Pending) => {
@@ -137,7 +155,7 @@ pub(super) async fn call(
         late
     };
     let outcome = match finished {
-        Some(Ok(())) => return,
+        Some(Ok(failed_as_whole)) => return failed_as_whole,
         Some(Err(panic)) => {
             context.reporter.report.lock().panicked += 1;
             Outcome::Failed(panic)
@@ -145,7 +163,9 @@ pub(super) async fn call(
         None if late => Outcome::Failed(Interruption::TimedOut.into()),
         None => Outcome::Untried,
     };
+    let failed_as_whole = matches!(outcome, Outcome::Failed(_));
     outcome.push_outcomes(jobs.len(), outcomes);
+    failed_as_whole
 }
 
 #[derive(Clone)]
@@ -159,6 +179,12 @@ pub(crate) enum Outcome {
 pub(crate) trait HandlerResult {
     /// Adds exactly `count` outcomes, one for each job that the handler was given.
     fn push_outcomes(self, count: usize, outcomes: &mut Vec<Outcome>);
+
+    /// Whether this is one failure for a batch, which does not say which job caused it.
+    #[inline]
+    fn fails_whole_batch(&self) -> bool {
+        false
+    }
 }
 
 impl From<Result<(), Failure>> for Outcome {
@@ -207,5 +233,9 @@ impl HandlerResult for Result<Vec<Result<(), Failure>>, Failure> {
             }
             Err(failure) => Outcome::Failed(failure).push_outcomes(count, outcomes),
         }
+    }
+
+    fn fails_whole_batch(&self) -> bool {
+        self.is_err()
     }
 }

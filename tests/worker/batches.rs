@@ -106,3 +106,60 @@ fn a_message_that_fails_whole_batches_is_dead_lettered_by_itself() {
         assert_eq!(bodies(&failed), ["poison"]);
     }
 }
+
+#[test]
+fn a_final_failure_of_a_whole_batch_dead_letters_only_its_cause() {
+    let failures: [(u32, fn() -> Failure); 3] =
+        [(1, || "no".into()), (1, || panic!("no")), (5, || Failure::permanent("no"))];
+    for (tries, failure) in failures {
+        let queues: [AnyQueue; 2] =
+            [standard(ManualClock::new()).into(), fifo(ManualClock::new()).into()];
+        for jobs in queues {
+            let failed = with_dead_letters(&jobs, tries);
+            for body in ["a", "poison", "c"] {
+                jobs.send_message(Message::new(body).group("g")).unwrap();
+            }
+            let mut calls = Vec::new();
+            let report = Worker::builder(&jobs).batches(10).run_until_idle(|jobs| {
+                calls.push(joined(jobs));
+                if jobs.iter().any(|job| text(job) == "poison") {
+                    return Err(failure());
+                }
+                Ok(vec![Ok(()); jobs.len()])
+            });
+            assert_eq!(calls, ["a poison c", "a", "poison", "c"]);
+            assert_eq!((report.unwrap().succeeded, bodies(&failed)), (2, vec!["poison".into()]));
+        }
+    }
+}
+
+#[test]
+fn jobs_that_each_have_a_failure_are_not_called_again() {
+    let jobs = standard(ManualClock::new());
+    let failed = with_dead_letters(&jobs, 1);
+    send_numbers(&jobs, 2);
+    let mut calls = 0;
+    let report = Worker::builder(&jobs).batches(2).run_until_idle(|jobs| {
+        calls += 1;
+        Ok(vec![Err("no".into()); jobs.len()])
+    });
+    assert_eq!((report.unwrap().dead_lettered, bodies(&failed).len(), calls), (2, 2, 1));
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn a_job_that_makes_an_async_batch_time_out_is_dead_lettered_by_itself() {
+    let jobs = standard(Clock::tokio());
+    let failed = with_dead_letters(&jobs, 1);
+    jobs.send_batch(["a", "hangs", "c"]).unwrap();
+    jobs.close();
+    let worker = Worker::builder(&jobs).time_limit(secs(5)).batches(10);
+    let worker = worker.spawn_async(|jobs| async move {
+        if jobs.iter().any(|job| text(job) == "hangs") {
+            std::future::pending::<()>().await;
+        }
+        Ok(vec![Ok(()); jobs.len()])
+    });
+    assert_eq!(worker.unwrap().join_async().await.unwrap().succeeded, 2);
+    assert_eq!(bodies(&failed), ["hangs"]);
+}
