@@ -21,7 +21,7 @@ mod waiters;
 
 pub(crate) use dead_letters::DeadLetterLink;
 pub use events::{Event, Events, Missed};
-pub(crate) use isolation::{Isolation, Permit};
+pub(crate) use isolation::{Admission, Isolation, Permit};
 pub(crate) use registry::Registry;
 pub(crate) use send::Commit;
 pub(crate) use shards::Shard;

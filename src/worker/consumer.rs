@@ -7,6 +7,7 @@ use super::job::{Failure, Job};
 use super::pool::{Context, HeldMessages, PoolMember, Stage, WorkerSlot};
 use super::report::Disposition;
 use crate::clock::{CachedTime, Time};
+use crate::engine::Admission;
 use crate::error::Result;
 use crate::message::{Delivery, MessageId, StoredMessage};
 use crate::payload;
@@ -173,7 +174,9 @@ impl Consumer {
                 loaded.failures[index] = Some(Failure::retry_after(delay, STILL_RUNNING));
             }
         }
-        call_in_parts(slot, handler, self.batching, jobs, &loaded.failures, outcomes).await;
+        if admitted > 0 {
+            call_in_parts(slot, handler, self.batching, jobs, &loaded.failures, outcomes).await;
+        }
         outcomes.resize(count, Outcome::Untried);
         while !self.settle_and_receive() {
             self.pause().await;
@@ -192,26 +195,38 @@ impl Consumer {
     }
 
     /// Waits until the broker lets the jobs in hand run, and returns how many of the first may.
-    async fn acquire_permit(&self) -> usize {
-        let (context, jobs) = (self.context(), &self.buffers.jobs);
+    async fn acquire_permit(&mut self) -> usize {
+        let (context, jobs) = (&*self.member.slot.context, &self.buffers.jobs);
         let (Some(isolation), Some(queue)) = (&context.isolation, context.backend.local()) else {
             return jobs.len();
         };
         let first_isolated = self.first_isolated();
         let is_alone = first_isolated == Some(0);
         let mut permit = isolation.request(is_alone);
-        if !permit.try_acquire() {
+        let mut admission = permit.try_acquire();
+        if admission.is_none() {
             let is_stopping = || context.has_reached(Stage::Stopping);
-            isolation.changed.wait_until(|| is_stopping() || permit.try_acquire()).await;
+            let is_over = || {
+                admission = permit.try_acquire();
+                admission.is_some() || is_stopping()
+            };
+            isolation.changed.wait_until(is_over).await;
             if is_stopping() || !jobs.iter().all(|job| queue.is_in_flight(job.receipt)) {
                 return 0;
             }
+        }
+        if let Some(Admission::Postponed(delay)) = admission {
+            self.buffers.outcomes.push(Outcome::Postponed(delay));
+            return 0;
         }
         // The release that follows meets the same error, and reports it.
         if is_alone && queue.start_isolated(jobs[0].receipt).is_err() {
             return 0;
         }
-        self.member.slot.held.lock().permit = Some(permit);
+        let now = context.clock.time();
+        let next_check = permit.age(now, now);
+        self.member.slot.held.lock().permit = Some((permit, now));
+        next_check.into_iter().for_each(|time| context.schedule_check(time));
         first_isolated.unwrap_or(jobs.len()).max(1)
     }
 
@@ -303,6 +318,7 @@ impl Buffers {
             let settlement = match outcome {
                 Outcome::Done => Settlement::Delete,
                 Outcome::Untried => Settlement::Release,
+                Outcome::Postponed(delay) => Settlement::Hide(*delay, Disposition::Released),
                 Outcome::Failed(failure) => settlement_after_failure(slot, held, job, failure),
             };
             match context.backend.settle(job.receipt, &settlement) {

@@ -173,6 +173,8 @@ pub(crate) enum Outcome {
     Done,
     Failed(Failure),
     Untried,
+    /// It must run alone, and cannot for this long.
+    Postponed(Duration),
 }
 
 /// What a handler returns.

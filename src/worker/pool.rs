@@ -322,8 +322,9 @@ pub(super) struct HeldMessages {
     pub(super) timed_out: bool,
     /// Whether its thread passed the time limit, so that another may run in its place.
     pub(super) replaced: bool,
-    /// On a durable queue, held from before the jobs start until they are settled.
-    pub(super) permit: Option<Permit>,
+    /// On a durable queue, held from before the jobs start until they are settled, with the time
+    /// at which it was granted.
+    pub(super) permit: Option<(Permit, Time)>,
     /// Whether the handler has seen [`Interruption::ShuttingDown`].
     pub(super) saw_shutdown: bool,
     /// Kept out of the ledger, so that busy seats do not contend for it.

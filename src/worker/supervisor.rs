@@ -109,7 +109,12 @@ pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
     let is_grace_expired = context.has_reached(Stage::GraceExpired);
     // A thread that may never return must not keep the broker's other jobs waiting.
     let is_stuck = (late || is_grace_expired) && matches!(context.executor, Executor::Threads);
-    let _permit = held.permit.take_if(|_| is_stuck);
+    // Without a time limit, the same goes for any job that has run for long.
+    let permit_check = match (&held.permit, context.policy.time_limit) {
+        (Some((permit, granted_at)), None) => permit.age(*granted_at, now),
+        _ => Some(Time::NEVER),
+    };
+    let _permit = held.permit.take_if(|_| is_stuck || permit_check.is_none());
     // Those that are nearly due go now too, so that heartbeats fall into batches.
     let heartbeat_due = held.last_checked.plus(Span(interval.0 / 2)) <= now;
     if heartbeat_due {
@@ -131,7 +136,8 @@ pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
         }
     }
     let deadline = held.deadline.filter(|_| !late).unwrap_or(Time::NEVER);
-    let next = held.last_checked.plus(interval).min(deadline);
+    let next =
+        held.last_checked.plus(interval).min(deadline).min(permit_check.unwrap_or(Time::NEVER));
     drop(held);
     if heartbeat_due || late {
         slot.notify.notify_all();

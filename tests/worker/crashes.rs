@@ -115,6 +115,89 @@ fn an_interrupted_job_waits_for_other_queues_jobs_and_they_wait_for_it() {
     assert_eq!(text(&gate.next().job), "later");
 }
 
+/// Moves the clock on until a job starts, and returns that job and the time that this took.
+fn advance_to_next(broker: &Broker, clock: &ManualClock, gate: &Gate) -> (Running, Duration) {
+    let start = broker.clock().now();
+    eventually(|| {
+        clock.advance(secs(10));
+        !gate.is_empty()
+    });
+    (gate.next(), broker.clock().now().duration_since(start).unwrap())
+}
+
+/// Reopens a store with `count` interrupted jobs, whose visibility timeout outlasts the test.
+fn reopen_interrupted(dir: &Path, count: usize) -> (Broker, ManualClock, AnyQueue) {
+    interrupt(dir, count);
+    let clock = ManualClock::starting_at(UNIX_EPOCH + secs(1_800_000_000) + HOUR);
+    let broker = Broker::builder().clock(&clock).open(dir).unwrap();
+    let jobs = broker.get("jobs").unwrap();
+    jobs.configure(|config| config.visibility_timeout = 12 * HOUR).unwrap();
+    (broker, clock, jobs)
+}
+
+#[test]
+fn a_job_that_hangs_keeps_an_interrupted_one_waiting_for_a_minute() {
+    let dir = tempdir().unwrap();
+    let (broker, clock, jobs) = reopen_interrupted(dir.path(), 1);
+    let others = broker.queue("others").visibility_timeout(12 * HOUR).build().unwrap();
+    let (gate, handler) = Gate::new();
+    let other_worker = Worker::builder(&others).concurrency(2).spawn(handler.clone()).unwrap();
+    others.send("hangs").unwrap();
+    let _hanging = gate.next();
+    let worker = Worker::builder(&jobs).spawn(handler).unwrap();
+    eventually(|| worker.report().running == 1);
+
+    clock.advance(secs(59));
+    asleep(&clock, 2);
+    assert!(gate.is_empty());
+    clock.advance(secs(1));
+    let alone = gate.next();
+    assert_eq!(text(&alone.job), "0");
+
+    others.send("later").unwrap();
+    eventually(|| other_worker.report().running == 2);
+    assert!(gate.is_empty());
+    alone.end(Ok(()));
+    assert_eq!(text(&gate.next().job), "later");
+}
+
+#[test]
+fn an_interrupted_job_that_hangs_holds_up_new_jobs_for_a_minute_and_its_like_for_an_hour() {
+    let dir = tempdir().unwrap();
+    let (broker, clock, jobs) = reopen_interrupted(dir.path(), 2);
+    let (gate, handler) = Gate::new();
+    let worker = Worker::builder(&jobs).concurrency(2).spawn(handler).unwrap();
+    let _hanging = gate.next();
+    eventually(|| worker.report().running == 2);
+    jobs.send_message(Message::new("new")).unwrap();
+
+    clock.advance(secs(60));
+    let new = gate.next();
+    assert_eq!(text(&new.job), "new");
+    new.end(Ok(()));
+    eventually(|| worker.report().succeeded == 1);
+
+    let (second, waited) = advance_to_next(&broker, &clock, &gate);
+    assert!(waited >= HOUR - secs(60), "{waited:?}");
+    assert_eq!(second.job.receive_count(), 2, "waiting must cost it nothing");
+    assert!(bodies(&broker.get("failed").unwrap()).is_empty());
+}
+
+#[test]
+fn a_time_limit_keeps_an_interrupted_job_alone_for_that_long() {
+    let dir = tempdir().unwrap();
+    let (broker, clock, jobs) = reopen_interrupted(dir.path(), 1);
+    let (gate, handler) = Gate::new();
+    let worker = Worker::builder(&jobs).concurrency(2).time_limit(secs(600));
+    let _worker = worker.spawn(handler).unwrap();
+    let _hanging = gate.next();
+    jobs.send_message(Message::new("new")).unwrap();
+
+    let (new, waited) = advance_to_next(&broker, &clock, &gate);
+    assert_eq!(text(&new.job), "new");
+    assert!(waited >= secs(600), "{waited:?}");
+}
+
 #[test]
 fn a_shutdown_does_not_spend_the_extra_try() {
     let dir = tempdir().unwrap();
