@@ -26,7 +26,7 @@ impl Engine {
         if self.injector.is_active() {
             return self.first_receive_with_faults(ReceiveRequest::ONE, wait, sink);
         }
-        self.receive(ReceiveRequest::ONE, sink)
+        self.receive(&ReceiveRequest::ONE, sink)
     }
 
     /// Makes the first attempt of a batch receive.
@@ -36,7 +36,7 @@ impl Engine {
         if self.injector.is_active() {
             self.first_receive_with_faults(options.request(), self.wait_time(options), &mut sink)?;
         } else {
-            self.receive(options.request(), &mut sink)?;
+            self.receive(&options.request(), &mut sink)?;
         }
         Ok(sink)
     }
@@ -85,7 +85,7 @@ impl Engine {
         request: ReceiveRequest,
     ) -> Result<Option<S>> {
         let mut sink = S::default();
-        self.receive(request, &mut sink)?;
+        self.receive(&request, &mut sink)?;
         if sink.deliveries().is_empty() {
             return self.require_not_finished().map(|()| None);
         }
@@ -108,33 +108,40 @@ impl Engine {
     ///
     /// Every receive attempt passes through here, and no lock is held on entry or at the commit.
     /// Each shard is visited at most once, so a visibility timeout of zero cannot deliver the same
-    /// message twice in one batch.
+    /// message twice in one batch. `request` is a reference so that a constant one is not copied to
+    /// the stack, which would stop the compiler from specializing this function for it.
     #[inline(always)]
     pub(crate) fn receive(
         &self,
-        request: ReceiveRequest,
+        request: &ReceiveRequest,
         sink: &mut impl DeliverySink,
     ) -> Result<()> {
-        let attempt_id = request.attempt_id.filter(|_| self.queue_id.kind() == Kind::Fifo);
-        if attempt_id.is_some() || self.injector.is_active() {
-            self.receive_with_all_locks(self.shard_order(), request, sink)?;
-        } else if self.shards.len() > 1 {
-            self.receive_sharded(request, sink)?;
-        } else if !self.receive_with_one_lock(0, request, sink) {
-            self.receive_with_all_locks(self.shard_order(), request, sink)?;
+        let repeatable = request.attempt_id.is_some() && self.queue_id.kind() == Kind::Fifo;
+        let needs_all_locks = repeatable || self.injector.is_active();
+        if needs_all_locks
+            || self.shards.len() != 1
+            || !self.receive_with_one_lock(0, *request, sink)
+        {
+            self.receive_slow(*request, needs_all_locks || self.shards.len() == 1, sink)?;
         }
         self.commit_receive()
     }
 
-    /// Visits the shards in turn until `sink` is full.
+    /// Visits the shards in turn until `sink` is full, and takes all of the locks if necessary.
     #[inline(never)]
-    fn receive_sharded(&self, request: ReceiveRequest, sink: &mut impl DeliverySink) -> Result<()> {
+    fn receive_slow(
+        &self,
+        request: ReceiveRequest,
+        needs_all_locks: bool,
+        sink: &mut impl DeliverySink,
+    ) -> Result<()> {
         let mut shard_order = self.shard_order().peekable();
-        while sink.deliveries().len() < request.max
-            && let Some(&shard) = shard_order.peek()
-        {
-            if !self.receive_with_one_lock(shard, request, sink) {
+        while let Some(&shard) = shard_order.peek() {
+            if needs_all_locks || !self.receive_with_one_lock(shard, request, sink) {
                 return self.receive_with_all_locks(shard_order, request, sink);
+            }
+            if sink.deliveries().len() >= request.max {
+                break;
             }
             shard_order.next();
         }

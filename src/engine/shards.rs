@@ -268,7 +268,7 @@ impl Engine {
     /// Updates the thread's cursor after a shard's delivery count went from `before` to `after`.
     /// The thread's next receive starts at the same shard, or at the following one after every
     /// `DELIVERIES_PER_VISIT` deliveries.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance_cursor(&self, shard: usize, before: u64, after: u64) {
         if self.shards.len() > 1 && before != after {
             let next =

@@ -86,7 +86,7 @@ impl Engine {
         if wait.is_zero() && self.injector.should_inject(|faults| faults.short_polls) {
             request.max = self.injector.random_below(request.max);
         }
-        self.receive(request, sink)?;
+        self.receive(&request, sink)?;
         self.inject_lost_reply(sink)
     }
 

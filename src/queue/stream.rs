@@ -56,7 +56,7 @@ impl Stream for Deliveries {
         ready!(coop::poll_proceed(cx)).made_progress();
         let mut delivery = None;
         if let Self { queue: Some(queue), waiting: None } = &*self
-            && queue.engine.receive(ReceiveRequest::ONE, &mut delivery).is_ok()
+            && queue.engine.receive(&ReceiveRequest::ONE, &mut delivery).is_ok()
             && let Some(delivery) = delivery
         {
             return Poll::Ready(Some(Ok(delivery)));

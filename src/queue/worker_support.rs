@@ -24,7 +24,7 @@ impl AnyQueue {
         deliveries: &mut Vec<Delivery>,
     ) -> Result<()> {
         self.engine.inject_scripted(QueueCall::Receive, ScriptedFault::Fail)?;
-        self.engine.receive(request, deliveries)?;
+        self.engine.receive(&request, deliveries)?;
         self.engine.inject_lost_reply(deliveries).inspect_err(|_| deliveries.clear())?;
         if deliveries.is_empty() { self.engine.require_not_finished() } else { Ok(()) }
     }
