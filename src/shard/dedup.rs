@@ -1,4 +1,4 @@
-//! The deduplication ids that a FIFO queue has accepted lately.
+//! The deduplication window: the ids that a FIFO queue has recently accepted.
 
 use super::change::DedupRecord;
 use crate::clock::Time;
@@ -7,7 +7,7 @@ use crate::message::{Metadata, SeqNo};
 use crate::util::collections::{ExpiringMap, Lookup};
 use compact_str::CompactString;
 
-/// What two sends must share to be duplicates.
+/// The deduplication key. Two sends with equal keys are duplicates.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct DedupKey<'a> {
     id: &'a str,
@@ -16,7 +16,7 @@ pub(super) struct DedupKey<'a> {
 }
 
 impl<'a> DedupKey<'a> {
-    /// `None` if the queue does not deduplicate.
+    /// Returns the message's key, or `None` if the queue does not deduplicate.
     #[inline]
     pub(super) fn of(metadata: &'a Metadata, config: &Config) -> Option<Self> {
         let id = metadata.dedup_id().filter(|_| config.dedup != Dedup::Off)?;
@@ -28,12 +28,12 @@ impl<'a> DedupKey<'a> {
     }
 }
 
-/// An accepted send.
+/// The record of an accepted send, kept for the length of the deduplication window.
 pub(super) struct DedupEntry {
     pub(super) seq_no: SeqNo,
-    /// Whether it was a dead letter arriving, whose deduplication id is its message id.
+    /// Whether the entry is for an arriving dead letter, whose deduplication id is its message id.
     pub(super) dead_letter: bool,
-    /// The id, then the group, which is kept in case the scope changes.
+    /// The deduplication id followed by the group. The group is kept in case the scope changes.
     text: CompactString,
     id_len: u8,
 }
@@ -84,7 +84,7 @@ impl ExpiringMap<DedupEntry> {
         self.last().map(DedupEntry::as_record)
     }
 
-    /// The sends with higher numbers, in order.
+    /// Returns the entries with a sequence number above `seq_no`, in order.
     pub(super) fn after(&self, seq_no: SeqNo) -> impl Iterator<Item = DedupRecord<&str>> {
         self.skip(move |entry| entry.seq_no <= seq_no).map(DedupEntry::as_record)
     }

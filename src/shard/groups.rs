@@ -1,4 +1,4 @@
-//! The FIFO groups that hold messages, each a chain of slots from head to tail.
+//! The non-empty message groups of a FIFO queue. Each is a doubly linked list of slots.
 
 use super::slot::Slot;
 use crate::util::collections::{Digest, Index, Key, Slab};
@@ -7,11 +7,11 @@ use crate::util::collections::{Digest, Index, Key, Slab};
 pub(super) struct Groups {
     groups: Slab<Group>,
     by_name: Index<Key>,
-    /// How many have a message in flight.
+    /// The number of groups that have a message in flight.
     pub(super) busy: usize,
 }
 
-/// Its name is not stored: each of its messages has it.
+/// A message group. Its name is not stored here, because each of its messages has it.
 #[derive(Default)]
 struct Group {
     tail: Option<Key>,
@@ -41,7 +41,7 @@ impl Groups {
         (slot.group, slot.prev_in_group, slot.next_in_group) = (Some(group), prev_in_group, None);
     }
 
-    /// Notes that one of a group's messages went into flight, or came out of it.
+    /// Updates a group's in-flight count when one of its messages enters or leaves flight.
     #[inline]
     pub(super) fn count_in_flight(&mut self, group: Key, change: isize) {
         let in_flight = &mut self.groups[group].in_flight;

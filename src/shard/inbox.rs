@@ -1,4 +1,4 @@
-//! Where a standard queue's sends land.
+//! The buffer that a standard queue's sends are appended to.
 
 use crate::clock::{CachedTime, Time};
 use crate::config::Config;
@@ -6,20 +6,21 @@ use crate::message::{Message, SeqNo, StoredMessage};
 use crate::util::collections::Ring;
 use std::time::Duration;
 
-/// The tail of a shard's ring, kept apart so that senders and receivers do not share a lock.
-/// When the store's own ring runs out, it swaps it for this one.
+/// The tail of a shard's ring. It has its own lock, so that senders and receivers do not contend.
+/// When the ring in `ShardState` is empty, the two rings are swapped.
 pub(crate) struct Inbox {
     pub(super) ring: Ring<StoredMessage>,
     pub(super) last_seq_no: SeqNo,
-    /// When a message of the shard may next expire, as of the last send that saw the store.
-    /// Always past in a recorded shard, whose store must see every send.
+    /// The earliest time at which a message in the shard may expire, as of the last send that
+    /// locked the shard state. On a durable queue this is always in the past, because the state
+    /// must record every send.
     pub(super) next_deadline: Time,
-    /// Messages ever sent through here.
+    /// The total number of messages sent through this inbox.
     pub(super) sent: u64,
     pub(super) sent_bytes: u64,
-    /// Kept here for whoever holds the lock, and reads the clock.
+    /// The cached clock reading, for use by the holder of the inbox lock.
     pub(crate) cached_time: CachedTime,
-    /// A copy of the store's.
+    /// A copy of the shard state's settings, so that a send needs only the inbox lock.
     pub(crate) config: Config,
 }
 
@@ -42,19 +43,20 @@ impl Inbox {
         message.delay.unwrap_or(self.config.delay)
     }
 
-    /// Whether a send must visit the store, to let it expire messages.
+    /// Returns whether a send must also lock the shard state, so that it can expire messages.
     #[inline(always)]
     pub(crate) fn is_due(&self, now: Time) -> bool {
         self.next_deadline <= now
     }
 
-    /// Whether a message needs no slot until it is received: it has no delay and no tenant.
+    /// Returns whether a message can wait in the ring without a slot, which requires that it has no
+    /// delay and no tenant.
     #[inline(always)]
     pub(crate) fn accepts(&self, message: &Message) -> bool {
         self.delay_of(message).is_zero() && message.stored.metadata.group().is_none()
     }
 
-    /// Enqueues a message that it [takes](Self::accepts).
+    /// Enqueues a message that the inbox [accepts](Self::accepts).
     #[inline(always)]
     pub(crate) fn push(&mut self, message: &mut Message, now: Time) -> SeqNo {
         let seq_no = self.next_seq_no();
@@ -64,7 +66,8 @@ impl Inbox {
         seq_no
     }
 
-    /// Numbers a message that bypasses the ring, so that it has a place in the order too.
+    /// Assigns a sequence number to a message that bypasses the ring, so that it is ordered
+    /// relative to the messages in the ring.
     #[inline]
     pub(super) fn next_seq_no(&mut self) -> SeqNo {
         self.last_seq_no.advance(0)

@@ -1,4 +1,4 @@
-//! Changes to a whole shard: new settings, a purge, and the source's side of a redrive.
+//! Operations on a whole shard: reconfiguring, purging, and the source side of a redrive.
 
 use super::inbox::Inbox;
 use super::slot::{Slot, SortBy};
@@ -11,7 +11,7 @@ use crate::util::collections::Key;
 use std::collections::HashSet;
 use std::mem;
 
-/// A visible message that a redrive means to move.
+/// A visible message that has been selected for a redrive.
 pub(crate) struct RedriveCandidate {
     pub(crate) retention_start: Time,
     pub(crate) seq_no: SeqNo,
@@ -22,15 +22,15 @@ pub(crate) struct RedriveCandidate {
 /// Whether a [`RedriveCandidate`] can be moved now.
 pub(crate) enum CandidateStatus<'a> {
     Movable(&'a StoredMessage),
-    /// Behind another message of its FIFO group.
+    /// The message is behind another message of its FIFO group.
     Blocked,
-    /// Received or removed since it was listed.
+    /// The message was received or removed after it was listed.
     Gone,
 }
 
 impl ShardState {
-    /// Applies checked settings. The store must be up to date under the old ones, or a longer
-    /// retention would bring expired messages back.
+    /// Applies validated settings. The shard must first be advanced under the old settings, or a
+    /// longer retention would revive messages that have already expired.
     pub(crate) fn reconfigure(&mut self, inbox: &mut Inbox, config: &Config) {
         let old = mem::replace(&mut self.config, config.clone());
         self.spans = Spans::new(self.queue_id, config, self.is_expiry_paused);
@@ -47,8 +47,8 @@ impl ShardState {
         self.record_seq_nos(inbox);
     }
 
-    /// A FIFO queue's delay is retroactive, for messages that were sent to it and have never
-    /// been received.
+    /// Applies a FIFO queue's new delay retroactively, to the messages that were sent directly to
+    /// it and have never been received.
     fn reapply_delay(&mut self) {
         let keys: Vec<Key> = self.table.iter().map(|sort_key| sort_key.key).collect();
         for key in keys {
@@ -62,7 +62,8 @@ impl ShardState {
         }
     }
 
-    /// Removes every message and forgets every id. Returns them, to be dropped outside the lock.
+    /// Removes every message and every remembered id. They are returned so that the caller can drop
+    /// them outside the lock.
     pub(crate) fn purge(&mut self, inbox: &mut Inbox) -> impl Sized + use<> {
         self.changes.freed += self.len() + inbox.len();
         self.record_purge(inbox);
@@ -75,9 +76,9 @@ impl ShardState {
         (table, windows, mem::take(&mut self.ring), mem::take(&mut inbox.ring))
     }
 
-    /// Lists the visible messages that no hidden one holds up, oldest first.
+    /// Lists the visible messages that are not blocked by a hidden message, oldest first.
     pub(crate) fn candidates(&mut self, inbox: &mut Inbox) -> Vec<RedriveCandidate> {
-        // Messages that were sent straight here need slots, to be found again.
+        // Move the messages in the rings into slots, so that they can be looked up by key later.
         while let Some(stored) = self.ring.pop_front().or_else(|| inbox.ring.pop_front()) {
             let key = self.table.insert(|slot| slot.fill(stored));
             self.table.set_visible(key, self.now);
@@ -99,11 +100,11 @@ impl ShardState {
         listed.collect()
     }
 
-    /// The visible message whose turn it is.
+    /// Returns the next visible message in delivery order as a redrive candidate.
     #[cfg(feature = "sqs")]
     pub(crate) fn next_candidate(&mut self) -> Option<RedriveCandidate> {
         let key = self.next_visible()?;
-        // One that came from the ring is in no index yet. Any other keeps its turn.
+        // A message that came from the ring is not indexed yet. Any other keeps its position.
         self.table.unindex(key);
         self.table.set_visible(key, self.table.slots[key].time(SortBy::VisibleAt));
         let slot = &self.table.slots[key];

@@ -1,14 +1,14 @@
 //! One shard's messages, as plain data structures.
 //!
-//! Nothing here locks, sleeps or reads a clock. The caller passes the time in, and afterwards
-//! collects what changed and the next deadline.
+//! Nothing here locks, sleeps or reads a clock. The caller passes in the current time, and
+//! afterwards collects the changes and the next deadline.
 //!
-//! A standard queue's fresh sends wait in a ring, at 56 bytes each. A message moves to a
-//! *slot* once there is more to know about it: when it is delayed, received or dead-lettered,
-//! or belongs to a FIFO group.
+//! A standard queue's new messages wait in a ring buffer, at 56 bytes each. A message moves to a
+//! *slot* when it needs more state: when it is delayed, received or dead-lettered, or belongs to a
+//! FIFO group.
 //!
-//! The code that records changes is in every build, so that no call needs a `cfg`. Only a durable
-//! queue switches it on.
+//! The code that records changes for the journal is compiled in every build, so that call sites
+//! need no `cfg`. Only durable queues enable it.
 
 #[cfg_attr(not(feature = "durable"), allow(dead_code))]
 mod change;

@@ -13,7 +13,7 @@ use std::ops::DerefMut;
 
 /// Collects the deliveries of one receive.
 pub(crate) trait DeliverySink: Default {
-    /// Adds a blank delivery, to be filled in where it lies.
+    /// Appends a blank delivery for the caller to fill in place.
     fn add(&mut self, queue_id: QueueId, max: usize) -> &mut Delivery;
     fn deliveries(&self) -> &[Delivery];
 }
@@ -62,20 +62,21 @@ impl Slot {
 }
 
 impl ShardState {
-    /// Whether a receive might meet a message that is due for the dead-letter queue.
+    /// Returns whether a receive might find a message that has reached `max_receives`.
     #[inline]
     pub(crate) fn any_over_max_receives(&self) -> bool {
         self.table.any_over_max_receives()
     }
 
-    /// How many deliveries the store has ever made.
+    /// Returns the total number of deliveries that this shard has made.
     #[inline]
     pub(crate) fn delivered(&self) -> u64 {
         self.totals.received
     }
 
-    /// Fills `sink` as far as it can. Messages that have used up their receives go to
-    /// `dead_letters` or, without that, are delivered like any other.
+    /// Receives as many messages into `sink` as are available and requested. Messages that have
+    /// reached `max_receives` are moved to `dead_letters` if it is given, and are otherwise
+    /// delivered normally.
     #[inline(always)]
     pub(crate) fn receive<I: DerefMut<Target = Inbox>>(
         &mut self,
@@ -86,8 +87,9 @@ impl ShardState {
     ) {
         let span = self.visibility(request);
         let until = self.now.plus(span);
-        // A longer timeout than usual would shut later messages out of the launched lane, and a
-        // launch is too hurried to be recorded.
+        // The fast path writes no journal record, so durable queues skip it. It also needs
+        // deadlines in ascending order, so an unusually long timeout would keep later receives off
+        // it.
         let use_fast_path = !self.is_recorded()
             && span <= self.spans.visibility
             && self.table.can_receive_fast(until);
@@ -109,8 +111,8 @@ impl ShardState {
         }
     }
 
-    /// Takes the message whose turn it is, and the visible ones behind it in its FIFO group.
-    /// Returns whether the receive should look for more.
+    /// Receives the next visible message, and the visible messages that follow it in its FIFO
+    /// group. Returns whether the receive should look for more.
     #[inline(never)]
     fn receive_run(
         &mut self,
@@ -148,7 +150,8 @@ impl ShardState {
         first.is_some()
     }
 
-    /// Delivers a lifted slot without counting the receive yet. The delivery shows it as counted.
+    /// Delivers an unindexed slot without incrementing its receive count yet. The delivery reports
+    /// the count as if it had been incremented.
     #[cold]
     fn reserve(&mut self, key: Key, until: Time, delivery: &mut Delivery) {
         let slot = &mut self.table.slots[key];
@@ -160,7 +163,7 @@ impl ShardState {
         delivery.view.receive_count = counted.saturating_add(1);
     }
 
-    /// Puts a lifted slot in flight.
+    /// Puts an unindexed slot in flight.
     #[inline(always)]
     fn deliver(&mut self, key: Key, until: Time, delivery: &mut Delivery) {
         self.table.set_in_flight(key, until);
@@ -176,7 +179,8 @@ impl ShardState {
             .map_or(self.spans.visibility, |own| self.queue_id.timeline().span(own))
     }
 
-    /// The visible message whose turn it is, in a slot.
+    /// Returns the slot of the next visible message in delivery order, first moving the message
+    /// into a slot if it is in the ring.
     #[inline(always)]
     pub(crate) fn next_visible(&mut self) -> Option<Key> {
         let fresh = self.ring.front().map(|stored| stored.seq_no);
@@ -197,7 +201,7 @@ impl ShardState {
         }
     }
 
-    /// Removes a lifted slot for the dead-letter queue.
+    /// Removes an unindexed slot and returns its message, to be moved to the dead-letter queue.
     pub(super) fn remove_for_dlq(&mut self, key: Key) -> MovedMessage {
         self.totals.dead_lettered += 1;
         let Slot { receive_count, first_received_at, .. } = self.table.slots[key];
@@ -211,7 +215,7 @@ impl ShardState {
         MovedMessage { view, retention_start, reason: None }
     }
 
-    /// The receipts that a recent receive with this attempt id returned.
+    /// Returns the receipts of a recent receive that had this attempt id.
     pub(crate) fn attempt(&self, id: &str) -> Option<Box<[ReceiptHandle]>> {
         let attempts = &self.fifo.as_ref()?.attempts;
         Some(attempts.get(&attempts.lookup(id, |attempt| *attempt.id == *id))?.receipts.clone())
@@ -225,12 +229,13 @@ impl ShardState {
         }
     }
 
-    /// Whether a delivery is still in flight, just as it was made.
+    /// Returns whether a delivery is still in flight and unmodified, so that a receive with the
+    /// same attempt id can return it again.
     pub(crate) fn is_repeatable(&self, receipt: ReceiptHandle) -> bool {
         self.in_flight_slot(receipt).is_ok_and(|key| !self.table.slots[key].extended)
     }
 
-    /// Makes a repeatable delivery again, and restarts its timeout.
+    /// Repeats a delivery for a retried receive attempt, and restarts its visibility timeout.
     pub(crate) fn repeat(
         &mut self,
         receipt: ReceiptHandle,

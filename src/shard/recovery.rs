@@ -1,8 +1,8 @@
-//! The extra care that a worker takes with a message which was in flight when its store closed.
+//! Crash isolation for messages that were in flight when a durable store closed.
 //!
-//! Such a message may have killed the process, or may only have been running beside one that did.
-//! A worker runs its last try alone. That receive is not counted until the try starts, so a crash
-//! while it waits costs it nothing.
+//! Such a message may have crashed the process, or may only have been running at the same time as
+//! one that did. To tell which, a worker runs its last try with no other job running. That receive
+//! is not counted until the try starts, so a crash while the message waits does not use up the try.
 
 use super::slot::SortBy;
 use super::state::ShardState;
@@ -10,27 +10,27 @@ use crate::error::Result;
 use crate::message::ReceiptHandle;
 use crate::util::collections::Key;
 
-/// The reason of a dead letter whose extra try was interrupted too.
+/// The dead-letter reason for a message whose isolated try was also interrupted.
 const INTERRUPTED_ALONE: &str = "the process ended during its last try, which it ran alone";
 
-/// How far a message has come since the store was opened with it in flight.
+/// The crash isolation state of a message.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Recovery {
-    /// It was not in flight, or has had a try since.
+    /// The message was not in flight when the store closed, or has been tried since.
     #[default]
     None,
-    /// It has had no try since.
+    /// The message was in flight when the store closed, and has not been tried since.
     Interrupted,
-    /// A worker has received it to run alone, and that receive is not counted yet.
+    /// A worker has received the message to run in isolation. The receive is not counted yet.
     Reserved,
-    /// The latest delivery is the one that runs alone.
+    /// The latest delivery is the isolated try.
     Isolated,
 }
 
 /// What a worker's receive does with an interrupted message that has at most one try left.
 pub(super) enum LastTry {
     Reserve,
-    /// It has had its extra try already.
+    /// Dead-letter the message with this reason, because it has already had its extra try.
     DeadLetter(&'static str),
 }
 
@@ -41,7 +41,8 @@ impl Recovery {
 }
 
 impl ShardState {
-    /// `None` for a message that a worker receives like any other.
+    /// Decides how a worker's receive treats this message. Returns `None` if it needs no special
+    /// handling.
     #[inline]
     pub(super) fn last_try(&self, key: Key) -> Option<LastTry> {
         let slot = &self.table.slots[key];
@@ -53,7 +54,7 @@ impl ShardState {
         }
     }
 
-    /// Whether the receipt's message is waiting to run alone.
+    /// Returns whether the receipt's message is waiting for its isolated try.
     pub(crate) fn is_reserved(&self, receipt: ReceiptHandle) -> bool {
         self.slot_of(receipt).is_some_and(|slot| slot.recovery == Recovery::Reserved)
     }

@@ -1,4 +1,4 @@
-//! When a shard's retention applies, and which changes to it are safe.
+//! Pausing and resuming expiry, and validating changes to the retention period.
 
 use super::inbox::Inbox;
 use super::slot::{Slot, SortBy};
@@ -17,26 +17,27 @@ impl ShardState {
         cfg!(feature = "durable") && self.is_expiry_paused
     }
 
-    /// Keeps every message, however old, until [`resume_expiry`](Self::resume_expiry).
+    /// Stops messages from expiring until [`resume_expiry`](Self::resume_expiry) is called.
     #[cfg(feature = "durable")]
     pub(crate) fn pause_expiry(&mut self) {
         self.is_expiry_paused = true;
         self.spans = Spans::new(self.queue_id, &self.config, true);
     }
 
-    /// Applies the retention again, and removes what is overdue.
+    /// Resumes expiry, and removes the messages whose retention has already ended.
     pub(crate) fn resume_expiry(&mut self, inbox: &mut Inbox) {
         self.is_expiry_paused = false;
         self.spans = Spans::new(self.queue_id, &self.config, false);
-        // Departures are not stored. These are not noted either, so that a delete's answer does not
-        // depend on which side of a restart an expiry was noticed.
+        // Tombstones are not persisted. These expiries leave none either, so that the result of a
+        // delete does not depend on whether a message expired before or after a restart.
         let tombstones = self.fifo.as_mut().map(|fifo| mem::take(&mut fifo.tombstones));
         self.apply_deadlines();
         self.refill(inbox);
         if let Some((fifo, tombstones)) = self.fifo.as_mut().zip(tombstones) {
             fifo.tombstones = tombstones;
         }
-        // Calls that are waiting know nothing of the next expiry.
+        // Existing waiters computed their deadlines while expiry was paused, so they must recompute
+        // them.
         self.changes.deadline_moved_up = true;
     }
 
@@ -66,8 +67,9 @@ impl ShardState {
         Err(out_of_range(Quantity::Retention, retention, allowed))
     }
 
-    /// When a message's retention starts in a standard dead-letter queue. It keeps its age, as in
-    /// SQS, unless this queue has no retention and so put no bound on that age.
+    /// Returns the time from which a standard dead-letter queue measures this message's retention.
+    /// As in SQS, the message keeps its age. The exception is a source queue with unlimited
+    /// retention, where that age is unbounded, so retention starts at the move.
     pub(super) fn dlq_retention_start(&self, key: Key) -> Time {
         if self.config.has_retention() {
             self.table.slots[key].time(SortBy::Retention)

@@ -1,4 +1,4 @@
-//! Messages entering a store: sends and dead letters.
+//! Inserting messages into a shard: sends and dead letters.
 
 use super::dedup::DedupKey;
 use super::inbox::Inbox;
@@ -14,18 +14,19 @@ use std::collections::HashSet;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SendReason {
     Send,
-    /// A redriven message is not a duplicate of its own arrival as a dead letter. That would
-    /// destroy a message on its way back up a chain of dead-letter queues.
+    /// A redrive. The message is not treated as a duplicate of its own earlier arrival as a dead
+    /// letter, which would drop it as it is redriven back through a chain of dead-letter queues.
     Redrive,
 }
 
-/// A message on its way into a store, with a history.
+/// A message that is being inserted into a shard with existing delivery state, such as a dead
+/// letter.
 pub(crate) struct MovedMessage {
     pub(crate) view: MessageView,
-    /// When its retention started. Its timestamp says otherwise if the wall clock was set
-    /// between two openings of a durable store.
+    /// When the message's retention started. This differs from its sent timestamp if the wall clock
+    /// was changed while a durable store was closed.
     pub(crate) retention_start: Time,
-    /// Why the store gave it up, if there is more to say than that its receives ran out.
+    /// Why the shard dead-lettered the message, if not simply because it reached `max_receives`.
     pub(crate) reason: Option<&'static str>,
 }
 
@@ -50,7 +51,7 @@ impl ShardState {
         }
         let (seq_no, delay) = (inbox.next_seq_no(), inbox.delay_of(message));
         self.count_send(message);
-        // The inbox reads the clock for itself, and may be a moment ahead.
+        // The inbox reads the clock separately, so its time may be slightly ahead of the state's.
         let delay_ends_at =
             if delay.is_zero() { now.min(self.now) } else { self.deadline(now, delay) };
         self.insert(delay_ends_at, |slot| slot.fill(message.take_stored(now, seq_no)));
@@ -72,7 +73,7 @@ impl ShardState {
         Sent::new(self.queue_id, seq_no)
     }
 
-    /// How many of `messages` would be stored, and so need room.
+    /// Returns how many of `messages` are not duplicates, and so count against the capacity.
     pub(crate) fn count_new<'a>(
         &self,
         messages: impl Iterator<Item = &'a Message>,
@@ -87,8 +88,8 @@ impl ShardState {
         messages.filter(is_new).count()
     }
 
-    /// Takes in a dead letter. It keeps its id, times and receive count, and no delay, size
-    /// limit or deduplication applies to it.
+    /// Inserts a dead letter. It keeps its id, timestamps and receive count, and is exempt from the
+    /// delay, the size limit and deduplication.
     pub(crate) fn insert_dead_letter(
         &mut self,
         inbox: &mut Inbox,
@@ -105,8 +106,8 @@ impl ShardState {
         self.insert_moved(inbox, moved_message);
     }
 
-    /// Enqueues a message that already has a history. Its retention restarts on a FIFO queue,
-    /// and carries on from the letter's on a standard one.
+    /// Enqueues a message that has existing delivery state. On a FIFO queue its retention restarts.
+    /// On a standard queue it continues from `retention_start`.
     pub(crate) fn insert_moved(&mut self, inbox: &mut Inbox, moved_message: MovedMessage) {
         let MessageView { mut stored, receive_count, first_received_at, .. } = moved_message.view;
         let retention_start;
@@ -138,7 +139,7 @@ impl ShardState {
         Some(self.fifo.as_ref()?.dedup.search(dedup_key, self.config.dedup_scope))
     }
 
-    /// The answer to a duplicate of the send that `lookup` found.
+    /// Returns the result to report for a duplicate of the send that `lookup` found.
     #[inline]
     fn duplicate_of(&self, lookup: Option<&Lookup>, reason: SendReason) -> Option<Sent> {
         let entry = self.fifo.as_ref()?.dedup.get(lookup?)?;
@@ -152,7 +153,7 @@ impl ShardState {
         }
     }
 
-    /// Numbers a FIFO message, and enters it in the deduplication window.
+    /// Assigns a FIFO message its sequence number, and adds it to the deduplication window.
     #[inline]
     fn assign_seq_no(&mut self, lookup: Option<Lookup>, metadata: &Metadata) -> SeqNo {
         let fifo = self.fifo.as_mut().expect("only a FIFO queue numbers its own messages");

@@ -1,4 +1,4 @@
-//! What a receipt can do to its message.
+//! Operations that take a receipt: delete, change visibility, release and dead-letter.
 
 use super::recovery::Recovery;
 use super::send::MovedMessage;
@@ -11,14 +11,15 @@ use crate::message::{MessageState, ReceiptHandle, StoredMessage};
 use crate::util::collections::Key;
 use std::time::Duration;
 
-/// A FIFO queue's refusal of a receipt that is no longer in force.
+/// The error for a FIFO receipt that is no longer valid.
 pub(crate) struct ExpiredReceipt;
 
 impl ShardState {
-    /// Deletes a message, and leaves its `removed` to be dropped outside the lock.
+    /// Deletes a message. Anything that needs dropping is moved to `removed`, so that the caller
+    /// can drop it outside the lock.
     ///
-    /// A standard queue honours any receipt that the message ever had, and a FIFO queue only
-    /// the one in force. Deleting a message that has gone succeeds.
+    /// A standard queue accepts any receipt ever issued for the message, and a FIFO queue only the
+    /// current one. Deleting a message that is already gone succeeds.
     #[inline(always)]
     pub(crate) fn delete(
         &mut self,
@@ -73,7 +74,8 @@ impl ShardState {
         Ok(())
     }
 
-    /// Changes a message's visibility for a worker, which SQS's 12 hours do not bind.
+    /// Changes a message's visibility timeout for a worker, which is exempt from SQS's 12-hour
+    /// limit.
     pub(crate) fn hide_for(&mut self, receipt: ReceiptHandle, timeout: Duration) -> Result<()> {
         let key = self.in_flight_slot(receipt)?;
         self.reschedule(key, timeout, self.deadline(self.now, timeout));
@@ -118,7 +120,7 @@ impl ShardState {
         Ok(())
     }
 
-    /// Removes a [held](Self::in_flight_slot) message for the dead-letter queue.
+    /// Removes an [in-flight](Self::in_flight_slot) message, to be moved to the dead-letter queue.
     pub(crate) fn dead_letter(&mut self, key: Key) -> MovedMessage {
         self.table.unindex(key);
         self.remove_for_dlq(key)
@@ -146,7 +148,8 @@ impl ShardState {
             .filter(|slot| slot.stored.seq_no == receipt.seq_no)
     }
 
-    /// Where the receipt's message is, if anywhere: where it says, unless it predates a restart.
+    /// Finds the slot of the receipt's message, if it is still in the queue. This is the slot named
+    /// in the receipt, unless the receipt was issued before a restart.
     #[inline(always)]
     pub(super) fn key_of(&self, receipt: ReceiptHandle) -> Key {
         if self.is_recorded() {

@@ -1,4 +1,4 @@
-//! A message that has a history, and its places in the store's indexes.
+//! A slot: a message together with its delivery state and its positions in the shard's indexes.
 
 use super::recovery::Recovery;
 use crate::clock::Time;
@@ -10,31 +10,31 @@ use std::mem;
 /// Up to this size, a second copy of a body costs less than a reference count.
 const SMALL_BODY: usize = 128;
 
-/// A standard queue's oldest age leaves out messages with more receives than this.
+/// A standard queue's oldest-age statistic excludes messages with more receives than this.
 const POISON_RECEIVES: u32 = 3;
 
 /// A message keeps its slot until it leaves the queue, so that a receipt can point at it.
 #[derive(Default)]
 pub(crate) struct Slot {
-    /// Its body is empty while it is [lent](Slot::hand_out_body).
+    /// The message. Its body is empty while it is [handed out](Slot::hand_out_body) to a receiver.
     pub(super) stored: StoredMessage,
-    /// A copy of a lent body. The buffer is reused by the slot's next message.
+    /// A copy of a body that was handed out. The buffer is reused by the slot's next message.
     body_copy: Vec<u8>,
     pub(super) state: MessageState,
-    /// Its time in each [`SortBy`].
+    /// The slot's time in each index, by [`SortBy`].
     pub(super) times: [Time; 3],
-    /// Its place in each [`SortBy`].
+    /// The slot's position in each index, by [`SortBy`].
     pub(super) positions: [IndexPosition; 3],
     /// When the latest delivery began.
     pub(super) received_at: Time,
     pub(super) first_received_at: Time,
-    /// Counted receives, here and in the queues that it was dead-lettered from.
+    /// The number of counted receives, including those in queues it was dead-lettered from.
     pub(super) receive_count: u32,
     /// The part of `receive_count` made in other queues.
     pub(super) inherited_receives: u32,
-    /// Receipts issued. Unlike `receive_count`, a release does not take one back.
+    /// The number of receipts issued. Unlike `receive_count`, a release does not decrement it.
     pub(crate) deliveries: u32,
-    /// Whether it is in flight, and indexed only as one of the table's launched slots.
+    /// Whether the slot is in the table's `fast_in_flight` list, and therefore in no other index.
     pub(super) fast_in_flight: bool,
     /// Whether the latest delivery's visibility has been changed.
     pub(super) extended: bool,
@@ -43,14 +43,14 @@ pub(crate) struct Slot {
     pub(super) group: Option<Key>,
     pub(super) prev_in_group: Option<Key>,
     pub(super) next_in_group: Option<Key>,
-    /// On a standard queue, the tenant that its message's group names.
+    /// On a standard queue, the tenant identified by the message's group.
     pub(super) tenant: Option<Key>,
 }
 
-/// The orders that a slot is kept in, each by a time of its own.
+/// The orderings in which slots are indexed. Each uses a different time.
 #[derive(Clone, Copy)]
 pub(crate) enum SortBy {
-    /// By when it stops being hidden or, once it is visible, by its turn to be delivered.
+    /// By when the message becomes visible. For a visible message, this is the delivery order.
     VisibleAt,
     /// By when its retention started.
     Retention,
@@ -58,7 +58,7 @@ pub(crate) enum SortBy {
     Age,
 }
 
-/// Where a slot is in a schedule.
+/// A slot's position in a time index.
 #[derive(Clone, Copy, Default)]
 pub(super) enum IndexPosition {
     #[default]
@@ -71,10 +71,10 @@ pub(super) enum IndexPosition {
 }
 
 impl Slot {
-    /// Gives a free slot its message.
+    /// Stores a message in a free slot.
     #[inline(always)]
     pub(super) fn fill(&mut self, stored: StoredMessage) {
-        // What it replaces is empty, so dropping that would only cost a call.
+        // The old value is empty and owns nothing, so skip the call to its destructor.
         mem::forget(mem::replace(&mut self.stored, stored));
         self.state = MessageState::Visible;
         self.times = [self.stored.sent_at; 3];
@@ -107,7 +107,7 @@ impl Slot {
         self.state != MessageState::Delayed && !self.keeps_failing()
     }
 
-    /// Whether it has been received too often to count towards the oldest age.
+    /// Returns whether the message has been received too often to count towards the oldest age.
     #[inline(always)]
     pub(super) fn keeps_failing(&self) -> bool {
         self.receives_here() > POISON_RECEIVES && self.group.is_none()
@@ -116,7 +116,7 @@ impl Slot {
     /// Counts a receive at `now`.
     #[inline(always)]
     pub(super) fn count_receive(&mut self, now: Time) {
-        // The inbox reads the clock for itself, and may be a moment ahead.
+        // The inbox reads the clock separately, so `sent_at` may be slightly ahead of `now`.
         self.received_at = now.max(self.stored.sent_at);
         if self.receive_count == 0 {
             self.first_received_at = self.received_at;
@@ -126,8 +126,8 @@ impl Slot {
         self.extended = false;
     }
 
-    /// Puts the body in `receiver`, who gets the very buffer that was sent. A large one is
-    /// shared. A small one is handed over, and the slot keeps a copy in case it is needed again.
+    /// Gives the body to `receiver`, which gets the original buffer that was sent. A large body is
+    /// shared by reference count. A small one is moved, and the slot keeps a copy for redelivery.
     #[inline(always)]
     pub(super) fn hand_out_body(&mut self, receiver: &mut Bytes) {
         if (1..=SMALL_BODY).contains(&self.stored.body.len()) {
@@ -139,7 +139,7 @@ impl Slot {
         }
     }
 
-    /// The body, whether or not it is lent.
+    /// Returns the body, whether or not it has been handed out.
     pub(super) fn bytes(&self) -> &[u8] {
         if self.stored.body.is_empty() { &self.body_copy } else { &self.stored.body }
     }
@@ -162,7 +162,7 @@ impl Slot {
         MessageView { stored, queue_id, receive_count, first_received_at }
     }
 
-    /// Makes `stored` whole again, if its body is lent.
+    /// Restores the body of `stored` from the copy, if it was handed out.
     pub(super) fn restore_body(&mut self) {
         if self.stored.body.is_empty() {
             self.stored.body = mem::take(&mut self.body_copy).into();

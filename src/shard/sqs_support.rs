@@ -1,4 +1,4 @@
-//! What only the SQS protocol asks of a shard.
+//! Shard operations that only the SQS protocol uses.
 
 use super::slot::{Slot, SortBy};
 use super::state::ShardState;
@@ -12,8 +12,9 @@ impl ShardState {
         self.table.in_flight()
     }
 
-    /// On a standard queue, any receipt that the message ever had acts on its current delivery,
-    /// and does nothing if there is none.
+    /// Changes a visibility timeout with SQS's semantics. On a standard queue, any receipt ever
+    /// issued for the message acts on its current delivery, and does nothing if it is not in
+    /// flight.
     pub(crate) fn change_visibility_as_sqs(
         &mut self,
         receipt: ReceiptHandle,

@@ -1,4 +1,4 @@
-//! The store itself, and the passing of time.
+//! The state of one shard, and how it applies deadlines as time advances.
 
 use super::change::Recording;
 use super::dedup::DedupEntry;
@@ -17,7 +17,7 @@ use std::time::Duration;
 /// How long a receive can be repeated by its attempt id.
 const ATTEMPT_WINDOW: Duration = Duration::from_secs(5 * 60);
 
-/// How many [`Tombstone`] messages a shard remembers.
+/// The maximum number of [`Tombstone`]s that a shard keeps.
 const MAX_TOMBSTONES: usize = 1024;
 
 /// One shard's messages. Call [`advance`](ShardState::advance) before anything else.
@@ -25,27 +25,28 @@ pub(crate) struct ShardState {
     pub(super) queue_id: QueueId,
     pub(super) config: Config,
     pub(super) spans: Spans,
-    /// Set from opening a durable queue until it is first used, since its next declaration may
-    /// change the retention.
+    /// Set from when a durable queue is opened until it is first used, because its next declaration
+    /// may change the retention.
     pub(super) is_expiry_paused: bool,
     pub(super) now: Time,
-    /// No later than the next deadline. Until then, `advance` has nothing to do.
+    /// A lower bound on the next deadline. Before this time, `advance` has nothing to do.
     pub(super) next_deadline: Time,
     /// A standard queue's messages that have never been hidden, oldest first.
     pub(super) ring: Ring<StoredMessage>,
     /// All other messages.
     pub(crate) table: SlotTable,
     pub(crate) fifo: Option<Box<FifoState>>,
-    /// Only the totals are kept up.
+    /// The shard's running totals. The other fields of `Stats` are computed on demand.
     pub(crate) totals: Stats,
     pub(super) changes: Changes,
-    /// On a durable queue.
+    /// The changes to be written to the journal. `None` unless the queue is durable.
     pub(super) recording: Option<Box<Recording>>,
-    /// Kept here for whoever holds the lock, and reads the clock.
+    /// The cached clock reading, for use by the holder of the state lock.
     pub(crate) cached_time: CachedTime,
 }
 
-/// The settings that every message's deadlines are computed from, ready to add.
+/// The settings from which message deadlines are computed, converted in advance for time
+/// arithmetic.
 #[derive(Clone, Copy)]
 pub(super) struct Spans {
     pub(super) visibility: Span,
@@ -68,7 +69,7 @@ impl Spans {
     }
 }
 
-/// What a FIFO queue remembers besides its messages.
+/// The state that a FIFO queue keeps in addition to its messages.
 pub(crate) struct FifoState {
     pub(super) last_seq_no: SeqNo,
     pub(super) dedup: ExpiringMap<DedupEntry>,
@@ -76,28 +77,29 @@ pub(crate) struct FifoState {
     pub(super) tombstones: VecDeque<Tombstone>,
 }
 
-/// A receive that can be repeated.
+/// A recent receive, kept so that a retry with the same attempt id returns the same messages.
 pub(super) struct ReceiveAttempt {
     pub(super) id: Box<str>,
     pub(super) receipts: Box<[ReceiptHandle]>,
 }
 
-/// A FIFO message that was received, and then left without being deleted. A delete with a
-/// lapsed receipt for it must still fail, or its worker would believe that it had succeeded.
+/// The record of a FIFO message that was received and then left the queue without being deleted. A
+/// delete with an expired receipt for it must still fail, or the consumer would believe that it had
+/// succeeded.
 pub(super) struct Tombstone {
     pub(super) seq_no: SeqNo,
     pub(super) deliveries: u32,
     pub(super) hidden_until: Time,
 }
 
-/// What has happened that somebody outside the lock may need to know.
+/// The changes made under the lock that the engine must act on after unlocking.
 #[derive(Default)]
 pub(crate) struct Changes {
-    /// How many messages left.
+    /// The number of messages that left the shard.
     pub(crate) freed: usize,
-    /// How many messages became receivable, or more.
+    /// An upper bound on the number of messages that became receivable.
     pub(crate) became_visible: usize,
-    /// Whether the next deadline came nearer.
+    /// Whether the next deadline became earlier.
     pub(crate) deadline_moved_up: bool,
     pub(crate) expired: Vec<StoredMessage>,
 }
@@ -132,19 +134,19 @@ impl ShardState {
         &self.config
     }
 
-    /// A time before which nothing happens by itself.
+    /// Returns a lower bound on the time at which the next delay, timeout or retention ends.
     #[inline]
     pub(crate) fn next_deadline(&self) -> Time {
         self.next_deadline
     }
 
-    /// How many messages are here, not counting the inbox.
+    /// Returns the number of messages in the shard, excluding the inbox.
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.ring.len() + self.table.slots.len()
     }
 
-    /// How many separate receives could each get a message, not counting the inbox.
+    /// Returns how many separate receives could each get a message, excluding the inbox.
     #[inline]
     pub(crate) fn available(&self) -> usize {
         self.ring.len() + self.table.ready()
@@ -169,8 +171,9 @@ impl ShardState {
         self.table.set_time(now);
     }
 
-    /// Applies every deadline up to `now`, for a caller that wakes nobody. [`next_deadline`](Self::next_deadline) is
-    /// not put off, so a waiter that is about to sleep until then looks again instead.
+    /// Applies every deadline up to `now`, for a caller that does not wake waiters.
+    /// [`next_deadline`](Self::next_deadline) is not moved later, so a waiter that is about to
+    /// sleep until then checks the queue again instead.
     #[cfg(feature = "durable")]
     pub(crate) fn advance_without_notifying(&mut self, inbox: &mut Inbox, now: Time) {
         let next_deadline = self.next_deadline;
@@ -179,8 +182,9 @@ impl ShardState {
         self.next_deadline = self.next_deadline.min(next_deadline);
     }
 
-    /// Whether a delete needs [`advance`](Self::advance) first. A plain standard queue deletes
-    /// whatever the time, so it can spare the system's clock.
+    /// Returns whether a delete must call [`advance`](Self::advance) first. On a plain standard
+    /// queue the result of a delete does not depend on the time, so it can skip reading the system
+    /// clock.
     #[inline(always)]
     pub(crate) fn delete_needs_time(&self) -> bool {
         self.fifo.is_some()
@@ -188,8 +192,8 @@ impl ShardState {
             || self.queue_id.timeline() != Timeline::System
     }
 
-    /// Takes over the inbox's messages if the ring has run out. If the ring is still empty
-    /// afterwards, so is the inbox.
+    /// Swaps in the inbox's ring if this one is empty. If the ring is still empty afterwards, so is
+    /// the inbox.
     #[inline(always)]
     pub(crate) fn refill(&mut self, inbox: &mut Inbox) {
         if self.ring.is_empty() {
@@ -234,7 +238,8 @@ impl ShardState {
         self.recompute_deadline();
     }
 
-    /// Makes [`next_deadline`](Self::next_deadline) the next deadline itself, which deletes may have put off.
+    /// Recomputes [`next_deadline`](Self::next_deadline) exactly. Deletes can leave the cached
+    /// value earlier than the true deadline.
     pub(crate) fn recompute_deadline(&mut self) {
         let retention_start = self.table.next_to_expire().map(|sort_key| sort_key.time);
         let retention_start =
@@ -243,7 +248,7 @@ impl ShardState {
         self.next_deadline = expiry.min(self.table.next_promotion());
     }
 
-    /// Notes a new deadline.
+    /// Moves the next deadline earlier if the given one precedes it.
     #[inline]
     pub(super) fn add_deadline(&mut self, deadline: Time) {
         if deadline < self.next_deadline {
@@ -262,7 +267,7 @@ impl ShardState {
         retention_start.plus(self.spans.retention)
     }
 
-    /// Removes a lifted slot, and [vacates](Slot::clear) it into `removed`.
+    /// Removes an unindexed slot, and [clears](Slot::clear) it into `removed`.
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, removed: &mut Option<StoredMessage>) {
         self.record_removal(key);
@@ -272,7 +277,7 @@ impl ShardState {
         self.changes.freed += 1;
     }
 
-    /// Removes a lifted slot whose message is leaving without having been deleted.
+    /// Removes an unindexed slot whose message is leaving the queue without having been deleted.
     pub(super) fn evict(&mut self, key: Key) -> StoredMessage {
         let slot = &mut self.table.slots[key];
         slot.restore_body();

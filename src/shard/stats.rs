@@ -1,4 +1,4 @@
-//! A queue's statistics, and looking at a shard without changing it.
+//! Queue statistics, and read-only inspection of a shard.
 
 use super::inbox::Inbox;
 use super::state::ShardState;
@@ -8,10 +8,11 @@ use crate::message::{MessageState, MessageView, Peeked};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// A queue's counts at one moment, and its totals since it was built.
+/// A snapshot of a queue's message counts, and its totals since it was built.
 ///
 /// The counts are exact, and each message is in just one of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Stats {
     /// Messages waiting to be received, those behind a locked FIFO group included.
@@ -32,7 +33,7 @@ pub struct Stats {
     /// On a standard queue, the tenants that are [noisy](crate::Message::group) now. With
     /// several shards, a tenant counts once for each that it is noisy in.
     pub noisy_groups: usize,
-    /// The counts and the age without the noisy tenants' messages: what the others experience.
+    /// The counts and the oldest age, excluding the messages of noisy tenants.
     pub quiet: Counts,
     /// Messages accepted, duplicates and redriven messages included. Dead letters are not sends.
     pub sent: u64,
@@ -53,14 +54,15 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// The messages in any state.
+    /// Returns the number of messages in any state.
     pub(crate) fn total(&self) -> usize {
         self.visible + self.in_flight + self.delayed
     }
 }
 
-/// Some of a queue's messages, counted as [`Stats`] counts them all.
+/// Counts for a subset of a queue's messages, with the same meanings as in [`Stats`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Counts {
     /// Messages waiting to be received.
@@ -110,7 +112,7 @@ impl ShardState {
         stats.expired += self.totals.expired;
     }
 
-    /// A selection that includes the `max` oldest messages, each with the start of its retention.
+    /// Returns a superset of the `max` oldest messages, each with the start of its retention.
     pub(crate) fn peek(&self, inbox: &Inbox, max: usize) -> Vec<(Time, Peeked)> {
         let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max).map(|stored| {
             let view = MessageView {

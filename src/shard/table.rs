@@ -1,4 +1,4 @@
-//! The slots, and the indexes that must agree with their states.
+//! The slot table: a shard's slots, and the indexes that are kept consistent with their states.
 
 use super::groups::Groups;
 use super::slot::{IndexPosition, Slot, SortBy};
@@ -10,17 +10,18 @@ use crate::message::{MessageState, SeqNo, StoredMessage};
 use crate::util::collections::{Key, Ring, Slab};
 use std::mem;
 
-/// A slot changes state in two steps: [`unindex`](SlotTable::unindex) takes it out of its old state's
-/// index, and [`set_visible`](SlotTable::set_visible) or [`set_in_flight`](SlotTable::set_in_flight) puts it in the new one's.
-/// Receive counts change only in between.
+/// A slot changes state in two steps. [`unindex`](SlotTable::unindex) removes it from the index of
+/// its old state, and [`set_visible`](SlotTable::set_visible) or
+/// [`set_in_flight`](SlotTable::set_in_flight) adds it to the index of the new one. Between the two
+/// steps the slot is *unindexed*, and only then may its receive count change.
 pub(crate) struct SlotTable {
     pub(crate) slots: Slab<Slot>,
-    /// The visible messages that have nothing ahead of them: on a FIFO queue, the heads of
-    /// the unlocked groups. A group has no lock but this.
+    /// The visible messages that can be received now. On a FIFO queue these are the heads of the
+    /// unlocked groups: a group is locked simply by its head being absent from this index.
     ready: ByVisibleAt,
-    /// Messages that went into flight straight from the ring, with rising deadlines, and have
-    /// not been touched since. That is nearly all of a healthy standard queue's. They are in
-    /// order of deadline, retention and age at once, so they are in no other index.
+    /// Messages that went into flight directly from the ring, with ascending deadlines, and have
+    /// not been modified since. In a healthy standard queue that is nearly every message in flight.
+    /// This list is sorted by deadline, retention and age at once, so they need no other index.
     fast_in_flight: ByVisibleAt,
     last_fast_deadline: Time,
     /// All other messages in flight.
@@ -28,16 +29,16 @@ pub(crate) struct SlotTable {
     delayed: ByVisibleAt,
     by_retention: ByRetention,
     by_age: ByAge,
-    /// The messages that [keep failing](Slot::keeps_failing), of any tenant. They are in no
-    /// other order of age, and leave this one whenever they are lifted.
+    /// The messages that [keep failing](Slot::keeps_failing), of any tenant. They are in no other
+    /// age index, and are removed from this one whenever they are unindexed.
     failing: ByAge,
-    /// On a FIFO queue.
+    /// The message groups. `None` on a standard queue.
     groups: Option<Box<Groups>>,
-    /// On a standard queue, once a message has had a group. Such messages are ordered there,
-    /// and not in `ready` or `by_age`.
+    /// The tenants of a standard queue, created when a message first has a group. Messages with a
+    /// group are indexed there instead of in `ready` and `by_age`.
     pub(super) tenants: Option<Box<Tenants>>,
     max_receives: Option<u32>,
-    /// How many visible messages have used up their receives.
+    /// The number of visible messages that have reached `max_receives`.
     over_max_receives: usize,
 }
 
@@ -60,7 +61,7 @@ impl SlotTable {
         }
     }
 
-    /// Adds a slot, lifted, whose message `fill` puts in place.
+    /// Adds an unindexed slot, and calls `fill` to store its message.
     #[inline(always)]
     pub(super) fn insert(&mut self, fill: impl FnOnce(&mut Slot)) -> Key {
         let (key, slot) = self.slots.allocate();
@@ -74,13 +75,13 @@ impl SlotTable {
         key
     }
 
-    /// Whether a message that is hidden `until` then can be [launched](Self::receive_fast).
+    /// Returns whether a message hidden until `until` can use the [fast path](Self::receive_fast).
     #[inline(always)]
     pub(super) fn can_receive_fast(&self, until: Time) -> bool {
         self.fast_in_flight.len() == 0 || self.last_fast_deadline <= until
     }
 
-    /// Moves the ring's front straight into flight.
+    /// The receive fast path: moves the message at the front of the ring directly into flight.
     #[inline(always)]
     pub(super) fn receive_fast(
         &mut self,
@@ -100,7 +101,8 @@ impl SlotTable {
         Some((key, &mut self.slots[key]))
     }
 
-    /// Removes a slot if it is [launched](Self::receive_fast) and has this number.
+    /// The delete fast path: removes a slot if it was received by
+    /// [`receive_fast`](Self::receive_fast) and has this sequence number.
     #[inline(always)]
     pub(super) fn delete_fast(
         &mut self,
@@ -121,7 +123,7 @@ impl SlotTable {
         true
     }
 
-    /// Removes a lifted slot, and [vacates](Slot::clear) it into `removed`.
+    /// Removes an unindexed slot, and [clears](Slot::clear) it into `removed`.
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, removed: &mut Option<StoredMessage>) {
         let in_flight = self.in_flight();
@@ -174,8 +176,8 @@ impl SlotTable {
         }
     }
 
-    /// Makes a lifted slot visible. FIFO groups take turns by how long their heads have been
-    /// available; a standard queue's messages keep the order in which they were enqueued.
+    /// Makes an unindexed slot visible. FIFO groups are ordered by how long their heads have been
+    /// available. A standard queue's messages keep the order in which they were enqueued.
     pub(crate) fn set_visible(&mut self, key: Key, available_since: Time) {
         let slot = &mut self.slots[key];
         slot.restore_body();
@@ -189,7 +191,7 @@ impl SlotTable {
         self.finish_transition(key);
     }
 
-    /// Puts a lifted slot in flight.
+    /// Puts an unindexed slot in flight.
     #[inline(always)]
     pub(super) fn set_in_flight(&mut self, key: Key, until: Time) {
         let slot = &mut self.slots[key];
@@ -200,7 +202,7 @@ impl SlotTable {
         self.finish_transition(key);
     }
 
-    /// Sets when a lifted slot first becomes visible, which may be `now` or earlier.
+    /// Sets when an unindexed slot first becomes visible, which may be `now` or earlier.
     pub(super) fn set_delay_end(&mut self, key: Key, time: Time, now: Time) {
         if self.groups.is_some() {
             // A FIFO queue's delay can change after the message has been visible.
@@ -218,7 +220,7 @@ impl SlotTable {
         self.finish_transition(key);
     }
 
-    /// Finishes a change of state.
+    /// Completes a state transition by updating the remaining indexes.
     #[inline(always)]
     fn finish_transition(&mut self, key: Key) {
         let (slot, in_flight) = (&self.slots[key], self.in_flight());
@@ -241,7 +243,7 @@ impl SlotTable {
         }
     }
 
-    /// Tells the tenants the time of the changes that follow.
+    /// Sets the time that the tenant index uses for the changes that follow.
     #[inline(always)]
     pub(super) fn set_time(&mut self, now: Time) {
         if let Some(tenants) = &mut self.tenants {
@@ -266,7 +268,7 @@ impl SlotTable {
         }
     }
 
-    /// When the next hidden message becomes visible.
+    /// Returns when the next hidden message becomes visible.
     pub(super) fn next_promotion(&self) -> Time {
         earlier(self.next_timeout(), self.delayed.earliest(&self.slots))
             .map_or(Time::NEVER, |r| r.time)
@@ -294,7 +296,8 @@ impl SlotTable {
         earlier(self.by_retention.earliest(&self.slots), self.first_fast_in_flight())
     }
 
-    /// When the oldest message that has no tenant, and counts towards the age, became visible.
+    /// Returns when the oldest message became visible, among those that have no tenant and count
+    /// towards the oldest age.
     pub(super) fn oldest(&self) -> Option<Time> {
         earlier(self.by_age.earliest(&self.slots), self.first_fast_in_flight())
             .map(|sort_key| sort_key.time)
@@ -305,7 +308,7 @@ impl SlotTable {
         self.failing.earliest(&self.slots).map(|sort_key| sort_key.time)
     }
 
-    /// Every slot, by when its retention started.
+    /// Iterates over all slots, in order of retention start.
     pub(super) fn iter(&self) -> impl Iterator<Item = SortKey> {
         let mut fast_in_flight =
             self.fast_in_flight.iter(&self.slots).map(|sort_key| self.by_send(sort_key)).peekable();

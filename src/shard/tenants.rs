@@ -1,7 +1,8 @@
-//! Fairness on a standard queue: a tenant that floods it waits behind those that do not.
+//! Fair queuing on a standard queue: messages of a tenant that floods the queue are delivered after
+//! those of other tenants.
 //!
-//! Each tenant orders its own messages, and is listed by the first of them. So marking a tenant
-//! as noisy moves one entry, however long its backlog.
+//! Each tenant has its own indexes of its messages, and tenants are indexed by their first message.
+//! Marking a tenant as noisy therefore moves one entry, however long its backlog is.
 
 use super::slot::Slot;
 use super::stats::Counts;
@@ -13,7 +14,8 @@ use compact_str::CompactString;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// A tenant becomes noisy with this many messages in flight, if they are over a tenth of all.
+/// A tenant becomes noisy when it has this many messages in flight, if they are also more than a
+/// tenth of all messages in flight.
 const NOISY_IN_FLIGHT: usize = 30;
 
 /// A noisy tenant that has had nothing in flight for this long is quiet again.
@@ -24,19 +26,19 @@ pub(super) struct Tenants {
     tenants: Slab<Tenant>,
     by_name: Index<Key>,
     by_priority: BTreeSet<(Priority, Key)>,
-    /// By whether they are noisy, and then by their oldest message.
+    /// Tenants ordered by whether they are noisy, and then by their oldest message.
     by_age: BTreeSet<((bool, Time), Key)>,
-    /// Noisy tenants with nothing in flight, by when they will be quiet.
+    /// Noisy tenants with nothing in flight, ordered by when their cooldown ends.
     cooldowns: BTreeSet<(Time, Key)>,
     now: Time,
     visible: usize,
     noisy_tenants: usize,
-    /// The noisy tenants' messages, by state.
+    /// The number of messages that noisy tenants have in each state.
     noisy: [usize; 3],
 }
 
-/// Quiet tenants come first, in the order of their messages. Then come the noisy ones, those
-/// with the fewest in flight first.
+/// A tenant's delivery priority. Quiet tenants come first, in the order of their messages. Noisy
+/// tenants follow, starting with the one that has the fewest messages in flight.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Priority {
     noisy_in_flight: Option<usize>,
@@ -45,7 +47,7 @@ pub(super) struct Priority {
 }
 
 impl Priority {
-    /// Whether it comes before a message that has no tenant.
+    /// Returns whether this tenant is served before the message `other`, which has no tenant.
     pub(super) fn precedes(self, other: SeqNo) -> bool {
         self.noisy_in_flight.is_none() && self.seq_no < other
     }
@@ -56,7 +58,7 @@ struct Tenant {
     name: CompactString,
     digest: Digest,
     messages: usize,
-    /// Its messages by state. A lifted one is in none.
+    /// The number of the tenant's messages in each state. Unindexed slots are not counted.
     counts: [usize; 3],
     ready: ByVisibleAt,
     by_age: ByAge,
@@ -64,7 +66,7 @@ struct Tenant {
     index_keys: IndexKeys,
 }
 
-/// What the indexes of [`Tenants`] currently say of a tenant.
+/// The keys under which a tenant is currently stored in the indexes of [`Tenants`].
 #[derive(Clone, Copy, Default)]
 struct IndexKeys {
     priority: Option<Priority>,
@@ -74,7 +76,7 @@ struct IndexKeys {
 }
 
 impl Tenants {
-    /// Adds a lifted slot to the tenant that its message names.
+    /// Adds an unindexed slot to the tenant identified by its message's group.
     pub(super) fn add(&mut self, slot: &mut Slot) {
         let name = slot.stored.metadata.group().unwrap_or_default();
         let digest = self.by_name.digest(name);
@@ -89,7 +91,7 @@ impl Tenants {
         slot.tenant = Some(key);
     }
 
-    /// Takes a slot out of its state.
+    /// Removes a slot from its tenant's count and index for its current state.
     pub(super) fn unindex(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key) {
         let (tenant, state) = (&mut self.tenants[key], slots[slot].state);
         tenant.counts[state as usize] -= 1;
@@ -100,7 +102,7 @@ impl Tenants {
         }
     }
 
-    /// Records the state that a lifted slot has been given, with `in_flight` in the whole shard.
+    /// Indexes a slot under its new state. `in_flight` is the count for the whole shard.
     pub(super) fn index(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
         let (tenant, state) = (&mut self.tenants[key], slots[slot].state);
         tenant.counts[state as usize] += 1;
@@ -114,7 +116,7 @@ impl Tenants {
         self.reindex(slots, key);
     }
 
-    /// Takes a lifted slot from its tenant, and frees a tenant that has no other.
+    /// Removes an unindexed slot from its tenant, and frees the tenant if it has no other messages.
     pub(super) fn remove(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key, in_flight: usize) {
         let tenant = &mut self.tenants[key];
         tenant.by_age.remove(slots, slot);
@@ -157,7 +159,7 @@ impl Tenants {
         (self.noisy_tenants, Counts { visible, in_flight, delayed, oldest_age: None })
     }
 
-    /// Brings the indexes into line with a tenant that has changed.
+    /// Updates the indexes after a tenant has changed.
     fn reindex(&mut self, slots: &Slab<Slot>, key: Key) {
         let tenant = &mut self.tenants[key];
         let (old, noisy, in_flight) = (tenant.index_keys, tenant.noisy, tenant.in_flight());
@@ -190,7 +192,8 @@ impl Tenant {
         self.counts[MessageState::InFlight as usize]
     }
 
-    /// A tenant that has been noisy stays so until its backlog is used up.
+    /// Updates whether the tenant is noisy. A noisy tenant stays noisy until its backlog is
+    /// drained.
     fn update_noisy(&mut self, all_in_flight: usize) {
         let in_flight = self.in_flight();
         let is_over_threshold = in_flight >= NOISY_IN_FLIGHT && in_flight * 10 > all_in_flight;

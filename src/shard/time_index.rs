@@ -1,8 +1,8 @@
-//! Slots in order of time, from which any one can be removed.
+//! An index of slots ordered by time, which supports removing any slot.
 //!
-//! Most times arrive in order: sends follow the clock, and receives mostly share one timeout.
-//! Those join the end of a linked *lane* in constant time, and only the rest go to a min-heap.
-//! A slot records its own place, so that a delete leaves no tombstone behind.
+//! Most times arrive in order, because sends follow the clock and most receives use the same
+//! timeout. Those are appended to a linked list in constant time, and only the rest go into a
+//! min-heap. Each slot records its own position, so a removal leaves no tombstone.
 
 use super::slot::{IndexPosition, Slot, SortBy};
 use crate::clock::Time;
@@ -15,7 +15,7 @@ use std::mem;
 /// Children per heap node. A shallow heap updates fewer slots as a node moves.
 const ARITY: usize = 4;
 
-/// A slot's position in an order: by time, and then by when it was enqueued.
+/// The key that slots are sorted by: first the time, and then the order of enqueueing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SortKey {
     pub(super) time: Time,
@@ -31,7 +31,8 @@ pub(super) fn earlier(one: Option<SortKey>, other: Option<SortKey>) -> Option<So
     }
 }
 
-/// `SORT_BY` is the [`SortBy`] whose time and place in each slot this schedule uses.
+/// `SORT_BY` is the [`SortBy`] that selects which of each slot's times and positions this index
+/// uses.
 #[derive(Default)]
 pub(super) struct TimeIndex<const SORT_BY: usize> {
     first: Option<Key>,
@@ -58,13 +59,13 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         earlier(self.first.map(|key| Self::sort_key(slots, key)), self.heap.front().copied())
     }
 
-    /// The end of the lane.
+    /// Returns the tail of the linked list.
     #[inline(always)]
     pub(super) fn last(&self) -> Option<Key> {
         self.last
     }
 
-    /// Adds a slot that is not in this order, at the time that it holds.
+    /// Inserts a slot that is not in this index, at the time stored in the slot.
     #[inline(always)]
     pub(super) fn insert(&mut self, slots: &mut Slab<Slot>, key: Key) {
         if self.last.is_some_and(|last| Self::sort_key(slots, last) > Self::sort_key(slots, key)) {
@@ -74,7 +75,8 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         self.append(slots, key);
     }
 
-    /// Adds a slot that is known to come last, and has recorded its place after [`Self::last`].
+    /// Appends a slot that is known to sort last, and whose position already links to
+    /// [`Self::last`].
     #[inline(always)]
     pub(super) fn append(&mut self, slots: &mut Slab<Slot>, key: Key) {
         match self.last.replace(key) {
@@ -84,14 +86,14 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         self.len += 1;
     }
 
-    /// Removes a slot, if it is in this order.
+    /// Removes a slot, if it is in this index.
     #[inline(always)]
     pub(super) fn remove(&mut self, slots: &mut Slab<Slot>, key: Key) {
         let position = mem::take(&mut slots[key].positions[SORT_BY]);
         self.unlink(slots, position);
     }
 
-    /// Makes sure that a slot is in this order, or that it is not.
+    /// Inserts or removes a slot as needed, so that it is in this index or is not.
     #[inline(always)]
     pub(super) fn set_indexed(&mut self, slots: &mut Slab<Slot>, key: Key, wanted: bool) {
         if !wanted {
@@ -101,7 +103,7 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         }
     }
 
-    /// Closes up the place that a slot has given up.
+    /// Repairs the list or the heap around the position that a slot has left.
     #[inline(always)]
     pub(super) fn unlink(&mut self, slots: &mut Slab<Slot>, position: IndexPosition) {
         match position {
@@ -121,7 +123,8 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         self.len -= 1;
     }
 
-    /// The slots, earliest first. It costs only as much as is taken from it.
+    /// Iterates over the slots, earliest first. The iterator is lazy, so its cost depends only on
+    /// how many items are consumed.
     pub(super) fn iter<'a>(&'a self, slots: &'a Slab<Slot>) -> impl Iterator<Item = SortKey> + 'a {
         let list_head = self.first.map(|key| Self::sort_key(slots, key));
         let starts = list_head.into_iter().chain(self.heap.front().copied());
