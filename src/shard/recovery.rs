@@ -47,10 +47,11 @@ impl ShardState {
     pub(super) fn last_try(&self, key: Key) -> Option<LastTry> {
         let slot = &self.table.slots[key];
         let max = self.config.max_receives.filter(|_| slot.recovery.is_pending())?;
-        match max.checked_sub(slot.receives_here()) {
-            None => Some(LastTry::DeadLetter(INTERRUPTED_ALONE)),
-            Some(0 | 1) => Some(LastTry::Reserve),
-            Some(_) => None,
+        match i64::from(max) - i64::from(slot.receives_here()) {
+            2.. => None,
+            -1 => Some(LastTry::DeadLetter(INTERRUPTED_ALONE)),
+            // Below -1, the receives were made before the queue had this limit.
+            _ => Some(LastTry::Reserve),
         }
     }
 
@@ -67,6 +68,10 @@ impl ShardState {
             self.table.unindex(key);
             let slot = &mut self.table.slots[key];
             slot.receive_count = slot.receive_count.saturating_add(1);
+            // Receives from before the queue had this limit are set aside, so that the count shows
+            // the next opening that the extra try was made.
+            let max = self.config.max_receives.unwrap_or(u32::MAX);
+            slot.inherited_receives += slot.receives_here().saturating_sub(max.saturating_add(1));
             slot.recovery = Recovery::Isolated;
             self.table.set_in_flight(key, until);
             self.record_delivery_state(key);

@@ -30,7 +30,8 @@ pub(crate) struct Slot {
     pub(super) first_received_at: Time,
     /// The number of counted receives, including those in queues it was dead-lettered from.
     pub(super) receive_count: u32,
-    /// The part of `receive_count` made in other queues.
+    /// The part of `receive_count` that does not count towards this queue's `max_receives`, such as
+    /// receives made in other queues.
     pub(super) inherited_receives: u32,
     /// The number of receipts issued. Unlike `receive_count`, a release does not decrement it.
     pub(crate) deliveries: u32,

@@ -245,6 +245,31 @@ fn the_extra_try_outlasts_compaction_and_further_restarts() {
 }
 
 #[test]
+fn jobs_that_were_interrupted_before_the_queue_had_a_limit_get_one_extra_try() {
+    let dir = tempdir().unwrap();
+    for run in 0..10 {
+        let jobs = open(dir.path(), run).queue("jobs").build().unwrap();
+        if run == 0 {
+            jobs.send_batch(["poison", "healthy"]).unwrap();
+        }
+        assert_eq!(jobs.receive_batch(2).unwrap().len(), 2);
+    }
+    {
+        let broker = open(dir.path(), 10);
+        let (gate, handler) = Gate::new();
+        let worker = Worker::builder(declare(&broker, "jobs", 3)).spawn(handler).unwrap();
+        let running = gate.next();
+        assert_eq!((text(&running.job), running.job.receive_count()), ("poison".into(), 11));
+        broker.close().unwrap();
+        drop(worker);
+    }
+    let broker = open(dir.path(), 11);
+    let report = Worker::builder(declare(&broker, "jobs", 3)).run_until_idle(|_| Ok(()));
+    assert_eq!(report.unwrap().succeeded, 1);
+    assert_eq!(bodies(&broker.get("failed").unwrap()), ["poison"]);
+}
+
+#[test]
 fn a_plain_receive_gives_no_extra_try() {
     let dir = tempdir().unwrap();
     interrupt(dir.path(), 1);
