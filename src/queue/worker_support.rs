@@ -82,6 +82,11 @@ impl AnyQueue {
         self.engine.change_visibility_with(receipt, |state| state.hide_for(receipt, timeout))
     }
 
+    /// Like [`hide_for`](Self::hide_for), for a message whose job has ended.
+    pub(crate) fn back_off(&self, receipt: ReceiptHandle, delay: Duration) -> Result<()> {
+        self.engine.change_visibility_with(receipt, |state| state.back_off(receipt, delay))
+    }
+
     /// Returns the lock shared by all jobs of a durable broker, or `None` for an in-memory queue.
     pub(crate) fn isolation(&self) -> Option<Arc<Isolation>> {
         #[cfg(feature = "durable")]

@@ -6,9 +6,11 @@
 
 use super::slot::SortBy;
 use super::state::ShardState;
+use crate::clock::Time;
 use crate::error::Result;
 use crate::message::ReceiptHandle;
 use crate::util::collections::Key;
+use std::time::Duration;
 
 /// The dead-letter reason for a message whose isolated try was also interrupted.
 const INTERRUPTED_ALONE: &str = "the process ended during its last try, which it ran alone";
@@ -53,6 +55,17 @@ impl ShardState {
             // Below -1, the receives were made before the queue had this limit.
             _ => Some(LastTry::Reserve),
         }
+    }
+
+    /// Hides a message that a worker has finished with. Its job is not running, so a restart does
+    /// not interrupt it.
+    pub(crate) fn back_off(&mut self, receipt: ReceiptHandle, delay: Duration) -> Result<()> {
+        let key = self.in_flight_slot(receipt)?;
+        let slot = &mut self.table.slots[key];
+        if !slot.recovery.is_pending() {
+            slot.received_at = Time::NEVER;
+        }
+        self.hide_for(receipt, delay)
     }
 
     /// Returns whether the receipt's message is waiting for its isolated try.

@@ -57,7 +57,7 @@ impl ShardState {
             slot.receive_count = delivery_state.receive_count;
             slot.inherited_receives = delivery_state.inherited_receives;
             slot.deliveries = delivery_state.deliveries;
-            if delivery_state.state == MessageState::InFlight {
+            if delivery_state.state == MessageState::InFlight && slot.received_at != Time::NEVER {
                 slot.recovery = Recovery::Interrupted;
             }
         });

@@ -25,7 +25,7 @@ pub(crate) struct Slot {
     pub(super) times: [Time; 3],
     /// The slot's position in each index, by [`SortBy`].
     pub(super) positions: [IndexPosition; 3],
-    /// When the latest delivery began.
+    /// When the latest delivery began, or [`Time::NEVER`] once a worker has ended it with a backoff.
     pub(super) received_at: Time,
     pub(super) first_received_at: Time,
     /// The number of counted receives, including those in queues it was dead-lettered from.

@@ -140,7 +140,7 @@ impl Backend for LocalBackend {
         let outcome = match *settlement {
             Settlement::Delete => self.queue.delete(receipt),
             Settlement::Release => self.queue.release(receipt),
-            Settlement::Hide(delay, _) => self.queue.hide_for(receipt, delay),
+            Settlement::Hide(delay, _) => self.queue.back_off(receipt, delay),
             Settlement::Leave => Ok(()),
             Settlement::DeadLetter { ref reason, over_max_receives, otherwise } => {
                 match self.queue.dead_letter(receipt, reason) {

@@ -270,6 +270,28 @@ fn jobs_that_were_interrupted_before_the_queue_had_a_limit_get_one_extra_try() {
 }
 
 #[test]
+fn jobs_that_were_in_a_backoff_keep_it_and_do_not_run_alone() {
+    let dir = tempdir().unwrap();
+    {
+        let broker = open(dir.path(), 0);
+        let jobs = declare(&broker, "jobs", 2);
+        send_numbers(&jobs, 2);
+        let worker = Worker::builder(&jobs).backoff(2 * HOUR).spawn(|_| Err("outage".into()));
+        let worker = worker.unwrap();
+        eventually(|| worker.report().retried == 2);
+        worker.shutdown(PATIENCE);
+        broker.close().unwrap();
+    }
+    assert_eq!(open(dir.path(), 1).get("jobs").unwrap().stats().in_flight, 2);
+
+    let (gate, handler) = Gate::new();
+    let jobs = open(dir.path(), 3).get("jobs").unwrap();
+    let _worker = Worker::builder(jobs).concurrency(2).spawn(handler).unwrap();
+    let together = [gate.next(), gate.next()];
+    assert!(together.iter().all(|running| running.job.receive_count() == 2));
+}
+
+#[test]
 fn a_plain_receive_gives_no_extra_try() {
     let dir = tempdir().unwrap();
     interrupt(dir.path(), 1);
