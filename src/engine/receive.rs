@@ -30,6 +30,7 @@ impl Engine {
     }
 
     /// Makes the first attempt of a batch receive.
+    #[inline]
     pub(crate) fn receive_batch(&self, options: &ReceiveOptions) -> Result<Vec<Delivery>> {
         options.check(self.limits())?;
         let mut sink = Vec::new();
