@@ -1,4 +1,4 @@
-//! A clock that tests move by hand.
+//! A clock that tests advance manually.
 
 use super::time::Time;
 use crate::util::notify::WakerList;
@@ -36,7 +36,7 @@ struct Shared {
     sleeper_added: Condvar,
 }
 
-/// One sleeper's request to be woken when the clock moves. Dropping it cancels it.
+/// A waker that is registered to be woken when the clock advances. Dropping this deregisters it.
 pub(crate) struct WakerRegistration<'c> {
     clock: &'c ManualClock,
     id: u64,
@@ -101,7 +101,8 @@ impl ManualClock {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether the clock shows `end`. If not, `registration` has the next `advance` wake `waker`.
+    /// Returns whether the clock has reached `end`. If not, registers `waker` in `registration`, to
+    /// be woken by the next `advance`.
     pub(crate) fn poll_until<'c>(
         &'c self,
         end: Time,
@@ -120,7 +121,7 @@ impl ManualClock {
         }
     }
 
-    /// Has the next `advance` wake `waker`, unless the clock has already moved on from `seen`.
+    /// Registers `waker` for the next `advance`, unless the clock has already advanced past `seen`.
     pub(crate) fn register_waker(
         &self,
         seen: Time,

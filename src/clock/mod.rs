@@ -1,4 +1,4 @@
-//! Where a queue gets the time.
+//! Time sources: the system clock, a manual clock and tokio's clock.
 
 mod manual;
 mod system;
@@ -67,7 +67,7 @@ impl Clock {
         }
     }
 
-    /// The time, or the `last` reading if that is only moments old.
+    /// Returns the current time, reusing the `last` reading if it is recent enough.
     #[inline]
     pub(crate) fn read(&self, last: &mut CachedTime) -> Time {
         match &self.0 {
@@ -135,7 +135,7 @@ pub(crate) enum Timeline {
 }
 
 impl Timeline {
-    /// How far from a reading to set a deadline, for `length` to have surely passed by then.
+    /// Returns the span to add to a reading so that at least `length` has passed by the deadline.
     #[inline]
     pub(crate) fn span(self, length: Duration) -> Span {
         let lags = self == Timeline::System && !length.is_zero();
@@ -146,7 +146,7 @@ impl Timeline {
         self.wall(time).into()
     }
 
-    /// What the wall clock showed at `time`.
+    /// Converts `time` to the wall-clock time at that moment.
     pub(crate) fn wall(self, time: Time) -> Time {
         match self {
             Timeline::System => system::wall(time),
@@ -154,7 +154,7 @@ impl Timeline {
         }
     }
 
-    /// The time whose timestamp is `wall`.
+    /// Converts the wall-clock time `wall` to a time on this timeline.
     #[cfg(feature = "durable")]
     pub(crate) fn time_at(self, wall: Time) -> Time {
         match self {

@@ -17,13 +17,13 @@ pub(super) const LAG: Span = Span(FRESH_TICKS);
 const STEP: Duration = Duration::from_millis(10);
 
 static START: LazyLock<(Instant, Time)> = LazyLock::new(|| {
-    // The first reading of each clock is slow, and would put the pair out of step.
+    // The first reading of each clock is slow, which would skew the two readings of the pair.
     let _ = (Instant::now(), SystemTime::now());
     (Instant::now(), SystemTime::now().into())
 });
 
-/// From each time on, how many nanoseconds the wall clock was ahead. It steps when the
-/// machine resumes from sleep, or when somebody sets it.
+/// The history of the wall clock's offset: from each time on, how many nanoseconds it was ahead.
+/// The offset changes when the machine resumes from sleep, or when the clock is set.
 static STEPS: RwLock<Vec<(Time, i64)>> = RwLock::new(Vec::new());
 
 pub(super) fn now() -> Time {
@@ -50,16 +50,16 @@ pub(super) fn time_at(wall: Time) -> Time {
 fn follow_wall_clock(before: Time) {
     let actual = Time::from(SystemTime::now());
     let stepped = || Duration::from_nanos(actual.0.abs_diff(wall(before).0)) > STEP;
-    // A thread that was descheduled between its readings has measured nothing.
+    // Discard the measurement if the thread was descheduled between its readings.
     if stepped() && now().since(before) < STEP / 10 {
         STEPS.write().push((before, actual.0.wrapping_sub(before.0) as i64));
     }
 }
 
-/// The last reading of the clock, which calls in the next microsecond or so share.
+/// The most recent clock reading, which is reused by calls in the next microsecond or so.
 ///
-/// Asking the system for the time costs as much as the rest of a send. The processor's tick
-/// counter is far cheaper, and is trusted only to say that hardly any time has passed.
+/// Reading the system clock costs as much as the rest of a send. The processor's tick counter is
+/// far cheaper, and is used only to detect that almost no time has passed.
 #[derive(Debug, Default)]
 pub(crate) struct CachedTime {
     ticks: u64,
@@ -76,7 +76,7 @@ impl CachedTime {
         }
     }
 
-    /// Records a reading of some other clock, and keeps it from running backwards.
+    /// Records a reading from another clock, clamped so that time never runs backwards.
     #[inline]
     pub(super) fn at_least(&mut self, time: Time) -> Time {
         self.time = self.time.max(time);

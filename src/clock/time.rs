@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Nanoseconds since the Unix epoch, on a timeline that never runs backwards.
 ///
-/// Arithmetic saturates: a deadline too far away to count is [`Time::NEVER`].
+/// Arithmetic saturates: a deadline too far away to represent is [`Time::NEVER`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Time(pub(crate) u64);
 

@@ -36,8 +36,8 @@ impl Clock {
     /// timer thread, and that cannot be started.
     pub(crate) async fn try_sleep_until(&self, time: Time) -> io::Result<()> {
         sleep(time.since(self.time())).await?;
-        // A paused runtime skips ahead, and leaves a clock that does not follow it behind.
-        // Asking the runtime again would spin.
+        // A paused runtime auto-advances, leaving behind any clock that does not follow it.
+        // Sleeping on the runtime again would busy-loop.
         if self.time() < time {
             sleep_in_real_time(time.since(self.time()).max(TICK)).await?;
         }
@@ -58,8 +58,8 @@ pub(crate) async fn sleep(length: Duration) -> io::Result<()> {
     }
 }
 
-/// Repeats a wait that failed for want of the timer thread. In between it blocks for a tick and
-/// yields, so that it neither spins nor ends early.
+/// Retries a wait that failed because the timer thread could not start. Between attempts it blocks
+/// for a tick and yields, so that it neither spins nor ends early.
 pub(crate) async fn retry_until_ok<T, F>(mut wait: impl FnMut() -> F) -> T
 where
     F: Future<Output = io::Result<T>>,

@@ -10,7 +10,7 @@ use std::time::Duration;
 /// Which ranges a queue enforces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limits {
-    /// SQS's ranges, so that code which passes here passes there.
+    /// SQS's ranges, so that code which works with this queue also works with SQS.
     ///
     /// | What | Range |
     /// |---|---|
@@ -24,7 +24,7 @@ pub enum Limits {
     /// | maximum receives | 1 to 1,000 |
     #[default]
     Sqs,
-    /// None of those ranges.
+    /// None of SQS's ranges is enforced.
     Relaxed,
 }
 
@@ -66,7 +66,7 @@ ranges! {
     ATTRIBUTE_COUNT: usize = AttributeCount, (0, 10), (0, usize::MAX);
 }
 
-/// How long SQS keeps a message unless it is told otherwise.
+/// SQS's default retention period.
 #[cfg(feature = "sqs")]
 pub(crate) const SQS_DEFAULT_RETENTION: Duration = Duration::from_secs(4 * 86_400);
 

@@ -54,12 +54,14 @@ pub enum DedupScope {
 
 /// A queue's settings: read them with [`config`], and change them with [`configure`].
 ///
-/// The methods of [`QueueBuilder`] say more about each.
+/// The methods of [`QueueBuilder`] say more about each. When deserializing, a missing field takes
+/// the default of a standard queue, so a FIFO queue's settings must include `dedup`.
 ///
 /// [`config`]: crate::AnyQueue::config
 /// [`configure`]: crate::AnyQueue::configure
 /// [`QueueBuilder`]: crate::QueueBuilder
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default = "Config::standard_defaults")]
 #[non_exhaustive]
 pub struct Config {
     /// How long a receive hides a message. A change leaves messages in flight as they are.
@@ -71,7 +73,7 @@ pub struct Config {
     /// A change applies to the stored messages too, and is refused if a delayed one would expire
     /// before it is due.
     pub retention: Duration,
-    /// How long `receive_batch` waits, unless its options say.
+    /// How long `receive_batch` waits, unless its options override this.
     pub default_wait: Duration,
     /// The largest message, in bytes, attributes included.
     pub max_message_size: usize,
@@ -111,6 +113,10 @@ impl Config {
             dedup_scope: DedupScope::Queue,
             dedup_window: limits::DEFAULT_DEDUP_WINDOW,
         }
+    }
+
+    fn standard_defaults() -> Self {
+        Self::defaults(Kind::Standard, Limits::default())
     }
 
     /// Whether messages ever expire.

@@ -1,10 +1,11 @@
-//! What a receive asks for.
+//! The options of a receive.
 
 use super::limits::{self, Limits};
 use crate::error::Result;
 use std::time::Duration;
 
-/// How many messages a [`receive_batch`](crate::AnyQueue::receive_batch) takes, and on what terms.
+/// The options for [`receive_batch`](crate::AnyQueue::receive_batch): how many messages to receive,
+/// how long to wait, and how long to hide them.
 ///
 /// A plain number converts into options that take up to that many.
 ///
@@ -71,7 +72,7 @@ impl ReceiveOptions {
         self
     }
 
-    /// The options of a further look on behalf of the same call, which does not wait.
+    /// Returns the options for a follow-up receive within the same call, which does not wait.
     #[cfg(feature = "sqs")]
     pub(crate) fn follow_up(&self) -> Self {
         Self { wait: Some(Duration::ZERO), attempt_id: None, ..*self }

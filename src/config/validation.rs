@@ -8,7 +8,8 @@ use crate::util::text::{excerpt, hex};
 use sha2::{Digest, Sha256};
 
 impl Message {
-    /// Checks what no setting affects. It reads every attribute, so it runs before any lock.
+    /// Runs the checks that do not depend on the queue's settings. They read every attribute, so
+    /// they run before any lock is taken.
     #[inline]
     pub(crate) fn check_form(&self, kind: Kind) -> Result<()> {
         if self.stored.body.is_empty() {

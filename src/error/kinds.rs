@@ -1,4 +1,4 @@
-//! What a range or a name rule is about.
+//! The quantities and kinds of name that validation errors refer to.
 
 use std::fmt;
 

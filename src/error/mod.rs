@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The crate's error types.
 
 mod kinds;
 mod payload;
@@ -22,6 +22,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// [`Undelivered`](Error::Undelivered) and [`RedriveIncomplete`](Error::RedriveIncomplete) say that
 /// a part of it succeeded, a test has [injected](Error::Injected) the failure, or a disk failed
 /// during it.
+///
+/// An error that wraps one underlying error returns it from
+/// [`source`](std::error::Error::source). The message includes the cause too, so it is complete
+/// when printed by itself.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -60,8 +64,9 @@ pub enum Error {
         limit: u32,
     },
 
-    /// A [scripted fault](crate::AnyQueue#scripted-faults) struck. The call may have been performed.
-    #[error("a scripted fault struck this call on queue {queue:?}; try it again")]
+    /// A [scripted fault](crate::AnyQueue#scripted-faults) was injected. The call may still have
+    /// taken effect.
+    #[error("a scripted fault was injected into this call on queue {queue:?}; try it again")]
     #[non_exhaustive]
     Injected {
         /// The queue's name.
@@ -101,7 +106,7 @@ pub enum Error {
         requested: String,
     },
 
-    /// The receipt's visibility timeout has ended, so the message may be with someone else.
+    /// The receipt's visibility timeout has ended, so the message may have been redelivered.
     #[error(
         "receipt {receipt} has expired, and its message may have gone to another receiver; \
          receive it again, and extend long jobs with `change_visibility`"
@@ -158,7 +163,7 @@ pub enum Error {
     #[error("{quantity} {value} is out of range: it must be {allowed}")]
     #[non_exhaustive]
     OutOfRange {
-        /// What was measured.
+        /// The quantity that is out of range.
         quantity: Quantity,
         /// The value given.
         value: String,
@@ -170,7 +175,7 @@ pub enum Error {
     #[error("{value:?} is not a valid {kind}: it must be {}", kind.form())]
     #[non_exhaustive]
     InvalidName {
-        /// What it was to name.
+        /// The kind of name or id.
         kind: NameKind,
         /// The text given.
         value: String,
@@ -265,6 +270,7 @@ pub enum Error {
         /// How many were refused, or wait in a FIFO group behind one that was.
         left: usize,
         /// Why the first of them was refused.
+        #[source]
         cause: Box<Error>,
     },
 
@@ -298,9 +304,9 @@ pub enum Error {
     #[error("the body is not text that SQS can carry; encode it first, in base64 for instance")]
     BodyNotSqsText,
 
-    /// Background work could not be given a thread.
+    /// A thread for background work could not be started.
     #[error("a thread could not be started ({0}); use fewer, or raise the system's limit")]
-    Spawn(std::io::Error),
+    Spawn(#[source] std::io::Error),
 
     /// A call that starts tasks was made outside a tokio runtime.
     #[error("there is no tokio runtime here; call this inside one, or use the blocking form")]
@@ -313,12 +319,13 @@ pub enum Error {
 
     /// A large body could not be put in its store, or read from it.
     ///
-    /// After a receive, this is about one message alone. That stays in flight, and comes back
+    /// After a receive, this affects only one message. It stays in flight, and is redelivered
     /// or is dead-lettered like any other that was not deleted.
     #[error("{fault}")]
     #[non_exhaustive]
     Payload {
         /// What went wrong.
+        #[source]
         fault: Box<PayloadFault>,
         /// After a receive, the handle that settles the message, as text: `parse` it.
         receipt: Option<String>,
@@ -342,11 +349,11 @@ pub enum Error {
 
     /// A body was read as text, but is not UTF-8.
     #[error("the body is not text ({0}); read its bytes with `body`")]
-    NotText(std::str::Utf8Error),
+    NotText(#[source] std::str::Utf8Error),
 
     /// A value could not be written as JSON, or a body could not be read as the type asked for.
     #[error("the body and the type do not convert through JSON: {0}")]
-    Json(serde_json::Error),
+    Json(#[source] serde_json::Error),
 
     /// Text could not be parsed as a message id.
     #[error(transparent)]
@@ -383,7 +390,7 @@ fn first_failure(failures: &[BatchFailure]) -> String {
 #[derive(Debug)]
 pub struct Undelivered {
     pub(crate) topic: String,
-    /// Tells the topic from another of its name.
+    /// Distinguishes the topic from others with the same name.
     pub(crate) key: QueueKey,
     pub(crate) misses: Vec<Miss>,
     pub(crate) message: Message,
@@ -422,6 +429,6 @@ pub struct Miss {
     pub queue: String,
     /// Why the send failed.
     pub error: Error,
-    /// Unlike the name, no other subscription has it.
+    /// Identifies the subscription. Unlike the queue's name, it is unique.
     pub(crate) subscription: uuid::Uuid,
 }

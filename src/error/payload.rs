@@ -1,4 +1,4 @@
-//! What can go wrong with a large body.
+//! Errors from storing and loading large payloads.
 
 use std::io;
 
@@ -41,7 +41,7 @@ pub enum PayloadFault {
     OtherBucket {
         /// The pointer's bucket.
         bucket: String,
-        /// The store's.
+        /// The store's bucket.
         store: String,
     },
 
@@ -83,7 +83,7 @@ pub enum PayloadFault {
     },
 
     /// The store failed. Trying again may succeed.
-    #[error("cannot {action} payload {key:?}: {cause}; mend the store, and try again")]
+    #[error("cannot {action} payload {key:?}: {cause}; fix the payload store, and try again")]
     #[non_exhaustive]
     Io {
         /// `write`, `read` or `delete`.
@@ -91,6 +91,7 @@ pub enum PayloadFault {
         /// The payload's key.
         key: String,
         /// The store's error.
+        #[source]
         cause: io::Error,
     },
 }

@@ -1,4 +1,4 @@
-//! What can go wrong with a store on disk.
+//! Errors from a store on disk.
 
 use std::error::Error;
 use std::io;
@@ -16,7 +16,8 @@ pub enum StoreError {
     /// An open store then stops: every call that would change it fails with this error. Those
     /// that succeeded before are kept, and one that failed may or may not have taken effect.
     #[error(
-        "cannot {action} {}: {cause}; mend that, then close the broker and open the store again",
+        "cannot {action} {}: {cause}; fix the problem, then close the broker and open the store \
+         again",
         path.display()
     )]
     #[non_exhaustive]
@@ -26,6 +27,7 @@ pub enum StoreError {
         /// The file or directory.
         path: PathBuf,
         /// The system's error.
+        #[source]
         cause: Arc<io::Error>,
     },
 
@@ -125,6 +127,7 @@ pub enum StoreError {
         /// The store's directory.
         dir: PathBuf,
         /// The provider's error.
+        #[source]
         cause: Arc<dyn Error + Send + Sync>,
     },
 

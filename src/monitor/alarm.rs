@@ -1,4 +1,4 @@
-//! Conditions on a queue's statistics, and reports of their coming and going.
+//! Alarms: conditions on a queue's statistics, and notifications when their state changes.
 
 use super::ticker::Ticker;
 use crate::clock::Time;
@@ -17,9 +17,9 @@ use std::time::{Duration, SystemTime};
 /// How many unread changes a [`Watch`] keeps.
 const UNREAD_KEPT: usize = 256;
 
-/// A condition on a queue's [`Stats`] that is worth hearing about once it has held for a time.
+/// A condition on a queue's [`Stats`] that fires once it has held for a given time.
 ///
-/// It is watched apart from any consumer, so it fires even when they are all dead.
+/// It is checked independently of any consumer, so it fires even when they have all stopped.
 ///
 /// ```
 /// use inqueue::{Alarm, AlarmState, ManualClock, Queue};
@@ -46,13 +46,13 @@ pub struct Alarm {
 /// Whether an alarm's condition has held for long enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum AlarmState {
-    /// It has not. An alarm starts here.
+    /// The condition has not held for long enough. This is the initial state.
     Ok,
-    /// It has, and still holds.
+    /// The condition has held for long enough, and still holds.
     Firing,
 }
 
-/// An alarm's move from one state to the other.
+/// A change in an alarm's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct AlarmChange {
@@ -68,7 +68,7 @@ pub struct AlarmChange {
     pub stats: Stats,
 }
 
-/// An [`Alarm`] at work on a queue. Dropping it stops the alarm, and disconnects its channel.
+/// A running [`Alarm`] on a queue. Dropping it stops the alarm, and disconnects its channel.
 #[must_use = "an alarm stops when its watch is dropped"]
 pub struct Watch {
     watcher: Arc<Watcher>,
@@ -90,7 +90,7 @@ struct Status {
 }
 
 impl Alarm {
-    /// An alarm on any condition. One that panics counts as holding.
+    /// Creates an alarm on a custom condition. If the condition panics, it is treated as true.
     pub fn when(
         name: impl AsRef<str>,
         condition: impl Fn(&Stats) -> bool + Send + Sync + 'static,
@@ -161,7 +161,7 @@ impl Watch {
         &self.watcher.receiver
     }
 
-    /// Checks the condition now, and returns the state that follows.
+    /// Checks the condition now, and returns the resulting state.
     pub fn check(&self) -> AlarmState {
         self.watcher.check()
     }

@@ -1,4 +1,4 @@
-//! Watching a queue from outside, so that it does not matter whether any consumer is alive.
+//! Monitoring a queue independently of its consumers: alarms and metrics.
 
 mod alarm;
 #[cfg(feature = "metrics")]

@@ -1,4 +1,4 @@
-//! Doing something at intervals, in the background.
+//! Running a callback periodically in the background.
 
 use crate::clock::Clock;
 use crate::config::limits::out_of_range;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 
-/// Stops when it is dropped.
+/// A handle to a periodic callback, which stops when this is dropped.
 pub(super) struct Ticker(Arc<Stop>);
 
 #[derive(Default)]

@@ -9,14 +9,14 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-/// The host in an envelope's URLs. No resolver knows a name under `.invalid`.
+/// The origin of an envelope's URLs. The `.invalid` domain is reserved, so it never resolves.
 const ORIGIN: &str = "https://sns.inqueue.invalid";
 
-/// What an envelope says besides the message.
+/// The fields of an envelope other than the message.
 pub(super) struct EnvelopeHeader<'a> {
     pub(super) topic_arn: &'a str,
     pub(super) id: MessageId,
-    /// On a FIFO topic.
+    /// The sequence number, on a FIFO topic.
     pub(super) sequence: Option<u128>,
     pub(super) subject: Option<&'a str>,
     pub(super) time: SystemTime,
@@ -66,7 +66,7 @@ impl<'a> EnvelopeAttribute<'a> {
     }
 }
 
-/// The message that carries `message` in an envelope. It has no attributes of its own.
+/// Returns a new message whose body is the envelope of `message`. It has no attributes itself.
 pub(super) fn wrap(message: &Message, header: &EnvelopeHeader<'_>) -> Result<Message> {
     let EnvelopeHeader { topic_arn, id, sequence, subject, time } = *header;
     let signature = || Signature {

@@ -1,4 +1,4 @@
-//! A topic's public face.
+//! The public `Topic` handle and its builder.
 
 use super::publish::{Authorizer, Published, Subscriber, TopicInner};
 use super::subscription::Subscription;
@@ -40,7 +40,7 @@ pub struct Topic {
     inner: Arc<TopicInner>,
 }
 
-/// The settings of a [`Topic`] that is yet to be built.
+/// A builder for a [`Topic`].
 #[derive(Clone)]
 #[must_use = "a builder makes no topic until `build` is called"]
 pub struct TopicBuilder {
@@ -57,7 +57,7 @@ impl TopicBuilder {
         self
     }
 
-    /// Gives the topic its ARN, and has it ask `authorizer` before each send.
+    /// Sets the topic's ARN, and an `authorizer` that is consulted before each send.
     #[cfg(feature = "sqs")]
     pub(crate) fn with_authorizer(self, arn: String, authorizer: Authorizer) -> Self {
         Self { arn, authorizer: Some(authorizer), ..self }
@@ -82,7 +82,6 @@ impl TopicBuilder {
             }
         };
         let key = QueueKey::random();
-        let (subscribers, envelopes) = Default::default();
         Ok(Topic {
             inner: Arc::new(TopicInner {
                 name,
@@ -90,9 +89,9 @@ impl TopicBuilder {
                 kind,
                 dedup,
                 authorizer,
-                subscribers,
+                subscribers: Default::default(),
                 key,
-                envelopes,
+                envelopes: Default::default(),
             }),
         })
     }
@@ -109,7 +108,7 @@ impl Topic {
         Self::builder(name).build()
     }
 
-    /// Starts a topic with settings of your own.
+    /// Returns a builder for a topic with custom settings.
     pub fn builder(name: impl AsRef<str>) -> TopicBuilder {
         let name = name.as_ref().to_owned();
         let arn = format!("arn:aws:sns:us-east-1:123456789012:{name}");
@@ -126,8 +125,8 @@ impl Topic {
         &self.inner.arn
     }
 
-    /// Subscribes a queue, or a [`Subscription`]. A queue that is subscribed already gets the
-    /// new terms in place of its old ones, so it never gets a message twice.
+    /// Subscribes a queue, or a [`Subscription`]. If the queue is already subscribed, the new
+    /// subscription replaces the old one, so the queue never gets a message twice.
     ///
     /// # Errors
     ///

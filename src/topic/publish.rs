@@ -28,7 +28,7 @@ pub(super) struct TopicInner {
     pub(super) authorizer: Option<Authorizer>,
     /// A FIFO topic publishes under the write lock, so that every queue sees the same order.
     pub(super) subscribers: RwLock<Vec<Subscriber>>,
-    /// With a count of the envelopes made, it gives each its id.
+    /// Combined with a count of the envelopes created, this gives each envelope its id.
     pub(super) key: QueueKey,
     pub(super) envelopes: AtomicU64,
 }
@@ -38,7 +38,7 @@ pub(super) struct Subscriber {
     pub(super) subscription: Subscription,
     /// Present if the topic deduplicates, since the queue's own `dedup` can change at any time.
     recent: Option<Mutex<RecentIds>>,
-    /// Whether the queue takes a message just as it was published.
+    /// Whether the queue receives each message exactly as it was published.
     is_plain: bool,
 }
 
@@ -58,14 +58,15 @@ impl Subscriber {
         }
     }
 
-    /// Carries on from the same queue's `old` subscription, with its retries and its memory.
+    /// Takes over the identity and the recent deduplication ids of the same queue's `old`
+    /// subscription, so that retries and deduplication still apply.
     pub(super) fn inherit_from(&mut self, old: &mut Subscriber) {
         self.id = old.id;
         self.recent = old.recent.take();
     }
 }
 
-/// A topic's answer to a publish.
+/// The result of a successful publish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Published {
     delivered: usize,
@@ -84,8 +85,8 @@ impl Published {
     }
 }
 
-/// Who has missed a message, and what has been made once for all the subscribers that need it.
-/// Most publishes have none of this.
+/// The state of one publish: the subscribers that missed the message, and values that are computed
+/// once and shared between subscribers. Most publishes need none of it.
 #[derive(Default)]
 struct PublishState {
     misses: Vec<Miss>,
@@ -151,7 +152,8 @@ impl TopicInner {
             let is_duplicate = if !subscriber.is_plain {
                 self.deliver(subscriber, message, subject, state.get_or_insert_default())
             } else if index + 1 == subscribers.len() && state.is_none() {
-                // Nobody else will need the message, unless this send fails.
+                // No other subscriber needs the message, so it is only needed again if this send
+                // fails.
                 queue.send_by_ref(message).map(|sent| sent.is_duplicate())
             } else {
                 queue.send_message(message.clone()).map(|sent| sent.is_duplicate())
@@ -226,7 +228,8 @@ impl TopicInner {
         Ok(sent.is_duplicate())
     }
 
-    /// Its time is that of the first queue to need it.
+    /// Returns the envelope, creating it on first use. Its timestamp comes from the clock of the
+    /// first queue that needs it.
     fn envelope(
         &self,
         message: &Message,
@@ -261,8 +264,8 @@ struct RecentId {
 }
 
 impl RecentIds {
-    /// Whether `id` is a repeat that the queue would not recognise. One that it would is left to
-    /// the queue's own window and scope.
+    /// Returns whether `id` is a duplicate that the queue itself would not detect. Duplicates that
+    /// it can detect are left to its own window and scope.
     pub(super) fn is_repeat(&mut self, id: &str, now: Time, queue_dedups: bool) -> bool {
         self.0.remove_expired(|at| at.plus(DEFAULT_DEDUP_WINDOW) <= now);
         self.0

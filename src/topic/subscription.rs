@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 type Filter = Arc<dyn Fn(&Message) -> bool + Send + Sync>;
 
-/// A queue, and the terms on which it gets a [`Topic`](crate::Topic)'s messages.
+/// A queue's subscription to a [`Topic`](crate::Topic): which messages it gets, and in what form.
 ///
 /// A queue converts into a subscription to every message, delivered raw. So does a
 /// [`PayloadQueue`], whose large bodies are written once and shared with the other subscribers

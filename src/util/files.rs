@@ -18,7 +18,7 @@ pub(crate) fn create_directory(dir: &Path) -> io::Result<PathBuf> {
     Ok(root)
 }
 
-/// Puts the names in `dir` on the disk. Only Unix can open a directory to do so.
+/// Syncs the directory entries of `dir` to disk. This is only possible on Unix.
 pub(crate) fn sync_directory(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }

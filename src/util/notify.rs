@@ -6,7 +6,8 @@ use std::future::poll_fn;
 use std::mem;
 use std::task::{Poll, Waker};
 
-/// Whoever changes what a condition reads must ring afterwards.
+/// Wakes tasks that are waiting for a condition. Code that changes the state which a condition
+/// reads must call `notify_all` afterwards.
 #[derive(Default)]
 pub(crate) struct Notify(Mutex<WakerList>);
 
@@ -41,7 +42,7 @@ impl WakerList {
     }
 }
 
-/// Takes its waker back when the wait ends or is dropped.
+/// Deregisters its waker when the wait ends or is cancelled.
 struct Listener<'b> {
     notify: &'b Notify,
     id: Option<u64>,
@@ -58,7 +59,7 @@ impl Notify {
         self.wait_for(|| condition().then_some(())).await;
     }
 
-    /// Waits until `attempt` has a result.
+    /// Waits until `attempt` returns `Some`.
     pub(crate) async fn wait_for<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> T {
         let mut listener = Listener { notify: self, id: None };
         poll_fn(|cx| {

@@ -19,7 +19,7 @@ pub(crate) enum Executor {
 }
 
 impl Executor {
-    /// The runtime that the caller is in.
+    /// Returns an executor for the current tokio runtime.
     #[cfg(feature = "tokio")]
     pub(crate) fn tokio() -> Result<Self> {
         tokio::runtime::Handle::try_current().map(Self::Tokio).map_err(|_| Error::NoRuntime)
@@ -41,7 +41,7 @@ impl Executor {
         Ok(())
     }
 
-    /// Runs `work` where it may block.
+    /// Runs `work` on a thread that is allowed to block.
     pub(crate) async fn run_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -78,7 +78,7 @@ impl Executor {
     }
 }
 
-/// Waits for `work`, or gives it up if `end` comes first.
+/// Waits for `work`, or drops it if `end` completes first.
 async fn race<T>(work: impl Future<Output = T>, end: impl Future<Output = ()>) -> Option<T> {
     let (mut work, mut end) = (pin!(work), pin!(end));
     poll_fn(|cx| match work.as_mut().poll(cx) {
@@ -102,7 +102,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     block_until(work, sleep).expect("the sleep never gives up")
 }
 
-/// Runs `work` on this thread, until `sleep` says that the time is up.
+/// Runs `work` on this thread, until `sleep` reports a timeout.
 fn block_until<T>(work: impl Future<Output = T>, mut sleep: impl FnMut() -> bool) -> Option<T> {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let mut work = pin!(work);
@@ -124,8 +124,8 @@ impl Wake for Unpark {
     }
 }
 
-/// Runs `work` on a blocking thread of the runtime or, outside one, on the spot. Dropping the
-/// future does not stop it.
+/// Runs `work` on the runtime's blocking pool, or inline if there is no runtime. Dropping the
+/// future does not cancel it.
 #[cfg(feature = "tokio")]
 pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let Ok(runtime) = tokio::runtime::Handle::try_current() else { return work() };

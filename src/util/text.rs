@@ -1,8 +1,8 @@
-//! Small facts about text that several rules share.
+//! Helpers for validating, truncating and encoding text.
 
 use std::fmt;
 
-/// `text`, cut short if it would swamp an error message.
+/// Returns `text`, truncated if it is too long for an error message.
 pub(crate) fn excerpt(text: &str) -> String {
     match text.char_indices().nth(300) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -24,20 +24,21 @@ impl fmt::Debug for BytesExcerpt<'_> {
     }
 }
 
-/// Whether it is some ASCII letters, digits, `-` and `_`.
+/// Returns whether `text` is non-empty and has only ASCII letters, digits, `-` and `_`.
 #[inline]
 pub(crate) fn is_word(text: &str) -> bool {
     !text.is_empty()
         && all_bytes(text, |it| it.is_ascii_alphanumeric() | (it == b'-') | (it == b'_'))
 }
 
-/// Unlike `Iterator::all` it never stops early, so it tests many bytes at once.
+/// Returns whether every byte passes `test`. Unlike `Iterator::all` it does not short-circuit,
+/// which lets the compiler vectorize it.
 #[inline]
 pub(crate) fn all_bytes(text: &str, test: impl Fn(u8) -> bool) -> bool {
     text.bytes().fold(true, |all, byte| all & test(byte))
 }
 
-/// The first character that SQS does not carry in a string. It allows those of XML 1.0.
+/// Returns the first character that SQS does not allow in a string. SQS allows those of XML 1.0.
 #[inline]
 pub(crate) fn forbidden_character(text: &str) -> Option<char> {
     // U+FFFE and U+FFFF start with 0xef.

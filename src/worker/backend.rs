@@ -1,4 +1,4 @@
-//! Where a worker's messages come from, and its orders go.
+//! The interface through which a worker receives and settles messages.
 
 use super::report::{Disposition, Reporter};
 use crate::clock::Clock;
@@ -22,50 +22,52 @@ pub struct Source(pub(crate) Arc<dyn OpenBackend>);
 pub(crate) trait OpenBackend: Send + Sync {
     fn name(&self) -> &str;
 
-    /// The store that is attached to the queue.
+    /// Returns the payload store that is attached to the queue, if any.
     fn payloads(&self) -> Option<&Payloads> {
         None
     }
 
-    /// Makes the feed of one worker.
+    /// Opens a backend for one worker.
     fn open(&self, setup: BackendSetup) -> Result<Arc<dyn Backend>>;
 }
 
 pub(crate) struct BackendSetup {
     pub(crate) executor: Executor,
-    /// The worker's own, if it does not use the queue's.
+    /// The worker's visibility timeout, if it overrides the queue's.
     pub(crate) visibility_timeout: Option<Duration>,
     pub(crate) reporter: Arc<Reporter>,
 }
 
 impl BackendSetup {
-    /// How long the worker hides a message. It could not hold one for no time at all.
+    /// Returns the visibility timeout that the worker uses. A queue's timeout of zero is replaced
+    /// by a default, because the worker could not hold a message with it.
     pub(crate) fn visibility(&self, of_queue: Duration) -> Duration {
         let of_queue = if of_queue.is_zero() { Duration::from_secs(30) } else { of_queue };
         self.visibility_timeout.unwrap_or(of_queue)
     }
 }
 
-/// What to do with a message whose job is over.
+/// What to do with a message once its job has ended.
 #[derive(Clone)]
 pub(crate) enum Settlement {
     Delete,
     Release,
-    /// Let it come back after this long.
+    /// Hide the message for this long, after which it is redelivered.
     Hide(Duration, Disposition),
     /// Let its visibility timeout run out.
     Leave,
     /// Move it to the dead-letter queue or, if that cannot be done, hide it.
     DeadLetter {
         reason: String,
-        /// Whether its next receive would move it anyway.
+        /// Whether the message has reached `max_receives`, so its next receive would move it
+        /// anyway.
         over_max_receives: bool,
         otherwise: Duration,
     },
 }
 
 impl Settlement {
-    /// How the delivery has ended once the order is carried out.
+    /// Returns the disposition to report once this settlement has been applied.
     #[inline]
     pub(crate) fn disposition(&self) -> Disposition {
         match self {
@@ -78,7 +80,7 @@ impl Settlement {
     }
 }
 
-/// Whether a local queue may well take the same call a little later.
+/// Returns whether a call on a local queue that failed with this error may succeed if retried.
 pub(super) fn is_transient(error: &Error) -> bool {
     matches!(error, Error::Throttled { .. } | Error::Injected { .. })
 }
@@ -100,10 +102,10 @@ pub(crate) trait Backend: Send + Sync {
     /// How many tries a message gets, if the queue has a dead-letter queue.
     fn max_receives(&self) -> Option<u32>;
 
-    /// Fills an empty list with up to `max` messages that can be had without waiting.
+    /// Receives up to `max` messages into the empty `deliveries`, without waiting.
     fn receive(&self, max: usize, deliveries: &mut Vec<Delivery>) -> Result<()>;
 
-    /// Waits for up to `max` messages. It may come back early with none.
+    /// Long-polls for up to `max` messages. It may return early with none.
     fn poll<'a>(
         &'a self,
         max: usize,
@@ -111,35 +113,38 @@ pub(crate) trait Backend: Send + Sync {
         is_cancelled: CancelCheck<'a>,
     ) -> PollFuture<'a>;
 
-    /// Makes the polls consult their `is_cancelled`.
+    /// Wakes pending polls, so that they check their `is_cancelled`.
     fn interrupt(&self);
 
     /// Called when the worker starts to stop, so that messages fetched in advance are released.
     fn stop_receiving(&self) {}
 
-    /// Whether the message is still this worker's.
+    /// Returns whether the delivery is still in flight, so that this worker still holds it.
     fn is_in_flight(&self, receipt: ReceiptHandle) -> bool;
 
-    /// Hides the message for `timeout` from now. A failure shows in [`is_in_flight`](Self::is_in_flight).
+    /// Hides the message for `timeout` from now. A failure is reported through
+    /// [`is_in_flight`](Self::is_in_flight).
     fn extend(&self, receipt: ReceiptHandle, timeout: Duration);
 
-    /// `None` if the order will be carried out later, and entered in the ledger then.
+    /// Applies a settlement. Returns `None` if it will be applied later, in which case the backend
+    /// records the outcome with the reporter at that time.
     fn settle(
         &self,
         receipt: ReceiptHandle,
         settlement: &Settlement,
     ) -> Result<Option<Disposition>>;
 
-    /// Deletes some of the first of `receipts` in one go, and returns how many. It is only a
-    /// short cut: the others go through [`settle`](Self::settle).
+    /// Deletes a prefix of `receipts` in one batch, and returns its length. This is only an
+    /// optimization: the remaining receipts go through [`settle`](Self::settle).
     fn delete_first(&self, _receipts: &[ReceiptHandle]) -> usize {
         0
     }
 
-    /// Whether every order has been carried out. The ledger's bell rings when that comes about.
+    /// Returns whether every settlement has been applied. The reporter's `notify` is signalled when
+    /// this becomes true.
     fn is_settled(&self) -> bool;
 
-    /// About how many messages wait to be received.
+    /// Returns the approximate number of messages waiting to be received.
     fn backlog(&self) -> usize;
 
     /// The queue itself, if it is in this process.

@@ -14,15 +14,16 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The settings of a [`Worker`] that is yet to be started.
+/// A builder that configures and starts a [`Worker`].
 ///
-/// A setting outside its range is [`Error::OutOfRange`](crate::Error::OutOfRange) at the start.
+/// A setting outside its range makes starting the worker fail with
+/// [`Error::OutOfRange`](crate::Error::OutOfRange).
 #[derive(Clone, Debug)]
 #[must_use = "a builder runs nothing until it is given a handler"]
 pub struct WorkerBuilder(pub(crate) WorkerConfig);
 
 impl Worker {
-    /// Starts describing a worker for a queue of any kind.
+    /// Returns a builder for a worker that consumes a queue of any kind.
     pub fn builder(queue: impl Into<Source>) -> WorkerBuilder {
         WorkerBuilder(WorkerConfig::new(queue.into()))
     }
@@ -34,8 +35,8 @@ impl WorkerBuilder {
         self.autoscale(jobs..=jobs, 1)
     }
 
-    /// Lets the concurrency follow the load, in place of a fixed one: within `range`, one job
-    /// runs for every `backlog_per_worker` messages that wait or run.
+    /// Scales the concurrency with the load instead of fixing it. Within `range`, the worker runs
+    /// one job for every `backlog_per_worker` messages that are waiting or running.
     ///
     /// It grows at once, and shrinks after [`scale_down_after`](Self::scale_down_after).
     pub fn autoscale(mut self, range: RangeInclusive<usize>, backlog_per_worker: usize) -> Self {
@@ -74,21 +75,23 @@ impl WorkerBuilder {
 
     /// How long one call of the handler may take. There is no limit by default.
     ///
-    /// At the limit an async handler is dropped, and has failed. A blocking one is told through
-    /// [`Job::check`], and another thread takes its place, for up to 256 such threads at once.
-    /// On a standard queue a single job's heartbeat stops too, so that the message comes back
-    /// even if the handler never does. This worker does not start it again while the earlier
-    /// call runs: each such delivery is a failed try.
+    /// At the limit, an async handler is dropped and its job fails. A blocking handler is notified
+    /// through [`Job::check`], and a new thread replaces it, for up to 256 such threads at once. On
+    /// a standard queue, the heartbeat of a job that is not in a batch also stops, so that the
+    /// message is redelivered even if the handler never returns. This worker does not run the
+    /// message again while the earlier call is still running: each such delivery counts as a failed
+    /// try.
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.0.policy.time_limit = Some(limit);
         self
     }
 
-    /// Reads other processes' large bodies from this store, as for a remote queue.
+    /// Sets the store from which to read payloads written by other processes, for example when
+    /// consuming a remote queue.
     ///
-    /// A worker on a [`PayloadQueue`](crate::PayloadQueue) has its store already, and every
-    /// worker reads the payloads that one of those wrote. A job whose payload cannot be read has
-    /// failed, without reaching the handler.
+    /// A worker on a [`PayloadQueue`](crate::PayloadQueue) already has its store, and any worker
+    /// can read the payloads that a `PayloadQueue` wrote. A job whose payload cannot be read fails
+    /// without the handler being called.
     pub fn payloads(mut self, payloads: &Payloads) -> Self {
         self.0.payloads = Some(payloads.clone());
         self
@@ -190,7 +193,7 @@ impl WorkerBuilder {
 /// list of the wrong length fails the whole batch.
 pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
 
-/// The settings of a [`Worker`] whose handler takes several jobs at once.
+/// A builder for a [`Worker`] whose handler takes a batch of jobs.
 ///
 /// On a FIFO queue, the jobs behind a failed one in its group are released whatever their
 /// results, and run again after it.
@@ -222,7 +225,8 @@ pub type BatchResult = Result<Vec<Result<(), Failure>>, Failure>;
 pub struct BatchWorkerBuilder(WorkerConfig);
 
 impl WorkerBuilder {
-    /// Gives the handler up to `size` jobs at once: 1 to 10,000. Make the other settings first.
+    /// Gives the handler up to `size` jobs at once, from 1 to 10,000. Call this after the other
+    /// settings, since it returns a different builder.
     pub fn batches(mut self, size: usize) -> BatchWorkerBuilder {
         self.0.batching.size = size;
         BatchWorkerBuilder(self.0)

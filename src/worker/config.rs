@@ -1,4 +1,4 @@
-//! Checking a worker's settings, and putting its parts together.
+//! Validating a worker's settings, and assembling the worker from them.
 
 use super::backend::{BackendSetup, Source};
 use super::consumer::Consumer;
@@ -18,10 +18,10 @@ use crate::util::runtime::Executor;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-/// The most seats in a worker, and the most messages in a batch.
+/// The maximum number of slots in a worker, and of messages in a batch.
 const MAX_SIZE: usize = 10_000;
 
-/// How many tries beyond the queue's own limit a run until idle gives a message.
+/// How many tries `run_until_idle` gives a message beyond the queue's own limit.
 const MAX_EXTRA_TRIES: u32 = 100;
 
 #[derive(Clone, Debug)]
@@ -36,12 +36,18 @@ pub(crate) struct WorkerConfig {
 
 impl WorkerConfig {
     pub(super) fn new(source: Source) -> Self {
-        let (policy, batching, scaler) = Default::default();
         let payloads = source.0.payloads().cloned();
-        Self { source, policy, batching, scaler, payloads, visibility_timeout: None }
+        Self {
+            source,
+            policy: Default::default(),
+            batching: Default::default(),
+            scaler: Default::default(),
+            payloads,
+            visibility_timeout: None,
+        }
     }
 
-    /// Starts the seats and the keeper. Each seat gets a clone of `handler`.
+    /// Starts the slots and the supervisor. Each slot gets a clone of `handler`.
     pub(super) fn start<H>(self, executor: Executor, handler: H) -> Result<Arc<Pool>>
     where
         H: Handler<Call: Send> + Clone + Send + Sync + 'static,

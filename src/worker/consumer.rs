@@ -18,20 +18,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// How long an order that the queue asked to have again waits first.
+/// How long to wait before retrying a settlement that failed with a transient error.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Why a try fails that would have run beside an earlier one.
+/// The failure reason for a delivery whose message is still being handled by an earlier call.
 const STILL_RUNNING: &str = "an earlier call of the handler on this message is still running";
 
-/// Dropping it releases whatever it holds, which matters when a runtime drops its task.
+/// The loop that runs in one slot. Dropping it releases the messages that it holds, which matters
+/// when a runtime drops its task.
 pub(super) struct Consumer {
     member: PoolMember,
     batching: Batching,
     buffers: Buffers,
 }
 
-/// What a consumer keeps to itself. The lists are reused, so a job allocates nothing.
+/// A consumer's private state. The vectors are reused, so running a job does not allocate.
 #[derive(Default)]
 struct Buffers {
     /// Received, and not yet made into jobs.
@@ -40,7 +41,7 @@ struct Buffers {
     outcomes: Vec<Outcome>,
     held_groups: HeldGroups,
     cached_time: CachedTime,
-    /// Present when running until idle: the messages that have been given up on.
+    /// The messages that will not be tried again. Only `run_until_idle` sets this.
     kept: Option<HashSet<MessageId>>,
 }
 
@@ -50,7 +51,7 @@ impl Consumer {
     }
 
     pub(super) async fn run(mut self, handler: impl Handler) {
-        // Moved here so that it is dropped before the seat is seen to have left.
+        // Moved into a local so that it is dropped before the slot leaves the pool.
         let mut handler = handler;
         while self.member.should_continue() {
             let mut received = self.receive();
@@ -64,7 +65,8 @@ impl Consumer {
         }
     }
 
-    /// Runs what can be had without waiting. Returns every message given up on so far.
+    /// Runs the jobs that are available without waiting. Returns all the messages that the worker
+    /// has given up on so far.
     pub(super) async fn run_available(
         &mut self,
         handler: &mut impl Handler,
@@ -99,8 +101,8 @@ impl Consumer {
         Ok(())
     }
 
-    /// Adds to a batch until it is full, or its window ends. An error ends the filling, and
-    /// the next receive meets it again.
+    /// Adds to a batch until it is full or its window ends. An error stops the filling, and is
+    /// reported by the next receive, which gets the same error.
     async fn fill(&mut self) {
         let end = self.context().clock.time().plus(self.batching.window);
         while self.room() > 0 && !self.member.pool.should_stop_polling() {
@@ -112,7 +114,7 @@ impl Consumer {
         }
     }
 
-    /// Runs the jobs in hand, and then more for as long as they can be had without waiting.
+    /// Runs the jobs already received, and continues while more are available without waiting.
     async fn work(&mut self, handler: &mut impl Handler) {
         while !self.buffers.jobs.is_empty() {
             #[cfg(feature = "tokio")]
@@ -143,7 +145,7 @@ impl Consumer {
                 || LoadedPayloads::is_needed(jobs)
                 || jobs.iter().any(is_repeat)
             {
-                // Boxed, so that other jobs have a small future.
+                // Boxed to keep the future small for jobs that do not take this path.
                 Box::pin(self.work_with_checks(handler)).await;
                 continue;
             } else if jobs.len() == 1 {
@@ -166,7 +168,7 @@ impl Consumer {
         if LoadedPayloads::is_needed(jobs) {
             loaded = LoadedPayloads::load(jobs, context).await;
         }
-        // A FIFO job has waited for its group instead.
+        // A FIFO job does not need this check, because it has waited for its group's lock.
         if !context.backend.is_fifo() && jobs.iter().any(|job| job.receive_count() > 1) {
             for index in self.member.pool.still_running(jobs) {
                 let delay = context.backend.visibility_timeout();
@@ -186,7 +188,7 @@ impl Consumer {
         }
     }
 
-    /// The position of the first job in hand that must run alone.
+    /// Returns the index of the first held job that must run in isolation.
     fn first_isolated(&self) -> Option<usize> {
         let context = self.context();
         let queue = context.isolation.as_ref().and_then(|_| context.backend.local())?;
@@ -194,7 +196,8 @@ impl Consumer {
         jobs.iter().position(|job| job.receive_count() > 1 && queue.needs_isolation(job.receipt))
     }
 
-    /// Waits until the broker lets the jobs in hand run, and returns how many of the first may.
+    /// Waits for the broker's isolation permit, and returns how many of the held jobs, counting
+    /// from the first, may run under it.
     async fn acquire_permit(&mut self) -> usize {
         let (context, jobs) = (&*self.member.slot.context, &self.buffers.jobs);
         let (Some(isolation), Some(queue)) = (&context.isolation, context.backend.local()) else {
@@ -226,11 +229,14 @@ impl Consumer {
         let now = context.clock.time();
         let next_check = permit.age(now, now);
         self.member.slot.held.lock().permit = Some((permit, now));
-        next_check.into_iter().for_each(|time| context.schedule_check(time));
+        if let Some(time) = next_check {
+            context.schedule_check(time);
+        }
         first_isolated.unwrap_or(jobs.len()).max(1)
     }
 
-    /// Both under one lock of the desk. Returns `false` if it must be called again.
+    /// Settles the finished jobs and receives more, locking the slot's held messages only once.
+    /// Returns `false` if it must be called again.
     #[inline]
     fn settle_and_receive(&mut self) -> bool {
         let slot = &self.member.slot;
@@ -269,8 +275,8 @@ impl Drop for Consumer {
 }
 
 impl Buffers {
-    /// Puts what was taken on the desk, where the keeper keeps it hidden. It takes the place of
-    /// any jobs that have been settled.
+    /// Adds the new deliveries to the slot's held messages, where the supervisor sends heartbeats
+    /// for them. They replace any jobs that have been settled.
     #[inline]
     fn accept(&mut self, slot: &Arc<WorkerSlot>, mut held: MutexGuard<'_, HeldMessages>) {
         let context = &*slot.context;
@@ -303,7 +309,7 @@ impl Buffers {
         }
     }
 
-    /// Clears the desk, unless the queue asks to have an order again later.
+    /// Settles the held messages. Those that fail with a transient error stay held for a retry.
     #[inline]
     fn settle(&mut self, slot: &WorkerSlot, held: &mut HeldMessages) -> bool {
         let context = &*slot.context;
@@ -351,7 +357,7 @@ impl Buffers {
     }
 }
 
-/// Takes off the desk whatever the feed can delete in batches.
+/// Deletes as many held messages as the backend can delete in batches.
 fn delete_in_batches(context: &Context, held: &mut HeldMessages) {
     let mut deleted = 0;
     while deleted < held.receipts.len()
@@ -381,13 +387,13 @@ fn settlement_after_failure(
     context.policy.after_failure(&job.view, failure, context.backend.max_receives(), hold)
 }
 
-/// What is left over from loading a batch.
+/// The result of loading the payloads of a batch.
 #[derive(Default)]
 pub(super) struct LoadedPayloads {
-    /// For each job, why it has no body to give the handler.
+    /// For each job, the reason that its payload could not be loaded, if any.
     pub(super) failures: Vec<Option<Failure>>,
-    /// Kept until the jobs are settled, so that no payload is freed under the desk's lock or on a
-    /// runtime's thread.
+    /// The original pointer messages. They are kept until the jobs are settled, so that no payload
+    /// is deleted under the lock on the held messages or on a runtime thread.
     pointers: Vec<StoredMessage>,
 }
 

@@ -1,7 +1,7 @@
-//! Keeps two of a worker's jobs from running in one FIFO group at once.
+//! Per-group locks that stop a worker from running two jobs of one FIFO group at once.
 //!
-//! The queue sees to that while a job holds its message. This is for the job that has lost its
-//! message and is still running when the group is delivered again.
+//! The queue guarantees this while a job's message is in flight. These locks cover a job whose
+//! visibility timeout has expired, and which is still running when its group is delivered again.
 
 use crate::util::notify::Notify;
 use crossbeam_utils::CachePadded;
@@ -13,24 +13,25 @@ const STRIPES: usize = 64;
 
 pub(super) struct GroupLocks {
     hasher: RandomState,
-    /// The groups that are running. They are spread out, so that seats seldom share a lock.
+    /// The groups that have a running job, striped so that slots seldom contend for a lock.
     stripes: Box<[CachePadded<Stripe>]>,
     pub(super) unlocked: Notify,
 }
 
-/// The usual few lie beside their lock, so that a seat takes only one cache line from another.
+/// The first few entries are stored inline with the lock, so that locking a group moves only one
+/// cache line between cores.
 type Stripe = Mutex<SmallVec<[Running; 2]>>;
 
 struct Running {
-    /// Two groups that share one merely take turns.
+    /// The hash of the group's name. A collision only makes two groups run one after the other.
     hash: u64,
     awaited: bool,
 }
 
-/// One seat's claim to the groups of its jobs.
+/// The group locks that one slot holds or is waiting for.
 #[derive(Default)]
 pub(super) struct HeldGroups {
-    /// Sorted, and taken in that order, so that two batches cannot wait for each other.
+    /// Sorted, and locked in that order, so that two batches cannot deadlock.
     hashes: Vec<u64>,
     locked: usize,
 }
@@ -51,7 +52,8 @@ impl GroupLocks {
         held_groups.hashes.dedup();
     }
 
-    /// Takes what it can, and returns whether it has them all. If not, `unlocked` will ring.
+    /// Locks as many of the groups as possible, and returns whether all are now locked. If not,
+    /// `unlocked` is notified when it is worth trying again.
     pub(super) fn try_lock(&self, held_groups: &mut HeldGroups) -> bool {
         while let Some(&hash) = held_groups.hashes.get(held_groups.locked) {
             let mut stripe = self.stripe(hash).lock();

@@ -1,4 +1,4 @@
-//! A running worker, as its owner sees it.
+//! The public handle to a running worker.
 
 use super::config::WorkerConfig;
 use super::handler::Handler;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// After the grace, how long a shutdown waits for releases and deletes to go through.
+/// How long a shutdown waits after the grace period for releases and deletes to complete.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(2);
 
 /// Runs a handler on each of a queue's messages, on threads or on tokio.
@@ -71,12 +71,12 @@ impl Worker {
         block_on(self.finish())
     }
 
-    /// Stops the worker, and gives running jobs up to `grace` of real time to finish.
+    /// Stops the worker, and gives running jobs a grace period of `grace`, in real time, to finish.
     ///
-    /// It ends the long polls at once, releases the messages whose jobs have not started, and
-    /// tells running jobs through [`Job::check`](crate::Job::check). When the grace ends, an
-    /// async job is dropped and its message released. A thread cannot be stopped: its job is
-    /// counted in [`Report::running`], and is settled if it ever returns.
+    /// Long polls end at once, messages whose jobs have not started are released, and running jobs
+    /// are notified through [`Job::check`](crate::Job::check). When the grace period ends, an async
+    /// job is dropped and its message released. A thread cannot be stopped, so its job is counted
+    /// in [`Report::running`], and is settled if it ever returns.
     pub fn shutdown(self, grace: Duration) -> Report {
         block_on(self.stop(&Executor::Threads, &Clock::system(), grace))
     }
@@ -87,8 +87,8 @@ impl Worker {
         self.finish().await
     }
 
-    /// [`shutdown`](Self::shutdown), without blocking, and with the grace in the runtime's
-    /// time. Dropping the future drops the worker.
+    /// The async form of [`shutdown`](Self::shutdown). The grace period is measured on the
+    /// runtime's clock. Dropping the future drops the worker.
     #[cfg(feature = "tokio")]
     pub async fn shutdown_async(self, grace: Duration) -> Report {
         self.stop(&Executor::tokio().unwrap_or(Executor::Threads), &Clock::tokio(), grace).await

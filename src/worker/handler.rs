@@ -1,4 +1,4 @@
-//! Calling a handler: on which jobs, and what to make of its result, a panic or no answer.
+//! Calling a handler: splitting batches, and turning results, panics and timeouts into outcomes.
 
 use super::job::{Failure, Job};
 use super::policy::{FailedGroups, is_last_try};
@@ -26,14 +26,15 @@ impl Default for Batching {
     }
 }
 
-/// When a whole batch fails, nobody knows which message is to blame. So one that has failed
-/// before has its last try alone, and cannot take the others to the dead-letter queue.
+/// Splits a batch so that a message that has failed before has its last try by itself. When a whole
+/// batch fails there is no telling which message caused it, and this keeps a poison message from
+/// taking the others to the dead-letter queue.
 fn isolate_last_tries(jobs: &[Job], max_receives: Option<u32>) -> usize {
     let alone = |job: &Job| job.receive_count() > 1 && is_last_try(&job.view, max_receives);
     jobs.iter().position(alone).unwrap_or(jobs.len()).max(1)
 }
 
-/// A handler of any kind, as the loop sees it.
+/// The common form of blocking, async, single-job and batch handlers.
 pub(crate) trait Handler: FnMut(&mut [Job]) -> <Self as Handler>::Call {
     type Call: Future<Output: HandlerResult>;
 }
@@ -42,8 +43,8 @@ impl<H: FnMut(&mut [Job]) -> F, F: Future<Output: HandlerResult>> Handler for H 
     type Call = F;
 }
 
-/// Calls the handler on a batch, in as many parts as its `split` asks for. A job that has a
-/// failure at its place in `failures` is a part by itself, and fails without a call.
+/// Calls the handler on a batch, divided into parts by its `split` function. A job that has an
+/// entry in `failures` forms a part by itself, and fails without a call.
 ///
 /// If a part fails as a whole and its jobs would get no other try, each is called again by itself.
 pub(super) async fn call_in_parts(
@@ -96,8 +97,8 @@ pub(super) async fn call_in_parts(
     }
 }
 
-/// Calls the handler once, and adds an outcome for each of `jobs`. An async handler is dropped
-/// at its time limit, or when the grace ends. Returns whether one failure stands for all the jobs.
+/// Calls the handler once, and adds an outcome for each of `jobs`. An async handler is dropped at
+/// its time limit, or when the grace period ends. Returns whether the batch failed as a whole.
 pub(super) async fn call(
     slot: &WorkerSlot,
     handler: &mut impl Handler,
@@ -130,7 +131,7 @@ pub(super) async fn call(
             match telemetry.within(|| catch_unwind(step)) {
                 Ok(Poll::Ready(failed_as_whole)) => Poll::Ready(Some(Ok(failed_as_whole))),
                 Err(panic) => Poll::Ready(Some(Err(Failure::from_panic(&*panic)))),
-                // Set up only now, as many calls never wait.
+                // Cancellation is set up only now, because many calls complete on their first poll.
                 Ok(Poll::Pending) => {
                     let cancelled = cancelled.get_or_insert_with(|| Box::pin(slot.cancelled()));
                     cancelled.as_mut().poll(cx).map(|()| None)
@@ -138,7 +139,7 @@ pub(super) async fn call(
             }
         })
         .await;
-        // Dropping a handler part-way runs its code too.
+        // Dropping an unfinished handler runs its destructors, which may also panic.
         finished.or_else(|| {
             let panic = catch_unwind(AssertUnwindSafe(|| running.set(None))).err()?;
             Some(Err(Failure::from_panic(&*panic)))
@@ -173,7 +174,7 @@ pub(crate) enum Outcome {
     Done,
     Failed(Failure),
     Untried,
-    /// It must run alone, and cannot for this long.
+    /// The job must run in isolation, which is not possible for this long.
     Postponed(Duration),
 }
 

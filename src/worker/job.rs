@@ -14,8 +14,8 @@ use std::time::{Duration, SystemTime};
 
 /// A message that a [`Worker`](crate::Worker) has given to its handler.
 ///
-/// It reads like a [`Delivery`], but has no receipt: the worker settles it by what the handler
-/// returns. Clones share the body.
+/// It has the accessors of a [`Delivery`], but no receipt: the worker settles the message according
+/// to the handler's result. Clones share the body.
 #[derive(Clone)]
 pub struct Job {
     pub(crate) view: MessageView,
@@ -29,14 +29,15 @@ impl Job {
         Self { receipt: delivery.receipt_handle(), view: delivery.view, slot: slot.clone() }
     }
 
-    /// Becomes the seat's next job, which spares counting a new reference to the seat.
+    /// Reuses this value for the slot's next job, which avoids cloning the `Arc` of the slot.
     #[inline]
     pub(super) fn reuse(&mut self, delivery: Delivery) {
         self.receipt = delivery.receipt_handle();
         self.view = delivery.view;
     }
 
-    /// A job for a handler to own. The body goes with it, as settling has no need of that.
+    /// Returns an owned job for an async handler. The body is moved, since settling does not need
+    /// it.
     #[cfg(feature = "tokio")]
     #[inline]
     pub(super) fn detach(&mut self) -> Job {
@@ -124,13 +125,13 @@ impl Failure {
         Self::with(reason, Retry::After(delay))
     }
 
-    /// A failure that no retry can mend. The message moves to the dead-letter queue at once,
-    /// with this reason. Without one it is kept, and offered again every 15 minutes.
+    /// A failure that retrying cannot fix. The message moves to the dead-letter queue at once, with
+    /// this reason. If there is no dead-letter queue, it is kept and redelivered every 15 minutes.
     pub fn permanent(reason: impl Display) -> Self {
         Self::with(reason, Retry::Never)
     }
 
-    /// What went wrong, cut to 1,024 bytes.
+    /// Returns the reason for the failure, truncated to 1,024 bytes.
     pub fn reason(&self) -> &str {
         &self.0.0
     }
@@ -142,7 +143,7 @@ impl Failure {
 
     #[cold]
     fn with(reason: impl Display, retry: Retry) -> Self {
-        // The alternate form makes anyhow and its kin include their causes.
+        // The alternate format makes anyhow and similar error types include their causes.
         Self(Box::new((shorten_reason(&format!("{reason:#}")).into_owned(), retry)))
     }
 

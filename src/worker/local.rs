@@ -1,4 +1,4 @@
-//! The feed from a queue in this process.
+//! The backend for a queue in this process.
 
 use super::backend::{
     Backend, BackendSetup, OpenBackend, PollFuture, Settlement, Source, is_transient,
@@ -59,7 +59,7 @@ impl LocalBackend {
         ReceiveRequest { max, visibility_timeout, attempt_id: None, can_isolate: true }
     }
 
-    /// Whether the error may pass, in which case it is entered in the ledger.
+    /// Returns whether the error is transient, and records it with the reporter if so.
     #[cold]
     fn record_if_transient(&self, error: &Error) -> bool {
         is_transient(error).then(|| self.reporter.record_error(error)).is_some()
@@ -90,7 +90,7 @@ impl Backend for LocalBackend {
     fn receive(&self, max: usize, deliveries: &mut Vec<Delivery>) -> Result<()> {
         loop {
             match self.queue.receive_into(self.request(max), deliveries) {
-                // Each scripted fault strikes once, so this ends.
+                // Each scripted fault fires only once, so this loop terminates.
                 Err(error) if self.record_if_transient(&error) => {}
                 outcome => return outcome,
             }

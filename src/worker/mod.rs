@@ -1,9 +1,9 @@
 //! The consumer loop: receive, run a handler, settle.
 //!
-//! A worker is a `pool` of *slots*, each of which runs one job or batch at a time as a
-//! `consumer`, and one `supervisor`, which extends visibility, enforces time limits and resizes the
-//! pool. What they decide is in `policy` and `Scaler`, which only compute. Messages come from,
-//! and settlements go to, a `backend`.
+//! A worker has a `pool` of *slots*. Each slot runs a `consumer`, which handles one job or batch at
+//! a time. One `supervisor` extends visibility timeouts, enforces time limits and resizes the pool.
+//! The decisions are made by `policy` and `Scaler`, which have no side effects. Messages are
+//! received and settled through a `backend`.
 
 mod backend;
 mod builder;

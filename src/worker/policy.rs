@@ -1,4 +1,4 @@
-//! A worker's rules for one message. Nothing here waits, locks or reads a clock.
+//! A worker's retry and heartbeat decisions. Nothing here waits, locks or reads a clock.
 
 use super::backend::Settlement;
 use super::handler::Outcome;
@@ -9,10 +9,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 use uuid::Uuid;
 
-/// How long a message that failed permanently, and has nowhere to go, is hidden for.
+/// How long to hide a message that failed permanently when there is no dead-letter queue.
 const KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 
-/// Kept clear of the longest hold, which the queue counts from earlier than the worker does.
+/// A safety margin below the maximum hold time, because the queue starts measuring that time
+/// earlier than the worker does.
 const MARGIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
@@ -21,9 +22,10 @@ pub(crate) struct Policy {
     pub(crate) backoff: Option<Backoff>,
     pub(crate) heartbeat: bool,
     pub(super) time_limit: Option<Duration>,
-    /// After this many tries beyond the queue's own limit, a message is kept as it is.
+    /// After this many tries beyond the queue's own limit, the worker gives up on a message and
+    /// leaves it in the queue.
     pub(super) max_extra_tries: Option<u32>,
-    /// Whether a failure overrules the results behind it in its FIFO group.
+    /// Whether a failure overrides the results of the later jobs in its FIFO group.
     pub(crate) keeps_order: bool,
 }
 
@@ -39,7 +41,7 @@ impl Default for Policy {
     }
 }
 
-/// How long a delivery has been held, and can be.
+/// How long a delivery has been in flight, and the longest that it may be.
 #[derive(Clone, Copy)]
 pub(super) struct HoldTime {
     pub(super) elapsed: Duration,
@@ -51,15 +53,15 @@ impl HoldTime {
         self.longest.saturating_sub(self.elapsed).saturating_sub(MARGIN)
     }
 
-    /// What a heartbeat should ask for, unless the message, which is hidden for at least
-    /// `hidden` more, would gain nothing.
+    /// Returns the visibility timeout that a heartbeat should request, or `None` if it would not
+    /// exceed `hidden`, the minimum time for which the message is still hidden.
     pub(super) fn extension(self, timeout: Duration, hidden: Duration) -> Option<Duration> {
         Some(timeout.min(self.left())).filter(|&extension| extension > hidden)
     }
 }
 
 impl Policy {
-    /// What becomes of a message whose job has failed.
+    /// Decides how to settle a message whose job has failed.
     pub(super) fn after_failure(
         &self,
         message: &MessageView,
@@ -89,7 +91,8 @@ impl Policy {
             }
         };
         let delay = delay.min(hold.left());
-        // A dead letter's count includes its tries in other queues, so only the queue can tell.
+        // A dead letter's receive count includes its tries in other queues, so only the queue knows
+        // whether this was its last.
         if message.stored.metadata.dlq_source().is_none() && is_last_try(message, max_receives) {
             dead_letter(true, delay)
         } else {

@@ -22,11 +22,12 @@ use std::time::Duration;
 /// The most threads that a worker adds in place of those that have passed the time limit.
 const MAX_REPLACEMENTS: usize = 256;
 
-/// The order of locks is: the roll; a desk; the ledger's report, or whatever the feed locks.
+/// The slots of a worker. The lock order is `state`, then a slot's held messages, then the
+/// reporter's report or any lock in the backend.
 pub(super) struct Pool {
     pub(super) context: Arc<Context>,
     state: Mutex<PoolState>,
-    /// Whether there are more seats than are wanted. Written under `state`.
+    /// Whether the pool has more slots than its target size. Written under the `state` lock.
     too_many: AtomicBool,
     /// The error that ended the worker.
     pub(super) fatal: Mutex<Option<Error>>,
@@ -34,17 +35,17 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct PoolState {
-    /// By their members' numbers.
+    /// The slots, by the id of their `PoolMember`.
     slots: BTreeMap<u64, Arc<WorkerSlot>>,
     added: u64,
     wanted: usize,
-    /// How many of the seats have passed the time limit, and are still in that job.
+    /// The number of slots whose current job has exceeded the time limit.
     replaced: usize,
-    /// How many of the seats have agreed to go.
+    /// The number of slots that are exiting because the pool is shrinking.
     leaving: usize,
 }
 
-/// A seat's membership of the crew, which ends when this is dropped.
+/// A guard for a slot's membership of the pool. Dropping it removes the slot.
 pub(super) struct PoolMember {
     pub(super) pool: Arc<Pool>,
     pub(super) slot: Arc<WorkerSlot>,
@@ -54,8 +55,12 @@ pub(super) struct PoolMember {
 
 impl Pool {
     pub(super) fn new(context: Context) -> Arc<Self> {
-        let (state, too_many, fatal) = Default::default();
-        Arc::new(Self { context: Arc::new(context), state, too_many, fatal })
+        Arc::new(Self {
+            context: Arc::new(context),
+            state: Default::default(),
+            too_many: Default::default(),
+            fatal: Default::default(),
+        })
     }
 
     pub(super) fn slots(&self) -> Vec<Arc<WorkerSlot>> {
@@ -66,7 +71,7 @@ impl Pool {
         self.state.lock().slots.is_empty()
     }
 
-    /// Asks for `size` seats, and returns the new members that this takes.
+    /// Sets the target size to `size` slots, and returns the new members that must be started.
     pub(super) fn resize(self: &Arc<Self>, size: usize) -> Vec<PoolMember> {
         let mut state = self.state.lock();
         state.wanted = size;
@@ -76,7 +81,7 @@ impl Pool {
             id,
             leaving: false,
         };
-        // Those who are leaving run no more jobs, so they do not count.
+        // Slots that are leaving run no more jobs, so they do not count.
         let added: Vec<_> =
             (state.staying()..state.allowed()).zip(state.added..).map(new_member).collect();
         state.added += added.len() as u64;
@@ -90,7 +95,7 @@ impl Pool {
         added
     }
 
-    /// Brings the number of seats that are allowed into line with how many have been replaced.
+    /// Recounts the slots that have been replaced, and adjusts the number of slots allowed.
     #[cold]
     pub(super) fn count_replaced(&self) {
         let mut state = self.state.lock();
@@ -102,7 +107,8 @@ impl Pool {
         }
     }
 
-    /// The positions of those `jobs` whose messages a handler is still running on.
+    /// Returns the indexes of the `jobs` whose messages an earlier handler call is still
+    /// processing.
     #[cold]
     pub(super) fn still_running(&self, jobs: &[Job]) -> Vec<usize> {
         let repeats = || jobs.iter().zip(0..).filter(|(job, _)| job.receive_count() > 1);
@@ -127,26 +133,31 @@ impl Pool {
         too_many
     }
 
-    /// Whether a seat that waits for messages should stop, and see if it [stays](PoolMember::should_continue).
+    /// Returns whether a polling slot should stop, and check whether it [should
+    /// continue](PoolMember::should_continue).
     #[inline]
     pub(super) fn should_stop_polling(&self) -> bool {
         self.context.has_reached(Stage::Stopping) || self.too_many.load(Relaxed)
     }
 
-    /// Moves the worker on to `stage`, and tells everyone who waits.
+    /// Advances the worker to `stage`, and wakes all of its waiters.
     pub(super) fn set_stage(&self, stage: Stage) {
         let context = &self.context;
         if context.stage.fetch_max(stage as u8, Relaxed) < stage as u8 {
             context.backend.stop_receiving();
             context.backend.interrupt();
             self.slots().iter().for_each(|slot| slot.notify.notify_all());
-            context.group_locks.iter().for_each(|group_locks| group_locks.unlocked.notify_all());
-            context.isolation.iter().for_each(|isolation| isolation.changed.notify_all());
+            if let Some(group_locks) = &context.group_locks {
+                group_locks.unlocked.notify_all();
+            }
+            if let Some(isolation) = &context.isolation {
+                isolation.changed.notify_all();
+            }
             context.reporter.notify.notify_all();
         }
     }
 
-    /// Stops the worker, because the queue has no more to give.
+    /// Stops the worker because its queue can deliver no more messages.
     #[cold]
     pub(super) fn end(&self, error: Error) {
         if !matches!(error, Error::Closed { .. }) {
@@ -184,7 +195,7 @@ impl PoolState {
 }
 
 impl PoolMember {
-    /// Whether the seat should take another job.
+    /// Returns whether the slot should take another job.
     #[inline]
     pub(super) fn should_continue(&mut self) -> bool {
         if self.pool.should_stop_polling() {
@@ -217,7 +228,8 @@ impl Drop for PoolMember {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Interruption {
-    /// The message is no longer this job's: its visibility timeout ended, or it left the queue.
+    /// The job no longer holds its message: the visibility timeout ended, or the message left the
+    /// queue.
     #[error("the job lost its message, which another consumer may now have")]
     Lost,
     /// The job has passed the worker's time limit.
@@ -228,19 +240,20 @@ pub enum Interruption {
     ShuttingDown,
 }
 
-/// A worker's life runs through these in order.
+/// The stages of a worker's lifecycle, in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     Working,
     /// No more jobs start.
     Stopping,
-    /// The grace has ended.
+    /// The shutdown grace period has ended.
     GraceExpired,
     Finished,
 }
 
-/// Each atomic here is read after taking a lock that its writer takes afterwards, such as a
-/// bell's, so relaxed ordering is enough.
+/// The state shared by a worker's slots and supervisor. Relaxed ordering is enough for these
+/// atomics, because a reader first takes a lock, such as that of a `Notify`, which the writer takes
+/// after writing.
 pub(super) struct Context {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) clock: Clock,
@@ -249,17 +262,17 @@ pub(super) struct Context {
     /// Where to read payloads that this process did not write.
     pub(super) payloads: Option<Payloads>,
     pub(super) reporter: Arc<Reporter>,
-    /// For a FIFO queue, if more than one job can run.
+    /// Present for a FIFO queue, if more than one job can run at once.
     pub(super) group_locks: Option<GroupLocks>,
-    /// For a durable queue.
+    /// Present for a durable queue.
     pub(super) isolation: Option<Arc<Isolation>>,
     pub(super) is_remote: bool,
-    /// Worked out at the first job, as a remote queue's timeout is not known before.
+    /// Computed at the first job, because a remote queue's visibility timeout is not known earlier.
     pub(super) heartbeat_interval: OnceLock<Span>,
     pub(super) stage: AtomicU8,
-    /// When the keeper looks next. Only the keeper moves it later.
+    /// When the supervisor next checks the slots. Only the supervisor moves this later.
     pub(super) next_check: AtomicU64,
-    /// When the keeper may next look at the backlog.
+    /// When the supervisor may next sample the backlog.
     pub(super) next_sample: AtomicU64,
 }
 
@@ -269,7 +282,8 @@ impl Context {
         self.stage.load(Relaxed) >= stage as u8
     }
 
-    /// The queue is asked too, since seats that are all busy make no receive that would tell.
+    /// Returns whether the worker or its queue is shutting down. The queue is checked directly,
+    /// because when every slot is busy there is no receive to report its shutdown.
     fn is_ending(&self) -> bool {
         self.has_reached(Stage::Stopping)
             || self.backend.local().is_some_and(AnyQueue::is_shut_down)
@@ -282,8 +296,8 @@ impl Context {
         *self.heartbeat_interval.get_or_init(third)
     }
 
-    /// Makes sure that the keeper looks by `time`. The keeper keeps an appointment even if its
-    /// job has ended, so a run of short jobs wakes it once, not once each.
+    /// Ensures that the supervisor runs a check by `time`. A scheduled check is not cancelled when
+    /// its job ends, so a series of short jobs wakes the supervisor once instead of once each.
     #[inline]
     pub(super) fn schedule_check(&self, time: Time) {
         if time.0 < self.next_check.load(Relaxed) {
@@ -293,30 +307,30 @@ impl Context {
     }
 }
 
-/// A place for one job, or one batch, at a time.
+/// One unit of a worker's concurrency, which runs one job or one batch at a time.
 pub(super) struct WorkerSlot {
     pub(super) context: Arc<Context>,
     pub(super) held: Mutex<HeldMessages>,
     /// Whether the handler has been called, and has not returned.
     pub(super) in_handler: AtomicBool,
-    /// Rung when the seat's job may have been interrupted.
+    /// Notified when the slot's job may have been interrupted.
     pub(super) notify: Notify,
 }
 
-/// What a seat has in hand. Heartbeats and settling both happen under its lock, so that a late
-/// heartbeat cannot undo a backoff.
+/// The messages that a slot currently holds. Heartbeats and settling both happen under this lock,
+/// so that a late heartbeat cannot overwrite a backoff.
 #[derive(Default)]
 pub(super) struct HeldMessages {
     pub(super) receipts: Vec<ReceiptHandle>,
-    /// Their messages' ids, on a remote queue. A local receipt names its message itself.
+    /// The message ids, for a remote queue only. A local receipt already identifies its message.
     pub(super) ids: Vec<MessageId>,
     /// When the first of them was received.
     pub(super) received: Time,
-    /// When they were last hidden.
+    /// When their visibility timeout was last set.
     pub(super) hidden: Time,
-    /// When the keeper last saw to them, whether or not it hid them.
+    /// When the supervisor last checked them, whether or not it sent a heartbeat.
     pub(super) last_checked: Time,
-    /// When the handler's time is up.
+    /// When the handler's time limit ends.
     pub(super) deadline: Option<Time>,
     /// Whether the current call has been counted as timed out.
     pub(super) timed_out: bool,
@@ -327,14 +341,19 @@ pub(super) struct HeldMessages {
     pub(super) permit: Option<(Permit, Time)>,
     /// Whether the handler has seen [`Interruption::ShuttingDown`].
     pub(super) saw_shutdown: bool,
-    /// Kept out of the ledger, so that busy seats do not contend for it.
+    /// The number of jobs that succeeded. It is counted here instead of in the reporter, so that
+    /// busy slots do not contend for the reporter's lock.
     pub(super) succeeded: u64,
 }
 
 impl WorkerSlot {
     pub(super) fn new(context: Arc<Context>) -> Arc<Self> {
-        let (held, in_handler, notify) = Default::default();
-        Arc::new(Self { context, held, in_handler, notify })
+        Arc::new(Self {
+            context,
+            held: Default::default(),
+            in_handler: Default::default(),
+            notify: Default::default(),
+        })
     }
 
     pub(super) fn hold_time(&self, held: &HeldMessages, now: Time) -> HoldTime {

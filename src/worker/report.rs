@@ -1,4 +1,4 @@
-//! The account that a worker keeps of its jobs.
+//! A worker's job counters.
 
 use super::telemetry::Telemetry;
 use crate::error::Error;
@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 /// What a worker has done since it started, and what it is doing.
 ///
-/// Each delivery ends in one of the first six totals.
+/// Each delivery is eventually counted in exactly one of the first six totals.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Report {
     /// Jobs that succeeded, and were deleted.
@@ -18,12 +19,12 @@ pub struct Report {
     pub retried: u64,
     /// Jobs that failed permanently or on their last try, and went to the dead-letter queue.
     pub dead_lettered: u64,
-    /// Jobs that failed permanently, and stay in the queue for want of a dead-letter queue.
+    /// Jobs that failed permanently, and stay in the queue because it has no dead-letter queue.
     pub kept: u64,
-    /// Messages handed back untried, or because a shutdown cut their job short.
+    /// Messages released without being tried, or because a shutdown interrupted their job.
     pub released: u64,
-    /// Messages that were no longer the worker's when it came to settle them, or that the
-    /// queue would not settle.
+    /// Messages that the worker no longer held when it tried to settle them, or that the queue
+    /// refused to settle.
     pub lost: u64,
     /// Calls of the handler that panicked.
     pub panicked: u64,
@@ -31,7 +32,8 @@ pub struct Report {
     pub timed_out: u64,
     /// Calls on the queue that failed, those that were then retried included.
     pub queue_errors: u64,
-    /// Messages in hand now. After a shutdown, those whose handlers outlasted the grace.
+    /// Messages that the worker holds now. After a shutdown, those whose handlers outlasted the
+    /// grace period.
     pub running: usize,
     /// How many calls of the handler can run at once now, besides those past the time limit.
     pub concurrency: usize,
@@ -52,11 +54,11 @@ pub(crate) enum Disposition {
     Lost,
 }
 
-/// Where a worker's parts write down what happened.
+/// Collects the report and the telemetry from all parts of a worker.
 pub(crate) struct Reporter {
     pub(super) report: Mutex<Report>,
     pub(super) telemetry: Telemetry,
-    /// Rung for whatever the keeper, or a caller that waits for the worker, should look at.
+    /// Notified of any change that the supervisor, or a caller waiting for the worker, must check.
     pub(crate) notify: Notify,
 }
 

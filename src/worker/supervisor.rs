@@ -1,4 +1,4 @@
-//! The part of a worker that watches the clock: heartbeats, time limits and autoscaling.
+//! The supervisor, which does a worker's timed work: heartbeats, time limits and autoscaling.
 //!
 //! It sleeps with no deadline while the worker is idle.
 
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// Starts the consumer of a new seat.
+/// Starts the consumer for a new slot.
 pub(super) type Starter = Box<dyn Fn(PoolMember) -> Result<()> + Send + Sync>;
 
 pub(super) struct Supervisor {
@@ -22,7 +22,7 @@ pub(super) struct Supervisor {
     _finish: FinishGuard,
 }
 
-/// Marks the worker finished, even if a runtime drops the keeper's task.
+/// Marks the worker as finished when dropped, even if a runtime drops the supervisor's task.
 struct FinishGuard(Arc<Pool>);
 
 impl Drop for FinishGuard {
@@ -32,7 +32,7 @@ impl Drop for FinishGuard {
 }
 
 impl Supervisor {
-    /// Starts the fewest seats that the worker may have.
+    /// Creates the supervisor, and starts the worker's minimum number of slots.
     pub(super) fn new(pool: Arc<Pool>, scaler: Scaler, start: Starter) -> Result<Self> {
         let size = scaler.min;
         let supervisor = Self { start, scaler, size, _finish: FinishGuard(pool.clone()), pool };
@@ -46,10 +46,11 @@ impl Supervisor {
         while !is_over() {
             let now = context.clock.time();
             if context.next_check.load(Relaxed) <= now.0 {
-                // A job that starts from here on is either seen below, or makes an appointment.
+                // A job that starts after this point is either seen below or schedules its own
+                // check.
                 context.next_check.store(Time::NEVER.0, Relaxed);
                 context.next_check.fetch_min(self.run_checks(now).0, Relaxed);
-                // The watchdog may have seen no appointment, and gone to sleep.
+                // The watchdog may have seen no scheduled check, and gone to sleep.
                 context.reporter.notify.notify_all();
             }
             let next = context.next_check.load(Relaxed);
@@ -61,7 +62,7 @@ impl Supervisor {
         }
     }
 
-    /// Does what is due, and says when to look again.
+    /// Runs the checks that are due, and returns the time of the next one.
     fn run_checks(&mut self, now: Time) -> Time {
         let due: Vec<_> =
             self.pool.slots().iter().filter_map(|slot| check_slot(slot, now)).collect();
@@ -81,7 +82,7 @@ impl Supervisor {
         } else if context.next_sample.load(Relaxed) <= now.0 {
             context.next_sample.store(now.plus(SAMPLE_INTERVAL).0, Relaxed);
             self.size = self.scaler.resize(now, self.size, context.backend.backlog(), busy);
-            // The seats that it has go on, and the next sample tries again.
+            // If this fails, the existing slots keep running and the next sample tries again.
             self.resize_pool().unwrap_or_else(|error| context.reporter.record_error(&error));
         }
         let is_idle = busy == 0 && self.size == self.scaler.min;
@@ -93,7 +94,8 @@ impl Supervisor {
     }
 }
 
-/// Sees to a seat's heartbeat and time limit, and says when it next needs that if it is busy.
+/// Sends a slot's heartbeat and enforces its time limit. If the slot is busy, returns when it next
+/// needs checking.
 pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
     let context = &slot.context;
     let mut held = slot.held.lock();
@@ -109,21 +111,23 @@ pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
     let is_grace_expired = context.has_reached(Stage::GraceExpired);
     // A thread that may never return must not keep the broker's other jobs waiting.
     let is_stuck = (late || is_grace_expired) && matches!(context.executor, Executor::Threads);
-    // Without a time limit, the same goes for any job that has run for long.
+    // Without a time limit, the same applies to any job that has been running for a long time.
     let permit_check = match (&held.permit, context.policy.time_limit) {
         (Some((permit, granted_at)), None) => permit.age(*granted_at, now),
         _ => Some(Time::NEVER),
     };
     let _permit = held.permit.take_if(|_| is_stuck || permit_check.is_none());
-    // Those that are nearly due go now too, so that heartbeats fall into batches.
+    // Heartbeats that are nearly due are sent now too, so that they can be batched.
     let heartbeat_due = held.last_checked.plus(Span(interval.0 / 2)) <= now;
     if heartbeat_due {
         held.last_checked = now;
-        // A thread cannot be stopped. Its message may go to someone else, but not its group.
-        // Nor does a batch, whose healthy messages would use up their tries with the bad one.
+        // A thread cannot be stopped, so a late job's message is left to be redelivered. A FIFO
+        // job's is not, because its group would then run twice at once. Nor is a batch's, because
+        // its healthy messages would use up their tries along with the bad one.
         let abandoned =
             (is_grace_expired || (late && held.receipts.len() == 1)) && !context.backend.is_fifo();
-        // Messages that wait for their handler would otherwise use up their tries untried.
+        // Messages still waiting for the handler always get heartbeats. Otherwise they could use up
+        // their tries without being run.
         let wanted = context.policy.heartbeat || !slot.in_handler.load(Relaxed);
         let timeout = context.backend.visibility_timeout();
         let hidden = timeout.saturating_sub(now.since(held.hidden));
@@ -145,11 +149,12 @@ pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
     Some(next)
 }
 
-/// How often a busy worker looks at the backlog.
+/// How often a busy worker samples the backlog.
 pub(super) const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Grows at once. Shrinks only after a whole `cooldown` of wanting less, and then only to the
-/// most that it wanted in that time, so a load that comes and goes does not make it flap.
+/// The autoscaling policy. The pool grows at once. It shrinks only after the load has been lower
+/// for a whole `cooldown`, and then only to the peak size needed in that time, so that a bursty
+/// load does not make it flap.
 #[derive(Clone, Debug)]
 pub(super) struct Scaler {
     pub(super) min: usize,
@@ -177,10 +182,11 @@ impl Scaler {
         self.min == self.max
     }
 
-    /// The size that should follow `size`, with `backlog` messages waiting and `busy` seats.
+    /// Returns the new pool size, given the current `size`, `backlog` waiting messages and `busy`
+    /// slots.
     pub(super) fn resize(&mut self, now: Time, size: usize, backlog: usize, busy: usize) -> usize {
         let wanted = backlog.saturating_add(busy).div_ceil(self.backlog_per_slot);
-        // Running jobs are no reason to grow, but are one not to shrink.
+        // Running jobs never make the pool grow, but they do stop it from shrinking.
         let wanted = wanted.max(busy.min(size)).clamp(self.min, self.max);
         if wanted >= size {
             self.low_load = None;

@@ -1,4 +1,4 @@
-//! What a worker tells `metrics` and `tracing`. Without those features, nothing.
+//! A worker's `metrics` and `tracing` output. Without those features, this code does nothing.
 
 #![cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(unused_variables))]
 
@@ -14,7 +14,7 @@ pub(super) struct Telemetry {
 
 #[cfg(feature = "metrics")]
 struct Metrics {
-    /// One for each `Disposition`, in its order.
+    /// One counter for each `Disposition`, in declaration order.
     jobs: [metrics::Counter; 6],
     queue_errors: metrics::Counter,
     duration: metrics::Histogram,
@@ -86,7 +86,8 @@ impl Telemetry {
         self.metrics.queue_errors.increment(1);
     }
 
-    /// A change, not a level, so that the workers of one queue add up.
+    /// Adjusts the slot gauge by `change` instead of setting it, so that the values from several
+    /// workers on one queue add up.
     pub(super) fn slots_changed(&self, change: f64) {
         #[cfg(feature = "metrics")]
         self.metrics.concurrency.increment(change);

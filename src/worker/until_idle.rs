@@ -1,4 +1,5 @@
-//! Running a worker's policy on the caller's thread, and moving a manual clock for it.
+//! `run_until_idle`: running jobs on the caller's thread, and advancing a manual clock between
+//! them.
 
 use super::consumer::Consumer;
 use super::handler::{Batching, Handler};
@@ -41,7 +42,8 @@ pub(super) async fn run(
     Ok(pool.report())
 }
 
-/// Whether time would bring nothing back but the messages that have been given up on.
+/// Returns whether the only messages left to become visible are those in `kept`, which the worker
+/// has given up on.
 fn only_these_wait(queue: &AnyQueue, kept: &HashSet<MessageId>) -> bool {
     let stats = queue.stats();
     let is_hidden = |message: &Peeked| message.state() == MessageState::InFlight;

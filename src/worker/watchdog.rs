@@ -1,6 +1,6 @@
-//! A thread that sends an async worker's heartbeats while its runtime is too busy to.
+//! A thread that sends an async worker's heartbeats while its runtime is blocked.
 //!
-//! The keeper stays a task, since only a task keeps up with tokio's paused time.
+//! The supervisor itself remains a task, because only a task can follow tokio's paused time.
 
 use super::pool::{Pool, Stage};
 use super::supervisor::check_slot;
@@ -21,21 +21,26 @@ pub(super) fn spawn(pool: &Arc<Pool>) -> Result<()> {
         while let Some(pause) = reporter.notify.wait_for(next_pause).await {
             let finished = reporter.notify.wait_until(|| live().is_none());
             Executor::Threads.timeout_at(&clock, clock.time().plus(pause), finished).await;
-            live().into_iter().for_each(|pool| check_if_late(&pool));
+            if let Some(pool) = live() {
+                check_if_late(&pool);
+            }
         }
     })
 }
 
-/// How long to wait before checking on the keeper, if it has anything to do.
+/// Returns how long to wait before checking on the supervisor, or `None` if it has nothing
+/// scheduled.
 fn pause(pool: &Pool) -> Option<Span> {
     let interval = pool.context.heartbeat_interval.get()?;
     (pool.context.next_check.load(Relaxed) != Time::NEVER.0).then_some(Span(interval.0 / 2))
 }
 
-/// Tends the seats if the keeper is late.
+/// Checks the slots on the supervisor's behalf if it is late.
 fn check_if_late(pool: &Pool) {
     let now = pool.context.clock.time();
     if pool.context.next_check.load(Relaxed) <= now.0 {
-        pool.slots().iter().for_each(|slot| _ = check_slot(slot, now));
+        for slot in pool.slots() {
+            check_slot(&slot, now);
+        }
     }
 }
