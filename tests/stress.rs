@@ -150,7 +150,7 @@ fn run(
 
 /// What the consumers do to a message before they delete it.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum Outcome {
     Succeeds,
     ReleasedOnce,
     TimesOutOnce,
@@ -158,7 +158,7 @@ enum Fate {
     UsesUpItsReceives,
 }
 
-impl Fate {
+impl Outcome {
     fn of(n: usize) -> Self {
         match n % 23 {
             0..3 => Self::ReleasedOnce,
@@ -198,7 +198,7 @@ struct Ledger {
 impl Ledger {
     /// Whether a message has been sent round through the dead-letter queue, out of its turn.
     fn has_left_its_place(&self, n: usize) -> bool {
-        Fate::of(n).is_dead_lettered() && self.records[n].failures == Fate::of(n).failures()
+        Outcome::of(n).is_dead_lettered() && self.records[n].failures == Outcome::of(n).failures()
     }
 
     /// Checks a delivery, and returns its number if there is such a message.
@@ -214,7 +214,7 @@ impl Ledger {
         } else if hidden_until.is_some_and(|until| now < until) {
             self.faults.redelivered_while_hidden += 1;
         }
-        let starts_afresh = self.has_left_its_place(n) || Fate::of(n) == Fate::ReleasedOnce;
+        let starts_afresh = self.has_left_its_place(n) || Outcome::of(n) == Outcome::ReleasedOnce;
         let count = if starts_afresh { 1 } else { failures + 1 };
         self.faults.wrong_receive_count += usize::from(job.receive_count() != count);
         self.records[n].hidden_until = Some(now + HOUR);
@@ -238,8 +238,8 @@ fn work(jobs: &AnyQueue, ledger: &Mutex<Ledger>, batch: &[Delivery]) {
         if jobs.is_fifo() {
             ledger().check_order(n);
         }
-        let fate = Fate::of(n);
-        if ledger().records[n].failures == fate.failures() {
+        let outcome = Outcome::of(n);
+        if ledger().records[n].failures == outcome.failures() {
             ledger().records[n].deleted = true;
             jobs.delete(job).unwrap();
             continue;
@@ -248,12 +248,12 @@ fn work(jobs: &AnyQueue, ledger: &Mutex<Ledger>, batch: &[Delivery]) {
             ledger().records[untried].hidden_until = None;
             jobs.release(job).unwrap();
         }
-        let pause = if fate == Fate::TimesOutOnce { MOMENT } else { Duration::ZERO };
+        let pause = if outcome == Outcome::TimesOutOnce { MOMENT } else { Duration::ZERO };
         ledger().records[n].failures += 1;
         ledger().records[n].hidden_until = Some(Instant::now() + pause);
-        match fate {
-            Fate::ReleasedOnce => jobs.release(job).unwrap(),
-            Fate::Rejected => jobs.dead_letter(job, "rejected").unwrap(),
+        match outcome {
+            Outcome::ReleasedOnce => jobs.release(job).unwrap(),
+            Outcome::Rejected => jobs.dead_letter(job, "rejected").unwrap(),
             _ => jobs.change_visibility(job, pause).unwrap(),
         }
     }
@@ -269,7 +269,7 @@ fn every_message_meets_its_fate(kind: Kind, shards: usize) {
     let Ledger { records, mut faults } = ledger.into_inner().unwrap();
     faults.lost = records.iter().filter(|record| !record.deleted).count();
     assert_eq!(faults, Faults::default());
-    let dead_letters = (0..TOTAL).filter(|&n| Fate::of(n).is_dead_lettered()).count() as u64;
+    let dead_letters = (0..TOTAL).filter(|&n| Outcome::of(n).is_dead_lettered()).count() as u64;
     let stats = queues.0.stats();
     assert_eq!((stats.deleted, stats.dead_lettered), (TOTAL as u64, dead_letters));
     assert_eq!(stats.sent - stats.deduplicated, TOTAL as u64 + dead_letters);

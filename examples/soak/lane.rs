@@ -59,12 +59,12 @@ impl Lane {
     pub fn run(&self, round: Round) -> Result<()> {
         let mut rng = Rng::with_seed(round.seed);
         self.queue.configure(|config| config.capacity = Some(1_000))?;
-        let (ledger, fifo, dice) =
+        let (ledger, fifo, job_rng) =
             (self.ledger.clone(), self.queue.is_fifo(), Mutex::new(rng.fork()));
         let worker = Worker::builder(&self.queue).autoscale(1..=4, 50).backoff(MOMENT);
         let worker = worker.spawn(move |job: &Job| {
-            let number = note(&ledger, fifo, job.body(), job.group(), job.dedup_id());
-            let roll = dice.lock().u8(..100);
+            let number = record_delivery(&ledger, fifo, job.body(), job.group(), job.dedup_id());
+            let roll = job_rng.lock().u8(..100);
             match roll {
                 0..4 => return Err("a passing failure".into()),
                 4 => return Err(Failure::permanent("a lasting failure")),
@@ -127,13 +127,14 @@ impl Lane {
             let untried = batch.split_off(rng.usize(..=batch.len()));
             for delivery in &batch {
                 let (group, dedup_id) = (delivery.group(), delivery.dedup_id());
-                let number = note(ledger, queue.is_fifo(), delivery.body(), group, dedup_id);
+                let number =
+                    record_delivery(ledger, queue.is_fifo(), delivery.body(), group, dedup_id);
                 ledger.lock().done(number);
             }
             while passing(queue.delete_batch(&batch))?.is_none() {}
             // From the back, so that a FIFO group is not unlocked with a part of it still held.
             for delivery in untried.iter().rev() {
-                let hand_back = |lapse| match lapse {
+                let hand_back = |times_out| match times_out {
                     true => queue.change_visibility(delivery, MOMENT),
                     false => queue.release(delivery),
                 };
@@ -179,7 +180,7 @@ impl Lane {
 }
 
 /// Enters a delivery in the ledger, and returns its message's number.
-fn note(
+fn record_delivery(
     ledger: &Mutex<Ledger>,
     fifo: bool,
     body: &[u8],

@@ -152,8 +152,8 @@ impl TopicInner {
             let is_duplicate = if !subscriber.is_plain {
                 self.deliver(subscriber, message, subject, state.get_or_insert_default())
             } else if index + 1 == subscribers.len() && state.is_none() {
-                // No other subscriber needs the message, so it is only needed again if this send
-                // fails.
+                // This is the last subscriber, so the queue can take the message without a clone.
+                // We need it again only if the send fails.
                 queue.send_by_ref(message).map(|sent| sent.is_duplicate())
             } else {
                 queue.send_message(message.clone()).map(|sent| sent.is_duplicate())

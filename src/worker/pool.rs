@@ -95,7 +95,7 @@ impl Pool {
         added
     }
 
-    /// Recounts the slots that have been replaced, and adjusts the number of slots allowed.
+    /// Recounts the replaced slots, and interrupts polling if the pool is now too large.
     #[cold]
     pub(super) fn count_replaced(&self) {
         let mut state = self.state.lock();

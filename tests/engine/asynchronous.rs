@@ -195,12 +195,12 @@ async fn the_tokio_clock_skips_polls_delays_and_timeouts_exactly() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_watch_on_a_deadline_passes_on_when_its_keeper_is_dropped() {
+async fn the_deadline_timer_passes_on_when_its_owner_is_dropped() {
     let (q, start) = (on_tokio_time(), RuntimeInstant::now());
     q.send(Message::new("a").delay(secs(5))).unwrap();
-    let (keeper, other) =
+    let (timer_owner, other) =
         tokio::join!(timeout(secs(1), q.receive_wait_async(LONG)), q.receive_wait_async(LONG));
-    assert!(keeper.is_err() && other.unwrap().is_some());
+    assert!(timer_owner.is_err() && other.unwrap().is_some());
     assert_eq!(start.elapsed(), secs(5));
 }
 

@@ -49,10 +49,10 @@ fn a_batch_delete_tries_every_entry_and_names_those_that_fail() {
 fn a_batch_of_changes_tries_every_entry_and_names_those_that_fail() {
     each_queue(|q| {
         q.put("a b c d");
-        let [a, gone, lapsed, d] = q.take_n();
+        let [a, gone, timed_out, d] = q.take_n();
         q.delete(&gone).unwrap();
-        q.change_visibility(&lapsed, ZERO).unwrap();
-        let changes = [(&gone, ZERO), (&lapsed, HOUR), (&d, DAY), (&a, ZERO)];
+        q.change_visibility(&timed_out, ZERO).unwrap();
+        let changes = [(&gone, ZERO), (&timed_out, HOUR), (&d, DAY), (&a, ZERO)];
         let failed = failures(q.change_visibility_batch(changes));
         assert!(
             matches!(

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// Receives `count` times, letting each delivery lapse.
+/// Receives `count` times, letting each delivery time out.
 fn fail(q: &Rig, count: u32) {
     for _ in 0..count {
         q.take();

@@ -174,7 +174,7 @@ fn a_probability_outside_zero_to_one_is_refused() {
 }
 
 #[test]
-fn a_scripted_failure_strikes_once_and_changes_nothing() {
+fn a_scripted_failure_fires_once_and_changes_nothing() {
     each_queue(|q| {
         let held = q.hold("a");
         q.put("H:b");

@@ -27,7 +27,7 @@ fn a_message_needs_one_group() {
 }
 
 #[test]
-fn a_lapsed_batch_returns_whole_and_in_order() {
+fn a_timed_out_batch_returns_whole_and_in_order() {
     each_fifo(|q| {
         q.put("a b c");
         assert_eq!(q.words(), "a b c");
@@ -234,7 +234,7 @@ fn an_attempt_is_new_once_any_of_its_messages_was_settled_or_changed() {
 }
 
 #[test]
-fn an_attempt_is_new_once_its_messages_lapse() {
+fn an_attempt_is_new_once_its_messages_time_out() {
     each_fifo(|q| {
         q.put("a");
         attempt(&q, "try");

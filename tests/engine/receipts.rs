@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn a_standard_queue_deletes_by_a_lapsed_receipt() {
+fn a_standard_queue_deletes_by_an_expired_receipt() {
     each_standard(|q| {
         let job = q.hold("a");
         q.pass(TIMEOUT);
@@ -25,7 +25,7 @@ fn a_standard_queue_deletes_by_a_superseded_receipt() {
 }
 
 #[test]
-fn a_fifo_queue_keeps_the_message_of_a_lapsed_or_superseded_receipt() {
+fn a_fifo_queue_keeps_the_message_of_an_expired_or_superseded_receipt() {
     each_fifo(|q| {
         let old = q.hold("a");
         q.pass(TIMEOUT);
@@ -60,7 +60,7 @@ fn a_fifo_message_received_with_a_timeout_of_zero_cannot_be_deleted() {
 }
 
 #[test]
-fn a_lapsed_or_superseded_receipt_adjusts_nothing() {
+fn an_expired_or_superseded_receipt_adjusts_nothing() {
     each_queue(|q| {
         let _failed = q.failing_after(10);
         let old = q.hold("a");
@@ -176,7 +176,7 @@ fn text_that_is_no_receipt_or_id_is_named_in_the_error() {
 }
 
 #[test]
-fn a_lapsed_fifo_receipt_stays_expired_once_its_message_has_left() {
+fn a_fifo_receipt_stays_expired_once_its_message_has_left() {
     each_fifo(|q| {
         let _failed = q.failing_after(1);
         let removals: [&dyn Fn(); 3] =

@@ -143,15 +143,15 @@ impl History {
         }
     }
 
-    /// Mostly receipts in force; the rest are lapsed, superseded, spent or another queue's.
+    /// Mostly receipts in force; the rest are expired, superseded, used or another queue's.
     fn receipts(&mut self, model: &Model, queue: usize, count: usize) -> Vec<Label> {
         let current = model.receipts(queue, MessageState::InFlight);
-        let lapsed = model.receipts(queue, MessageState::Visible);
+        let timed_out = model.receipts(queue, MessageState::Visible);
         let issued = model.receipts_issued();
         let choose = |_| {
             let label = match self.rng.u8(..10) {
                 0..6 => self.rng.choice(&current).copied(),
-                6 => self.rng.choice(&lapsed).copied(),
+                6 => self.rng.choice(&timed_out).copied(),
                 7 => Some(self.rng.usize(..issued)),
                 _ => None,
             };

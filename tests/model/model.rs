@@ -8,7 +8,7 @@ use std::time::Duration;
 
 const LONGEST_HIDING: Millis = 12 * HOUR;
 const ATTEMPT_WINDOW: Millis = 5 * MINUTE;
-/// A FIFO queue refuses a lapsed receipt even after its message has left, for this many
+/// A FIFO queue refuses an expired receipt even after its message has left, for this many
 /// departures. Beyond that it takes the message to have been deleted.
 const DEPARTURES_KEPT: usize = 1024;
 

@@ -177,7 +177,7 @@ async fn a_batch_that_is_filling_stays_hidden_even_without_a_heartbeat() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn scripted_faults_strike_a_worker_which_counts_them_and_goes_on() {
+async fn scripted_faults_apply_to_a_worker_which_counts_them_and_goes_on() {
     let jobs = standard(Clock::tokio());
     let (counts, log) = Log::pair();
     jobs.fail_next(QueueCall::Receive);

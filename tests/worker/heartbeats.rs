@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// Moves the clock in steps that the keeper, the one sleeper while jobs run, can follow.
+/// Moves the clock in steps that the supervisor, the one sleeper while jobs run, can follow.
 fn pass(clock: &ManualClock, step: Duration, steps: usize) {
     for _ in 0..steps {
         asleep(clock, 1);
@@ -121,6 +121,6 @@ fn an_idle_worker_leaves_the_queue_alone() {
         asleep(&clock, 2);
         clock.advance(HOUR);
     }
-    assert!(!clock.wait_for_waiters(3, Duration::from_millis(20)), "the keeper has a deadline");
+    assert!(!clock.wait_for_waiters(3, Duration::from_millis(20)), "the supervisor has a deadline");
     assert_eq!(jobs.stats().empty_receives, 0);
 }
