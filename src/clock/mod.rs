@@ -17,6 +17,7 @@ pub(crate) use time::{Span, Time};
 pub(crate) use timer::{retry_until_ok, sleep};
 pub(crate) use timer_thread::Timer;
 
+use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 /// The clock of a queue or a broker: the system's, which is the default, a [`ManualClock`] or
@@ -44,9 +45,9 @@ impl Clock {
     /// A clock that follows tokio's, so that under `start_paused` delays, timeouts and long
     /// polls cost no real time. It needs the feature `tokio`.
     ///
-    /// It belongs to the first runtime that it is made or used in, and shows that runtime's
-    /// time on every thread. Each call makes a new clock: give queues that dead-letter to one
-    /// another clones of one.
+    /// It follows the first runtime that it is made or used in, and shows that runtime's time on
+    /// every thread. When that runtime ends, it carries on with the next one, or in real time. Each
+    /// call makes a new clock: give queues that dead-letter to one another clones of one.
     #[cfg(feature = "tokio")]
     pub fn tokio() -> Self {
         Self(Source::Tokio(tokio::TokioClock::new()))
@@ -73,6 +74,44 @@ impl Clock {
         match &self.0 {
             Source::System => last.now(),
             _ => last.at_least(self.time()),
+        }
+    }
+
+    /// Moves a manual or tokio clock forward, and wakes every call that waits on it.
+    #[cfg(feature = "sqs")]
+    pub(crate) fn advance(&self, span: Duration) -> crate::Result<()> {
+        /// The start of the year 2500, which leaves room for deadlines before [`Time::NEVER`].
+        const LATEST: Time = Time(16_725_225_600_000_000_000);
+        match &self.0 {
+            Source::System => return Err(crate::Error::SystemClock),
+            _ if self.time().plus(span) > LATEST => {
+                let allowed = "short enough to end before the year 2500";
+                let quantity = crate::Quantity::Advance;
+                return Err(crate::config::limits::out_of_range(quantity, span, allowed));
+            }
+            Source::Manual(clock) => clock.advance(span),
+            Source::Tokio(clock) => clock.advance(span),
+        }
+        Ok(())
+    }
+
+    /// Returns how far a tokio clock has been advanced in total. When this changes, any timer that
+    /// was set from an earlier reading is late.
+    pub(crate) fn offset(&self) -> Duration {
+        match &self.0 {
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => clock.offset(),
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Makes the next advance of a tokio clock wake `waker`. Call this before reading the time.
+    #[cfg_attr(not(feature = "tokio"), allow(unused_variables))]
+    pub(crate) fn wake_on_advance(&self, waker: &Waker) -> Option<WakerRegistration<'_>> {
+        match &self.0 {
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => Some(clock.wake_on_advance(waker)),
+            _ => None,
         }
     }
 

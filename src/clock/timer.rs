@@ -2,6 +2,7 @@
 
 use super::{Clock, Time, Timer};
 use std::future::{pending, poll_fn};
+use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -17,8 +18,7 @@ impl Clock {
         let end = self.time().plus(length);
         let Some(clock) = self.manual() else { return self.sleep_until(end).await };
         let start = Instant::now();
-        let mut timer =
-            std::pin::pin!(retry_until_ok(|| sleep(length.saturating_sub(start.elapsed()))));
+        let mut timer = pin!(retry_until_ok(|| sleep(length.saturating_sub(start.elapsed()))));
         let mut registration = None;
         poll_fn(|cx| match clock.poll_until(end, cx.waker(), &mut registration) {
             Poll::Pending => timer.as_mut().poll(cx),
@@ -35,6 +35,23 @@ impl Clock {
     /// Sleeps for as long as a running clock needs to reach `time`. It fails if it needs the
     /// timer thread, and that cannot be started.
     pub(crate) async fn try_sleep_until(&self, time: Time) -> io::Result<()> {
+        let mut timer = pin!(self.sleep_without_advance(time));
+        let (mut offset, mut _registration) = (self.offset(), None);
+        poll_fn(|cx| {
+            _registration = self.wake_on_advance(cx.waker());
+            if offset != self.offset() {
+                offset = self.offset();
+                if self.time() >= time {
+                    return Poll::Ready(Ok(()));
+                }
+                timer.set(self.sleep_without_advance(time));
+            }
+            timer.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    async fn sleep_without_advance(&self, time: Time) -> io::Result<()> {
         sleep(time.since(self.time())).await?;
         // A paused runtime auto-advances, leaving behind any clock that does not follow it.
         // Sleeping on the runtime again would busy-loop.

@@ -166,6 +166,7 @@ pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
         NameKind::TraceHeader => is_trace_header(text),
         NameKind::Account => text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit()),
         NameKind::Region => is_label(text),
+        NameKind::Host => text.split('.').all(is_word),
         NameKind::Service => text.contains('.') && text.split('.').all(is_label),
         NameKind::Role => text.split('/').all(|name| {
             let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || b"+=,.@_-".contains(&byte);

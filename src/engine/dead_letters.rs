@@ -144,6 +144,7 @@ impl Engine {
                     queue: self.weak_self.clone(),
                     reason: reason.map(Into::into),
                 };
+                self.record_dead_letter(&message.view, &dlq_source);
                 target.insert_dead_letter(theirs, message, dlq_source);
             }
             result

@@ -7,6 +7,7 @@ mod durability;
 mod events;
 #[cfg(feature = "tracing")]
 mod expiry_log;
+mod history;
 mod isolation;
 #[cfg(all(test, loom))]
 mod loom_models;
@@ -21,6 +22,8 @@ mod waiters;
 
 pub(crate) use dead_letters::DeadLetterLink;
 pub use events::{Event, Events, Missed};
+#[cfg(feature = "sqs")]
+pub(crate) use history::{History, MessageEvent, Overflow};
 pub(crate) use isolation::{Admission, Isolation, Permit};
 pub(crate) use registry::Registry;
 pub(crate) use send::Commit;
@@ -73,6 +76,8 @@ pub(crate) struct Engine {
     #[cfg(feature = "tracing")]
     expiry_log: expiry_log::ExpiryLog,
     pub(crate) injector: Injector,
+    /// The broker's history, once it has one.
+    history: std::sync::OnceLock<Arc<history::History>>,
     /// Serializes calls to `configure`. It is reentrant because the user's closure may use the
     /// queue.
     pub(crate) configuring: parking_lot::ReentrantMutex<RefCell<()>>,
@@ -113,6 +118,7 @@ impl Engine {
             inbox: Mutex::new(Inbox::new(index, config.clone(), now)).into(),
             cursor: AtomicUsize::new(index),
         };
+        let history = registry.as_ref().and_then(|it| it.upgrade()?.history.get().cloned());
         let engine = Arc::new_cyclic(|weak_self| Self {
             weak_self: weak_self.clone(),
             name: name.into(),
@@ -135,6 +141,7 @@ impl Engine {
             #[cfg(feature = "tracing")]
             expiry_log: Default::default(),
             injector: Injector::default(),
+            history: history.map(Into::into).unwrap_or_default(),
             configuring: parking_lot::ReentrantMutex::default(),
             counters: CachePadded::default(),
         });

@@ -1,6 +1,7 @@
 //! A broker's queues by name, and an index of the dead-letter links between them.
 
 use super::Engine;
+use super::history::History;
 use crate::clock::Clock;
 use crate::faults::Faults;
 use crate::util::extensions::Extensions;
@@ -9,7 +10,7 @@ use compact_str::CompactString;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Bound::{Excluded, Included, Unbounded};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) struct Registry {
@@ -19,6 +20,7 @@ pub(crate) struct Registry {
     /// Must be locked before any queue's locks, never after.
     pub(crate) names: Mutex<Names>,
     pub(crate) sources: Arc<SourceIndex>,
+    pub(super) history: OnceLock<Arc<History>>,
     #[allow(dead_code, reason = "only optional features store extensions")]
     pub(crate) extensions: Extensions,
     #[cfg(feature = "durable")]
@@ -41,6 +43,7 @@ impl Registry {
             default_retention: Duration::MAX,
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
             sources: Arc::default(),
+            history: OnceLock::new(),
             #[cfg(feature = "durable")]
             storage: None,
         }

@@ -99,8 +99,9 @@ impl Engine {
             let count = messages.len();
             // Take the slow path when an expiry is due, so that a queue with no receivers still
             // expires its messages.
-            let simple =
-                !inbox.is_due(now) && messages.iter().all(|message| inbox.accepts(message));
+            let simple = !inbox.is_due(now)
+                && self.history().is_none()
+                && messages.iter().all(|message| inbox.accepts(message));
             if simple && self.counters.capacity.reserve(&inbox.config, 0, || count) {
                 for message in messages {
                     on_sent(Sent::new(self.queue_id, inbox.push(message, now)));
@@ -189,14 +190,19 @@ impl Engine {
         }
         for message in messages {
             let index = index_of(message);
-            on_sent(match self.queue_id.kind() {
+            let copy = self.history().and_then(|_| self.copy_sent(message, states[index].config()));
+            let sent = match self.queue_id.kind() {
                 Kind::Fifo => states[index].send_fifo(message, reason),
                 Kind::Standard => {
                     let mut inbox = self.shards[first + index].inbox.lock();
                     let now = self.clock.read(&mut inbox.cached_time);
                     states[index].send_standard(&mut inbox, message, now)
                 }
-            });
+            };
+            if let Some(copy) = copy {
+                self.record_sent(copy, &sent);
+            }
+            on_sent(sent);
         }
         Ok(())
     }

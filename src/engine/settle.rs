@@ -77,7 +77,13 @@ impl Engine {
         receipt: ReceiptHandle,
         removed: &mut Option<StoredMessage>,
     ) -> Result<(), ExpiredReceipt> {
-        if self.ignores_delete(state, receipt) { Ok(()) } else { state.delete(receipt, removed) }
+        if self.ignores_delete(state, receipt) {
+            return Ok(());
+        }
+        match self.history() {
+            None => state.delete(receipt, removed),
+            Some(history) => self.delete_and_record(history, state, receipt, removed),
+        }
     }
 
     /// Applies `action` to every entry, and collects the failures. Consecutive entries for the same

@@ -46,6 +46,8 @@ pub(super) struct Wait<'q> {
     kind: WaiterKind,
     /// The time at which the wait ends, on the queue's clock.
     deadline: Time,
+    /// The clock's offset when the wait began.
+    offset: Duration,
     id: Option<WaiterId>,
     registration: Option<WakerRegistration<'q>>,
 }
@@ -65,8 +67,8 @@ impl<'q> Wait<'q> {
         kind: WaiterKind,
         length: Duration,
     ) -> Self {
-        let deadline = engine.clock.time().plus(length);
-        Self { engine, wait_for, kind, deadline, id: None, registration: None }
+        let (offset, deadline) = (engine.clock.offset(), engine.clock.time().plus(length));
+        Self { engine, wait_for, kind, deadline, offset, id: None, registration: None }
     }
 
     /// Registers `waker` and then runs `attempt`, so that no change after the attempt can be
@@ -80,7 +82,7 @@ impl<'q> Wait<'q> {
         overdue: bool,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<Step<T>> {
-        self.registration = None;
+        self.registration = self.engine.clock.wake_on_advance(waker);
         loop {
             if self.kind == WaiterKind::Stream && self.waiters().len() > SHORT_LIST {
                 self.kind = WaiterKind::Future;
@@ -101,7 +103,10 @@ impl<'q> Wait<'q> {
                 continue;
             }
             let Some(clock) = self.engine.clock.manual() else {
-                return Ok(Step::Sleep((next_check < self.deadline).then_some(next_check)));
+                // After an advance, the deadline comes before the wait is overdue.
+                let is_early = next_check < self.deadline
+                    || (self.engine.clock.offset() != self.offset && self.deadline < Time::NEVER);
+                return Ok(Step::Sleep(is_early.then_some(next_check.min(self.deadline))));
             };
             self.registration = clock.register_waker(now, waker);
             if self.registration.is_some() {

@@ -46,6 +46,7 @@ error_kinds! {
         BatchWindow: "batch window",
         TimeLimit: "time limit",
         Interval: "interval",
+        Advance: "clock advance",
     }
 }
 
@@ -64,6 +65,7 @@ error_kinds! {
         Role: "IAM role name",
         Service: "AWS service name",
         Arn: "ARN",
+        Host: "host name",
     }
 }
 
@@ -82,6 +84,7 @@ impl NameKind {
             Self::Group | Self::DedupId | Self::AttemptId => {
                 "1 to 128 ASCII letters, digits and punctuation marks, without spaces"
             }
+            Self::Host => "one name with no wildcard, as in `sqs.example.test`",
             Self::Account => "12 digits",
             Self::Role => "1 to 64 ASCII letters, digits and `+=,.@_-`, after any path and its `/`",
             Self::Service => "a host name in lower case, as in `sns.amazonaws.com`",

@@ -312,6 +312,29 @@ pub enum Error {
     #[error("there is no tokio runtime here; call this inside one, or use the blocking form")]
     NoRuntime,
 
+    /// A server could not listen on its address.
+    #[error(
+        "cannot listen on {address}: {cause}; check the address, or use port 0 to pick a free port"
+    )]
+    #[non_exhaustive]
+    Listen {
+        /// The address that was asked for.
+        address: std::net::SocketAddr,
+        /// The system's error.
+        cause: std::io::Error,
+    },
+
+    /// A test tried to move the time of queues that run on the system clock.
+    #[error(
+        "the system clock cannot be advanced; use `Sqs::new`, or build the broker with \
+         `Clock::tokio` or a `ManualClock`"
+    )]
+    SystemClock,
+
+    /// A test's wait for a condition timed out. The text reports what happened instead.
+    #[error("{0}")]
+    ConditionNotMet(Box<dyn std::error::Error + Send + Sync>),
+
     /// Some of a topic's subscribers missed a message. All the others got it, so pass this to
     /// [`Topic::retry`](crate::Topic::retry), and do not publish again.
     #[error("{0}")]

@@ -65,6 +65,16 @@ impl Injector {
         *state = FaultState { faults, rng, ..FaultState::default() };
     }
 
+    #[cfg(feature = "sqs")]
+    pub(crate) fn describe_script(&self) -> Vec<String> {
+        let describe = |(call, fault): &(QueueCall, ScriptedFault)| match fault {
+            ScriptedFault::Fail => format!("fail {call:?}"),
+            ScriptedFault::FailEntry(index) => format!("fail entry {index} of {call:?}"),
+            ScriptedFault::LoseReply => format!("lose the reply of {call:?}"),
+        };
+        self.state.lock().script.iter().map(describe).collect()
+    }
+
     pub(crate) fn script(&self, call: QueueCall, fault: ScriptedFault) {
         let mut state = self.state.lock();
         state.script.push((call, fault));

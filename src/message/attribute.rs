@@ -173,6 +173,16 @@ impl Attribute {
         name.len() + self.data_type().len() + self.as_bytes().len()
     }
 
+    /// Returns a copy that keeps neither this attribute's buffer nor its payload alive.
+    pub(crate) fn detached(&self) -> Self {
+        let value = match &self.value {
+            Value::Binary(bytes) => Value::Binary(Bytes::copy_from_slice(bytes)),
+            Value::PayloadRef(payload_ref) => Value::Number(payload_ref.number().into()),
+            text => text.clone(),
+        };
+        Self { value, labelled: self.labelled.clone() }
+    }
+
     pub(crate) fn from_payload_ref(payload_ref: Arc<dyn PayloadRef>) -> Self {
         Value::PayloadRef(payload_ref).into()
     }

@@ -87,7 +87,18 @@ impl AnyQueue {
         receipt: ReceiptHandle,
         timeout: Duration,
     ) -> Result<()> {
-        self.engine.settle(receipt, |state| state.change_visibility_as_sqs(receipt, timeout))
+        self.engine.change_visibility_with(receipt, |state| {
+            state.change_visibility_as_sqs(receipt, timeout)
+        })
+    }
+
+    /// Describes each scripted fault that has yet to happen.
+    pub(crate) fn scripted_faults(&self) -> Vec<String> {
+        self.engine.injector.describe_script()
+    }
+
+    pub(crate) fn waiting_receives(&self) -> usize {
+        self.engine.receivers.len()
     }
 
     /// Keeps a just-received message hidden for at least `span`, if it is still in the queue.

@@ -7,7 +7,7 @@ use super::state::ShardState;
 use crate::clock::Time;
 use crate::config::limits::{VISIBILITY_TIMEOUT, out_of_range};
 use crate::error::{Quantity, Result};
-use crate::message::{MessageState, ReceiptHandle, StoredMessage};
+use crate::message::{MessageState, MessageView, ReceiptHandle, StoredMessage};
 use crate::util::collections::Key;
 use std::time::Duration;
 
@@ -138,6 +138,13 @@ impl ShardState {
     fn make_visible(&mut self, key: Key) {
         self.table.set_visible(key, self.now);
         self.changes.became_visible += 1;
+    }
+
+    /// Returns the message that `receipt` names, if it is still here. Its body may be missing.
+    pub(crate) fn view_of(&self, receipt: ReceiptHandle) -> Option<MessageView> {
+        let &Slot { ref stored, receive_count, first_received_at, .. } = self.slot_of(receipt)?;
+        let (stored, queue_id) = (stored.clone(), self.queue_id);
+        Some(MessageView { stored, queue_id, receive_count, first_received_at })
     }
 
     #[inline(always)]

@@ -6,10 +6,13 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | serve other processes over HTTP | `Sqs::serve`, with the `server` feature |
+//! | create a queue, move time, start afresh | [`Sqs::create_queue`], [`Sqs::advance`], [`Sqs::reset`] |
+//! | assert on what happened | [`Sqs::sent`], [`Sqs::calls`], [`Sqs::wait_until`], [`Sqs::report`] |
 //! | seed and inspect the same queues through the native API | [`Sqs::broker`] |
 //! | choose the account, the region or the clock | [`SqsBuilder`] |
 //! | duplicate and reorder messages as SQS does | [`Sqs::set_faults`] |
-//! | fail one call or one batch entry, or lose a reply | [`Sqs::fail_next`] and related methods |
+//! | refuse or delay a call, or lose its reply | [`Sqs::fault`] |
 //! | check calls against access policies | [`Principal`], [`Sqs::explain`] |
 //! | count calls | [`Sqs::usage`] |
 //! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the `aws-sdk` feature |
@@ -28,4 +31,6 @@ pub use iam::{Decision, PolicyKind, Principal, Reason, Statement};
 #[cfg(feature = "lambda")]
 pub use lambda::LambdaWorkerBuilder;
 pub use protocol::{Action, BatchAction};
-pub use server::{LostReply, Refusal, Sqs, SqsBuilder, Usage};
+pub use server::{AnyAction, Call, FaultBuilder, LostReply, Refusal, Sqs, SqsBuilder, Usage};
+#[cfg(feature = "server")]
+pub use server::{Server, ServerBuilder};

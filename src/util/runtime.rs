@@ -68,6 +68,7 @@ impl Executor {
         }
         match self {
             Self::Threads => block_until(work, || {
+                let _registration = clock.wake_on_advance(&thread_waker());
                 let left = deadline.since(clock.time());
                 thread::park_timeout(left);
                 left.is_zero()
@@ -104,7 +105,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 /// Runs `work` on this thread, until `sleep` reports a timeout.
 fn block_until<T>(work: impl Future<Output = T>, mut sleep: impl FnMut() -> bool) -> Option<T> {
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let waker = thread_waker();
     let mut work = pin!(work);
     loop {
         if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -114,6 +115,10 @@ fn block_until<T>(work: impl Future<Output = T>, mut sleep: impl FnMut() -> bool
             return None;
         }
     }
+}
+
+fn thread_waker() -> Waker {
+    Waker::from(Arc::new(Unpark(thread::current())))
 }
 
 struct Unpark(Thread);

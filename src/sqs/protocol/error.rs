@@ -19,8 +19,9 @@ pub(crate) struct ErrorKind {
 
 macro_rules! error_kinds {
     ($($namespace:literal, $key:literal {
-        $($constant:ident: $name:literal, $code:expr, $status:literal;)+
+        $($(#[$meta:meta])* $constant:ident: $name:literal, $code:expr, $status:literal;)+
     })+) => {$($(
+        $(#[$meta])*
         pub(crate) const $constant: &ErrorKind = &ErrorKind {
             name: concat!($namespace, "#", $name),
             code: $code,
@@ -42,6 +43,8 @@ error_kinds! {
         SERIALIZATION: "SerializationException", "MalformedInput", 400;
     }
     "com.amazon.coral.service", "message" {
+        #[cfg(feature = "server")]
+        BODY_TIMEOUT: "RequestTimeoutException", "RequestTimeout", 408;
         INTERNAL: "InternalFailure", "InternalError", 500;
         INVALID_PARAMETER: "InvalidParameterValueException", "InvalidParameterValue", 400;
         MISSING_PARAMETER: "MissingRequiredParameterException", "MissingParameter", 400;

@@ -78,12 +78,12 @@ pub(crate) fn action(request: &RequestHead<'_>) -> Result<Action> {
     })
 }
 
+pub(crate) fn too_large(limit: usize) -> ApiError {
+    let message = format!("The request is too large: it must be at most {limit} bytes.");
+    error::REQUEST_TOO_LARGE.with(message)
+}
+
 pub(crate) fn input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    if body.len() > MAX_REQUEST_SIZE {
-        return Err(error::REQUEST_TOO_LARGE.with(format!(
-            "The request is too large: it must be at most {MAX_REQUEST_SIZE} bytes."
-        )));
-    }
     match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
         Ok(Object(input)) => Ok(input),
         Err(cause) => Err(error::SERIALIZATION.with(describe(&cause))),

@@ -2,7 +2,9 @@
 
 use super::actions::{attributes, move_tasks, permissions, queues, receive, send, settle, tags};
 use super::authorize::AccessRequest;
-use super::faults::{LostReply, ScriptedFault};
+use super::calls::{Ending, OpenCall};
+use super::faults::LostReply;
+use super::limits;
 use super::metadata::{MetadataGuard, QueueMetadata};
 use super::service::Service;
 use crate::queue::AnyQueue;
@@ -26,17 +28,22 @@ pub(crate) async fn respond(
     let reply_with = |outcome| wire::respond(outcome, service.request_id().into());
     let action = match wire::action(request) {
         Ok(action) => action,
-        Err(error) => return reply_with(Err(error)),
+        Err(error) => {
+            service.calls.note(format!("A request was refused. {}", error.message));
+            return reply_with(Err(error));
+        }
     };
     service.usage.lock().count_call(action);
-    let fault = service.faults.take_call_fault(action);
-    if let Some(ScriptedFault::Refuse(refusal)) = fault {
-        return reply_with(Err(refusal.into()));
-    }
-    let outcome = run_action(service, request, caller, action, body).await;
-    if let Some(ScriptedFault::LoseReply) = fault {
+    let mut record = service.calls.begin(action);
+    // A call meets at most one scripted fault.
+    let mut met_fault = false;
+    let outcome =
+        run_action(service, request, caller, action, body, &mut record, &mut met_fault).await;
+    if !met_fault && service.faults.loses_reply(&record.call) {
+        record.finish(outcome.as_ref().err(), Ending::ReplyLost);
         LostReply.into_response()
     } else {
+        record.finish(outcome.as_ref().err(), Ending::Replied);
         reply_with(outcome)
     }
 }
@@ -47,12 +54,18 @@ async fn run_action(
     caller: Option<&Principal>,
     action: Action,
     body: &[u8],
+    record: &mut OpenCall<'_>,
+    met_fault: &mut bool,
 ) -> Result<Reply> {
+    limits::check_request_size(action, body)?;
     macro_rules! route {
         ($($module:ident::$action:ident $(.$await:tt)?,)+) => {
             match action {$(
                 Action::$action => {
                     let input: $module::$action = wire::input(body)?;
+                    record.set_queue(input.queue_name(service));
+                    let clock = service.broker.clock();
+                    service.faults.before_call(&record.call, clock, met_fault).await?;
                     let call = prepare_call(service, request, caller, action, &input)?;
                     input.run(&call)$(.$await)?
                 }
@@ -100,13 +113,17 @@ fn prepare_call<'a>(
     input: &impl Input,
 ) -> Result<Call<'a>> {
     move_tasks::advance_all(&service.broker);
+    limits::check_tag_sizes(input.tags())?;
     let queue_name = input.queue_name(service);
     let queue = queue_name.and_then(|name| service.broker.get(name));
     let metadata = queue.as_ref().map(|queue| current_metadata(service, queue)).transpose()?;
     let caller = caller.unwrap_or(&service.administrator);
     // Any other call on a missing queue fails with "not found", whoever the caller is.
     if queue.is_some() || matches!(action, Action::CreateQueue | Action::ListQueues) {
-        let (name, tags) = (queue_name.unwrap_or_default(), input.tags());
+        // A name is shortened only if it is invalid. That bounds the cost of matching it.
+        let name = queue_name.unwrap_or_default();
+        let end = name.char_indices().nth(256).map_or(name.len(), |(end, _)| end);
+        let (name, tags) = (&name[..end], input.tags());
         let access = AccessRequest { caller, action, name, metadata: metadata.as_deref(), tags };
         access.authorize(service).map_err(|denial| ACCESS_DENIED.with(denial.to_string()))?;
     }

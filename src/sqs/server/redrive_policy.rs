@@ -39,7 +39,10 @@ impl RedrivePolicy {
 
         QueueArn::parse(&arn).ok_or_else(|| reject(&format!("Invalid value for {TARGET}.")))?;
         let target = service.address.queue_in_arn(&arn).and_then(|name| service.broker.get(name));
-        let target = target.ok_or_else(|| reject("Dead letter target does not exist."))?;
+        let Some(target) = target else {
+            explain_missing_target(service, source, &arn);
+            return Err(reject("Dead letter target does not exist."));
+        };
         if target.kind() != kind {
             return Err(reject("Dead-letter queue must be same type of queue as the source.."));
         }
@@ -57,6 +60,26 @@ impl RedrivePolicy {
         drop(metadata);
         Ok(Self { target, max_receives })
     }
+}
+
+/// Notes in the report which parts of `arn` are wrong, if a queue of its name exists.
+fn explain_missing_target(service: &Service, source: &str, arn: &str) {
+    let Some(queue) = arn.rsplit(':').next().and_then(|name| service.broker.get(name)) else {
+        return;
+    };
+    let actual = service.address.arn(queue.name());
+    let parts = ["prefix", "partition", "service", "region", "account"].into_iter();
+    let differences: Vec<_> = parts
+        .zip(arn.split(':').zip(actual.split(':')))
+        .filter(|(_, (given, actual))| given != actual)
+        .map(|(part, _)| format!("the {part} differs"))
+        .collect();
+    service.calls.note(format!(
+        "The RedrivePolicy of {source} names {}, but that queue's ARN is {actual}: {}. Use \
+         `Sqs::queue_arn`, or set the service's account and region to match.",
+        excerpt(arn),
+        differences.join(" and ")
+    ));
 }
 
 impl RedriveAllowPolicy {

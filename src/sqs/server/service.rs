@@ -1,13 +1,15 @@
 //! The `Sqs` handle, its builder and its shared state.
 
 use super::authorize::AccessRequest;
+use super::calls::CallLog;
 use super::dispatch;
-use super::faults::{FaultScript, Refusal, ScriptedFault};
+use super::faults::{AnyAction, FaultBuilder, FaultScript, Refusal};
 use super::metadata::{AccountState, QueueMetadata};
 use super::usage::Usage;
 use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::config::limits::check_name;
+use crate::engine::History;
 use crate::error::{Error, NameKind, Result};
 use crate::faults::Faults;
 use crate::message::{MessageId, QueueKey, SeqNo};
@@ -49,8 +51,8 @@ impl Sqs {
     /// never needs to buffer more than one byte beyond it.
     pub const MAX_REQUEST_SIZE: usize = wire::MAX_REQUEST_SIZE;
 
-    /// Creates a service with no queues. It uses [`Clock::tokio`], so it follows tokio's paused
-    /// time.
+    /// Creates a service with no queues. It uses [`Clock::tokio`], so it can be
+    /// [advanced](Self::advance), and follows tokio's time if that is paused.
     pub fn new() -> Self {
         Self::builder().build_unchecked()
     }
@@ -111,32 +113,52 @@ impl Sqs {
 
 /// # Faults
 ///
-/// Each scripted fault fires once. For each action, errors and lost replies fire in the order they
-/// were added. An entry fault stays pending until a batch is not rejected as a whole. The SDK makes
-/// up to three attempts per call, so a retryable error must be scripted three times to reach the
-/// caller.
+/// A call meets the first scripted fault that applies to it, in the order they were added. An entry
+/// fault stays pending until a batch is not rejected as a whole. The SDK makes up to three attempts
+/// per call, so a retryable error must be scripted three times to reach the caller.
 impl Sqs {
     /// Injects faults into all current and future queues. See [`Broker::set_faults`].
     pub fn set_faults(&self, faults: Faults) -> Result<()> {
         self.broker().set_faults(faults)
     }
 
+    /// Starts scripting a fault for the next call of `action`.
+    ///
+    /// ```
+    /// use inqueue::sqs::{Action, Refusal, Sqs};
+    ///
+    /// let sqs = Sqs::new();
+    /// sqs.fault(Action::SendMessage).queue("receipts").times(3).refuse(Refusal::Throttled);
+    /// assert_eq!(sqs.pending_faults(), 3);
+    /// ```
+    pub fn fault(&self, action: impl Into<AnyAction>) -> FaultBuilder<'_> {
+        self.service.faults.builder(action.into())
+    }
+
+    /// Returns how many scripted faults have yet to happen, counting each repetition and those
+    /// scripted on the queues' native handles. [`report`](Self::report) lists them.
+    pub fn pending_faults(&self) -> usize {
+        let queues = self.broker().list("").into_iter().filter_map(|name| self.broker().get(name));
+        let native = queues.map(|queue| queue.scripted_faults().len()).sum();
+        self.service.faults.pending().saturating_add(native)
+    }
+
     /// Fails the next call of `action` with `refusal`. The call has no effect.
     pub fn fail_next(&self, action: Action, refusal: Refusal) {
-        self.service.faults.add(action, ScriptedFault::Refuse(refusal));
+        self.fault(action).refuse(refusal);
     }
 
     /// Fails the entry at the zero-based `index` in the next batch of this kind that has such an
     /// entry. The entry has no effect and is listed under `Failed` as an `InternalError`. The call
     /// itself succeeds.
     pub fn fail_next_entry(&self, action: BatchAction, index: usize) {
-        self.service.faults.add(action.into(), ScriptedFault::FailEntry(index));
+        self.fault(Action::from(action)).fail_entry(index);
     }
 
     /// Performs the next call of `action`, but drops its reply. The SDK sees a broken connection
     /// and retries, which is how a standard queue can end up with a duplicate message.
     pub fn lose_next_reply(&self, action: Action) {
-        self.service.faults.add(action, ScriptedFault::LoseReply);
+        self.fault(action).lose_reply();
     }
 }
 
@@ -232,12 +254,13 @@ pub struct SqsBuilder {
     address: Address,
     quotas: bool,
     faults: Option<Faults>,
+    history_limit: usize,
 }
 
 impl Default for SqsBuilder {
     fn default() -> Self {
         let address = Address::default();
-        Self { broker: None, address, quotas: true, faults: None }
+        Self { broker: None, address, quotas: true, faults: None, history_limit: 100_000 }
     }
 }
 
@@ -275,25 +298,35 @@ impl SqsBuilder {
         self
     }
 
+    /// Bounds the history that [assertions](Sqs#assertions) read. The default is 100,000.
+    ///
+    /// It holds up to `limit` calls and, separately, up to `limit` sends, deletes and dead letters.
+    /// Their messages can total `limit` KiB, or 64 MiB if that is more. Services that share a broker
+    /// share the history of its messages, under the limit of the last one built.
+    pub fn history_limit(mut self, limit: usize) -> Self {
+        self.history_limit = limit;
+        self
+    }
+
     /// Builds the service.
     ///
     /// # Errors
     ///
     /// [`Error::InvalidName`] for a malformed account or region, and the errors of
     /// [`Sqs::set_faults`].
-    pub fn build(mut self) -> Result<Sqs> {
+    pub fn build(self) -> Result<Sqs> {
         check_name(NameKind::Account, &self.address.account)?;
         check_name(NameKind::Region, &self.address.region)?;
-        let faults = self.faults.take();
+        let faults = self.faults.clone();
         let sqs = self.build_unchecked();
         faults.map_or(Ok(()), |faults| sqs.set_faults(faults))?;
         Ok(sqs)
     }
 
     fn build_unchecked(self) -> Sqs {
-        let broker = self.broker.unwrap_or_else(|| Broker::for_sqs(Clock::tokio()));
+        let broker = self.broker.clone().unwrap_or_else(|| Broker::for_sqs(Clock::tokio()));
         super::actions::move_tasks::resume(&broker);
-        Sqs { service: Arc::new(Service::new(broker, self.address, self.quotas)) }
+        Sqs { service: Arc::new(Service::new(broker, self)) }
     }
 }
 
@@ -304,6 +337,10 @@ pub(crate) struct Service {
     /// Whether the 60-second rules and the in-flight quota apply.
     pub(crate) quotas: bool,
     pub(crate) faults: FaultScript,
+    /// The seeded faults that a reset returns to.
+    pub(crate) initial_faults: Faults,
+    pub(crate) calls: CallLog,
+    pub(crate) history: Arc<History>,
     pub(crate) usage: Mutex<Usage>,
     /// The caller of any request that names no principal.
     pub(crate) administrator: Principal,
@@ -313,8 +350,12 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) fn new(broker: Broker, address: Address, quotas: bool) -> Self {
+    fn new(broker: Broker, settings: SqsBuilder) -> Self {
+        let SqsBuilder { address, quotas, faults, history_limit, .. } = settings;
         Self {
+            initial_faults: faults.unwrap_or_else(|| broker.registry().names.lock().faults.clone()),
+            calls: CallLog::new(history_limit),
+            history: broker.registry().start_history(history_limit),
             administrator: Principal::administrator(&address.account),
             broker,
             address,
@@ -329,6 +370,14 @@ impl Service {
 
     pub(crate) fn now(&self) -> SystemTime {
         self.broker.clock().now()
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn is_durable(&self) -> bool {
+        #[cfg(feature = "durable")]
+        return self.broker.registry().storage.is_some();
+        #[cfg(not(feature = "durable"))]
+        return false;
     }
 
     pub(crate) fn account(&self) -> &AccountState {

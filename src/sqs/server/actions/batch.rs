@@ -3,20 +3,22 @@
 use super::Call;
 use crate::config::limits::check_name;
 use crate::error::NameKind;
+use crate::queue::AnyQueue;
 use crate::sqs::protocol::error::{self, ApiError, Result};
 use crate::sqs::protocol::{Entries, Reply};
 use crate::sqs::server::faults::Refusal;
 use serde::Serialize;
 
 /// The id of each entry in a batch, with its error if it has already failed.
-pub(super) struct Batch {
+pub(super) struct Batch<'a> {
+    call: &'a Call<'a>,
     entries: Vec<(String, Option<ApiError>)>,
 }
 
-impl Batch {
+impl<'a> Batch<'a> {
     /// Validates the batch as a whole, and moves the ids out of its entries.
     pub(super) fn open<E>(
-        call: &Call<'_>,
+        call: &'a Call<'a>,
         entries: Option<Entries<E>>,
         take_id: impl Fn(&mut E) -> Option<String>,
     ) -> Result<(Self, Vec<E>)> {
@@ -47,7 +49,7 @@ impl Batch {
             }
             entries.push((id, None));
         }
-        Ok((Self { entries }, kept))
+        Ok((Self { call, entries }, kept))
     }
 
     /// Records the entries that failed validation or have a scripted fault, and returns the rest.
@@ -56,10 +58,11 @@ impl Batch {
         call: &Call<'_>,
         checked: impl IntoIterator<Item = Result<T>>,
     ) -> Vec<T> {
+        let queue = call.queue.as_ref().map(AnyQueue::name);
         let mut passed = Vec::with_capacity(self.entries.len());
         for (index, ((_, failure), entry)) in self.entries.iter_mut().zip(checked).enumerate() {
             match entry {
-                _ if call.service.faults.take_entry_fault(call.action, index) => {
+                _ if call.service.faults.fails_entry(call.action.into(), queue, index) => {
                     *failure = Some(Refusal::Internal.into());
                 }
                 Ok(entry) => passed.push(entry),
@@ -80,7 +83,11 @@ impl Batch {
         for (id, failure) in self.entries {
             match failure.map(Err).or_else(|| outcomes.next()) {
                 Some(Ok(result)) => output.successful.push(Successful { id, result }),
-                Some(Err(ApiError { kind, message })) => {
+                Some(Err(error)) => {
+                    let Call { service, action, queue, .. } = self.call;
+                    let queue = queue.as_ref().map(AnyQueue::name);
+                    service.calls.entry_failed((*action).into(), queue, &error);
+                    let ApiError { kind, message } = error;
                     let (sender_fault, code) = (kind.is_sender_fault(), kind.code);
                     output.failed.push(Failed { id, sender_fault, code, message });
                 }

@@ -38,40 +38,51 @@ impl Input for CreateQueue {
 
 impl CreateQueue {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
-        let service = call.service;
         let name = required(self.queue_name, "QueueName")?;
-        let attributes = self.attributes.unwrap_or_default();
-        let is_fifo = attributes.get(Setting::FifoQueue.name()).and_then(|text| boolean(text));
-        let kind = if is_fifo == Some(true) { Kind::Fifo } else { Kind::Standard };
-        kind.check_queue_name(&name)?;
-        let tags = tags::merge(&Tags::new(), self.tags.unwrap_or_default())?;
-
-        let deletions = service.account().lock_admin();
-        let existing = match service.broker.get(&name) {
-            Some(existing) => Some(existing),
-            None if service.quotas && deletions.is_recent(&name, service.now()) => {
-                return Err(error::DELETED_RECENTLY.with(
-                    "You must wait 60 seconds after deleting a queue before you can create \
-                     another with the same name.",
-                ));
-            }
-            None => {
-                let mut settings = Settings::defaults(service, &name, kind);
-                settings.apply(&attributes)?;
-                let draft = service.broker.registry().draft(&name, kind)?;
-                settings.store(&draft, None)?;
-                QueueMetadata::of(&draft).tags = tags;
-                // A native call may have created the same queue concurrently.
-                let attachment = || QueueMetadata::of(&draft).to_json();
-                Some(service.broker.registry().publish(&draft, attachment)?)
-                    .filter(|queue| *queue != draft)
-            }
-        };
-        if let Some(existing) = existing {
-            require_same_attributes(service, &existing, &attributes)?;
-        }
+        let (attributes, tags) =
+            (self.attributes.unwrap_or_default(), self.tags.unwrap_or_default());
+        create(call.service, &name, &attributes, tags)?;
         Ok(Reply::member("QueueUrl", call.urls()(&name)))
     }
+}
+
+/// Creates a queue, or returns the existing one if it has these attributes.
+pub(crate) fn create(
+    service: &Service,
+    name: &str,
+    attributes: &BTreeMap<String, String>,
+    tags: Tags,
+) -> Result<AnyQueue> {
+    let is_fifo = attributes.get(Setting::FifoQueue.name()).and_then(|text| boolean(text));
+    let kind = if is_fifo == Some(true) { Kind::Fifo } else { Kind::Standard };
+    kind.check_queue_name(name)?;
+    let tags = tags::merge(&Tags::new(), tags)?;
+
+    let deletions = service.account().lock_admin();
+    let existing = match service.broker.get(name) {
+        Some(existing) => existing,
+        None if service.quotas && deletions.is_recent(name, service.now()) => {
+            return Err(error::DELETED_RECENTLY.with(
+                "You must wait 60 seconds after deleting a queue before you can create another \
+                 with the same name.",
+            ));
+        }
+        None => {
+            let mut settings = Settings::defaults(service, name, kind);
+            settings.apply(attributes)?;
+            let draft = service.broker.registry().draft(name, kind)?;
+            settings.store(&draft, None)?;
+            QueueMetadata::of(&draft).tags = tags;
+            let attachment = || QueueMetadata::of(&draft).to_json();
+            let published = service.broker.registry().publish(&draft, attachment)?;
+            // A native call may have created the same queue concurrently.
+            if published == draft {
+                return Ok(published);
+            }
+            published
+        }
+    };
+    require_same_attributes(service, &existing, attributes).map(|()| existing)
 }
 
 fn require_same_attributes(

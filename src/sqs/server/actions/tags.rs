@@ -6,10 +6,10 @@ use crate::sqs::protocol::Reply;
 use crate::sqs::protocol::error::{Result, invalid, required};
 use std::collections::BTreeMap;
 
-pub(super) type Tags = BTreeMap<String, String>;
+pub(crate) type Tags = BTreeMap<String, String>;
 
-const MAX_TAGS: usize = 50;
-const MAX_KEY: usize = 128;
+pub(crate) const MAX_TAGS: usize = 50;
+pub(crate) const MAX_KEY: usize = 128;
 const MAX_VALUE: usize = 256;
 
 queue_inputs! {
@@ -53,7 +53,7 @@ impl ListQueueTags {
 }
 
 /// Validates `added` and merges it into a copy of `existing`.
-pub(super) fn merge(existing: &Tags, added: Tags) -> Result<Tags> {
+pub(crate) fn merge(existing: &Tags, added: Tags) -> Result<Tags> {
     let mut tags = existing.clone();
     for (key, value) in added {
         check(&key, &value).map_err(|reason| invalid("Tags", &key, reason))?;
@@ -65,11 +65,15 @@ pub(super) fn merge(existing: &Tags, added: Tags) -> Result<Tags> {
     Ok(tags)
 }
 
+pub(crate) fn is_too_long(key: &str, value: &str) -> bool {
+    key.chars().count() > MAX_KEY || value.chars().count() > MAX_VALUE
+}
+
 fn check(key: &str, value: &str) -> std::result::Result<(), &'static str> {
     let is_allowed = |c: char| {
         c.is_alphanumeric() || (c.is_whitespace() && !c.is_control()) || "_.:/=+-@".contains(c)
     };
-    if !(1..=MAX_KEY).contains(&key.chars().count()) || value.chars().count() > MAX_VALUE {
+    if key.is_empty() || is_too_long(key, value) {
         Err("A tag's key must have 1 to 128 characters, and its value at most 256.")
     } else if !key.chars().chain(value.chars()).all(is_allowed) {
         Err("A tag can only include letters, digits, spaces and _ . : / = + - @.")

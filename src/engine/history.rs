@@ -1,0 +1,196 @@
+//! An optional record of the messages that a broker's queues accept, delete and dead-letter.
+//!
+//! Messages are recorded under their shard's lock, so the history has them in order, and has each
+//! one before any other call can see the change. No other lock is taken under the history's.
+//!
+//! A body is copied once, when its message is sent. The copy shares nothing with the original, so
+//! it keeps neither a payload nor a larger buffer alive.
+
+#![cfg_attr(not(feature = "sqs"), allow(dead_code, reason = "only an `Sqs` starts a history"))]
+
+use super::{Engine, Registry};
+use crate::config::{Config, Kind};
+use crate::message::{
+    Attribute, DeadLetterSource, Message, MessageId, MessageState, MessageView, Peeked,
+    ReceiptHandle, Sent, StoredMessage,
+};
+use crate::shard::{ExpiredReceipt, ShardState};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// The message data that a history may hold for each entry of its limit, and at least.
+const BYTES_PER_ENTRY: usize = 1 << 10;
+const MIN_BYTES: usize = 64 << 20;
+
+/// The most messages of a durable queue's backlog that are read when a history starts.
+const MAX_DURABLE_BACKLOG: usize = 1000;
+
+/// What happened to a message.
+#[derive(Clone, Copy)]
+pub(crate) enum MessageEvent {
+    Sent,
+    Deleted,
+    DeadLettered,
+}
+
+/// Why a history has stopped recording.
+#[derive(Clone, Copy)]
+pub(crate) enum Overflow {
+    Entries(usize),
+    Bytes(usize),
+    /// A message left that was part of a backlog too large to copy.
+    Backlog,
+}
+
+#[derive(Default)]
+pub(crate) struct History(Mutex<Log>);
+
+#[derive(Default)]
+struct Log {
+    limit: usize,
+    entries: usize,
+    bytes: usize,
+    overflow: Option<Overflow>,
+    /// The latest copy of each message. Its clones share one body.
+    contents: HashMap<MessageId, StoredMessage>,
+    /// Each queue's messages, indexed by [`MessageEvent`].
+    queues: HashMap<Arc<str>, [Vec<Peeked>; 3]>,
+}
+
+impl History {
+    pub(crate) fn list(&self, queue: &str, event: MessageEvent) -> Result<Vec<Peeked>, Overflow> {
+        let log = self.0.lock();
+        log.overflow.map_or(Ok(()), Err)?;
+        Ok(log.queues.get(queue).map(|lists| lists[event as usize].clone()).unwrap_or_default())
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.lock().restart(None);
+    }
+}
+
+impl Log {
+    fn restart(&mut self, overflow: Option<Overflow>) {
+        *self = Self { limit: self.limit, overflow, ..Self::default() };
+    }
+
+    /// Stores and returns a copy of a message, unless the history overflows.
+    fn copy_in(&mut self, original: &StoredMessage) -> Option<StoredMessage> {
+        let attributes = original.metadata.attributes().map(|(name, value)| value.size(name));
+        self.bytes += original.body.len() + attributes.sum::<usize>();
+        let max_bytes = self.limit.saturating_mul(BYTES_PER_ENTRY).max(MIN_BYTES);
+        if self.bytes > max_bytes {
+            self.restart(self.overflow.or(Some(Overflow::Bytes(max_bytes))));
+        }
+        self.overflow.is_none().then(|| deep_copy(original))
+    }
+
+    /// Lists a message whose contents are already stored, at the stage that `view` describes.
+    fn push(&mut self, queue: &Arc<str>, event: MessageEvent, mut message: Peeked) {
+        let view = &mut message.view;
+        let contents = self.contents.get(&view.stored.id(view.queue_id.key));
+        match contents {
+            _ if self.overflow.is_some() => {}
+            _ if self.entries >= self.limit => self.restart(Some(Overflow::Entries(self.limit))),
+            None => self.restart(Some(Overflow::Backlog)),
+            Some(contents) => {
+                view.stored.body = contents.body.clone();
+                view.stored.metadata = contents.metadata.clone();
+                self.entries += 1;
+                self.queues.entry(queue.clone()).or_default()[event as usize].push(message);
+            }
+        }
+    }
+}
+
+fn deep_copy(original: &StoredMessage) -> StoredMessage {
+    let mut metadata = original.metadata.clone();
+    if metadata.attributes().len() > 0 {
+        for (_, value) in &mut metadata.fields_mut().attributes {
+            *value = Attribute::detached(value);
+        }
+    }
+    StoredMessage { body: Bytes::copy_from_slice(&original.body), metadata, ..*original }
+}
+
+impl Registry {
+    /// Starts recording all current and future queues, or changes the limit of a running history.
+    pub(crate) fn start_history(&self, limit: usize) -> Arc<History> {
+        let history = self.history.get_or_init(Arc::default);
+        history.0.lock().limit = limit;
+        let queues: Vec<_> = self.names.lock().queues.values().cloned().collect();
+        for queue in queues.iter().filter(|queue| queue.history.set(history.clone()).is_ok()) {
+            let max = if queue.is_durable() { limit.min(MAX_DURABLE_BACKLOG) } else { limit };
+            for message in queue.peek(max) {
+                let mut log = history.0.lock();
+                if let Some(copy) = log.copy_in(&message.view.stored) {
+                    log.contents.entry(message.id()).or_insert(copy);
+                }
+            }
+        }
+        history.clone()
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn history(&self) -> Option<&History> {
+        self.history.get().filter(|_| cfg!(feature = "sqs")).map(|history| &**history)
+    }
+
+    /// Copies a message that is about to be stored, for [`record_sent`](Self::record_sent).
+    #[cold]
+    pub(super) fn copy_sent(&self, message: &Message, config: &Config) -> Option<Box<Peeked>> {
+        let stored = self.history()?.0.lock().copy_in(&message.stored)?;
+        let is_delayed = !message.delay.unwrap_or(config.delay).is_zero();
+        let state = if is_delayed { MessageState::Delayed } else { MessageState::Visible };
+        let (queue_id, now) = (self.queue_id, self.clock.time());
+        let stored = StoredMessage { sent_at: now, ..stored };
+        let view = MessageView { stored, queue_id, receive_count: 0, first_received_at: now };
+        Some(Box::new(Peeked { view, state }))
+    }
+
+    #[cold]
+    pub(super) fn record_sent(&self, mut copy: Box<Peeked>, sent: &Sent) {
+        let Some(history) = self.history().filter(|_| !sent.duplicate) else { return };
+        copy.view.stored.seq_no = sent.seq_no;
+        let mut log = history.0.lock();
+        log.contents.insert(sent.id(), copy.view.stored.clone());
+        log.push(&self.name, MessageEvent::Sent, *copy);
+    }
+
+    /// Deletes a message, and records it if it was still there.
+    #[cold]
+    pub(super) fn delete_and_record(
+        &self,
+        history: &History,
+        state: &mut ShardState,
+        receipt: ReceiptHandle,
+        removed: &mut Option<StoredMessage>,
+    ) -> Result<(), ExpiredReceipt> {
+        let view = state.view_of(receipt);
+        state.delete(receipt, removed)?;
+        if let Some(view) = view {
+            let message = Peeked { view, state: MessageState::InFlight };
+            history.0.lock().push(&self.name, MessageEvent::Deleted, message);
+        }
+        Ok(())
+    }
+
+    /// Records a message that is about to enter this queue's dead-letter queue.
+    pub(super) fn record_dead_letter(&self, view: &MessageView, source: &DeadLetterSource) {
+        let Some(history) = self.history() else { return };
+        let (id, mut log) = (view.stored.id(self.queue_id.key), history.0.lock());
+        if let Some(contents) = log.contents.get_mut(&id) {
+            let rare = contents.metadata.rare_mut();
+            (rare.id, rare.dlq_source) = (Some(id), Some(source.clone()));
+            if self.queue_id.kind() == Kind::Fifo {
+                contents.metadata.fields_mut().dedup_id = Some(id.to_text());
+            }
+        }
+        let message = Peeked { view: view.clone(), state: MessageState::Visible };
+        log.push(&self.name, MessageEvent::DeadLettered, message);
+    }
+}
