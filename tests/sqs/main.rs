@@ -1,6 +1,8 @@
 //! Tests of the SQS protocol. They use the real SDK wherever it can express the case.
 
 mod access;
+mod advance;
+mod assertions;
 mod attributes;
 mod batches;
 mod dead_letters;
@@ -14,7 +16,12 @@ mod queues;
 mod receipts;
 mod receiving;
 mod retention;
+mod scripted_faults;
 mod sending;
+#[cfg(feature = "cli")]
+mod serve_command;
+#[cfg(feature = "server")]
+mod server;
 mod support;
 mod usage;
 mod wire;

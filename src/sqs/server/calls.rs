@@ -6,6 +6,7 @@ use crate::util::text::excerpt;
 use compact_str::CompactString;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The number of calls that a report lists. They are kept whatever the history limit is.
 pub(super) const RECENT_CALLS: usize = 20;
@@ -102,21 +103,31 @@ pub(super) struct Entries {
 pub(crate) struct CallLog {
     pub(super) limit: usize,
     entries: Mutex<Entries>,
+    /// How often the log has been cleared. Written under the lock.
+    generation: AtomicU64,
 }
 
 impl CallLog {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, entries: Mutex::default() }
+        Self { limit, entries: Mutex::default(), generation: AtomicU64::new(0) }
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Entries> {
         self.entries.lock()
     }
 
+    /// Empties the log. Calls that are still open will not be logged.
+    pub(super) fn clear(&self) {
+        let mut entries = self.lock();
+        self.generation.fetch_add(1, Ordering::Relaxed);
+        *entries = Entries::default();
+    }
+
     /// Starts a call. It is logged when the returned value is dropped.
     pub(super) fn begin(&self, action: impl Into<AnyAction>) -> OpenCall<'_> {
         let (action, ending) = (action.into(), Ending::Cancelled);
-        OpenCall { log: self, call: Call { action, queue: None, error: None, ending } }
+        let generation = self.generation.load(Ordering::Relaxed);
+        OpenCall { log: self, generation, call: Call { action, queue: None, error: None, ending } }
     }
 
     /// Adds an explanation to the report, for a cause that the reply to the caller cannot give.
@@ -139,10 +150,16 @@ impl CallLog {
 /// A call in progress. Unless it is [finished](Self::finish), it is logged as cancelled.
 pub(super) struct OpenCall<'a> {
     log: &'a CallLog,
+    generation: u64,
     pub(super) call: Call,
 }
 
 impl OpenCall<'_> {
+    /// Returns `false` if the service has been reset since the call began.
+    pub(super) fn is_current(&self) -> bool {
+        self.generation == self.log.generation.load(Ordering::Relaxed)
+    }
+
     pub(super) fn set_queue(&mut self, name: Option<&str>) {
         // Only a name that no queue can have is long enough to need shortening.
         let shorten = |name: &str| if name.len() > 80 { excerpt(name).into() } else { name.into() };
@@ -151,7 +168,7 @@ impl OpenCall<'_> {
 
     pub(super) fn finish(mut self, error: Option<&ApiError>, ending: Ending) {
         (self.call.error, self.call.ending) = (error.map(|error| error.kind.code), ending);
-        if let Some(error) = error {
+        if let Some(error) = error.filter(|_| self.is_current()) {
             self.log.failed(self.call.clone(), false, error);
         }
     }
@@ -160,6 +177,9 @@ impl OpenCall<'_> {
 impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
         let mut entries = self.log.lock();
+        if !self.is_current() {
+            return;
+        }
         entries.total = entries.total.saturating_add(1);
         entries.calls.push_back(Call { queue: self.call.queue.take(), ..self.call });
         // An incomplete list is of no use to an assertion, so keep only what a report shows.

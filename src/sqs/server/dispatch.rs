@@ -39,7 +39,7 @@ pub(crate) async fn respond(
     let mut met_fault = false;
     let outcome =
         run_action(service, request, caller, action, body, &mut record, &mut met_fault).await;
-    if !met_fault && service.faults.loses_reply(&record.call) {
+    if !met_fault && record.is_current() && service.faults.loses_reply(&record.call) {
         record.finish(outcome.as_ref().err(), Ending::ReplyLost);
         LostReply.into_response()
     } else {

@@ -72,8 +72,7 @@ impl Sqs {
         let address = &self.service.address;
         let sqs = self.clone();
         let transport = http_client_fn(move |settings, _| {
-            // No call outlasts the longest long poll, so a longer timeout needs no timer.
-            let read_timeout = settings.read_timeout().filter(|&t| t <= WAIT.max(Limits::Sqs));
+            let read_timeout = settings.read_timeout();
             let (sqs, caller) = (sqs.clone(), caller.clone());
             SharedHttpConnector::new(InProcess { sqs, caller, read_timeout })
         });
@@ -109,7 +108,11 @@ impl HttpConnector for InProcess {
             let head = RequestHead::in_process(request.method(), request.headers().iter());
             let body = request.body().bytes().ok_or_else(|| user_error("the body is a stream"))?;
             let respond = || dispatch::respond(&sqs.service, &head, caller.as_deref(), body);
-            let response = match read_timeout {
+            // Only a scripted delay outlasts the longest long poll, so most timeouts need no timer.
+            let can_expire = |&limit: &Duration| {
+                limit <= WAIT.max(Limits::Sqs) || sqs.service.faults.pending() > 0
+            };
+            let response = match read_timeout.filter(can_expire) {
                 None => respond().await,
                 Some(limit) => tokio::time::timeout(limit, respond())
                     .await

@@ -100,7 +100,7 @@ impl Sqs {
         _ = broker.set_faults(service.initial_faults.clone());
         service.faults.clear();
         service.history.clear();
-        mem::take(&mut *service.calls.lock());
+        service.calls.clear();
         service.last_denial.lock().take();
         self.take_usage();
     }
