@@ -110,7 +110,7 @@ mod manual {
     #[cfg(feature = "encryption")]
     #[doc = include_str!("../docs/durability.md")]
     struct Durability;
-    #[cfg(feature = "aws-sdk")]
+    #[cfg(all(feature = "aws-sdk", feature = "server"))]
     #[doc = include_str!("../docs/testing.md")]
     struct Testing;
     #[cfg(feature = "aws-sdk")]

@@ -7,6 +7,8 @@ pub mod qoxide;
 pub mod rustack;
 #[cfg(feature = "sdk")]
 pub mod sdk;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "durable")]
 pub mod yaque;
 

@@ -31,7 +31,8 @@ const QUEUE: &str = "bench";
 /// Over inqueue, `batch` messages a call, with `backlog` others queued.
 pub fn over_inqueue(batch: usize, backlog: usize) -> Workload {
     cycle(batch, || {
-        let sqs = Sqs::new();
+        // The history stops recording at its limit, which must not happen during a measurement.
+        let sqs = Sqs::builder().history_limit(1_000_000).build().unwrap();
         let queue = sqs.broker().queue(QUEUE).build().unwrap();
         (0..backlog).for_each(|_| _ = queue.send(fresh_body()).unwrap());
         sqs.config()

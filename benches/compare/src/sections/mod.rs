@@ -17,6 +17,8 @@ mod pauses;
 mod scale;
 #[cfg(feature = "sdk")]
 mod sdk;
+#[cfg(feature = "server")]
+mod server;
 mod threads;
 mod waking;
 mod workers;
@@ -60,5 +62,7 @@ pub fn all() -> Vec<Section> {
         sdk::other_workloads(),
         #[cfg(feature = "sdk")]
         management::section(),
+        #[cfg(feature = "server")]
+        server::section(),
     ]
 }

@@ -25,10 +25,10 @@ pub fn section() -> Section {
     let batches = || over_inqueue(BATCH, 0);
     Section {
         title: "Through the SDK",
-        note: "Time for a message's send + receive + delete through aws-sdk-sqs, with no socket. \
-               Canned replies measure the SDK alone, with inqueue's client configuration; rustack \
-               uses the SDK's default configuration. Tests run in debug builds, so these rows are \
-               also worth running without `--release`.",
+        note: "Time for a message's send + receive + delete through aws-sdk-sqs, with no socket \
+               and the history on. Canned replies measure the SDK alone, with inqueue's client \
+               configuration; rustack uses the SDK's default configuration. Tests run in debug \
+               builds, so these rows are also worth running without `--release`.",
         rows: vec![
             Row::compare("Single messages", single, CANNED, || over_canned_replies(1)).target(near),
             Row::compare(
