@@ -142,23 +142,23 @@ impl Engine {
 
     /// Copies a message that is about to be stored, for [`record_sent`](Self::record_sent).
     #[cold]
-    pub(super) fn copy_sent(&self, message: &Message, config: &Config) -> Option<Box<Peeked>> {
+    pub(super) fn copy_sent(&self, message: &Message, config: &Config) -> Option<Peeked> {
         let stored = self.history()?.0.lock().copy_in(&message.stored)?;
         let is_delayed = !message.delay.unwrap_or(config.delay).is_zero();
         let state = if is_delayed { MessageState::Delayed } else { MessageState::Visible };
         let (queue_id, now) = (self.queue_id, self.clock.time());
         let stored = StoredMessage { sent_at: now, ..stored };
         let view = MessageView { stored, queue_id, receive_count: 0, first_received_at: now };
-        Some(Box::new(Peeked { view, state }))
+        Some(Peeked { view, state })
     }
 
     #[cold]
-    pub(super) fn record_sent(&self, mut copy: Box<Peeked>, sent: &Sent) {
+    pub(super) fn record_sent(&self, mut copy: Peeked, sent: &Sent) {
         let Some(history) = self.history().filter(|_| !sent.duplicate) else { return };
         copy.view.stored.seq_no = sent.seq_no;
         let mut log = history.0.lock();
         log.contents.insert(sent.id(), copy.view.stored.clone());
-        log.push(&self.name, MessageEvent::Sent, *copy);
+        log.push(&self.name, MessageEvent::Sent, copy);
     }
 
     /// Deletes a message, and records it if it was still there.
