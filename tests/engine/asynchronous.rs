@@ -308,14 +308,18 @@ async fn a_blocked_thread_does_not_keep_a_task_from_its_deadline() {
 }
 
 #[test]
-fn a_wait_ends_though_its_clocks_runtime_has_gone() {
+fn a_wait_ends_though_its_clock_stands_still_in_another_runtime() {
     let runtime = |paused| {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         builder.enable_time().start_paused(paused).build().unwrap()
     };
-    let q = runtime(true).block_on(async { on_tokio_time() });
+    let paused = runtime(true);
+    let q = paused.block_on(async { on_tokio_time() });
     q.send(Message::new("a").delay(millis(5))).unwrap();
     assert!(runtime(false).block_on(q.receive_wait_async(millis(20))).unwrap().is_none());
+
+    drop(paused);
+    assert!(runtime(false).block_on(q.receive_wait_async(LONG)).unwrap().is_some());
 }
 
 #[test]

@@ -138,7 +138,7 @@ fn the_history_keeps_no_payload_alive() {
     let jobs = Payloads::new(store.clone()).attach(sqs.broker().queue("jobs").build().unwrap());
     jobs.send("x".repeat(2 * MIB)).unwrap();
     assert_eq!(store.keys().len(), 1);
-    jobs.delete(&jobs.receive().unwrap().unwrap()).unwrap();
+    jobs.delete(jobs.receive().unwrap().unwrap()).unwrap();
     assert_eq!((sqs.sent("jobs").len(), sqs.deleted("jobs").len()), (1, 1));
     assert!(store.keys().is_empty());
 }

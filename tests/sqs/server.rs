@@ -200,6 +200,15 @@ async fn the_largest_message_passes_and_an_oversized_request_is_refused_unread()
 }
 
 #[tokio::test]
+async fn oversized_headers_are_refused() {
+    let (_sqs, server) = serve_jobs().await;
+    let request = format!("GET /health HTTP/1.1\r\n{HOST}Padding: {}", "x".repeat(64 << 10));
+    let mut stream = connect(server.url());
+    stream.write_all(request.as_bytes()).unwrap();
+    assert_eq!(finish(stream).0, 431);
+}
+
+#[tokio::test]
 async fn a_connection_past_the_limit_is_refused() {
     let sqs = Sqs::new();
     sqs.create_queue("jobs", []).unwrap();

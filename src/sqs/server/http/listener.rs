@@ -25,7 +25,7 @@ use tokio::sync::{Semaphore, oneshot};
 /// How many connections the system holds before they are accepted.
 const BACKLOG: u32 = 4096;
 
-/// The maximum size of a request line and its headers.
+/// The size at which a request line and headers that are still incomplete are refused.
 const MAX_HEAD_SIZE: usize = 64 << 10;
 
 /// How long a connection can stay open without sending a complete request head.
