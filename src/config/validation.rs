@@ -8,7 +8,7 @@ use crate::util::text::{excerpt, hex};
 use sha2::{Digest, Sha256};
 
 impl Message {
-    /// Runs the checks that do not depend on the queue's settings. They read every attribute, so
+    /// Runs the checks that do not depend on the queue's settings. They may read every attribute, so
     /// they run before any lock is taken.
     #[inline]
     pub(crate) fn check_form(&self, kind: Kind) -> Result<()> {
@@ -39,18 +39,27 @@ impl Message {
         if let Some(header) = self.stored.metadata.trace_header() {
             check_name(NameKind::TraceHeader, header)?;
         }
+        if !self.stored.metadata.attributes_need_check() {
+            return Ok(());
+        }
         self.attributes().try_for_each(|(name, value)| {
             let refuse = |fault| Error::InvalidAttribute { name: excerpt(name), fault };
             value.check(name).map_err(refuse)
         })
     }
 
-    /// Makes the body's SHA-256 the deduplication id, unless the message has one.
+    /// Makes the body's SHA-256 the deduplication id, unless the message has one. For an exported
+    /// pointer, that is the body that it replaced.
     pub(crate) fn set_content_dedup_id(&mut self) {
         if self.stored.metadata.dedup_id().is_none() {
-            let digest = Sha256::digest(&self.stored.body);
+            let digest =
+                self.exported_digest().unwrap_or_else(|| Sha256::digest(self.body()).into());
             self.stored.metadata.fields_mut().dedup_id = Some(hex(&digest, &mut [0; 64]).into());
         }
+    }
+
+    pub(crate) fn exported_digest(&self) -> Option<[u8; 32]> {
+        self.stored.metadata.rare()?.content_digest.as_deref().copied()
     }
 }
 
@@ -73,7 +82,7 @@ impl Config {
     }
 
     fn check_message_metadata(&self, message: &Message) -> Result<()> {
-        limits::ATTRIBUTE_COUNT.check(self.limits, message.attributes().len())?;
+        limits::ATTRIBUTE_COUNT.check(self.limits, message.stored.metadata.attribute_count())?;
         if self.dedup == Dedup::ById && message.stored.metadata.dedup_id().is_none() {
             return Err(Error::MissingDedupId);
         }

@@ -103,7 +103,14 @@ impl BrokerBuilder {
     }
 
     pub(crate) fn restore(self, folder: Folder, mode: Mode) -> Result<Restored> {
-        restore(folder, mode, &self.store, self.clock, self.faults, payload::payload_ref_restorer())
+        restore(
+            folder,
+            mode,
+            &self.store,
+            self.clock,
+            self.faults,
+            payload::recovery::restore_from_body,
+        )
     }
 
     fn check_segment_size(&self) -> Result<()> {

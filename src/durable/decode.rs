@@ -6,9 +6,10 @@ use super::timebase::Timebase;
 use crate::clock::Time;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope, Kind};
-use crate::message::{Attribute, DeadLetterSource, MessageState, Metadata, PayloadRef, SeqNo};
+use crate::message::{
+    Attribute, DeadLetterSource, MessageState, Metadata, PAYLOAD_MARKER, PayloadRef, SeqNo,
+};
 use crate::shard::DeliveryState;
-use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 use uuid::Uuid;
@@ -19,23 +20,17 @@ pub(super) struct Definition {
     pub(super) properties: QueueProperties,
 }
 
-/// A claim that has been read back, until the floor that made it takes it up again.
-struct UnresolvedRef(Box<str>);
+/// A placeholder for a payload reference. The real one is made from the message's body.
+struct UnresolvedRef;
 
 impl PayloadRef for UnresolvedRef {
-    fn number(&self) -> &str {
-        &self.0
+    fn bucket(&self) -> &str {
+        ""
     }
 
-    fn is_marker_of(&self, _: &str, _: &[u8]) -> bool {
-        false
+    fn key(&self) -> &str {
+        ""
     }
-
-    fn belongs_to(&self, _: &dyn Any) -> bool {
-        false
-    }
-
-    fn mark_recorded(&self) {}
 }
 
 pub(super) fn delivery_state(
@@ -83,10 +78,10 @@ pub(super) fn metadata(kind: Kind, fields: Vec<Field<'_>>) -> Option<Metadata> {
                 metadata.set_attribute(name, Attribute::typed(data_type, value)?);
             }
             Field::Claim(name) => {
-                let number = metadata.attribute(name).filter(|it| it.base_type() == "Number")?;
-                let with_ref =
-                    number.with_payload_ref(Arc::new(UnresolvedRef(number.as_str()?.into())));
-                metadata.set_attribute(name, with_ref);
+                metadata.attribute(name).filter(|it| it.base_type() == "Number")?;
+                if name == PAYLOAD_MARKER {
+                    metadata.set_payload(Arc::new(UnresolvedRef) as Arc<dyn PayloadRef>);
+                }
             }
         }
     }

@@ -4,7 +4,7 @@ use super::format::{self, Field, Record, Setting, State};
 use super::timebase::Timebase;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope};
-use crate::message::{MessageState, Metadata};
+use crate::message::{MessageState, Metadata, PAYLOAD_MARKER};
 use crate::shard::{Change, DedupRecord, DeliveryState};
 use uuid::Uuid;
 
@@ -75,16 +75,13 @@ fn fields(metadata: &Metadata) -> Vec<Field<'_>> {
             .dlq_source()
             .map(|from| Field::Origin { queue: &from.name, reason: from.reason.as_deref() }),
     ];
-    let payload_refs = metadata.attributes().filter_map(|(name, value)| {
-        value.payload_ref()?.mark_recorded();
-        Some(Field::Claim(name))
-    });
+    let payload = metadata.payload().map(|_| Field::Claim(PAYLOAD_MARKER));
     let attributes = metadata.attributes().map(|(name, value)| Field::Attribute {
         name,
         data_type: value.data_type(),
         value: value.as_bytes(),
     });
-    singles.into_iter().flatten().chain(attributes).chain(payload_refs).collect()
+    singles.into_iter().flatten().chain(attributes).chain(payload).collect()
 }
 
 pub(super) fn settings(config: &Config) -> Vec<Setting<'static>> {

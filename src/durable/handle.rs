@@ -1,12 +1,18 @@
 //! A weak hold on a durable broker's journal, for things that its messages own.
 
-use super::storage::Storage;
+use super::storage::{Shared, Storage};
+use crate::message::StorageId;
 use crate::queue::AnyQueue;
 use std::any::Any;
 use std::sync::{Arc, Weak};
 
 #[derive(Clone)]
-pub(crate) struct StorageHandle(Weak<Storage>);
+pub(crate) struct StorageHandle {
+    storage: Weak<Storage>,
+    /// Background threads use only this. If one held the last reference to the `Storage`, the
+    /// directory would still be locked after the user had dropped the broker.
+    shared: Weak<Shared>,
+}
 
 impl AnyQueue {
     /// `None` for a queue in memory.
@@ -17,13 +23,23 @@ impl AnyQueue {
 
 impl StorageHandle {
     pub(crate) fn to(storage: &Arc<Storage>) -> Self {
-        Self(Arc::downgrade(storage))
+        Self { storage: Arc::downgrade(storage), shared: Arc::downgrade(&storage.shared) }
+    }
+
+    /// The id is unique for as long as any handle exists.
+    pub(crate) fn id(&self) -> StorageId {
+        StorageId(self.storage.as_ptr().addr())
+    }
+
+    /// Returns `false` once the broker and all its queues have been dropped.
+    pub(crate) fn is_open(&self) -> bool {
+        self.storage.strong_count() > 0
     }
 
     /// Waits until every message that has left is gone from the disk too. Returns `false` if the
     /// journal has closed or failed, since the next opening may then bring any of them back.
     pub(crate) fn sync(&self) -> bool {
-        self.0.upgrade().is_some_and(|storage| storage.journal().sync().is_ok())
+        self.shared.upgrade().is_some_and(|shared| shared.journal.sync().is_ok())
     }
 
     /// Uses the value that a higher floor keeps for as long as the store is open.
@@ -31,12 +47,6 @@ impl StorageHandle {
         &self,
         action: impl FnOnce(&T) -> R,
     ) -> Option<R> {
-        self.0.upgrade().map(|storage| action(storage.extensions.get()))
-    }
-}
-
-impl PartialEq for StorageHandle {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.ptr_eq(&other.0)
+        self.storage.upgrade().map(|storage| action(storage.extensions.get()))
     }
 }

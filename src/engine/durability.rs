@@ -5,7 +5,7 @@ use super::{Engine, Phase};
 use crate::config::invalid_config;
 use crate::durable::{QueueLog, QueueProperties, Storage, StorageHandle, StoredQueue};
 use crate::error::{Error, Result};
-use crate::message::{AttributeFault, Message, PayloadRef};
+use crate::message::{AttributeFault, Message, PAYLOAD_MARKER};
 use crate::shard::ShardState;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -126,21 +126,16 @@ impl Engine {
         self.log.get()?.storage.failure()
     }
 
-    /// Refuses a message that owns something which this store could not keep for it.
+    /// Refuses a pointer whose payload belongs to a queue outside this store.
     #[inline]
     pub(super) fn check_payload_refs(&self, messages: &[Message]) -> Result<()> {
         let Some(log) = self.log.get() else { return Ok(()) };
-        let is_foreign = |payload_ref: &dyn PayloadRef| {
-            !payload_ref.belongs_to(&StorageHandle::to(&log.storage))
-        };
-        let mut attributes = messages.iter().flat_map(Message::attributes);
-        match attributes.find(|(_, value)| value.payload_ref().is_some_and(is_foreign)) {
-            Some((name, _)) => Err(Error::InvalidAttribute {
-                name: name.into(),
-                fault: AttributeFault::ForeignPayload,
-            }),
-            None => Ok(()),
+        let mut payloads = messages.iter().filter_map(|message| message.stored.metadata.payload());
+        if payloads.all(|payload| payload.owner() == Some(StorageHandle::to(&log.storage).id())) {
+            return Ok(());
         }
+        let (name, fault) = (PAYLOAD_MARKER.into(), AttributeFault::ForeignPayload);
+        Err(Error::InvalidAttribute { name, fault })
     }
 
     /// A move is all or nothing only within one journal.
@@ -151,7 +146,8 @@ impl Engine {
         }
         let problem = format!(
             "it is not in the same store as {:?}, so a crash during a redrive could lose messages; \
-             receive, send and delete them instead",
+             receive, send and delete them instead, through a `PayloadQueue` if they have large \
+             payloads",
             other.name
         );
         Err(invalid_config(&self.name, problem))

@@ -11,8 +11,8 @@
 use super::{Engine, Registry};
 use crate::config::{Config, Kind};
 use crate::message::{
-    Attribute, DeadLetterSource, Message, MessageId, MessageState, MessageView, Peeked,
-    ReceiptHandle, Sent, StoredMessage,
+    DeadLetterSource, Message, MessageId, MessageState, MessageView, Peeked, ReceiptHandle, Sent,
+    StoredMessage,
 };
 use crate::shard::{ExpiredReceipt, ShardState};
 use bytes::Bytes;
@@ -78,8 +78,7 @@ impl Log {
 
     /// Stores and returns a copy of a message, unless the history overflows.
     fn copy_in(&mut self, original: &StoredMessage) -> Option<StoredMessage> {
-        let attributes = original.metadata.attributes().map(|(name, value)| value.size(name));
-        self.bytes += original.body.len() + attributes.sum::<usize>();
+        self.bytes += original.body.len() + original.metadata.attributes_size();
         let max_bytes = self.limit.saturating_mul(BYTES_PER_ENTRY).max(MIN_BYTES);
         if self.bytes > max_bytes {
             self.restart(self.overflow.or(Some(Overflow::Bytes(max_bytes))));
@@ -107,11 +106,7 @@ impl Log {
 
 fn deep_copy(original: &StoredMessage) -> StoredMessage {
     let mut metadata = original.metadata.clone();
-    if metadata.attributes().len() > 0 {
-        for (_, value) in &mut metadata.fields_mut().attributes {
-            *value = Attribute::detached(value);
-        }
-    }
+    metadata.forget_payload();
     StoredMessage { body: Bytes::copy_from_slice(&original.body), metadata, ..*original }
 }
 

@@ -6,6 +6,7 @@ use crate::config::{Config, invalid_config};
 use crate::error::Result;
 use crate::message::Peeked;
 use crate::shard::Stats;
+use crate::util::cleanup;
 use crate::util::sync::Ordering;
 use std::mem;
 use std::sync::Arc;
@@ -55,8 +56,9 @@ impl Engine {
     }
 
     pub(crate) fn purge(&self) {
-        let _messages: Vec<_> =
+        let messages: Vec<_> =
             self.with_all_locks(|shards| shards.map(|(state, inbox)| state.purge(inbox)).collect());
+        cleanup::inline(|| drop(messages));
     }
 
     pub(crate) fn end(&self, phase: Phase) {

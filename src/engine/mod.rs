@@ -213,6 +213,10 @@ impl Drop for Engine {
     fn drop(&mut self) {
         #[cfg(feature = "tracing")]
         self.expiry_log.flush(&self.name);
+        if !self.is_durable() {
+            // The process may be about to exit, so large payloads are not left to another thread.
+            crate::util::cleanup::inline(|| drop(std::mem::take(&mut self.shards)));
+        }
         let unlink = |engine: &Engine| engine.dead_letter.lock().take()?.owned;
         let mut next = unlink(self);
         while let Some(engine) = next.and_then(Arc::into_inner) {

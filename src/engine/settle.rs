@@ -5,6 +5,7 @@ use crate::error::{BatchFailure, Error, Result};
 use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{ReceiptHandle, StoredMessage};
 use crate::shard::{ExpiredReceipt, ShardState};
+use crate::util::cleanup;
 use std::time::Duration;
 
 impl Engine {
@@ -35,6 +36,9 @@ impl Engine {
         );
         outcome.map_err(|ExpiredReceipt| receipt.expired())?;
         self.commit()?;
+        if removed.as_ref().is_some_and(has_payload) {
+            free_payloads(removed);
+        }
         self.inject_scripted(QueueCall::Delete, ScriptedFault::LoseReply)
     }
 
@@ -58,7 +62,7 @@ impl Engine {
 
     pub(crate) fn delete_batch(&self, entries: &[(ReceiptHandle, ())]) -> Result<()> {
         let mut dropped_later = Vec::new();
-        self.settle_batch(QueueCall::Delete, entries, |state, receipt, ()| {
+        let outcome = self.settle_batch(QueueCall::Delete, entries, |state, receipt, ()| {
             let mut removed = None;
             self.delete_in(state, receipt, &mut removed)
                 .map_err(|ExpiredReceipt| receipt.expired())?;
@@ -67,7 +71,11 @@ impl Engine {
                 dropped_later.push(removed);
             }
             Ok(())
-        })
+        });
+        if dropped_later.iter().any(has_payload) {
+            free_payloads(dropped_later);
+        }
+        outcome
     }
 
     #[inline(always)]
@@ -143,4 +151,15 @@ impl Engine {
     fn foreign_receipt(&self, receipt: ReceiptHandle) -> Error {
         Error::ReceiptInvalid { receipt: receipt.to_string(), queue: Some(self.name.to_string()) }
     }
+}
+
+#[inline(always)]
+fn has_payload(stored: &StoredMessage) -> bool {
+    stored.metadata.payload().is_some()
+}
+
+/// Drops deleted messages, and waits until the payloads that only they referred to are freed.
+#[cold]
+fn free_payloads<T>(messages: T) {
+    cleanup::inline(|| drop(messages));
 }

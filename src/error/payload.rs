@@ -67,6 +67,19 @@ pub enum PayloadFault {
         problem: String,
     },
 
+    /// A [`PayloadQueue`](crate::PayloadQueue) was sent the text of a pointer without its marker
+    /// attribute, and a message in this process owns that payload.
+    #[error(
+        "the body is only a pointer to payload {key:?}, which is freed with its original message; \
+         receive that message through a `PayloadQueue`, or use `Payloads::load`, and send the \
+         whole body"
+    )]
+    #[non_exhaustive]
+    BarePointer {
+        /// The pointer's key.
+        key: String,
+    },
+
     /// A large message has no room for the marker attribute.
     #[error("a large message needs one of its 10 attributes for its size; use at most 9")]
     TooManyAttributes,

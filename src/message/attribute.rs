@@ -1,13 +1,11 @@
-//! Typed metadata that travels beside a body.
+//! The value of a message attribute, and the rules that SQS has for it.
 
 use super::buffer::{is_oversized, trim_bytes};
 use super::decimal::Decimal;
 use crate::util::text::{BytesExcerpt, forbidden_character, is_word};
 use bytes::Bytes;
-use compact_str::{CompactString, format_compact};
-use std::any::Any;
+use compact_str::{CompactString, ToCompactString, format_compact};
 use std::fmt::{self, Debug, Display};
-use std::sync::Arc;
 
 /// The longest attribute name or data type, in bytes.
 const MAX_LABEL: usize = 256;
@@ -41,25 +39,30 @@ enum Value {
     String(CompactString),
     Number(CompactString),
     Binary(Bytes),
-    PayloadRef(Arc<dyn PayloadRef>),
 }
 
-/// A number that also owns something. It goes wherever its message goes, and is dropped with
-/// the last copy, outside the queue's locks.
-pub(crate) trait PayloadRef: Any + Send + Sync {
-    fn number(&self) -> &str;
+/// A data type without its label. The discriminants are part of the store format.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BaseType {
+    String = 0,
+    Number = 1,
+    Binary = 2,
+}
 
-    /// Whether it is at home under this name, on a message with this body.
-    fn is_marker_of(&self, name: &str, body: &[u8]) -> bool;
+impl BaseType {
+    #[inline]
+    pub(super) fn from_code(code: usize) -> Option<Self> {
+        [Self::String, Self::Number, Self::Binary].get(code).copied()
+    }
 
-    /// Whether the journal behind this `Tether` may record it. A reopened store counts only its
-    /// own messages, so a claim belongs to one journal or to none.
-    #[cfg(feature = "durable")]
-    fn belongs_to(&self, tether: &dyn Any) -> bool;
-
-    /// Its message is being written to its journal, and may outlive this process.
-    #[cfg(feature = "durable")]
-    fn mark_recorded(&self);
+    #[inline]
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::String => "String",
+            Self::Number => "Number",
+            Self::Binary => "Binary",
+        }
+    }
 }
 
 /// Why a message attribute was refused.
@@ -90,9 +93,12 @@ pub enum AttributeFault {
     /// A `Number` is not a decimal number within SQS's precision and range.
     #[error("its value must be a decimal number of at most 38 digits, from 1e-128 to 1e126")]
     NotANumber,
-    /// A durable queue was sent the marker of a [large payload](crate::Payloads) that another
-    /// store, or a queue in memory, is to free.
-    #[error("it marks a payload that is freed outside this store; send the whole body instead")]
+    /// A durable queue was sent a pointer to a [large payload](crate::Payloads) that belongs to
+    /// another durable broker or to a queue in memory.
+    #[error(
+        "it marks a payload that belongs to a queue outside this store; send the whole body, or \
+         send the message through a `PayloadQueue`"
+    )]
     ForeignPayload,
 }
 
@@ -114,6 +120,17 @@ impl Attribute {
     /// it was written.
     pub fn number(value: impl Display) -> Self {
         Value::Number(format_compact!("{value}")).into()
+    }
+
+    #[inline]
+    pub(super) fn number_text(text: &str) -> Self {
+        Value::Number(CompactString::new(text)).into()
+    }
+
+    /// Like [`number`](Self::number), but avoids the formatting machinery.
+    #[inline]
+    fn integer(value: impl Display) -> Self {
+        Value::Number(value.to_compact_string()).into()
     }
 
     /// An attribute of type `Binary`.
@@ -140,7 +157,6 @@ impl Attribute {
         match &self.value {
             Value::String(text) | Value::Number(text) => Some(text),
             Value::Binary(_) => None,
-            Value::PayloadRef(payload_ref) => Some(payload_ref.number()),
         }
     }
 
@@ -149,11 +165,12 @@ impl Attribute {
     pub fn as_bytes(&self) -> &[u8] {
         match &self.value {
             Value::Binary(bytes) => bytes,
-            _ => self.as_str().unwrap_or_default().as_bytes(),
+            Value::String(text) | Value::Number(text) => text.as_bytes(),
         }
     }
 
-    /// The attribute that has this data type and these bytes, if there can be one.
+    /// Creates an attribute from its data type and value. Returns `None` if the type is unknown, or
+    /// if a string or number is not UTF-8.
     #[cfg(any(feature = "sqs", feature = "durable"))]
     pub(crate) fn typed(data_type: &str, value: &[u8]) -> Option<Self> {
         let base = data_type.split('.').next()?;
@@ -167,48 +184,13 @@ impl Attribute {
         Some(Self { value, labelled: (base != data_type).then(|| data_type.into()) })
     }
 
-    /// The bytes that it adds to a message's size, under this name.
-    #[inline]
+    /// The number of bytes that the attribute adds to a message's size under this name.
+    #[cfg(feature = "sqs")]
     pub(crate) fn size(&self, name: &str) -> usize {
         name.len() + self.data_type().len() + self.as_bytes().len()
     }
 
-    /// Returns a copy that keeps neither this attribute's buffer nor its payload alive.
-    pub(crate) fn detached(&self) -> Self {
-        let value = match &self.value {
-            Value::Binary(bytes) => Value::Binary(Bytes::copy_from_slice(bytes)),
-            Value::PayloadRef(payload_ref) => Value::Number(payload_ref.number().into()),
-            text => text.clone(),
-        };
-        Self { value, labelled: self.labelled.clone() }
-    }
-
-    pub(crate) fn from_payload_ref(payload_ref: Arc<dyn PayloadRef>) -> Self {
-        Value::PayloadRef(payload_ref).into()
-    }
-
-    /// The same number, with its label, as another claim.
-    #[cfg(feature = "durable")]
-    pub(crate) fn with_payload_ref(&self, payload_ref: Arc<dyn PayloadRef>) -> Self {
-        Self { value: Value::PayloadRef(payload_ref), labelled: self.labelled.clone() }
-    }
-
-    /// Leaves only the number of a claim that would be out of place on a message with this body.
-    #[inline]
-    pub(super) fn drop_mismatched_ref(&mut self, name: &str, body: &[u8]) {
-        if let Some(payload_ref) =
-            self.payload_ref().filter(|payload_ref| !payload_ref.is_marker_of(name, body))
-        {
-            self.value = Value::Number(payload_ref.number().into());
-        }
-    }
-
-    #[inline]
-    pub(crate) fn payload_ref(&self) -> Option<&dyn PayloadRef> {
-        if let Value::PayloadRef(payload_ref) = &self.value { Some(&**payload_ref) } else { None }
-    }
-
-    /// Whether the values are equal, whatever their labels and however a number is written.
+    /// Returns whether the values are equal, ignoring labels and how a number is written.
     pub(crate) fn has_value_of(&self, other: &Self) -> bool {
         match (self.base_type(), self.as_str().zip(other.as_str())) {
             (base, _) if base != other.base_type() => false,
@@ -221,20 +203,31 @@ impl Attribute {
 
     #[inline]
     pub(crate) fn base_type(&self) -> &'static str {
+        self.base().name()
+    }
+
+    #[inline]
+    pub(super) fn base(&self) -> BaseType {
         match self.value {
-            Value::String(_) => "String",
-            Value::Number(_) | Value::PayloadRef(_) => "Number",
-            Value::Binary(_) => "Binary",
+            Value::String(_) => BaseType::String,
+            Value::Number(_) => BaseType::Number,
+            Value::Binary(_) => BaseType::Binary,
         }
+    }
+
+    /// The part of the data type after the base type: a dot and the label, or nothing.
+    #[inline]
+    pub(super) fn suffix(&self) -> &str {
+        self.labelled.as_ref().map_or("", |data_type| &data_type[self.base_type().len()..])
     }
 
     #[inline]
     pub(crate) fn check(&self, name: &str) -> Result<(), AttributeFault> {
         check_name(name)?;
-        if self.data_type().len() > MAX_LABEL {
+        if self.labelled.as_ref().is_some_and(|data_type| data_type.len() > MAX_LABEL) {
             return Err(AttributeFault::TypeTooLong);
         }
-        if self.data_type().len() == self.base_type().len() + 1 {
+        if self.suffix().len() == 1 {
             return Err(AttributeFault::EmptyLabel);
         }
         if self.as_bytes().is_empty() {
@@ -312,7 +305,8 @@ macro_rules! attribute_from {
 attribute_from! {
     &str, &String => Attribute::string;
     String => Attribute::owned_string;
-    u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64 => Attribute::number;
+    u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => Attribute::integer;
+    f32, f64 => Attribute::number;
     Vec<u8>, Bytes => Attribute::binary;
     &[u8] => |bytes| Attribute::binary(Bytes::copy_from_slice(bytes));
     &Attribute => Attribute::clone;

@@ -3,6 +3,7 @@
 use super::attribute::Attribute;
 use super::buffer::trim_vec;
 use super::id::{MessageId, QueueId, QueueKey, SeqNo};
+use super::payload_ref::{PAYLOAD_MARKER, PointerRegistration};
 use super::stored::StoredMessage;
 use crate::clock::Time;
 use crate::config::Kind;
@@ -12,7 +13,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 use std::{fmt, mem};
 
-/// A message to send: a body, and whatever should travel with it.
+/// A message to send: a body, with optional attributes, group, deduplication id and delay.
 ///
 /// Strings and bytes convert into a plain message, so `send` takes them as they are. An owned
 /// body is moved, not copied, unless it is a `Vec` or `String` that is mostly spare capacity.
@@ -30,7 +31,7 @@ use std::{fmt, mem};
 #[derive(Clone)]
 #[must_use = "a message does nothing until it is sent"]
 pub struct Message {
-    /// The queue gives it a time and a number, and takes it, once the send is accepted.
+    /// When the queue accepts the send, it takes this and sets its time and sequence number.
     pub(crate) stored: StoredMessage,
     pub(crate) delay: Option<Duration>,
     /// Set if the sender has already validated `delay`, which may then outlast the retention.
@@ -56,8 +57,12 @@ impl Message {
     /// Adds an attribute, or replaces the one of that name. Names are case-sensitive.
     #[inline]
     pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
-        let (name, StoredMessage { body, metadata, .. }) = (name.as_ref(), &mut self.stored);
-        metadata.set_attribute(name, value.into()).drop_mismatched_ref(name, body);
+        let name = name.as_ref();
+        self.stored.metadata.set_attribute(name, value.into());
+        if name == PAYLOAD_MARKER {
+            // The message may be a copy of a pointer, which must keep the payload alive.
+            self.stored.metadata.set_payload(PointerRegistration::find(&self.stored.body));
+        }
         self
     }
 
@@ -75,9 +80,9 @@ impl Message {
     ///
     /// On a standard queue it names a tenant, so that one tenant's flood does not delay the
     /// others. A tenant with at least 30 messages in flight, and over a tenth of all that are,
-    /// becomes *noisy*: it is served only when nobody else's message waits. It is quiet again
-    /// once its backlog is used up, or after 5 minutes with nothing in flight. So consumers
-    /// that never hold 30 messages between them see no difference.
+    /// becomes *noisy*: it is served only when no other message is waiting. It is quiet again
+    /// once its backlog is empty, or after 5 minutes with nothing in flight. So consumers
+    /// that never hold 30 messages in total see no difference.
     #[inline]
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
         self.stored.metadata.fields_mut().group = Some(group.as_ref().into());
@@ -125,8 +130,7 @@ impl Message {
     /// name, data type and value.
     #[inline]
     pub fn size(&self) -> usize {
-        self.attributes()
-            .fold(self.stored.body.len(), |size, (name, value)| size + value.size(name))
+        self.stored.body.len() + self.stored.metadata.attributes_size()
     }
 
     /// Takes the contents of an accepted message.
@@ -193,7 +197,7 @@ impl fmt::Debug for Message {
     }
 }
 
-/// A queue's answer to a send.
+/// The result of a successful send.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Sent {
     pub(crate) id: SentId,
@@ -202,7 +206,7 @@ pub struct Sent {
     pub(crate) duplicate: bool,
 }
 
-/// Most senders never look at the id, so it is not worked out until one does.
+/// Most senders never read the id, so it is computed on demand.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SentId {
     Numbered(QueueKey),
@@ -223,7 +227,7 @@ impl Sent {
         }
     }
 
-    /// On a FIFO queue, a number that rises within the group. For a duplicate, the original's.
+    /// On a FIFO queue, a number that increases within the group. For a duplicate, the original's.
     pub fn sequence(&self) -> Option<u128> {
         (self.kind == Kind::Fifo).then(|| self.seq_no.sequence())
     }

@@ -2,13 +2,15 @@
 
 use super::attribute::Attribute;
 use super::id::{MessageId, QueueKey, SeqNo};
+use super::packed::PackedAttributes;
+use super::payload_ref::PayloadRef;
 use crate::clock::Time;
 use crate::engine::Engine;
 use bytes::Bytes;
 use compact_str::CompactString;
 use std::sync::{Arc, Weak};
 
-/// The default is an empty place, whose number no message has.
+/// The default value is a placeholder, with a sequence number that no message has.
 #[derive(Clone)]
 pub(crate) struct StoredMessage {
     pub(crate) body: Bytes,
@@ -38,32 +40,35 @@ impl StoredMessage {
     }
 }
 
-/// Room for SQS's most attributes, so that a list of them grows at most once.
-const ATTRIBUTE_ROOM: [usize; 2] = [3, 10];
-
-/// One optional pointer, shared between a stored message and its deliveries. It has no weak count,
-/// so an edit finds that it is not shared without an atomic write.
+/// Everything about a message other than its body, behind one optional pointer that the stored
+/// message shares with its deliveries. The pointer has no weak count, so copy-on-write can check for
+/// uniqueness without an atomic write.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Metadata(Option<triomphe::Arc<MetadataFields>>);
 
-/// A short text lies in place, so a message with only a group and an id is one allocation.
+/// Short strings are stored inline, so a group and a deduplication id take one allocation together.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MetadataFields {
-    /// Sorted by name.
-    pub(crate) attributes: Vec<(CompactString, Attribute)>,
+    /// Shared separately, so that changing another field does not copy them.
+    attributes: Option<triomphe::Arc<PackedAttributes>>,
     pub(crate) group: Option<CompactString>,
     pub(crate) dedup_id: Option<CompactString>,
     rare: Option<Box<RareFields>>,
 }
 
-/// What a message has picked up on its way, as few do.
+/// The fields that few messages have.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RareFields {
-    /// The id of a message that got it elsewhere: a dead letter, or an injected duplicate.
+    /// The id, if it is not derived from the sequence number: that of a dead letter, an injected
+    /// duplicate or a message from a remote queue.
     pub(crate) id: Option<MessageId>,
     pub(crate) trace_header: Option<Box<str>>,
     pub(crate) dlq_source: Option<DeadLetterSource>,
-    /// The sequence number that a remote queue gave it.
+    payload: Option<Arc<dyn PayloadRef>>,
+    /// For an exported pointer, the SHA-256 of the body that it replaced. It is used only by the
+    /// send, and is not stored on disk.
+    pub(crate) content_digest: Option<Box<[u8; 32]>>,
+    /// The sequence number that a remote queue assigned.
     #[cfg(feature = "aws-sdk")]
     pub(crate) sequence: Option<Box<u128>>,
 }
@@ -130,45 +135,106 @@ impl Metadata {
         self.rare()?.dlq_source.as_ref()
     }
 
+    /// The reference to the large payload that the body points at, if this process owns it.
+    #[inline]
+    pub(crate) fn payload(&self) -> Option<&Arc<dyn PayloadRef>> {
+        self.rare()?.payload.as_ref()
+    }
+
+    pub(crate) fn set_payload(&mut self, payload: impl Into<Option<Arc<dyn PayloadRef>>>) {
+        let payload = payload.into();
+        if payload.is_some() || self.payload().is_some() {
+            self.rare_mut().payload = payload;
+        }
+    }
+
+    /// Removes the payload reference and the content digest, which describe a pointer's payload.
+    pub(crate) fn forget_payload(&mut self) {
+        if self.rare().is_some_and(|rare| rare.payload.is_some() || rare.content_digest.is_some()) {
+            let rare = self.rare_mut();
+            (rare.payload, rare.content_digest) = (None, None);
+        }
+    }
+
+    #[inline]
+    fn packed(&self) -> Option<&PackedAttributes> {
+        self.0.as_ref()?.attributes.as_deref()
+    }
+
+    #[inline]
+    fn packed_mut(&mut self) -> &mut PackedAttributes {
+        triomphe::Arc::make_mut(self.fields_mut().attributes.get_or_insert_default())
+    }
+
+    /// The attributes in the [packed layout](super::packed), which is empty if there are none.
+    #[cfg(feature = "durable")]
+    #[allow(dead_code, reason = "store format 1 records attributes one by one")]
+    pub(crate) fn packed_attributes(&self) -> &[u8] {
+        self.packed().map_or(&[], PackedAttributes::as_bytes)
+    }
+
+    /// Replaces all attributes with a copy of `bytes`, which need not be trusted. Returns `None`,
+    /// and changes nothing, if they are not in the [packed layout](super::packed).
+    #[cfg(feature = "durable")]
+    #[allow(dead_code, reason = "store format 1 records attributes one by one")]
+    pub(crate) fn set_packed_attributes(&mut self, bytes: &[u8]) -> Option<()> {
+        if bytes.is_empty() {
+            self.clear_attributes();
+        } else {
+            let packed = PackedAttributes::parse(bytes)?;
+            self.fields_mut().attributes = Some(triomphe::Arc::new(packed));
+        }
+        Some(())
+    }
+
+    /// Returns the attributes, sorted by name. The first call of this or of
+    /// [`attribute`](Self::attribute) unpacks them, which the other methods avoid.
     #[inline]
     pub(crate) fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
-        let attributes = self.0.as_ref().map_or(&[][..], |fields| &fields.attributes);
+        let attributes = self.packed().map_or(&[][..], PackedAttributes::unpacked);
         attributes.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {
-        let fields = self.0.as_ref()?;
-        Some(&fields.attributes[fields.position(name).ok()?].1)
+        self.packed()?.get(name)
     }
 
     #[inline]
-    pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) -> &mut Attribute {
-        let attribute = self.fields_mut().attribute_slot(name);
-        *attribute = value;
-        attribute
-    }
-}
-
-impl MetadataFields {
-    /// The attribute of this name, or a blank one in its place. A new value is then written where
-    /// it will lie, since moving one that has just been made stalls the processor.
-    fn attribute_slot(&mut self, name: &str) -> &mut Attribute {
-        let index = self.position(name).unwrap_or_else(|index| {
-            let count = self.attributes.len();
-            if let Some(room) = ATTRIBUTE_ROOM.iter().find(|&&room| room > count) {
-                self.attributes.reserve_exact(room - count);
-            }
-            self.attributes.insert(index, (CompactString::default(), Attribute::string("")));
-            self.attributes[index].0 = name.into();
-            index
-        });
-        &mut self.attributes[index].1
+    pub(crate) fn has_attribute(&self, name: &str) -> bool {
+        self.packed().is_some_and(|packed| packed.contains(name))
     }
 
-    /// Most names differ in their first byte, which is quicker to compare than to call `memcmp`.
     #[inline]
-    fn position(&self, name: &str) -> Result<usize, usize> {
-        let key = |name| (str::bytes(name).next(), name);
-        self.attributes.binary_search_by_key(&key(name), |(other, _)| key(other))
+    pub(crate) fn attribute_count(&self) -> usize {
+        self.packed().map_or(0, PackedAttributes::count)
+    }
+
+    /// The total length of the attributes' names, data types and values.
+    #[inline]
+    pub(crate) fn attributes_size(&self) -> usize {
+        self.packed().map_or(0, PackedAttributes::size)
+    }
+
+    /// Returns `false` if every attribute is already known to follow SQS's rules.
+    #[inline]
+    pub(crate) fn attributes_need_check(&self) -> bool {
+        self.packed().is_some_and(PackedAttributes::needs_check)
+    }
+
+    #[inline]
+    pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) {
+        self.packed_mut().insert(name, &value);
+    }
+
+    pub(crate) fn remove_attribute(&mut self, name: &str) {
+        if self.has_attribute(name) {
+            self.packed_mut().remove(name);
+        }
+    }
+
+    pub(crate) fn clear_attributes(&mut self) {
+        if self.packed().is_some() {
+            self.fields_mut().attributes = None;
+        }
     }
 }

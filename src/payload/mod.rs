@@ -7,13 +7,14 @@ mod bucket;
 mod directory;
 mod memory;
 mod owned;
+mod owner;
 mod payloads;
 mod pointer;
 mod queue;
 #[cfg(feature = "tokio")]
 mod reads;
 #[cfg(feature = "durable")]
-mod recovery;
+pub(crate) mod recovery;
 mod store;
 
 #[cfg(feature = "object-store")]
@@ -25,6 +26,4 @@ pub(crate) use payloads::{WrittenPayloads, load};
 pub(crate) use pointer::is_pointer;
 pub use queue::PayloadQueue;
 pub(crate) use queue::with_original_messages;
-#[cfg(feature = "durable")]
-pub(crate) use recovery::payload_ref_restorer;
 pub use store::{PayloadKey, PayloadStore};

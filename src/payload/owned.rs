@@ -1,30 +1,33 @@
-//! How long a payload lives.
+//! The lifetime of a payload.
 //!
-//! A lease is the value of a message's marker attribute. So the engine carries it through
-//! retries, dead-letter moves and redrives without knowing it, the copies of a fanned-out message
-//! share it, and it is dropped when the last of them has left its queue, in whatever way.
+//! A pointer message has a reference to its payload in its metadata. The reference travels with the
+//! message through retries, dead-lettering and redrives, and the copies of a fanned-out message
+//! share it. Dropping the last reference frees the payload.
 //!
-//! A durable queue also drops its messages when it closes, though they are still on the disk. So
-//! a lease that has been recorded frees nothing unless the journal is open, and has synced.
+//! A durable broker also drops its messages when it closes, although they are still on disk. Its
+//! payloads are therefore deleted only after a successful sync, which shows that the broker is
+//! still open and that the message's removal will survive a crash.
 
-use super::pointer::{MARKERS, locate, marker};
+use super::owner::Owner;
+use super::pointer;
+#[cfg(feature = "durable")]
+use super::recovery::RecoveredBucket;
 use super::store::{PayloadKey, PayloadStore};
-#[cfg(feature = "durable")]
-use crate::durable::StorageHandle;
 use crate::error::PayloadFault;
-use crate::message::{PayloadRef, StoredMessage};
-use crate::queue::AnyQueue;
-use std::any::Any;
+use crate::message::{PayloadRef, PointerRegistration, StorageId};
+use crate::util::cleanup::{Cleanup, CleanupQueue};
+use bytes::Bytes;
 use std::io;
-use std::sync::Arc;
-#[cfg(feature = "durable")]
-use std::sync::atomic::AtomicBool;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
-/// A store, as the clones of a [`Payloads`](super::Payloads) and their leases share it.
+/// A store, shared by the clones of a [`Payloads`](super::Payloads) and by its payloads.
 pub(super) struct SharedStore {
     pub(super) store: Box<dyn PayloadStore>,
     pub(super) unfreed: AtomicU64,
+    /// Each store has its own, so that a slow store does not delay another's deletes.
+    pub(super) frees: Arc<CleanupQueue>,
     #[cfg(feature = "tokio")]
     pub(super) reads: Arc<super::reads::ReadCache>,
 }
@@ -34,118 +37,119 @@ impl SharedStore {
         Arc::new(Self {
             store: Box::new(store),
             unfreed: 0.into(),
+            frees: CleanupQueue::new("inqueue-free"),
             #[cfg(feature = "tokio")]
             reads: Arc::default(),
         })
     }
 
-    pub(super) fn delete(&self, key: &PayloadKey) -> Result<(), PayloadFault> {
+    /// Deletes a payload. Returns `false` if the store reports that it has no such payload.
+    pub(super) fn delete(&self, key: &PayloadKey) -> Result<bool, PayloadFault> {
         match self.store.delete(key) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-                Err(PayloadFault::Io { action: "delete", key: key.to_string(), cause })
-            }
-            _ => Ok(()),
+            Ok(()) => Ok(true),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(cause) => Err(PayloadFault::Io { action: "delete", key: key.to_string(), cause }),
         }
     }
 
-    /// Deletes a payload when there is nobody to tell of a failure.
-    pub(super) fn discard(&self, key: &PayloadKey) {
-        if self.delete(key).is_err() {
-            self.unfreed.fetch_add(1, Relaxed);
+    /// Schedules the deletion of a payload that no message refers to.
+    pub(super) fn schedule_free(self: &Arc<Self>, key: &PayloadKey, owner: &Owner) {
+        if owner.is_open() {
+            let free = Free { shared: self.clone(), key: key.clone(), owner: owner.clone() };
+            self.frees.schedule(Box::new(free));
         }
     }
 }
 
-/// Frees a payload when it is dropped.
+struct Free {
+    shared: Arc<SharedStore>,
+    key: PayloadKey,
+    owner: Owner,
+}
+
+impl Cleanup for Free {
+    fn prepare(&self) -> bool {
+        self.owner.sync()
+    }
+
+    fn run(&self) {
+        // There is no caller to report a failure to, so it is counted.
+        if !matches!(catch_unwind(AssertUnwindSafe(|| self.shared.delete(&self.key))), Ok(Ok(_))) {
+            self.shared.unfreed.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+/// The implementation of [`PayloadRef`]. It frees the payload when it is dropped.
 pub(super) struct OwnedPayload {
-    pub(super) shared: Arc<SharedStore>,
+    pub(super) source: Source,
     pub(super) key: PayloadKey,
-    /// The payload's length, as the marker's text.
-    size: String,
-    /// Whether it was made on reopening, when its store may not have been attached yet.
-    pub(super) is_recovered: bool,
-    /// The journal of its queues, if they are durable, and whether that has recorded it.
+    owner: Owner,
+    registration: PointerRegistration,
+}
+
+/// Where a payload is stored.
+pub(super) enum Source {
+    /// This process wrote it to this store.
+    Written(Arc<SharedStore>),
+    /// A durable broker had it when it was opened, so only the name of its bucket is known.
     #[cfg(feature = "durable")]
-    journal: Option<(StorageHandle, AtomicBool)>,
+    Recovered(Arc<RecoveredBucket>),
+}
+
+impl Source {
+    fn bucket(&self) -> &str {
+        match self {
+            Self::Written(shared) => shared.store.bucket(),
+            #[cfg(feature = "durable")]
+            Self::Recovered(bucket) => bucket.name(),
+        }
+    }
 }
 
 impl OwnedPayload {
-    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
-    pub(super) fn new(
-        shared: Arc<SharedStore>,
-        key: PayloadKey,
-        size: usize,
-        queue: &AnyQueue,
-    ) -> Self {
-        Self {
-            shared,
-            key,
-            size: size.to_string(),
-            is_recovered: false,
-            #[cfg(feature = "durable")]
-            journal: queue.storage_handle().map(|storage_handle| (storage_handle, false.into())),
-        }
+    pub(super) fn new(source: Source, key: PayloadKey, owner: Owner) -> Arc<Self> {
+        let pointer = pointer::text(source.bucket(), &key);
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let registration = PointerRegistration::new(pointer, this.clone());
+            Self { source, key, owner, registration }
+        })
     }
 
-    #[cfg(feature = "durable")]
-    pub(super) fn recovered(
-        shared: Arc<SharedStore>,
-        key: PayloadKey,
-        size: usize,
-        storage_handle: &StorageHandle,
-    ) -> Self {
-        let journal = Some((storage_handle.clone(), true.into()));
-        Self { shared, key, size: size.to_string(), is_recovered: true, journal }
-    }
-
-    /// Whether a message in `queue` may hold it: no payload is shared across stores.
-    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
-    pub(super) fn is_usable_in(&self, queue: &AnyQueue) -> bool {
-        #[cfg(feature = "durable")]
-        return self.storage_handle() == queue.storage_handle().as_ref();
-        #[cfg(not(feature = "durable"))]
-        true
-    }
-
-    #[cfg(feature = "durable")]
-    fn storage_handle(&self) -> Option<&StorageHandle> {
-        self.journal.as_ref().map(|(storage_handle, _)| storage_handle)
-    }
-
-    pub(super) fn of(stored: &StoredMessage) -> Option<&OwnedPayload> {
-        (marker(stored)?.payload_ref()? as &dyn Any).downcast_ref()
+    /// The body of a message that points at this payload.
+    pub(super) fn pointer(&self) -> Bytes {
+        self.registration.pointer().clone()
     }
 }
 
 impl PayloadRef for OwnedPayload {
-    fn number(&self) -> &str {
-        &self.size
+    fn bucket(&self) -> &str {
+        self.source.bucket()
     }
 
-    fn is_marker_of(&self, name: &str, body: &[u8]) -> bool {
-        name == MARKERS[0] && locate(body).is_ok_and(|(_, key)| key == self.key)
+    fn key(&self) -> &str {
+        self.key.as_str()
     }
 
-    #[cfg(feature = "durable")]
-    fn belongs_to(&self, storage_handle: &dyn Any) -> bool {
-        self.storage_handle() == storage_handle.downcast_ref()
+    fn read(&self) -> Option<io::Result<Bytes>> {
+        match &self.source {
+            Source::Written(shared) => Some(shared.store.get(&self.key)),
+            #[cfg(feature = "durable")]
+            Source::Recovered(bucket) => bucket.read(&self.key),
+        }
     }
 
-    #[cfg(feature = "durable")]
-    fn mark_recorded(&self) {
-        self.journal.iter().for_each(|(_, is_recorded)| is_recorded.store(true, Relaxed));
+    fn owner(&self) -> Option<StorageId> {
+        self.owner.id()
     }
 }
 
 impl Drop for OwnedPayload {
     fn drop(&mut self) {
-        #[cfg(feature = "durable")]
-        if let Some((storage_handle, is_recorded)) = &self.journal
-            && is_recorded.load(Relaxed)
-            && !storage_handle.sync()
-        {
-            return;
+        match &self.source {
+            Source::Written(shared) => shared.schedule_free(&self.key, &self.owner),
+            #[cfg(feature = "durable")]
+            Source::Recovered(bucket) => bucket.schedule_free(&self.key, &self.owner),
         }
-        self.shared.discard(&self.key);
     }
 }

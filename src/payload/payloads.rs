@@ -1,23 +1,28 @@
-//! Swapping a large body for a pointer, and back.
+//! Replacing a large body with a pointer, and a pointer with its payload.
 
-use super::owned::{OwnedPayload, SharedStore};
+use super::owned::{OwnedPayload, SharedStore, Source};
+use super::owner::Owner;
 use super::pointer::{self, Pointer};
 use super::store::{PayloadKey, PayloadStore};
 use crate::config::Dedup;
 use crate::config::limits::{ATTRIBUTE_COUNT, Limits};
+use crate::engine::Phase;
 use crate::error::{Error, PayloadFault, Result};
-use crate::message::{Attribute, Delivery, Message, StoredMessage};
+use crate::message::{Delivery, Message, PayloadRef, StoredMessage};
 use crate::queue::AnyQueue;
+use crate::util::cleanup::{self, CleanupQueue};
 use crate::util::text::excerpt;
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{fmt, io, ptr};
+use std::{fmt, io, mem, ptr};
 
 /// A store for large bodies, and the size above which a body goes there.
 ///
 /// [Attach](Self::attach) it to a queue, which then carries pointers in the format of AWS's
-/// Extended Client. Clones share one store.
+/// Extended Client. Clones share one store. Dropping the last clone waits for any payloads that are
+/// being freed in the background.
 ///
 /// ```
 /// use inqueue::{MemoryStore, Payloads, Queue};
@@ -38,16 +43,37 @@ use std::{fmt, io, ptr};
 pub struct Payloads {
     pub(super) shared: Arc<SharedStore>,
     threshold: usize,
+    _flush: Arc<FlushOnDrop>,
 }
 
-/// The payloads that one call has written, each with its body, for its other sends to share.
+/// Finishes the background frees, which would be lost if the process exited.
+struct FlushOnDrop(Arc<CleanupQueue>);
+
+impl Drop for FlushOnDrop {
+    fn drop(&mut self) {
+        self.0.flush();
+    }
+}
+
+/// The payloads that one call has written, with their bodies, so that its other sends can share
+/// them. Dropping it frees those that no queue accepted.
 #[derive(Default)]
 pub(crate) struct WrittenPayloads(Vec<(Bytes, Arc<OwnedPayload>)>);
+
+impl Drop for WrittenPayloads {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            cleanup::inline(|| drop(mem::take(&mut self.0)));
+        }
+    }
+}
 
 impl Payloads {
     /// Keeps large bodies in `store`.
     pub fn new(store: impl PayloadStore) -> Self {
-        Self { shared: SharedStore::new(store), threshold: 256 * 1024 }
+        let shared = SharedStore::new(store);
+        Self { _flush: Arc::new(FlushOnDrop(shared.frees.clone())), shared, threshold: 256 * 1024 }
     }
 
     /// The largest [size](Message::size) of a message that keeps its body: 256 KiB by default,
@@ -57,14 +83,15 @@ impl Payloads {
         Self { threshold: bytes, ..self }
     }
 
-    /// Makes a delivery whole: a pointer is replaced by its payload, and loses the marker
-    /// attribute. Any other delivery comes back as it is.
+    /// Replaces a delivery's pointer with its payload, and removes the marker attribute. A delivery
+    /// that is not a pointer is returned unchanged.
     ///
     /// # Errors
     ///
     /// [`Error::Payload`], with the delivery's receipt.
     pub fn load(&self, mut delivery: Delivery) -> Result<Delivery> {
-        match load(&mut delivery.view.stored, Some(self)) {
+        // If the message has been deleted, this drops the last reference to its payload.
+        match cleanup::inline(|| load(&mut delivery.view.stored, Some(self))) {
             Ok(()) => Ok(delivery),
             Err(fault) => Err(load_error(&delivery, fault)),
         }
@@ -73,8 +100,9 @@ impl Payloads {
     /// Prepares a message for a queue outside this process: a large body goes to the store, and
     /// a pointer takes its place.
     ///
-    /// Nothing here can see that message leave, so the payload stays until somebody
-    /// [frees](Self::free) it, or a lifecycle rule of the bucket does.
+    /// This process cannot tell when that message is deleted, so the payload stays until you
+    /// [free](Self::free) it. A FIFO queue that deduplicates by content uses the original body, if
+    /// the returned message is sent through this crate.
     ///
     /// # Errors
     ///
@@ -84,13 +112,17 @@ impl Payloads {
             if let Err(cause) = str::from_utf8(message.body()) {
                 return Err(PayloadFault::NotText { valid_up_to: cause.valid_up_to() }.into());
             }
-            let (key, size) = (PayloadKey::random(), message.body().len());
-            self.put(&key, message.body())?;
+            let key = PayloadKey::random();
+            self.put(&key, message.body(), &Owner::Memory)?;
+            if message.get_dedup_id().is_none() {
+                // The id cannot be set yet: a standard queue would refuse it, and a queue that
+                // requires explicit ids would start to drop messages with equal bodies.
+                let digest = Box::new(Sha256::digest(message.body()).into());
+                message.stored.metadata.rare_mut().content_digest = Some(digest);
+            }
             pointer::set_pointer(
                 &mut message.stored,
-                self.shared.store.bucket(),
-                &key,
-                size.into(),
+                pointer::text(self.shared.store.bucket(), &key),
             );
         }
         Ok(message)
@@ -105,7 +137,8 @@ impl Payloads {
     pub fn free(&self, delivery: &Delivery) -> Result<()> {
         let Some(pointer) = Pointer::of(&delivery.view.stored)? else { return Ok(()) };
         require_bucket(&self.shared, &pointer)?;
-        Ok(self.shared.delete(&pointer.key)?)
+        self.shared.delete(&pointer.key)?;
+        Ok(())
     }
 
     /// How many payloads the store has failed to delete after their last message left. They
@@ -114,84 +147,115 @@ impl Payloads {
         self.shared.unfreed.load(Relaxed)
     }
 
-    /// The pointer to send to `queue` in place of `message`, if that is large.
+    /// Returns the message to send to `queue` in place of `message`, or `None` to send it as it is.
     pub(crate) fn offload(
         &self,
         message: &Message,
         queue: &AnyQueue,
         written: &mut WrittenPayloads,
     ) -> Result<Option<Message>> {
+        let owner = Owner::of(queue);
+        if let Some(payload) = message.stored.metadata.payload() {
+            if payload.owner() == owner.id() {
+                Pointer::of(&message.stored)?;
+                return Ok(None);
+            }
+            // The queue cannot keep that payload alive, so it gets a copy.
+            let mut whole = message.clone();
+            load(&mut whole.stored, None)?;
+            return Ok(self.offload(&whole, queue, written)?.or(Some(whole)));
+        }
+        if let Some(payload) = pointer::find_owned(message.body())
+            && !pointer::is_pointer(&message.stored)
+        {
+            return Err(PayloadFault::BarePointer { key: payload.key().into() }.into());
+        }
         let config = queue.config();
         if !is_large(message, self.threshold.min(config.max_message_size), config.limits)? {
             return Ok(None);
         }
         let mut small = message.clone();
         if config.dedup == Dedup::ByContent {
-            // No two pointers are alike.
+            // Every pointer is unique, so the id must come from the original body.
             small.set_content_dedup_id();
         }
-        let payload = self.write_once(message.body(), queue, written)?;
-        let marker = Attribute::from_payload_ref(payload.clone());
-        pointer::set_pointer(&mut small.stored, self.shared.store.bucket(), &payload.key, marker);
+        let payload = match written.find(message.body(), &self.shared, &owner) {
+            Some(payload) => payload,
+            None => {
+                let payload = self.write(message.body(), queue, owner)?;
+                written.0.push((message.body().clone(), payload.clone()));
+                payload
+            }
+        };
+        pointer::set_pointer(&mut small.stored, payload.pointer());
+        small.stored.metadata.set_payload(payload as Arc<dyn PayloadRef>);
         Ok(Some(small))
     }
 
-    fn write_once(
-        &self,
-        body: &Bytes,
-        queue: &AnyQueue,
-        WrittenPayloads(written): &mut WrittenPayloads,
-    ) -> Result<Arc<OwnedPayload>> {
-        let is_same = |(other, payload): &&(Bytes, Arc<OwnedPayload>)| {
-            ptr::eq::<[u8]>(&**other, &**body)
-                && Arc::ptr_eq(&payload.shared, &self.shared)
-                && payload.is_usable_in(queue)
-        };
-        if let Some((_, payload)) = written.iter().find(is_same) {
-            return Ok(payload.clone());
-        }
+    fn write(&self, body: &Bytes, queue: &AnyQueue, owner: Owner) -> Result<Arc<OwnedPayload>> {
+        // A durable broker that has closed could not free the payload.
+        queue.engine.require_before(Phase::Closed)?;
         let key = PayloadKey::random();
-        self.put(&key, body)?;
-        let payload = Arc::new(OwnedPayload::new(self.shared.clone(), key, body.len(), queue));
-        written.push((body.clone(), payload.clone()));
-        Ok(payload)
+        self.put(&key, body, &owner)?;
+        Ok(OwnedPayload::new(Source::Written(self.shared.clone()), key, owner))
     }
 
-    fn put(&self, key: &PayloadKey, body: &Bytes) -> Result<(), PayloadFault> {
+    fn put(&self, key: &PayloadKey, body: &Bytes, owner: &Owner) -> Result<(), PayloadFault> {
         self.shared.store.put(key, body.clone()).map_err(|cause| {
-            // A part may have been written, or the whole with its reply lost.
-            self.shared.discard(key);
+            // The store may have written part of the body, or all of it and lost the reply.
+            cleanup::inline(|| self.shared.schedule_free(key, owner));
             PayloadFault::Io { action: "write", key: key.to_string(), cause }
         })
     }
 }
 
-/// A message that is a pointer already is never large, and an empty one is the queue's to refuse.
-/// One with the marker and no sound pointer is refused here, since no consumer could read it.
+impl WrittenPayloads {
+    fn find(
+        &self,
+        body: &[u8],
+        store: &Arc<SharedStore>,
+        owner: &Owner,
+    ) -> Option<Arc<OwnedPayload>> {
+        let is_same = |(other, payload): &&(Bytes, Arc<OwnedPayload>)| {
+            ptr::eq::<[u8]>(&**other, body)
+                && matches!(&payload.source, Source::Written(shared) if Arc::ptr_eq(shared, store))
+                && payload.owner() == owner.id()
+        };
+        self.0.iter().find(is_same).map(|(_, payload)| payload.clone())
+    }
+}
+
+/// Returns whether the body should go to the store. A pointer never does, and an empty body is left
+/// for the queue to refuse. A message with the marker but no valid pointer is an error, because no
+/// consumer could read it.
 fn is_large(message: &Message, threshold: usize, limits: Limits) -> Result<bool, PayloadFault> {
     let is_large = !message.body().is_empty()
         && Pointer::of(&message.stored)?.is_none()
         && message.size() > threshold;
-    if is_large && message.attributes().len() >= ATTRIBUTE_COUNT.max(limits) {
+    if is_large && message.stored.metadata.attribute_count() >= ATTRIBUTE_COUNT.max(limits) {
         return Err(PayloadFault::TooManyAttributes);
     }
     Ok(is_large)
 }
 
-/// Replaces a pointer with its payload, from the store that leased it or else from `attached`.
+/// Replaces a pointer with its payload. That is read through the message's reference if it has one,
+/// and otherwise from `attached`. With neither, the message stays a pointer.
 pub(crate) fn load(
     stored: &mut StoredMessage,
     attached: Option<&Payloads>,
 ) -> Result<(), PayloadFault> {
     let Some(pointer) = Pointer::of(stored)? else { return Ok(()) };
-    let owned = OwnedPayload::of(stored).filter(|payload| {
-        payload.key == pointer.key && !(payload.is_recovered && attached.is_some())
-    });
-    let shared = owned.map(|payload| &payload.shared).or(attached.map(|payloads| &payloads.shared));
-    let Some(shared) = shared else { return Ok(()) };
-    require_bucket(shared, &pointer)?;
+    let attached = attached.map(|payloads| &payloads.shared);
+    let body = match (stored.metadata.payload(), attached) {
+        (Some(payload), _) => read_owned(&**payload, &pointer, attached),
+        (None, Some(shared)) => {
+            require_bucket(shared, &pointer)?;
+            shared.store.get(&pointer.key)
+        }
+        (None, None) => return Ok(()),
+    };
     let key = || pointer.key.to_string();
-    let body = shared.store.get(&pointer.key).map_err(|cause| match cause.kind() {
+    let body = body.map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => PayloadFault::Missing { key: key() },
         _ => PayloadFault::Io { action: "read", key: key(), cause },
     })?;
@@ -204,6 +268,27 @@ pub(crate) fn load(
     }
     pointer::restore(stored, body);
     Ok(())
+}
+
+/// Reads a payload through its reference. A reopened broker may not know the payload's store, so
+/// `fallback` is tried too.
+fn read_owned(
+    payload: &dyn PayloadRef,
+    pointer: &Pointer,
+    fallback: Option<&Arc<SharedStore>>,
+) -> io::Result<Bytes> {
+    let fallback = fallback.filter(|shared| shared.store.bucket() == payload.bucket());
+    match (payload.read(), fallback) {
+        (Some(Err(error)), Some(shared)) if error.kind() == io::ErrorKind::NotFound => {
+            shared.store.get(&pointer.key)
+        }
+        (Some(result), _) => result,
+        (None, Some(shared)) => shared.store.get(&pointer.key),
+        (None, None) => Err(io::Error::other(format!(
+            "no store has been attached for bucket {:?} since the broker was opened",
+            excerpt(payload.bucket())
+        ))),
+    }
 }
 
 /// The error for a delivery whose payload could not be loaded.

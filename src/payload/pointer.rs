@@ -2,15 +2,16 @@
 
 use super::store::PayloadKey;
 use crate::error::PayloadFault;
-use crate::message::{Attribute, StoredMessage};
+use crate::message::{PAYLOAD_MARKER, PayloadRef, PointerRegistration, StoredMessage};
 use crate::util::text::excerpt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-/// The names that the marker attribute goes by. The first is the one written.
-pub(super) const MARKERS: [&str; 2] = ["ExtendedPayloadSize", "SQSLargePayloadSize"];
+/// The names of the marker attribute. Both are read, and the first is written.
+const MARKERS: [&str; 2] = [PAYLOAD_MARKER, "SQSLargePayloadSize"];
 
-/// Likewise, the Java classes that a pointer names.
+/// The Java classes that a pointer can name. Both are read, and the first is written.
 const CLASSES: [&str; 2] = [
     "software.amazon.payloadoffloading.PayloadS3Pointer",
     "com.amazon.sqs.javamessaging.MessageS3Pointer",
@@ -24,7 +25,7 @@ struct Location<T> {
     key: T,
 }
 
-/// What a message says of its payload.
+/// The location and size of a payload, as a pointer message states them.
 pub(super) struct Pointer {
     pub(super) bucket: String,
     pub(super) key: PayloadKey,
@@ -32,9 +33,12 @@ pub(super) struct Pointer {
 }
 
 impl Pointer {
-    /// `None` for a message without the marker, whatever its body looks like.
+    /// Returns `None` for a message without the marker, whatever its body looks like.
     pub(super) fn of(stored: &StoredMessage) -> Result<Option<Self>, PayloadFault> {
-        let Some(marker) = marker(stored) else { return Ok(None) };
+        let name = MARKERS.iter().find(|name| stored.metadata.has_attribute(name));
+        let Some(marker) = name.and_then(|name| stored.metadata.attribute(name)) else {
+            return Ok(None);
+        };
         let size = marker.as_str().and_then(|size| size.trim().parse().ok());
         let size = size.ok_or_else(|| refuse("its size is not a whole number".into()))?;
         let (bucket, key) = locate(&stored.body)?;
@@ -42,8 +46,8 @@ impl Pointer {
     }
 }
 
-/// The bucket and the key that a pointer's body names.
-pub(super) fn locate(body: &[u8]) -> Result<(String, PayloadKey), PayloadFault> {
+/// Parses the bucket and the key from a pointer's body.
+pub(crate) fn locate(body: &[u8]) -> Result<(String, PayloadKey), PayloadFault> {
     let (class, Location::<String> { bucket, key }): (String, _) = serde_json::from_slice(body)
         .map_err(|cause| refuse(format!("its body is not a pointer ({cause})")))?;
     if !CLASSES.contains(&&*class) {
@@ -58,27 +62,31 @@ fn refuse(problem: String) -> PayloadFault {
 
 #[inline]
 pub(crate) fn is_pointer(stored: &StoredMessage) -> bool {
-    stored.metadata.attributes().len() > 0 && marker(stored).is_some()
+    MARKERS.iter().any(|name| stored.metadata.has_attribute(name))
 }
 
-pub(super) fn marker(stored: &StoredMessage) -> Option<&Attribute> {
-    MARKERS.iter().find_map(|name| stored.metadata.attribute(name))
+/// Returns the payload that `body` points at, if a message in this process owns it.
+pub(super) fn find_owned(body: &[u8]) -> Option<Arc<dyn PayloadRef>> {
+    // This keeps ordinary bodies away from the registry's lock.
+    let class = body.trim_ascii_start().strip_prefix(b"[\"")?;
+    class.starts_with(CLASSES[0].as_bytes()).then(|| PointerRegistration::find(body))?
 }
 
-/// Replaces a message's body with a pointer.
-pub(super) fn set_pointer(
-    stored: &mut StoredMessage,
-    bucket: &str,
-    key: &PayloadKey,
-    marker: Attribute,
-) {
+/// Returns the body of a pointer message.
+pub(super) fn text(bucket: &str, key: &PayloadKey) -> Bytes {
     let pointer = (CLASSES[0], Location { bucket, key: key.as_str() });
-    stored.body = serde_json::to_vec(&pointer).expect("every key is a string").into();
-    stored.metadata.set_attribute(MARKERS[0], marker);
+    serde_json::to_vec(&pointer).expect("strings can always be serialized").into()
 }
 
-/// Replaces a pointer with its payload.
+/// Replaces a message's body with a pointer, and adds the marker.
+pub(super) fn set_pointer(stored: &mut StoredMessage, pointer: Bytes) {
+    stored.metadata.set_attribute(PAYLOAD_MARKER, stored.body.len().into());
+    stored.body = pointer;
+}
+
+/// Replaces a pointer with its payload, and removes the marker and the reference.
 pub(super) fn restore(stored: &mut StoredMessage, body: Bytes) {
     stored.body = body;
-    stored.metadata.fields_mut().attributes.retain(|(name, _)| !MARKERS.contains(&name.as_str()));
+    MARKERS.iter().for_each(|name| stored.metadata.remove_attribute(name));
+    stored.metadata.forget_payload();
 }

@@ -5,13 +5,15 @@ use crate::config::ReceiveOptions;
 use crate::error::{Error, Result};
 use crate::message::{Delivery, Message, ReceiptHandle, Sent};
 use crate::queue::AnyQueue;
+use crate::util::cleanup;
 use std::time::Duration;
 
-/// A queue whose large bodies go to a store on sending, and come back whole on receiving.
+/// A queue handle that writes large bodies to a store on sending, and reads them on receiving.
 ///
 /// A payload that it wrote is freed when the last message that points at it is deleted, expires
-/// or is purged, in this queue or any that it has moved to. The call that brings this about
-/// waits for the store. Other clients' payloads are read, and never freed.
+/// or is purged, in this queue or any that it has moved to. A delete or a purge waits for the
+/// store, while an expiry frees the payload in the background. Other clients' payloads are read,
+/// and never freed.
 ///
 /// Each call is like the queue's own of that name, and may also fail with [`Error::Payload`].
 /// For a FIFO queue, give each message a [group](Message::group).
@@ -22,20 +24,22 @@ pub struct PayloadQueue {
 }
 
 impl Payloads {
-    /// Gives a handle to `queue` that sends and receives through this store. The queue's other
+    /// Returns a handle to `queue` that sends and receives through this store. The queue's other
     /// handles, and the SQS protocol, see the pointers.
     ///
     /// After a durable broker is reopened, this also lets all of its queues free their payloads.
     pub fn attach(&self, queue: impl Into<AnyQueue>) -> PayloadQueue {
         let queue = queue.into();
         #[cfg(feature = "durable")]
-        super::recovery::attach_store(&queue, &self.shared);
+        if let Some(storage) = queue.storage_handle() {
+            super::recovery::attach_store(&storage, &self.shared);
+        }
         PayloadQueue { queue, payloads: self.clone() }
     }
 }
 
 impl PayloadQueue {
-    /// The queue itself, for every call that neither sends nor reads a body.
+    /// The underlying queue, for calls that neither send nor read a body.
     pub fn queue(&self) -> &AnyQueue {
         &self.queue
     }
@@ -58,22 +62,24 @@ impl PayloadQueue {
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
         let whole = self.queue.collect_batch(messages)?;
-        let small: Vec<_> =
-            whole.iter().map(|message| self.offload(message)).collect::<Result<_>>()?;
-        self.queue.send_message_batch(small).map_err(|error| with_original_messages(error, whole))
+        let sent = cleanup::inline(|| {
+            let small = whole.iter().map(|message| self.offload(message));
+            self.queue.send_message_batch(small.collect::<Result<Vec<_>>>()?)
+        });
+        sent.map_err(|error| with_original_messages(error, whole))
     }
 
-    /// Takes a message if one is available.
+    /// Receives a message if one is available.
     pub fn receive(&self) -> Result<Option<Delivery>> {
         self.receive_wait(Duration::ZERO)
     }
 
-    /// Takes a message, waiting up to `wait` for one.
+    /// Receives a message, waiting up to `wait` for one.
     pub fn receive_wait(&self, wait: Duration) -> Result<Option<Delivery>> {
         self.queue.receive_wait(wait)?.map(|delivery| self.payloads.load(delivery)).transpose()
     }
 
-    /// Takes up to a number of messages. Each has a result of its own, so that one missing
+    /// Receives a batch of messages. Each has its own result, so that one missing
     /// payload does not hold up the rest.
     pub fn receive_batch(
         &self,
@@ -83,7 +89,7 @@ impl PayloadQueue {
         Ok(batch.into_iter().map(|delivery| self.payloads.load(delivery)).collect())
     }
 
-    /// Takes messages one at a time, until the queue ends. It goes on after an
+    /// Receives messages one at a time, until the queue ends. It continues after an
     /// [`Error::Payload`].
     pub fn iter(&self) -> impl Iterator<Item = Result<Delivery>> {
         self.queue.iter().map(|delivery| self.payloads.load(delivery?))
@@ -99,17 +105,19 @@ impl PayloadQueue {
         whole: Message,
         send: impl FnOnce(Message) -> Result<Sent>,
     ) -> Result<Sent> {
-        send(self.offload(&whole)?).map_err(|error| with_original_messages(error, vec![whole]))
+        // If the queue drops the pointer, its payload is freed before this returns.
+        let sent = cleanup::inline(|| send(self.offload(&whole)?));
+        sent.map_err(|error| with_original_messages(error, vec![whole]))
     }
 
-    /// What the queue carries for a message.
+    /// Returns the message to send: a pointer if `whole` is large, and otherwise a clone.
     pub(super) fn offload(&self, whole: &Message) -> Result<Message> {
         let pointer = self.payloads.offload(whole, &self.queue, &mut WrittenPayloads::default())?;
         Ok(pointer.unwrap_or_else(|| whole.clone()))
     }
 }
 
-/// A full queue hands back what the caller sent, and not the pointers.
+/// Makes an [`Error::Full`] contain the messages that the caller sent, instead of their pointers.
 pub(crate) fn with_original_messages(mut error: Error, whole: Vec<Message>) -> Error {
     if let Error::Full { messages, .. } = &mut error {
         *messages = whole;

@@ -1,115 +1,138 @@
-//! The payloads of a durable broker that has been reopened.
+//! The payloads that a durable broker had when it was opened.
 //!
-//! Its messages get their leases back as they are read, before any can leave. No store has been
-//! attached by then, so the leases are on a stand-in for each bucket, which passes their calls on
-//! once one is.
+//! Its messages get their references back as they are read, before any store can be attached. Such
+//! a reference therefore goes through a [`RecoveredBucket`], which forwards to the stores that are
+//! attached later under that bucket name.
 
-use super::owned::{OwnedPayload, SharedStore};
-use super::pointer::{MARKERS, Pointer};
-use super::store::{PayloadKey, PayloadStore};
+use super::owned::{OwnedPayload, SharedStore, Source};
+use super::owner::Owner;
+use super::pointer::Pointer;
+use super::store::PayloadKey;
 use crate::durable::StorageHandle;
-use crate::message::StoredMessage;
-use crate::queue::AnyQueue;
+use crate::message::{PayloadRef, StoredMessage};
+use crate::util::cleanup;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-/// What an open store keeps: the stand-ins, by bucket.
-type RecoveredBuckets = Mutex<HashMap<String, RecoveredBucket>>;
+/// An open broker's recovered payloads, by bucket name.
+#[derive(Default)]
+struct RecoveredBuckets(Mutex<HashMap<Box<str>, Arc<RecoveredBucket>>>);
 
-#[derive(Clone)]
-struct RecoveredBucket {
-    bucket: Arc<str>,
-    attached: Arc<Mutex<AttachedStores>>,
+#[derive(Default)]
+pub(super) struct RecoveredBucket {
+    name: Box<str>,
+    state: Mutex<BucketState>,
 }
 
 #[derive(Default)]
-struct AttachedStores {
-    /// The attached stores with the bucket's name. No key is in two of them.
+struct BucketState {
+    /// The attached stores. Several can have the same bucket name, but no key is in two of them.
     stores: Vec<Arc<SharedStore>>,
-    /// The payloads whose messages have left. Any may be in a store that is yet to be attached.
-    pending_deletes: Vec<PayloadKey>,
+    /// A payload stays listed after its last reference is dropped, because it may be in a store
+    /// that has not been attached yet.
+    payloads: HashMap<PayloadKey, Weak<OwnedPayload>>,
 }
 
-/// Gives each message that a store reads back its lease, if it had one.
-pub(crate) fn payload_ref_restorer() -> impl FnMut(&mut StoredMessage, &StorageHandle) {
-    let mut payloads = HashMap::new();
-    move |stored, storage_handle| {
-        if let Some(marker) = stored.metadata.attribute(MARKERS[0])
-            && marker.payload_ref().is_some()
-            && let Ok(Some(Pointer { bucket, key, size })) = Pointer::of(stored)
-            && let Some(recovered) =
-                storage_handle.with_attachment(|buckets| RecoveredBucket::of(buckets, &bucket))
-        {
-            let payload = payloads.entry((bucket, key)).or_insert_with_key(|(_, key)| {
-                Arc::new(OwnedPayload::recovered(
-                    SharedStore::new(recovered),
-                    key.clone(),
-                    size,
-                    storage_handle,
-                ))
-            });
-            let marker = marker.with_payload_ref(payload.clone());
-            stored.metadata.set_attribute(MARKERS[0], marker);
-        }
-    }
+/// The reference of a stored message whose key is invalid. It never touches a store.
+struct InvalidRef {
+    bucket: Box<str>,
+    key: Box<str>,
 }
 
-/// Makes `shared` the store of the payloads in its bucket that the queue's broker read back.
-pub(super) fn attach_store(queue: &AnyQueue, shared: &Arc<SharedStore>) {
-    let bucket = shared.store.bucket();
-    let find = |buckets: &RecoveredBuckets| buckets.lock().get(bucket).cloned();
-    let Some(recovered) =
-        queue.storage_handle().and_then(|storage_handle| storage_handle.with_attachment(find)?)
-    else {
-        return;
-    };
-    let mut attached = recovered.attached.lock();
-    if attached.stores.iter().any(|known| Arc::ptr_eq(known, shared)) {
-        return;
-    }
-    attached.stores.push(shared.clone());
-    let pending_deletes = attached.pending_deletes.clone();
-    drop(attached);
-    pending_deletes.iter().for_each(|key| shared.discard(key));
-}
-
-impl RecoveredBucket {
-    fn of(buckets: &RecoveredBuckets, bucket: &str) -> Self {
-        let new = || Self { bucket: bucket.into(), attached: Arc::default() };
-        buckets.lock().entry(bucket.into()).or_insert_with(new).clone()
-    }
-}
-
-impl PayloadStore for RecoveredBucket {
+impl PayloadRef for InvalidRef {
     fn bucket(&self) -> &str {
         &self.bucket
     }
 
-    fn put(&self, _: &PayloadKey, _: Bytes) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
+    fn key(&self) -> &str {
+        &self.key
     }
+}
 
-    fn get(&self, key: &PayloadKey) -> io::Result<Bytes> {
-        let stores = self.attached.lock().stores.clone();
-        if stores.is_empty() {
-            let problem = "no store has been attached since the broker was opened";
-            return Err(io::Error::other(problem));
+/// Returns the reference for a stored message of a broker that is being opened. Messages with the
+/// same bucket and key share one. It may be dropped and restored again during the opening.
+pub(crate) fn restore(bucket: &str, key: &str, storage: &StorageHandle) -> Arc<dyn PayloadRef> {
+    let recovered = storage.with_attachment(|buckets: &RecoveredBuckets| buckets.get(bucket));
+    let (Some(recovered), Ok(key)) = (recovered, key.parse::<PayloadKey>()) else {
+        return Arc::new(InvalidRef { bucket: bucket.into(), key: key.into() });
+    };
+    let mut state = recovered.state.lock();
+    let listed = state.payloads.entry(key.clone()).or_default();
+    listed.upgrade().unwrap_or_else(|| {
+        let owner = Owner::Durable(storage.clone());
+        let payload = OwnedPayload::new(Source::Recovered(recovered.clone()), key, owner);
+        *listed = Arc::downgrade(&payload);
+        payload
+    })
+}
+
+/// Replaces a stored message's placeholder reference with one to the payload that its body names.
+pub(crate) fn restore_from_body(stored: &mut StoredMessage, storage: &StorageHandle) {
+    if stored.metadata.payload().is_some() {
+        let pointer = Pointer::of(stored).ok().flatten();
+        let payload = pointer.map(|it| restore(&it.bucket, it.key.as_str(), storage));
+        stored.metadata.set_payload(payload);
+    }
+}
+
+/// Lets the broker read and free its recovered payloads in `shared`, and frees those that no
+/// message refers to.
+pub(super) fn attach_store(storage: &StorageHandle, shared: &Arc<SharedStore>) {
+    let bucket = shared.store.bucket();
+    let Some(recovered) =
+        storage.with_attachment(|it: &RecoveredBuckets| it.find(bucket)).flatten()
+    else {
+        return;
+    };
+    let owner = Owner::Durable(storage.clone());
+    cleanup::inline(|| {
+        let mut state = recovered.state.lock();
+        if state.stores.iter().any(|known| Arc::ptr_eq(known, shared)) {
+            return;
         }
-        let is_elsewhere = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-        let mut answers = stores.iter().map(|shared| shared.store.get(key));
-        let answer = answers.find(|answer| !answer.as_ref().is_err_and(is_elsewhere));
-        answer.unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()))
+        state.stores.push(shared.clone());
+        for (key, _) in state.payloads.iter().filter(|(_, it)| it.strong_count() == 0) {
+            shared.schedule_free(key, &owner);
+        }
+    });
+}
+
+impl RecoveredBuckets {
+    fn get(&self, name: &str) -> Arc<RecoveredBucket> {
+        let new = || Arc::new(RecoveredBucket { name: name.into(), state: Mutex::default() });
+        self.0.lock().entry(name.into()).or_insert_with(new).clone()
     }
 
-    fn delete(&self, key: &PayloadKey) -> io::Result<()> {
-        let mut attached = self.attached.lock();
-        let stores = attached.stores.clone();
-        attached.pending_deletes.push(key.clone());
-        drop(attached);
-        stores.iter().for_each(|shared| shared.discard(key));
-        Ok(())
+    fn find(&self, name: &str) -> Option<Arc<RecoveredBucket>> {
+        self.0.lock().get(name).cloned()
+    }
+}
+
+impl RecoveredBucket {
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Reads a payload from whichever attached store has it. Returns `None` if none is attached.
+    pub(super) fn read(&self, key: &PayloadKey) -> Option<io::Result<Bytes>> {
+        let stores = self.state.lock().stores.clone();
+        let mut result = None;
+        for shared in stores {
+            match result.insert(shared.store.get(key)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                _ => break,
+            }
+        }
+        result
+    }
+
+    /// Frees a payload in the stores that are attached now. [`attach_store`] frees it in later ones.
+    pub(super) fn schedule_free(&self, key: &PayloadKey, owner: &Owner) {
+        for shared in &self.state.lock().stores {
+            shared.schedule_free(key, owner);
+        }
     }
 }

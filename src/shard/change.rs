@@ -141,7 +141,7 @@ pub(super) fn live_bytes(stored: &StoredMessage, body: &[u8]) -> u64 {
     let metadata = &stored.metadata;
     let reason = metadata.dlq_source().and_then(|dlq_source| dlq_source.reason.as_deref());
     let texts = [metadata.group(), metadata.dedup_id(), metadata.trace_header(), reason];
-    let attributes = metadata.attributes().map(|(name, value)| name.len() + value.as_bytes().len());
-    let extra = texts.into_iter().flatten().map(str::len).chain(attributes).sum::<usize>();
+    let extra =
+        texts.into_iter().flatten().map(str::len).sum::<usize>() + metadata.attributes_size();
     OVERHEAD + (body.len() + extra) as u64
 }

@@ -91,8 +91,7 @@ pub(super) fn wrap(message: &Message, header: &EnvelopeHeader<'_>) -> Result<Mes
     };
     let mut outer = message.clone();
     outer.stored.body = serde_json::to_vec(&envelope).map_err(Error::Json)?.into();
-    if message.attributes().len() > 0 {
-        outer.stored.metadata.fields_mut().attributes.clear();
-    }
+    outer.stored.metadata.clear_attributes();
+    outer.stored.metadata.forget_payload();
     Ok(outer)
 }

@@ -2,6 +2,7 @@
 
 #[cfg(any(feature = "aws-sdk", feature = "object-store"))]
 pub(crate) mod background;
+pub(crate) mod cleanup;
 pub(crate) mod collections;
 pub(crate) mod extensions;
 pub(crate) mod files;

@@ -11,6 +11,7 @@ use crate::engine::Admission;
 use crate::error::Result;
 use crate::message::{Delivery, MessageId, StoredMessage};
 use crate::payload;
+use crate::util::cleanup;
 use parking_lot::MutexGuard;
 use std::collections::HashSet;
 use std::mem;
@@ -184,7 +185,7 @@ impl Consumer {
             self.pause().await;
         }
         if loaded.has_payloads() {
-            self.context().executor.run_blocking(move || drop(loaded)).await;
+            self.context().executor.run_blocking(|| cleanup::inline(|| drop(loaded))).await;
         }
     }
 

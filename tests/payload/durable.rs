@@ -179,12 +179,6 @@ fn a_copy_of_a_pointer_in_another_store_cannot_free_the_payload() {
     whole(&original);
 }
 
-/// The queue's first message, rebuilt from its body and clones of its attributes.
-fn relayed(queue: &PayloadQueue) -> Message {
-    let raw = queue.queue().peek(1).remove(0);
-    raw.attributes().fold(Message::new(raw.body()), |copy, (name, it)| copy.attribute(name, it))
-}
-
 #[test]
 fn a_durable_queue_refuses_a_relayed_pointer_that_is_freed_elsewhere() {
     let site = Site::new();

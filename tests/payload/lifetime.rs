@@ -42,7 +42,8 @@ fn expiry_frees_it() {
         clock.advance(4 * DAY - TICK);
         assert_eq!((jobs.queue().stats().expired, store.keys().len()), (0, 1));
         clock.advance(TICK);
-        assert_eq!((jobs.queue().stats().expired, store.keys().len()), (1, 0));
+        assert_eq!(jobs.queue().stats().expired, 1);
+        wait_for_count(store, 0);
     });
 }
 

@@ -10,6 +10,8 @@ mod topic_helpers;
 mod cancellation;
 #[cfg(feature = "durable")]
 mod durable;
+mod forwarding;
+mod freeing;
 mod lifetime;
 mod payloads;
 mod pointers;
@@ -38,6 +40,21 @@ fn whole(queue: &PayloadQueue) -> Delivery {
     let got = queue.receive().unwrap().unwrap();
     assert!(got.body() == &large());
     got
+}
+
+/// Waits for the background thread to bring the store down to `count` payloads.
+fn wait_for_count(store: &MemoryStore, count: usize) {
+    let deadline = std::time::Instant::now() + PATIENCE;
+    while store.keys().len() > count && std::time::Instant::now() < deadline {
+        std::thread::yield_now();
+    }
+    assert_eq!(store.keys().len(), count);
+}
+
+/// The queue's first message, rebuilt from its body and clones of its attributes.
+fn relayed(queue: &PayloadQueue) -> Message {
+    let raw = queue.queue().peek(1).remove(0);
+    raw.attributes().fold(Message::new(raw.body()), |copy, (name, it)| copy.attribute(name, it))
 }
 
 /// The fault in an [`Error::Payload`].

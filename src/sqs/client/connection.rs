@@ -11,13 +11,16 @@ use crate::sqs::protocol::action::Action;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::redrive::RedriveFields;
 use crate::util::background::BackgroundRuntime;
+use crate::util::text::hex;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
-    MessageSystemAttributeName, QueueAttributeName as Name, SendMessageBatchResultEntry,
+    MessageSystemAttributeName, QueueAttributeName as Name, SendMessageBatchRequestEntry,
+    SendMessageBatchResultEntry,
 };
 use std::collections::HashMap;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
@@ -63,7 +66,7 @@ impl Connection {
     }
 
     pub(super) async fn send_one(&self, message: Message) -> Result<RemoteSent> {
-        let entry = convert::entry(0, &message, self.kind())?;
+        let entry = self.entries(slice::from_ref(&message)).await?.remove(0);
         let request = (self.client.send_message().queue_url(&self.url))
             .message_body(entry.message_body)
             .set_delay_seconds(entry.delay_seconds)
@@ -77,8 +80,7 @@ impl Connection {
 
     /// Returns a result for each message.
     pub(super) async fn send_batch(&self, messages: &[Message]) -> Result<Vec<Result<RemoteSent>>> {
-        let entry = |(index, message)| convert::entry(index, message, self.kind());
-        let entries = messages.iter().enumerate().map(entry).collect::<Result<_>>()?;
+        let entries = self.entries(messages).await?;
         limits::BATCH_SIZE.check(Limits::Sqs, messages.iter().map(Message::size).sum())?;
         let request =
             self.client.send_message_batch().queue_url(&self.url).set_entries(Some(entries));
@@ -92,6 +94,36 @@ impl Connection {
             successful,
             response.failed(),
         ))
+    }
+
+    /// Converts messages for a send. The server would deduplicate an exported message by its
+    /// pointer, which is unique, so it gets the id that its original body would have had.
+    async fn entries(&self, messages: &[Message]) -> Result<Vec<SendMessageBatchRequestEntry>> {
+        let entry = |(index, message)| convert::entry(index, message, self.kind());
+        let mut entries: Vec<_> = messages.iter().enumerate().map(entry).collect::<Result<_>>()?;
+        let digest = |it: &Message| it.exported_digest().filter(|_| it.get_dedup_id().is_none());
+        if self.is_fifo()
+            && messages.iter().any(|message| digest(message).is_some())
+            && self.dedups_by_content().await?
+        {
+            for (entry, message) in entries.iter_mut().zip(messages) {
+                if let Some(digest) = digest(message) {
+                    entry.message_deduplication_id = Some(hex(&digest, &mut [0; 64]).into());
+                }
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Returns `false` if the server will not say, because a sender may be allowed only to send.
+    async fn dedups_by_content(&self) -> Result<bool> {
+        match self.get_attributes(vec![Name::ContentBasedDeduplication]).await {
+            Ok(values) => {
+                Ok(values.get(&Name::ContentBasedDeduplication).is_some_and(|it| it == "true"))
+            }
+            Err(Error::Remote { transient: false, .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     pub(super) async fn receive(
