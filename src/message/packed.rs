@@ -16,19 +16,20 @@
 //! Lengths are in bytes. A varint is an unsigned LEB128 number in its shortest form.
 
 use super::attribute::{Attribute, BaseType};
-use compact_str::CompactString;
 use smallvec::SmallVec;
 use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::{fmt, iter};
+use std::{fmt, iter, slice};
 
 /// Enough for about three typical attributes, which then need no allocation of their own.
 const INLINE_LEN: usize = 96;
 
-#[derive(Default)]
 pub(super) struct PackedAttributes {
-    bytes: SmallVec<[u8; INLINE_LEN]>,
+    /// The entries take the first `len` bytes. The rest is initialized, so that an insert can use
+    /// slice operations alone.
+    buffer: SmallVec<[u8; INLINE_LEN]>,
+    len: usize,
     /// The offset of the last entry, so that adding names in order needs no scan.
     last: usize,
     count: usize,
@@ -36,8 +37,8 @@ pub(super) struct PackedAttributes {
     size: usize,
     /// Set if an attribute may break SQS's rules, so that a send must check them all.
     needs_check: bool,
-    /// Filled by the first read, because the public API returns `&Attribute`.
-    unpacked: OnceLock<Vec<(CompactString, Attribute)>>,
+    /// The values, in order. The first read fills it, because the public API returns `&Attribute`.
+    unpacked: OnceLock<Vec<Attribute>>,
 }
 
 /// The positions of one attribute's parts in the buffer.
@@ -72,13 +73,21 @@ impl PackedAttributes {
             }
             (start, count, size, last) = (entry.end, count + 1, size + entry.size(), Some(entry));
         }
-        let (bytes, last) = (SmallVec::from_slice(bytes), last.map_or(0, |last| last.start));
-        Some(Self { bytes, last, count, size, needs_check: true, unpacked: OnceLock::new() })
+        let (buffer, last) = (SmallVec::from_slice(bytes), last.map_or(0, |last| last.start));
+        Some(Self {
+            buffer,
+            len: bytes.len(),
+            last,
+            count,
+            size,
+            needs_check: true,
+            ..Self::default()
+        })
     }
 
-    #[cfg(feature = "durable")]
+    #[inline]
     pub(super) fn as_bytes(&self) -> &[u8] {
-        &self.bytes
+        &self.buffer[..self.len]
     }
 
     #[inline]
@@ -98,40 +107,48 @@ impl PackedAttributes {
 
     /// Returns whether there is an attribute with this name, without unpacking any.
     pub(super) fn contains(&self, name: &str) -> bool {
-        entries(&self.bytes).any(|entry| entry.name(&self.bytes) == name.as_bytes())
+        self.position(name).is_some()
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Attribute> {
-        let unpacked = self.unpacked();
-        let index =
-            unpacked.binary_search_by(|(other, _)| compare(other.as_bytes(), name.as_bytes()));
-        Some(&unpacked[index.ok()?].1)
+        let index = self.position(name)?;
+        self.unpacked.get_or_init(|| self.unpack(str::from_utf8(self.as_bytes()).ok())).get(index)
     }
 
-    /// Returns the attributes, sorted by name.
     #[inline]
-    pub(super) fn unpacked(&self) -> &[(CompactString, Attribute)] {
-        self.unpacked.get_or_init(|| self.unpack())
+    fn position(&self, name: &str) -> Option<usize> {
+        let bytes = self.as_bytes();
+        entries(bytes).position(|entry| {
+            let other = entry.name(bytes);
+            other.len() == name.len() && compare(other, name.as_bytes()).is_eq()
+        })
     }
 
-    fn unpack(&self) -> Vec<(CompactString, Attribute)> {
-        let bytes = &self.bytes[..];
+    pub(super) fn iter(&self) -> Iter<'_> {
+        let bytes = self.as_bytes();
         let whole = str::from_utf8(bytes).ok();
-        let mut unpacked = Vec::with_capacity(self.count);
+        let values = self.unpacked.get_or_init(|| self.unpack(whole)).iter();
+        Iter { bytes, whole, start: 0, values }
+    }
+
+    fn unpack(&self, whole: Option<&str>) -> Vec<Attribute> {
+        let bytes = self.as_bytes();
+        let mut values = Vec::with_capacity(self.count);
         for entry in entries(bytes) {
             // `insert` and `parse` admit only known types and valid text, so no default is used.
             let text = |range| text_at(bytes, whole, range).unwrap_or_default();
-            let mut value = match BaseType::from_code(entry.type_code) {
+            values.push(match BaseType::from_code(entry.type_code) {
                 Some(BaseType::String) => Attribute::string(text(entry.value..entry.end)),
                 Some(BaseType::Number) => Attribute::number_text(text(entry.value..entry.end)),
                 _ => Attribute::from(&bytes[entry.value..entry.end]),
-            };
-            if entry.suffix < entry.value {
-                value = value.label(text(entry.suffix + 1..entry.value));
+            });
+            if entry.suffix < entry.value
+                && let Some(value) = values.pop()
+            {
+                values.push(value.label(text(entry.suffix + 1..entry.value)));
             }
-            unpacked.push((CompactString::new(text(entry.name..entry.suffix)), value));
         }
-        unpacked
+        values
     }
 
     /// Adds an attribute, or replaces the one with this name.
@@ -141,39 +158,34 @@ impl PackedAttributes {
         let (base, suffix, value) = (attribute.base(), attribute.suffix(), attribute.as_bytes());
         let header = [name.len(), suffix.len() << 2 | base as usize, value.len()];
         let contents = name.len() + suffix.len() + value.len();
-        let length = header.into_iter().map(varint_len).sum::<usize>() + contents;
+        let is_short = (header[0] | header[1] | header[2]) < 0x80;
+        let header_len = if is_short { 3 } else { header.into_iter().map(varint_len).sum() };
 
-        let old_length = self.bytes.len();
-        self.grow(length);
-        let bytes = &mut self.bytes[..];
-        if start < old_length {
-            bytes.copy_within(start..old_length, start + length);
-            self.last += length;
+        let (head, rest) = self.open_gap(start, header_len + contents).split_at_mut(header_len);
+        if is_short {
+            head.copy_from_slice(&header.map(|number| number as u8));
         } else {
-            self.last = start;
+            write_long_header(head, header);
         }
-        let mut position = start;
-        for number in header {
-            write_varint(bytes, &mut position, number);
+        let (name_part, rest) = rest.split_at_mut(name.len());
+        let (suffix_part, value_part) = rest.split_at_mut(suffix.len());
+        name_part.copy_from_slice(name.as_bytes());
+        if !suffix.is_empty() {
+            suffix_part.copy_from_slice(suffix.as_bytes());
         }
-        for part in [name.as_bytes(), suffix.as_bytes(), value] {
-            if !part.is_empty() {
-                bytes[position..][..part.len()].copy_from_slice(part);
-                position += part.len();
-            }
-        }
+        value_part.copy_from_slice(value);
         self.count += 1;
         self.size += base.name().len() + contents;
     }
 
     /// Removes the attribute with this name, if there is one. Returns the offset at which an entry
     /// with the name belongs.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, name: &str) -> usize {
         if self.unpacked.get().is_some() {
             self.unpacked = OnceLock::new();
         }
-        let bytes = &self.bytes[..];
+        let bytes = self.as_bytes();
         let order = |entry: Entry| compare(entry.name(bytes), name.as_bytes());
         if Entry::at(bytes, self.last).is_none_or(|last| order(last).is_lt()) {
             return bytes.len();
@@ -193,40 +205,88 @@ impl PackedAttributes {
     fn remove_entry(&mut self, entry: Entry, previous: usize) -> usize {
         let length = entry.end - entry.start;
         self.last = if entry.start == self.last { previous } else { self.last - length };
-        self.bytes.copy_within(entry.end.., entry.start);
-        self.bytes.truncate(self.bytes.len() - length);
+        self.buffer.copy_within(entry.end..self.len, entry.start);
+        self.len -= length;
         self.count -= 1;
         self.size -= entry.size();
         entry.start
     }
 
-    /// Appends `length` bytes for the caller to overwrite.
+    /// Makes room for an entry of `length` bytes at `start`, and returns that room.
+    #[inline(always)]
+    fn open_gap(&mut self, start: usize, length: usize) -> &mut [u8] {
+        let old_len = self.len;
+        if old_len + length > self.buffer.len() {
+            self.grow(old_len + length);
+        }
+        self.len += length;
+        let buffer = &mut self.buffer[..];
+        if start < old_len {
+            buffer.copy_within(start..old_len, start + length);
+            self.last += length;
+        } else {
+            self.last = start;
+        }
+        &mut buffer[start..][..length]
+    }
+
+    #[inline(never)]
+    fn grow(&mut self, needed: usize) {
+        let capacity = needed.max(3 * INLINE_LEN).max(self.len / 2 * 3);
+        let mut buffer = Vec::with_capacity(capacity);
+        buffer.extend_from_slice(self.as_bytes());
+        buffer.resize(capacity, 0);
+        self.buffer = SmallVec::from_vec(buffer);
+    }
+}
+
+impl Default for PackedAttributes {
     #[inline]
-    fn grow(&mut self, length: usize) {
-        static ZEROS: [u8; 512] = [0; 512];
-        let needed = self.bytes.len() + length;
-        if needed > self.bytes.capacity() {
-            self.bytes.grow(needed.max(3 * INLINE_LEN).max(self.bytes.capacity() / 2 * 3));
-        }
-        // `SmallVec::resize` writes one byte at a time.
-        while self.bytes.len() < needed {
-            self.bytes.extend_from_slice(&ZEROS[..ZEROS.len().min(needed - self.bytes.len())]);
-        }
+    fn default() -> Self {
+        let (buffer, unpacked) = (SmallVec::from_buf([0; INLINE_LEN]), OnceLock::new());
+        Self { buffer, len: 0, last: 0, count: 0, size: 0, needs_check: false, unpacked }
     }
 }
 
 /// A clone is made in order to be changed, so it leaves out the unpacked attributes.
 impl Clone for PackedAttributes {
     fn clone(&self) -> Self {
-        Self { bytes: SmallVec::from_slice(&self.bytes), unpacked: OnceLock::new(), ..*self }
+        Self { buffer: SmallVec::from_slice(self.as_bytes()), unpacked: OnceLock::new(), ..*self }
     }
 }
 
 impl fmt::Debug for PackedAttributes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.unpack().fmt(f)
+        f.debug_map().entries(self.iter()).finish()
     }
 }
+
+/// The names and values of the attributes, sorted by name.
+#[derive(Default)]
+pub(super) struct Iter<'a> {
+    bytes: &'a [u8],
+    /// See [`text_at`].
+    whole: Option<&'a str>,
+    start: usize,
+    values: slice::Iter<'a, Attribute>,
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = (&'a str, &'a Attribute);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (value, entry) = (self.values.next()?, Entry::at(self.bytes, self.start)?);
+        self.start = entry.end;
+        Some((text_at(self.bytes, self.whole, entry.name..entry.suffix)?, value))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.values.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Iter<'_> {}
 
 impl Entry {
     /// Reads the entry at `start`. Returns `None` at the end of the buffer, or if the entry does
@@ -234,13 +294,20 @@ impl Entry {
     #[inline(always)]
     fn at(bytes: &[u8], start: usize) -> Option<Self> {
         let (header, name) = match *bytes.get(start..)?.first_chunk()? {
-            [a, b, c] if (a | b | c) < 0x80 => ([a, b, c].map(usize::from), start + 3),
+            [a, b, c] if (a | b | c) < 0x80 => ([a.into(), b.into(), c.into()], start + 3),
             _ => read_long_header(bytes, start)?,
         };
-        let suffix = name.checked_add(header[0])?;
-        let value = suffix.checked_add(header[1] >> 2)?;
-        let end = value.checked_add(header[2]).filter(|&end| end <= bytes.len())?;
-        Some(Self { start, name, suffix, value, end, type_code: header[1] & 3 })
+        let suffix = name + header[0];
+        let value = suffix + (header[1] >> 2);
+        let end = value + header[2];
+        (end <= bytes.len()).then_some(Self {
+            start,
+            name,
+            suffix,
+            value,
+            end,
+            type_code: header[1] & 3,
+        })
     }
 
     #[inline(always)]
@@ -276,14 +343,20 @@ fn text_at<'a>(bytes: &'a [u8], whole: Option<&'a str>, range: Range<usize>) -> 
 /// Most names differ in their first byte, which is faster to compare than calling `memcmp`.
 #[inline(always)]
 fn compare(a: &[u8], b: &[u8]) -> Ordering {
-    a.first().cmp(&b.first()).then_with(|| a.cmp(b))
+    match (a.first(), b.first()) {
+        (Some(a), Some(b)) if a != b => a.cmp(b),
+        _ => a.cmp(b),
+    }
 }
 
-/// Returns an entry's three numbers, and the offset after them.
+/// Returns an entry's three numbers, and the offset after them. Adding the lengths to that offset
+/// cannot overflow.
 #[cold]
 fn read_long_header(bytes: &[u8], mut position: usize) -> Option<([usize; 3], usize)> {
     let mut next = || read_varint(bytes, &mut position);
-    Some(([next()?, next()?, next()?], position))
+    let header = [next()?, next()?, next()?];
+    header.into_iter().try_fold(position, usize::checked_add)?;
+    Some((header, position))
 }
 
 fn read_varint(bytes: &[u8], position: &mut usize) -> Option<usize> {
@@ -296,14 +369,17 @@ fn read_varint(bytes: &[u8], position: &mut usize) -> Option<usize> {
     (length == varint_len(number)).then_some(number)
 }
 
-#[inline]
-fn write_varint(bytes: &mut [u8], position: &mut usize, mut number: usize) {
-    while number >= 0x80 {
-        bytes[*position] = number as u8 | 0x80;
-        (*position, number) = (*position + 1, number >> 7);
+#[cold]
+fn write_long_header(bytes: &mut [u8], header: [usize; 3]) {
+    let mut position = 0;
+    for mut number in header {
+        while number >= 0x80 {
+            bytes[position] = number as u8 | 0x80;
+            (position, number) = (position + 1, number >> 7);
+        }
+        bytes[position] = number as u8;
+        position += 1;
     }
-    bytes[*position] = number as u8;
-    *position += 1;
 }
 
 #[inline]
@@ -317,8 +393,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     fn assert_holds(packed: &PackedAttributes, model: &BTreeMap<String, Attribute>) {
-        let found = packed.unpacked().iter().map(|(name, value)| (name.as_str(), value));
-        assert!(found.eq(model.iter().map(|(name, value)| (name.as_str(), value))));
+        assert!(packed.iter().eq(model.iter().map(|(name, value)| (name.as_str(), value))));
         let size = |(name, value): (&String, &Attribute)| {
             name.len() + value.data_type().len() + value.as_bytes().len()
         };
@@ -400,7 +475,7 @@ mod tests {
             }
             let Some(packed) = PackedAttributes::parse(&bytes) else { continue };
             let mut again = PackedAttributes::default();
-            packed.unpacked().iter().for_each(|(name, value)| again.insert(name, value));
+            packed.iter().for_each(|(name, value)| again.insert(name, value));
             assert_eq!(again.as_bytes(), bytes);
             parsed += 1;
         }

@@ -49,8 +49,7 @@ pub(crate) struct Metadata(Option<triomphe::Arc<MetadataFields>>);
 /// Short strings are stored inline, so a group and a deduplication id take one allocation together.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MetadataFields {
-    /// Shared separately, so that changing another field does not copy them.
-    attributes: Option<triomphe::Arc<PackedAttributes>>,
+    attributes: Option<Box<PackedAttributes>>,
     pub(crate) group: Option<CompactString>,
     pub(crate) dedup_id: Option<CompactString>,
     rare: Option<Box<RareFields>>,
@@ -163,7 +162,7 @@ impl Metadata {
 
     #[inline]
     fn packed_mut(&mut self) -> &mut PackedAttributes {
-        triomphe::Arc::make_mut(self.fields_mut().attributes.get_or_insert_default())
+        self.fields_mut().attributes.get_or_insert_default()
     }
 
     /// The attributes in the [packed layout](super::packed), which is empty if there are none.
@@ -182,7 +181,7 @@ impl Metadata {
             self.clear_attributes();
         } else {
             let packed = PackedAttributes::parse(bytes)?;
-            self.fields_mut().attributes = Some(triomphe::Arc::new(packed));
+            self.fields_mut().attributes = Some(Box::new(packed));
         }
         Some(())
     }
@@ -191,8 +190,7 @@ impl Metadata {
     /// [`attribute`](Self::attribute) unpacks them, which the other methods avoid.
     #[inline]
     pub(crate) fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &Attribute)> {
-        let attributes = self.packed().map_or(&[][..], PackedAttributes::unpacked);
-        attributes.iter().map(|(name, value)| (name.as_str(), value))
+        self.packed().map(PackedAttributes::iter).unwrap_or_default()
     }
 
     pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {

@@ -27,8 +27,16 @@ impl fmt::Debug for BytesExcerpt<'_> {
 /// Returns whether `text` is non-empty and has only ASCII letters, digits, `-` and `_`.
 #[inline]
 pub(crate) fn is_word(text: &str) -> bool {
-    !text.is_empty()
-        && all_bytes(text, |it| it.is_ascii_alphanumeric() | (it == b'-') | (it == b'_'))
+    // Names are too short to vectorize, so a table is faster than comparisons.
+    static IS_WORD: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+            byte += 1;
+        }
+        table
+    };
+    !text.is_empty() && all_bytes(text, |byte| IS_WORD[usize::from(byte)])
 }
 
 /// Returns whether every byte passes `test`. Unlike `Iterator::all` it does not short-circuit,
@@ -43,10 +51,26 @@ pub(crate) fn all_bytes(text: &str, test: impl Fn(u8) -> bool) -> bool {
 pub(crate) fn forbidden_character(text: &str) -> Option<char> {
     // U+FFFE and U+FFFF start with 0xef.
     let is_safe = |byte| matches!(byte, b'\t' | b'\n' | b'\r' | b' '..) & (byte != 0xef);
-    if all_bytes(text, is_safe) {
+    if is_short_and_printable(text.as_bytes()) || all_bytes(text, is_safe) {
         return None;
     }
     text.chars().find(|c| !matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..))
+}
+
+/// Returns whether `text` has 4 to 16 bytes, all from 0x20 to 0x7f. It tests them as two
+/// overlapping words, because a loop over so few bytes is not vectorized.
+#[inline]
+fn is_short_and_printable(text: &[u8]) -> bool {
+    let is_printable =
+        |word: u64| (word | word.wrapping_sub(0x2020_2020_2020_2020)) & 0x8080_8080_8080_8080 == 0;
+    if let (Some(&start), Some(&end)) = (text.first_chunk(), text.last_chunk()) {
+        text.len() <= 16 && [start, end].map(u64::from_ne_bytes).into_iter().all(is_printable)
+    } else if let (Some(&start), Some(&end)) = (text.first_chunk(), text.last_chunk()) {
+        let [start, end] = [start, end].map(|half| u64::from(u32::from_ne_bytes(half)));
+        is_printable(start << 32 | end)
+    } else {
+        false
+    }
 }
 
 /// `body` as text, if SQS can carry it.
@@ -64,4 +88,24 @@ pub(crate) fn hex<'b>(bytes: &[u8], buffer: &'b mut [u8]) -> &'b str {
         pair.copy_from_slice(&[digit(byte >> 4), digit(byte & 15)]);
     }
     str::from_utf8(buffer).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forbidden_character_is_found_at_any_position_of_any_length() {
+        for (before, after) in (0..20).flat_map(|before| (0..20).map(move |after| (before, after)))
+        {
+            let find =
+                |c| forbidden_character(&format!("{}{c}{}", " ".repeat(before), "~".repeat(after)));
+            for forbidden in ['\0', '\u{1f}', '\u{fffe}'] {
+                assert_eq!(find(forbidden), Some(forbidden));
+            }
+            for allowed in ['\t', ' ', '\u{7f}', 'ü', '\u{fffd}'] {
+                assert_eq!(find(allowed), None);
+            }
+        }
+    }
 }
