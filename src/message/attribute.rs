@@ -12,8 +12,8 @@ const MAX_LABEL: usize = 256;
 
 /// The value of a message attribute: a string, a number or bytes.
 ///
-/// Strings, numbers and bytes convert into one, so [`Message::attribute`] takes them as they
-/// are. An attribute is checked when its message is sent.
+/// Strings, numbers and bytes convert into an `Attribute`, so [`Message::attribute`] accepts them
+/// directly. An attribute is checked when its message is sent.
 ///
 /// ```
 /// use inqueue::{Attribute, Message};
@@ -30,7 +30,7 @@ const MAX_LABEL: usize = 256;
 #[derive(Clone)]
 pub struct Attribute {
     value: Value,
-    /// The whole data type, if it has a label.
+    /// The full data type, such as `Number.eur`, if there is a label.
     labelled: Option<Box<str>>,
 }
 
@@ -87,8 +87,8 @@ pub enum AttributeFault {
     /// The value has no bytes.
     #[error("its value is empty; give it one, or leave the attribute out")]
     Empty,
-    /// A string holds a character that SQS does not carry.
-    #[error("it holds the character {0:?}, which SQS does not allow; send it as bytes")]
+    /// A string contains a character that SQS does not allow.
+    #[error("it contains the character {0:?}, which SQS does not allow; send it as bytes")]
     Character(char),
     /// A `Number` is not a decimal number within SQS's precision and range.
     #[error("its value must be a decimal number of at most 38 digits, from 1e-128 to 1e126")]
@@ -138,7 +138,7 @@ impl Attribute {
         Value::Binary(trim_bytes(value.into())).into()
     }
 
-    /// Gives the data type a label of your own, as in `Binary.png`.
+    /// Adds a custom label to the data type, as in `Binary.png`.
     #[must_use]
     pub fn label(mut self, label: impl AsRef<str>) -> Self {
         self.labelled = Some([self.base_type(), ".", label.as_ref()].concat().into());

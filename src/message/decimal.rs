@@ -2,26 +2,26 @@
 
 const MAX_DIGITS: usize = 38;
 
-/// Two are equal if their values are.
+/// A parsed decimal number. Equality compares values, not text.
 #[derive(Default)]
 pub(super) struct Decimal<'a> {
     is_negative: bool,
-    /// From the first digit that is not zero to the last, with any point between them.
+    /// The text from the first nonzero digit to the last, including any decimal point.
     significant: &'a str,
-    /// The power of ten that the first of those stands for.
+    /// The power of ten of the first significant digit.
     magnitude: i64,
 }
 
 impl<'a> Decimal<'a> {
-    /// Whether [`parse`](Self::parse) would succeed, which is quick to tell of a whole number.
+    /// Returns whether [`parse`](Self::parse) would succeed, with a fast path for integers.
     #[inline]
     pub(super) fn is_valid(text: &'a str) -> bool {
         let is_whole = text.bytes().all(|digit| digit.is_ascii_digit());
         (is_whole && (1..=MAX_DIGITS).contains(&text.len())) || Self::parse(text).is_some()
     }
 
-    /// `Some` if `text` is zero, or has up to 38 significant digits and a magnitude from 1e-128
-    /// to 1e126.
+    /// Returns `Some` if `text` is zero, or has up to 38 significant digits and a magnitude from
+    /// 1e-128 to 1e126.
     pub(super) fn parse(text: &'a str) -> Option<Self> {
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));

@@ -1,4 +1,4 @@
-//! A stored message, as a receive or a peek shows it.
+//! The messages that a receive or a peek returns.
 
 use super::attribute::Attribute;
 use super::id::{MessageId, QueueId};
@@ -38,10 +38,10 @@ impl Message {
     }
 }
 
-/// The most bytes of a failure's or a dead letter's reason that are kept.
+/// The maximum length, in bytes, of the reason for a failure or a dead letter.
 const MAX_REASON_LEN: usize = 1024;
 
-/// `reason` or, if that is too long to keep, its start and an ellipsis.
+/// Truncates `reason` with an ellipsis if it is too long.
 pub(crate) fn shorten_reason(reason: &str) -> Cow<'_, str> {
     const ELLIPSIS: &str = "…";
     if reason.len() <= MAX_REASON_LEN {
@@ -51,7 +51,7 @@ pub(crate) fn shorten_reason(reason: &str) -> Cow<'_, str> {
     [&reason[..end.unwrap_or(0)], ELLIPSIS].concat().into()
 }
 
-/// A stored message at one moment, as a [`Delivery`] and a [`Peeked`] both show it.
+/// A snapshot of a stored message: the part that [`Delivery`] and [`Peeked`] have in common.
 #[derive(Clone)]
 pub(crate) struct MessageView {
     pub(crate) stored: StoredMessage,
@@ -85,7 +85,7 @@ impl MessageView {
     }
 }
 
-/// The methods that read a message, for a type with a `view` field.
+/// Defines the accessors of a message, for a type with a `view` field.
 macro_rules! message_readers {
     () => {
         /// The body.
@@ -118,7 +118,7 @@ macro_rules! message_readers {
         }
 
         /// How many times the message has been received, in this queue and any that it was
-        /// dead-lettered from. A delivery counts itself.
+        /// dead-lettered from. For a delivery, this includes the current receive.
         pub fn receive_count(&self) -> u32 {
             self.view.receive_count
         }
@@ -139,7 +139,7 @@ macro_rules! message_readers {
             self.view.stored.metadata.dedup_id()
         }
 
-        /// On a FIFO queue, a number that rises within the group.
+        /// On a FIFO queue, a number that increases within the group.
         pub fn sequence(&self) -> Option<u128> {
             self.view.sequence()
         }
@@ -192,6 +192,7 @@ impl Delivery {
 
     message_readers!();
 
+    /// Creates an empty delivery, for a receive to fill in.
     #[inline(always)]
     pub(crate) fn blank(queue_id: QueueId) -> Self {
         let view = MessageView {
@@ -203,13 +204,13 @@ impl Delivery {
         Self { view, slot: Key(NonZeroU32::MAX), delivery: 0 }
     }
 
-    /// When this receive was made, if it was the first and so is on record.
+    /// Returns the time of this receive if it was the first. Later ones do not carry their time.
     #[inline]
     pub(crate) fn received_at(&self) -> Option<Time> {
         (self.delivery == 1 && self.view.receive_count == 1).then_some(self.view.first_received_at)
     }
 
-    /// The handle that settles this delivery.
+    /// The handle with which to delete this delivery or change its visibility.
     #[inline]
     pub fn receipt_handle(&self) -> ReceiptHandle {
         ReceiptHandle {
@@ -252,10 +253,10 @@ impl fmt::Debug for Delivery {
     }
 }
 
-/// Where a stored message stands.
+/// The state of a stored message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum MessageState {
-    /// Waiting to be received, or waiting its turn in a FIFO group.
+    /// Waiting to be received, or waiting behind an earlier message of its FIFO group.
     #[default]
     Visible,
     /// Received, and hidden until it is deleted or its visibility timeout ends.
@@ -274,7 +275,7 @@ pub struct Peeked {
 impl Peeked {
     message_readers!();
 
-    /// Where the message stood.
+    /// The message's state at the time of the peek.
     pub fn state(&self) -> MessageState {
         self.state
     }

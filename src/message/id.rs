@@ -1,4 +1,4 @@
-//! How queues and messages are identified.
+//! Identifiers of queues and messages.
 
 use crate::clock::Timeline;
 use crate::config::Kind;
@@ -8,9 +8,9 @@ use std::fmt;
 use std::str::FromStr;
 use uuid::Uuid;
 
-/// One incarnation of a queue. A new queue of the same name has another key.
+/// Identifies a queue. A new queue with the same name gets a different key.
 ///
-/// Every delivery carries it, so two of its bits also give the queue's kind and its timeline.
+/// Every delivery carries it, so two of its bits also encode the queue's kind and its timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct QueueKey(pub(crate) u64);
 
@@ -30,7 +30,7 @@ impl QueueKey {
     }
 }
 
-/// A message's number in its queue: a rising count, then the shard in the low byte.
+/// A message's sequence number in its queue: an increasing counter, with the shard in the low byte.
 /// A queue never issues a number twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct SeqNo(pub(crate) u64);
@@ -38,7 +38,7 @@ pub(crate) struct SeqNo(pub(crate) u64);
 impl SeqNo {
     pub(crate) const SHARDS: usize = 256;
 
-    /// The number before a shard's first.
+    /// Returns the number that precedes a shard's first.
     pub(crate) fn start(shard: usize) -> Self {
         Self(shard as u64)
     }
@@ -48,7 +48,7 @@ impl SeqNo {
         self.0 as usize % Self::SHARDS
     }
 
-    /// Moves on to the shard's next number, whose count is at least `floor`.
+    /// Advances to the shard's next number, whose counter is at least `floor`.
     #[inline]
     pub(crate) fn advance(&mut self, floor: u64) -> SeqNo {
         self.0 = (self.0 + Self::SHARDS as u64).max(floor << 8 | self.shard() as u64);
@@ -82,7 +82,7 @@ impl MessageId {
         Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
     }
 
-    /// The id as a deduplication id.
+    /// Formats the id for use as a deduplication id.
     pub(crate) fn to_text(self) -> CompactString {
         self.0.hyphenated().encode_lower(&mut Uuid::encode_buffer())[..].into()
     }
@@ -120,7 +120,7 @@ impl fmt::Debug for MessageId {
     }
 }
 
-/// Text that is not a [`MessageId`].
+/// The error for text that is not a [`MessageId`].
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0:?} is not a message id; expected a UUID, as printed by `MessageId`")]
 pub struct ParseMessageIdError(String);
@@ -146,20 +146,20 @@ impl<'de> Deserialize<'de> for MessageId {
     }
 }
 
-/// The facts about a queue that give its messages' numbers and times their meaning.
+/// A queue's key, kind and timeline, which are needed to interpret its messages' numbers and times.
 #[derive(Clone, Copy)]
 pub(crate) struct QueueId {
     pub(crate) key: QueueKey,
 }
 
 impl QueueId {
-    /// The home of a new queue.
+    /// Creates a random id for a new queue.
     pub(crate) fn new(kind: Kind, timeline: Timeline) -> Self {
         let fifo = if kind == Kind::Fifo { QueueKey::FIFO } else { 0 };
         Self::of(QueueKey(QueueKey::random().0 & !QueueKey::FIFO | fifo), timeline)
     }
 
-    /// The home of a queue that has a key.
+    /// Creates the id of a queue that already has a key.
     pub(crate) fn of(key: QueueKey, timeline: Timeline) -> Self {
         let simulated = if timeline == Timeline::Simulated { QueueKey::SIMULATED } else { 0 };
         Self { key: QueueKey(key.identity().0 | simulated) }

@@ -15,7 +15,7 @@ use std::{fmt, mem};
 
 /// A message to send: a body, with optional attributes, group, deduplication id and delay.
 ///
-/// Strings and bytes convert into a plain message, so `send` takes them as they are. An owned
+/// Strings and bytes convert into a plain message, so `send` accepts them directly. An owned
 /// body is moved, not copied, unless it is a `Vec` or `String` that is mostly spare capacity.
 /// Cloning a message shares its body. Nothing is checked until the send.
 ///
@@ -34,7 +34,7 @@ pub struct Message {
     /// When the queue accepts the send, it takes this and sets its time and sequence number.
     pub(crate) stored: StoredMessage,
     pub(crate) delay: Option<Duration>,
-    /// Set if the sender has already validated `delay`, which may then outlast the retention.
+    /// Set if the sender has already validated `delay`, which may then exceed the retention.
     pub(crate) skip_delay_check: bool,
 }
 
@@ -133,7 +133,7 @@ impl Message {
         self.stored.body.len() + self.stored.metadata.attributes_size()
     }
 
-    /// Takes the contents of an accepted message.
+    /// Moves the contents out of a message that the queue has accepted.
     #[inline(always)]
     pub(crate) fn take_stored(&mut self, sent_at: Time, seq_no: SeqNo) -> StoredMessage {
         let (body, metadata) =

@@ -1,4 +1,4 @@
-//! The proof of one delivery.
+//! Receipt handles and their text form.
 
 use super::id::{QueueKey, SeqNo, mix64};
 use crate::error::Error;
@@ -10,10 +10,10 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 use uuid::Uuid;
 
-/// How SQS's own handles begin.
+/// The prefix of SQS's own handles.
 const PREFIX: &str = "AQEB";
 
-/// Names one delivery of one message, to delete it or change its visibility.
+/// Identifies one delivery of one message, to delete it or change its visibility.
 ///
 /// A handle never acts on any other message, whatever has happened to the queue since. Its
 /// text form carries a checksum, so that a damaged one is refused.
@@ -29,9 +29,9 @@ pub struct ReceiptHandle {
 impl ReceiptHandle {
     /// The three words of the handle, and their checksum.
     fn words(&self) -> [u64; 4] {
-        let place = u64::from(self.slot.0.get()) << 32 | u64::from(self.delivery);
-        let checksum = mix64(mix64(mix64(self.queue.0) ^ self.seq_no.0) ^ place);
-        [self.queue.0, self.seq_no.0, place, checksum]
+        let position = u64::from(self.slot.0.get()) << 32 | u64::from(self.delivery);
+        let checksum = mix64(mix64(mix64(self.queue.0) ^ self.seq_no.0) ^ position);
+        [self.queue.0, self.seq_no.0, position, checksum]
     }
 
     fn decode(text: &str) -> Option<Self> {
@@ -41,12 +41,12 @@ impl ReceiptHandle {
         }
         let (first, second) = digits.as_bytes().split_at(32);
         let words = |hex| Uuid::try_parse_ascii(hex).ok().map(|pair| pair.as_u64_pair());
-        let ((queue, seq_no), (place, checksum)) = (words(first)?, words(second)?);
+        let ((queue, seq_no), (position, checksum)) = (words(first)?, words(second)?);
         let handle = Self {
             queue: QueueKey(queue),
             seq_no: SeqNo(seq_no),
-            slot: Key(NonZeroU32::new((place >> 32) as u32)?),
-            delivery: place as u32,
+            slot: Key(NonZeroU32::new((position >> 32) as u32)?),
+            delivery: position as u32,
         };
         (handle.words()[3] == checksum).then_some(handle)
     }

@@ -1,4 +1,4 @@
-//! The async twins of the calls that use the store.
+//! The async versions of the calls that use the store.
 
 use super::queue::{PayloadQueue, with_original_messages};
 use super::reads::PendingReceive;

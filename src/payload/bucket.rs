@@ -1,4 +1,4 @@
-//! Payloads in S3 and its kin.
+//! Payloads in S3 and other object stores.
 
 use super::store::{PayloadKey, PayloadStore};
 use crate::util::background::BackgroundRuntime;
@@ -31,11 +31,11 @@ pub struct BucketStore {
 }
 
 impl BucketStore {
-    /// Wraps `store`. Pointers name `bucket`, so that other clients can follow them.
+    /// Wraps `store`. Pointers name `bucket`, so that other clients can find the payloads.
     ///
     /// # Errors
     ///
-    /// The system's, if it has no thread to give.
+    /// Fails if the background thread cannot be started.
     pub fn new(store: impl ObjectStore, bucket: impl Into<String>) -> io::Result<Self> {
         RUNTIME.handle()?;
         Ok(Self { bucket: bucket.into(), store: Arc::new(store) })

@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 /// A [`PayloadStore`] with a file for each body, synced before its pointer is sent.
 ///
-/// Give it a directory of its own: whoever can send to the queue can point at any file there.
+/// Give it a dedicated directory: anyone who can send to the queue can point at any file there.
 /// It follows no symbolic link inside the directory, and its files are private to their owner.
 #[derive(Clone, Debug)]
 pub struct DirectoryStore {
@@ -20,27 +20,27 @@ pub struct DirectoryStore {
 }
 
 impl DirectoryStore {
-    /// Opens a directory, which is created if need be.
+    /// Opens a directory, which is created if necessary.
     ///
     /// # Errors
     ///
-    /// The system's, with the path added.
+    /// Fails if the directory cannot be created. The error includes the path.
     pub fn open(dir: impl AsRef<Path>) -> io::Result<Self> {
         let dir = dir.as_ref();
         let root = create_directory(dir).map_err(|cause| {
-            let text = format!("cannot keep payloads in {}: {cause}", dir.display());
+            let text = format!("cannot store payloads in {}: {cause}", dir.display());
             io::Error::new(cause.kind(), text)
         })?;
         Ok(Self { bucket: DEFAULT_BUCKET.into(), root })
     }
 
-    /// Names the bucket that the store stands for: `inqueue` by default.
+    /// Sets the bucket name that pointers use for this store: `inqueue` by default.
     #[must_use]
     pub fn in_bucket(self, bucket: impl AsRef<str>) -> Self {
         Self { bucket: bucket.as_ref().into(), ..self }
     }
 
-    /// Where a key's file is or would be, if only plain directories lead there.
+    /// Returns the path for a key. Fails if a parent is a symbolic link or is not a directory.
     fn path_of(&self, key: &PayloadKey) -> io::Result<PathBuf> {
         let mut path = self.root.clone();
         for (depth, part) in Path::new(key.as_str()).components().enumerate() {
@@ -54,11 +54,11 @@ impl DirectoryStore {
         Ok(path)
     }
 
-    /// A key's file, if that is a plain one.
+    /// Returns the path of a key's file. Fails unless that is a regular file.
     fn file(&self, key: &PayloadKey) -> io::Result<PathBuf> {
         let path = self.path_of(key)?;
-        let is_plain = fs::symlink_metadata(&path)?.is_file();
-        if is_plain { Ok(path) } else { Err(io::ErrorKind::NotFound.into()) }
+        let is_regular = fs::symlink_metadata(&path)?.is_file();
+        if is_regular { Ok(path) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 }
 

@@ -20,13 +20,13 @@ impl MemoryStore {
         Self { bucket: DEFAULT_BUCKET.into(), bodies: Arc::default() }
     }
 
-    /// Names the bucket that the store stands for: `inqueue` by default.
+    /// Sets the bucket name that pointers use for this store: `inqueue` by default.
     #[must_use]
     pub fn in_bucket(self, bucket: impl AsRef<str>) -> Self {
         Self { bucket: bucket.as_ref().into(), ..self }
     }
 
-    /// The keys of the payloads that it holds, in no order.
+    /// The keys of the payloads that it holds, in arbitrary order.
     pub fn keys(&self) -> Vec<PayloadKey> {
         self.bodies.lock().keys().cloned().collect()
     }

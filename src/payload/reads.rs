@@ -20,7 +20,7 @@ use std::{mem, panic};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-/// How many dropped receives have their reads kept, and for how long.
+/// How many dropped receives have their reads cached, and for how long.
 const CACHED_RECEIVES: usize = 8;
 const CACHE_TIME: Duration = Duration::from_secs(60);
 
@@ -38,7 +38,7 @@ pub(super) struct ReadCache(Mutex<VecDeque<Cached>>);
 struct Cached {
     reads: Reads,
     expires_at: Instant,
-    /// Without the timer thread, the reads stay until later ones displace them.
+    /// `None` if the timer thread could not start. The reads then stay until later ones evict them.
     _timer: Option<Timer>,
 }
 
@@ -73,7 +73,7 @@ impl Wake for Expiry {
     }
 }
 
-/// Messages that have been taken, and that the caller has yet to see.
+/// Messages that have been received but not yet returned to the caller.
 pub(super) struct PendingReceive<'q> {
     queue: &'q PayloadQueue,
     deliveries: Vec<Delivery>,
@@ -88,7 +88,7 @@ impl<'q> PendingReceive<'q> {
         Self { queue, deliveries, reads }
     }
 
-    /// Makes the deliveries whole, one at a time.
+    /// Loads the deliveries' payloads, one at a time.
     pub(super) async fn load(mut self) -> Vec<Result<Delivery>> {
         for index in 0..self.deliveries.len() {
             self.read(index).await;
@@ -113,12 +113,13 @@ impl<'q> PendingReceive<'q> {
             *read = match task.await.map_err(|error| error.try_into_panic()) {
                 Ok(body) => Read::Finished(body),
                 Err(Ok(panic)) => {
-                    // The try is spent, or this message would panic its receivers for ever.
+                    // Do not release this message. Its receive must count, or it would make
+                    // receivers panic forever.
                     self.reads.remove(&delivery.id());
                     self.deliveries.remove(index);
                     panic::resume_unwind(panic)
                 }
-                // The runtime that began the read has shut down, and it may be this one.
+                // The runtime that started the read has shut down. It may be the current one.
                 Err(Err(_)) => {
                     self.reads.remove(&delivery.id());
                     tokio::task::yield_now().await;
@@ -134,7 +135,7 @@ impl Drop for PendingReceive<'_> {
         if !self.reads.is_empty() {
             self.queue.payloads.shared.reads.insert(mem::take(&mut self.reads));
         }
-        // Last first, so that a FIFO group stays locked until all of its messages are back.
+        // In reverse order, so that a FIFO group stays locked until all its messages are back.
         for delivery in self.deliveries.iter().rev() {
             let _no_longer_held = self.queue.queue.release_to_front(delivery.receipt_handle());
         }
@@ -142,7 +143,7 @@ impl Drop for PendingReceive<'_> {
 }
 
 impl Read {
-    /// Starts on the blocking pool or, outside a runtime, reads on the spot.
+    /// Starts the read on the blocking pool or, outside a runtime, performs it immediately.
     fn start(queue: &PayloadQueue, delivery: &Delivery) -> Self {
         let (mut stored, payloads) = (delivery.view.stored.clone(), queue.payloads.clone());
         let read = move || load(&mut stored, Some(&payloads)).map(|()| stored.body);

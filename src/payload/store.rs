@@ -1,4 +1,4 @@
-//! What a payload store must do.
+//! The interface of a payload store.
 
 use crate::error::PayloadFault;
 use crate::util::text::excerpt;
@@ -6,16 +6,16 @@ use bytes::Bytes;
 use std::{fmt, io};
 use uuid::Uuid;
 
-/// The bucket that pointers to a memory or directory store name, unless it is given another.
+/// The default bucket name of a memory or directory store.
 pub(super) const DEFAULT_BUCKET: &str = "inqueue";
 
-/// A place for large bodies. Its calls may block, and come from any thread.
+/// Storage for large bodies. Its methods may block, and may be called from any thread.
 pub trait PayloadStore: Send + Sync + 'static {
-    /// The name that pointers give this store. A pointer with any other is refused.
+    /// The bucket name that pointers use for this store. A pointer with another name is refused.
     fn bucket(&self) -> &str;
 
     /// Stores a body under a new key. The pointer is sent as soon as this returns, so by then
-    /// the body must be as safe as the store can make it.
+    /// the body must be as durable as the store can make it.
     fn put(&self, key: &PayloadKey, body: Bytes) -> io::Result<()>;
 
     /// Reads a body, or fails with [`io::ErrorKind::NotFound`].
@@ -28,7 +28,7 @@ pub trait PayloadStore: Send + Sync + 'static {
 /// The name of a body in its store.
 ///
 /// It may have come from anyone who can send to the queue, but has been checked: it is up to
-/// 1024 bytes of names with single `/` between them. No name is `.` or `..`, or holds a `\` or
+/// 1024 bytes of names with single `/` between them. No name is `.` or `..`, or contains a `\` or
 /// a control character.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PayloadKey(Box<str>);

@@ -86,7 +86,9 @@ fn a_store_that_panics_in_the_background_is_counted_each_time() {
     let jobs = payloads.attach(Queue::new("q").unwrap());
     for count in 1..=2 {
         jobs.send(large()).unwrap();
-        jobs.delete(&jobs.queue().receive().unwrap().unwrap()).unwrap();
+        let pointer = jobs.queue().receive().unwrap().unwrap();
+        jobs.delete(&pointer).unwrap();
+        drop(pointer);
         let deadline = std::time::Instant::now() + PATIENCE;
         while payloads.unfreed() < count && std::time::Instant::now() < deadline {
             thread::yield_now();
@@ -102,7 +104,9 @@ fn a_background_free_does_not_keep_a_dropped_broker_locked() {
     for _ in 0..30 {
         let jobs = payloads.attach(Broker::open(&dir).unwrap().queue("q").build().unwrap());
         jobs.send(large()).unwrap();
-        jobs.delete(&jobs.queue().receive().unwrap().unwrap()).unwrap();
-        assert_eq!(jobs.queue().stats().in_flight, 0);
+        let pointer = jobs.queue().receive().unwrap().unwrap();
+        jobs.delete(&pointer).unwrap();
+        drop(pointer);
     }
+    assert_eq!(Broker::open(&dir).unwrap().get("q").unwrap().stats().in_flight, 0);
 }
