@@ -54,7 +54,11 @@ impl BrokerBuilder {
 
     /// Builds a broker that keeps its queues in memory.
     pub fn build(self) -> Broker {
-        Broker { registry: Arc::new(Registry::new(self.clock, self.faults)) }
+        Broker { registry: Arc::new(self.registry()) }
+    }
+
+    pub(crate) fn registry(&self) -> Registry {
+        Registry::new(self.clock.clone(), self.faults.clone())
     }
 }
 
@@ -117,10 +121,11 @@ impl Broker {
     /// Returns [`Error::QueueNotFound`] if there is no such queue.
     pub fn delete_queue(&self, name: impl AsRef<str>) -> Result<()> {
         let name = name.as_ref();
+        self.registry.check_writable()?;
         let mut names = self.registry.names.lock();
         let queue = names.queues.remove(name);
         let queue = queue.ok_or_else(|| Error::QueueNotFound { queue: excerpt(name) })?;
-        queue.log_deleted();
+        queue.record_deletion();
         drop(names);
         queue.end(Phase::Deleted);
         queue.commit()
@@ -137,9 +142,7 @@ impl Broker {
         let queues: Vec<_> = names.queues.values().cloned().collect();
         drop(names);
         queues.iter().for_each(|queue| queue.end(Phase::ShutDown));
-        #[cfg(feature = "durable")]
-        self.registry.storage.iter().try_for_each(|storage| storage.close())?;
-        Ok(())
+        self.registry.store.as_ref().map_or(Ok(()), |store| store.close())
     }
 }
 

@@ -36,11 +36,18 @@ pub(crate) struct ReceiveRequest<'a> {
     pub(crate) attempt_id: Option<&'a str>,
     /// Whether the receiver is a worker, which can run a message alone after a crash.
     pub(crate) can_isolate: bool,
+    /// Whether a durable queue delivers only messages that it need not read from disk.
+    pub(crate) cached_only: bool,
 }
 
 impl ReceiveRequest<'_> {
-    pub(crate) const ONE: Self =
-        Self { max: 1, visibility_timeout: None, attempt_id: None, can_isolate: false };
+    pub(crate) const ONE: Self = Self {
+        max: 1,
+        visibility_timeout: None,
+        attempt_id: None,
+        can_isolate: false,
+        cached_only: false,
+    };
 }
 
 impl ReceiveOptions {
@@ -86,6 +93,7 @@ impl ReceiveOptions {
             visibility_timeout,
             attempt_id: self.attempt_id.as_deref(),
             can_isolate: false,
+            cached_only: false,
         }
     }
 

@@ -1,13 +1,17 @@
 //! Brokers that keep their queues on disk.
 
-use super::journal::{Folder, Loss, Mode};
 #[cfg(feature = "encryption")]
-use super::journal::{KeyProvider, Provider};
-use super::restore::{Restored, restore};
+use super::cipher::{KeyProvider, Provider};
+use super::compaction::Occasion;
+use super::disk::Directory;
+use super::file_system::{Access, lock};
+use super::log::{Loss, segment_named};
+use super::open::{Damage, Opened, Opener};
+use super::restore::{NUMBERS_SKIPPED, NUMBERS_SKIPPED_BY_SALVAGE, restore};
+use super::store::Store;
 use crate::broker::{Broker, BrokerBuilder};
 use crate::config::limits::out_of_range;
 use crate::error::{Quantity, Result, StoreError};
-use crate::payload;
 #[cfg(feature = "tokio")]
 use crate::util::runtime::unblock;
 use std::path::Path;
@@ -40,8 +44,28 @@ impl BrokerBuilder {
         self
     }
 
-    /// The size at which a new file is started: at least 1 KiB, and 16 MiB by default. A store
-    /// takes up to two such files more than three times its live data.
+    /// Whether calls return before their changes are written. It is off by default.
+    ///
+    /// If on, a background thread does the writing, which makes calls several times faster. A kill
+    /// or a power cut can then undo the last 50 ms of changes, sends included, whatever
+    /// [`sync_sends`](Self::sync_sends) says. It suits telemetry and other data that can have gaps.
+    ///
+    /// A message that kills the process still reaches its dead-letter queue, because receives are
+    /// written at once for a minute after a crash, and redeliveries always are.
+    pub fn buffer_writes(mut self, buffer: bool) -> Self {
+        self.store.buffers_writes = buffer;
+        self
+    }
+
+    /// The most memory for the bodies and attributes of all of the broker's queues: 32 MiB by
+    /// default. Any size works, including zero. Messages that do not fit are read from disk.
+    pub fn cache_size(mut self, bytes: usize) -> Self {
+        self.store.cache_size = bytes;
+        self
+    }
+
+    /// The size that files grow to as the store does: at least 1 KiB, and 16 MiB by default. Sizes
+    /// above 64 MiB have the effect of 64 MiB.
     pub fn segment_size(mut self, bytes: u64) -> Self {
         self.store.segment_size = bytes;
         self
@@ -66,9 +90,22 @@ impl BrokerBuilder {
 
     /// Opens the store in `dir`, on the terms of [`Broker::open`].
     pub fn open(self, dir: impl AsRef<Path>) -> Result<Broker> {
-        let dir = dir.as_ref();
-        self.check_segment_size()?;
-        start(self.restore(Folder::lock(dir)?, Mode::Refuse)?, dir)
+        start(self.open_in(self.lock(dir.as_ref(), Access::Create)?, Access::Create)?)
+    }
+
+    /// Opens the store in `dir`, on the terms of [`Broker::open_existing`].
+    pub fn open_existing(self, dir: impl AsRef<Path>) -> Result<Broker> {
+        start(self.open_in(self.lock(dir.as_ref(), Access::Existing)?, Access::Existing)?)
+    }
+
+    /// Opens the store in `dir`, on the terms of [`Broker::open_read_only`].
+    pub fn open_read_only(self, dir: impl AsRef<Path>) -> Result<Broker> {
+        self.open_in(self.lock(dir.as_ref(), Access::ReadOnly)?, Access::ReadOnly)
+    }
+
+    /// Checks the store in `dir`, on the terms of [`Broker::verify`].
+    pub fn verify(self, dir: impl AsRef<Path>) -> Result<()> {
+        self.verify_in(self.lock(dir.as_ref(), Access::ReadOnly)?)
     }
 
     /// [`open`](Self::open), on one of the runtime's blocking threads. It needs the feature
@@ -79,7 +116,7 @@ impl BrokerBuilder {
         unblock(move || self.open(dir)).await
     }
 
-    /// Rewrites a damaged store with all that can still be read, so that it opens again.
+    /// Removes what cannot be read from a damaged store, so that it opens again.
     ///
     /// Damaged segments are kept beside it, with `.damaged` added to their names.
     ///
@@ -88,51 +125,66 @@ impl BrokerBuilder {
     /// Those of [`Broker::open`], but for damage. An encrypted store is beyond saving if both
     /// copies of its manifest are lost, since they hold its data key.
     pub fn salvage(self, dir: impl AsRef<Path>) -> Result<Salvage> {
-        self.check_segment_size()?;
-        self.salvage_in(Folder::lock_existing(dir.as_ref())?)
+        self.salvage_in(self.lock(dir.as_ref(), Access::Existing)?)
     }
 
-    pub(crate) fn salvage_in(self, folder: Folder) -> Result<Salvage> {
-        let Restored { registry, storage, losses, orphans } =
-            self.restore(folder, Mode::Salvage)?;
-        storage.rewrite()?;
-        let broker = Broker { registry };
-        let stats = broker.list("").into_iter().filter_map(|name| Some(broker.get(name)?.stats()));
-        let messages = stats.map(|stats| stats.total()).sum();
-        broker.close().map(|()| Salvage { messages, losses, renamed: orphans })
-    }
-
-    pub(crate) fn restore(self, folder: Folder, mode: Mode) -> Result<Restored> {
-        restore(
-            folder,
-            mode,
-            &self.store,
-            self.clock,
-            self.faults,
-            payload::recovery::restore_from_body,
-        )
-    }
-
-    fn check_segment_size(&self) -> Result<()> {
-        match self.store.segment_size {
-            MIN_SEGMENT_SIZE.. => Ok(()),
-            size => {
-                let allowed = format_args!("at least {MIN_SEGMENT_SIZE}");
-                Err(out_of_range(Quantity::SegmentSize, size, allowed))
-            }
+    /// Checks the settings, and then locks the directory.
+    fn lock(&self, dir: &Path, access: Access) -> Result<Directory> {
+        self.faults.check()?;
+        if self.store.segment_size < MIN_SEGMENT_SIZE {
+            let allowed = format_args!("at least {MIN_SEGMENT_SIZE}");
+            return Err(out_of_range(Quantity::SegmentSize, self.store.segment_size, allowed));
         }
+        Ok(lock(dir, access)?)
+    }
+
+    fn opener(&self, directory: Directory) -> Result<Opener<'_>, StoreError> {
+        Opener::new(directory, &self.store, &self.clock)
+    }
+
+    /// Opens a store without starting its threads.
+    pub(super) fn open_in(&self, directory: Directory, access: Access) -> Result<Broker> {
+        let (broker, store) =
+            self.restore(self.opener(directory)?.open(access)?, NUMBERS_SKIPPED)?;
+        if access != Access::ReadOnly {
+            // A program that soon ends would never let the maintenance thread finish.
+            store.shared.maintain(Occasion::Opening)?;
+            store.shared.log.sync()?;
+        }
+        Ok(broker)
+    }
+
+    pub(super) fn verify_in(&self, directory: Directory) -> Result<()> {
+        Ok(self.opener(directory)?.verify()?)
+    }
+
+    pub(super) fn salvage_in(&self, directory: Directory) -> Result<Salvage> {
+        let (opened, Damage { losses, unreadable }) = self.opener(directory.clone())?.salvage()?;
+        let queues = &opened.image.queues;
+        let messages = queues.iter().map(|queue| queue.len()).sum();
+        let renamed = queues.iter().filter(|queue| queue.is_orphan);
+        let renamed = renamed.map(|queue| queue.definition.name.clone()).collect();
+        let (broker, store) = self.restore(opened, NUMBERS_SKIPPED_BY_SALVAGE)?;
+        let damaged = losses.iter().filter_map(|it| segment_named(it.file.file_name()?.to_str()?));
+        let rename = |name: &String| directory.rename(name, &format!("{name}.damaged"));
+        let outcome = store.shared.evacuate(&damaged.collect());
+        if let Err(error) = outcome.and_then(|()| unreadable.iter().try_for_each(rename)) {
+            // Closing must not complete a checkpoint, which would remove the damaged files.
+            return Err(store.shared.log.stop(error).into());
+        }
+        broker.close().map(|()| Salvage { messages, losses, renamed })
+    }
+
+    fn restore(&self, opened: Opened, skipped: u64) -> Result<(Broker, Arc<Store>)> {
+        let (registry, store) = restore(opened, &self.store, self.registry(), skipped)?;
+        Ok((Broker { registry }, store))
     }
 }
 
-pub(crate) fn start(Restored { registry, storage, .. }: Restored, dir: &Path) -> Result<Broker> {
-    // A program that soon ends would cut the thread short, and leave one more partial copy each time.
-    storage.tend()?;
-    storage.start_threads().map_err(|cause| StoreError::Io {
-        action: "start a thread for",
-        path: dir.into(),
-        cause: Arc::new(cause),
-    })?;
-    Ok(Broker { registry })
+/// Starts the background threads of a broker's store.
+pub(super) fn start(broker: Broker) -> Result<Broker> {
+    let store = broker.registry.store.as_deref().and_then(Store::of);
+    store.map_or(Ok(()), Store::start_threads).map(|()| broker)
 }
 
 /// # Keeping queues on disk
@@ -171,6 +223,53 @@ impl Broker {
         Self::builder().open(dir)
     }
 
+    /// Like [`open`](Self::open), but it creates nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`, and [`StoreError::NotFound`] if `dir` is missing or empty.
+    pub fn open_existing(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().open_existing(dir)
+    }
+
+    /// Opens a store for inspection. It expires, migrates and writes nothing, and every call that
+    /// would change it, a receive included, fails with [`StoreError::ReadOnly`].
+    ///
+    /// Several brokers can read a store at once, but not while one has it open for writing. A store
+    /// in format version 1 is held in memory.
+    ///
+    /// ```
+    /// use inqueue::Broker;
+    ///
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// Broker::open(&dir)?.queue("jobs").build()?.send("resize cat.png")?;
+    ///
+    /// let jobs = Broker::open_read_only(&dir)?.get("jobs").unwrap();
+    /// assert_eq!(jobs.peek(1)[0].text()?, "resize cat.png");
+    /// assert!(jobs.purge().is_err());
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open_existing`](Self::open_existing).
+    pub fn open_read_only(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().open_read_only(dir)
+    }
+
+    /// Reads and checks every byte of a store that is in use, and changes nothing.
+    ///
+    /// Opening checks a store's records and the lengths of its files, but a body is checked only
+    /// when it is read.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Damaged`] for the first damage that it finds, and the errors of
+    /// [`open_read_only`](Self::open_read_only).
+    pub fn verify(dir: impl AsRef<Path>) -> Result<()> {
+        Self::builder().verify(dir)
+    }
+
     /// [`open`](Self::open), without blocking. It needs the feature `tokio`.
     #[cfg(feature = "tokio")]
     pub async fn open_async(dir: impl AsRef<Path>) -> Result<Self> {
@@ -200,8 +299,8 @@ impl Broker {
     #[cfg(feature = "encryption")]
     pub fn rotate_key(&self, key: impl KeyProvider) -> Result<()> {
         let in_memory = || StoreError::NotEncrypted { dir: "memory".into() };
-        let storage = self.registry.storage.as_ref().ok_or_else(in_memory)?;
-        storage.report(storage.journal().rotate_key(&Provider(Arc::new(key))))
+        let store = self.registry.store.as_deref().and_then(Store::of).ok_or_else(in_memory)?;
+        store.shared.report(store.shared.log.rotate_key(&Provider(Arc::new(key))))
     }
 
     /// [`rotate_key`](Self::rotate_key), without blocking. It needs the feature `tokio` as well.

@@ -1,140 +1,322 @@
-//! Giving back the space of messages that have gone.
+//! Keeping the log short to replay and small on the disk.
 //!
-//! When the journal is half as large again as what is live, plus half a segment, everything live
-//! is restated from memory into a new segment, and the older ones are dropped. Both copies exist
-//! for a while, so the peak is two and a half times what is live. Senders that do not wait for the
-//! disk could outrun this, so they do wait once it is three times, plus a segment and a half.
+//! Compaction writes a checkpoint, and removes the segments that it does not refer to. That is all
+//! it takes for a queue that drains in order. If much space is still held by segments with few live
+//! messages, it copies those messages to the end of the log and writes a second checkpoint.
 
-use super::storage::{CompactionEstimate, Shared, Storage};
+use super::log::{SegmentUsage, Space};
+use super::store::Shared;
+use super::{Result, blobs, decode, encode};
 use crate::engine::Shard;
 use crate::error::StoreError;
-use crate::shard::{Inbox, ShardState};
+use crate::shard::{Live, Location, Position, Run, Size};
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{io, iter, thread};
 
-type Result<T> = std::result::Result<T, StoreError>;
+/// How often a store that is not growing is looked at, since messages also expire.
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How often a journal that is not growing is looked at, since messages also expire.
-const PATROL: Duration = Duration::from_millis(250);
+/// Each check scans all queues, so the interval grows with their number.
+const CHECK_INTERVAL_PER_QUEUE: Duration = Duration::from_micros(250);
 
-/// A look visits every queue, so it is rarer among many, and an idle store stays idle.
-const PATROL_PER_QUEUE: Duration = Duration::from_micros(250);
-
-impl CompactionEstimate {
-    fn correct(&self, estimate: u64) -> u64 {
-        let share = (estimate as f64 / self.estimated.max(1) as f64).min(1.0);
-        estimate.max((self.taken as f64 * share) as u64)
-    }
+/// The state of whoever is compacting.
+#[derive(Default)]
+pub(super) struct Compactor {
+    /// The garbage that the latest compaction left. Only what is added to it can make another due,
+    /// so a poor estimate of the live size cannot cause compactions without end.
+    remaining_garbage: u64,
 }
 
-impl Storage {
-    /// Starts the threads that sync and reclaim. They end when the journal stops, and if that is by
-    /// a failure they shut the queues down, since no call may come that would.
-    pub(crate) fn start_threads(&self) -> io::Result<()> {
-        let shared = self.shared.clone();
-        let sync = move || {
-            shared.journal.keep_synced();
-            shared.halt_if_failed();
-        };
-        thread::Builder::new().name("inqueue-sync".into()).spawn(sync)?;
-        let shared = self.shared.clone();
-        let reclaim = move || {
-            let patrol = || PATROL.max(PATROL_PER_QUEUE.saturating_mul(shared.queue_count()));
-            while shared.journal.wait_for_growth(patrol()).and_then(|()| shared.tend()).is_ok() {}
-            shared.halt_if_failed();
-        };
-        thread::Builder::new().name("inqueue-compact".into()).spawn(reclaim).map(drop)
-    }
-
-    /// Does whatever reclaiming is due.
-    pub(crate) fn tend(&self) -> Result<()> {
-        self.shared.tend()
-    }
-
-    /// Restates everything, and drops all that came before.
-    pub(crate) fn rewrite(&self) -> Result<()> {
-        self.shared.restate().map(drop)
-    }
+/// Why maintenance is being done, which decides how much garbage justifies a compaction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    Routine,
+    /// Opening should be quick, so it compacts only a store that is past its size bound.
+    Opening,
+    /// A checkpoint now saves the next opening from replaying the log.
+    Closing,
 }
 
 impl Shared {
-    fn tend(&self) -> Result<()> {
-        let mut last_estimate = self.last_estimate.lock();
-        let half_segment = self.journal.segment_size() / 2;
-        let surplus = self.journal.size().saturating_sub(half_segment);
-        let live = if surplus > 0 { last_estimate.correct(self.weigh()) } else { 0 };
-        let limit = live.saturating_add(half_segment).saturating_mul(3);
-        self.journal.slow_down_at(limit);
-        if surplus > live / 2 * 3 {
-            *last_estimate = self.restate()?;
-            self.journal.slow_down_at(limit);
-        }
-        self.journal.roll_if_full()
-    }
-
-    /// About how many bytes are live, once what has expired is gone.
-    fn weigh(&self) -> u64 {
-        let weigh_shard = |shard| {
-            self.with_shard(shard, |state, inbox| {
-                // The queue's next call announces what this changes.
-                let now = self.clock.read(&mut state.cached_time);
-                state.advance_without_notifying(inbox, now);
-                state.live_bytes()
-            })
-        };
-        let queues = self.queues();
-        let definitions = queues.iter().map(|stored_queue| stored_queue.live_bytes.load(Relaxed));
-        definitions
-            .chain(
-                queues.iter().flat_map(|stored_queue| stored_queue.shards.iter()).map(weigh_shard),
-            )
-            .sum()
-    }
-
-    /// No lock is held for more than one short step.
-    fn restate(&self) -> Result<CompactionEstimate> {
-        let boundary = self.journal.roll()?;
-        let highest = self.anchors.lock().highest;
-        self.journal.append(|frame| highest.add_to(frame));
-        self.anchor();
-        let (mut estimated, mut taken) = (0, 0);
-        let mut count =
-            |state: &mut ShardState| taken += state.recorded().map_or(0, |new| new.len() as u64);
-        for stored_queue in self.queues() {
-            for (index, shard) in stored_queue.shards.iter().enumerate() {
-                let mut cursor = self.with_shard(shard, |state, inbox| {
-                    if index == 0 {
-                        stored_queue.define(state);
-                        estimated += stored_queue.live_bytes.load(Relaxed);
-                    }
-                    // Weighed again, or what has come since would pass for an error of the estimate.
-                    estimated += state.live_bytes();
-                    state.record_seq_nos(inbox);
-                    count(state);
-                    state.start_snapshot(inbox)
-                });
-                while self.with_shard(shard, |state, inbox| {
-                    let is_more = state.snapshot_step(inbox, &mut cursor);
-                    count(state);
-                    is_more
-                }) {
-                    self.journal.write()?;
-                    self.journal.roll_if_full()?;
+    /// The body of the maintenance thread. It returns when the log has stopped.
+    pub(super) fn keep_maintained(&self) {
+        while self.log.check_running().is_ok() {
+            let per_queue = CHECK_INTERVAL_PER_QUEUE.saturating_mul(self.queue_count());
+            self.log.wait_for_maintenance(CHECK_INTERVAL.max(per_queue));
+            // Whatever failed is tried again at the next check.
+            if let Err(_error) = self.maintain(Occasion::Routine) {
+                #[cfg(feature = "tracing")]
+                if self.log.check_running().is_ok() {
+                    tracing::warn!(target: "inqueue", error = %_error, "compaction failed");
                 }
             }
         }
-        self.journal.reclaim(boundary).map(|()| CompactionEstimate { estimated, taken })
     }
 
-    fn with_shard<R>(
+    /// Applies expiries, compacts if that is due, and adjusts the spare files.
+    pub(super) fn maintain(&self, occasion: Occasion) -> Result<()> {
+        let mut compactor = self.compactor.lock();
+        self.log.check_writable()?;
+        let size = self.measure();
+        if occasion != Occasion::Closing {
+            self.expiries.publish(&self.log, true);
+        }
+        let live = size.blobs + size.records;
+        self.log.set_checkpoint_size(size.records);
+        self.size_bound.store(2 * live + 2 * self.log.options().segment_size, Relaxed);
+        self.log.remove_obsolete(&BTreeSet::new())?;
+        let is_disk_full = matches!(self.log.allocate_ahead(), Err(StoreError::DiskFull { .. }));
+
+        let space = self.log.space();
+        let garbage = space.used.saturating_sub(live);
+        compactor.remaining_garbage = compactor.remaining_garbage.min(garbage);
+        if self.is_due(occasion, garbage - compactor.remaining_garbage, size, &space, is_disk_full)
+        {
+            let is_finished = self.compact(live, space.unit, is_disk_full)?;
+            let garbage = self.log.space().used.saturating_sub(live);
+            compactor.remaining_garbage = if is_finished { garbage } else { 0 };
+        }
+        self.limit_dequeuing(is_disk_full, live, size.records);
+        self.log.release_spares()
+    }
+
+    /// Allocates space for a send of `bytes`. It compacts first if the store has outgrown its
+    /// bound, so that senders cannot outrun the maintenance thread, or if the disk is full.
+    pub(super) fn make_room(&self, bytes: u64) -> Result<()> {
+        if self.log.space().used > self.size_bound.load(Relaxed) {
+            self.maintain(Occasion::Routine)?;
+        }
+        match self.log.allocate_for(bytes) {
+            Err(StoreError::DiskFull { .. }) => self.maintain(Occasion::Routine)?,
+            outcome => outcome?,
+        }
+        self.log.allocate_for(bytes)?;
+        self.is_dequeuing_paused.store(false, Relaxed);
+        Ok(())
+    }
+
+    /// Replaces a segment that was taken from the reserve, by compacting if the disk is full.
+    #[cold]
+    pub(super) fn refill_reserve(&self) {
+        if let Err(StoreError::DiskFull { .. }) = self.log.allocate_ahead() {
+            // The maintenance thread tries again.
+            _ = self.maintain(Occasion::Routine);
+        }
+    }
+
+    fn is_due(
         &self,
-        shard: &Shard,
-        action: impl FnOnce(&mut ShardState, &mut Inbox) -> R,
-    ) -> R {
-        let mut state = shard.state.lock();
-        let result = action(&mut state, &mut shard.inbox.lock());
-        self.record(iter::once(&mut *state));
-        result
+        occasion: Occasion,
+        garbage: u64,
+        size: Size,
+        space: &Space,
+        is_disk_full: bool,
+    ) -> bool {
+        let (segment, live) = (self.log.options().segment_size, size.blobs + size.records);
+        let (allowed_garbage, allowed_replay) = match occasion {
+            _ if is_disk_full => (size.records / 4 + space.unit, u64::MAX),
+            Occasion::Routine => (live / 2 + segment, (4 * size.records).max(2 * segment)),
+            Occasion::Opening => (live + segment, u64::MAX),
+            Occasion::Closing => (live / 2 + segment, 2 * size.records + space.unit / 16),
+        };
+        garbage > allowed_garbage || self.log.replay_size() > allowed_replay
+    }
+
+    /// A message that leaves the backlog makes each checkpoint longer. On a full disk, a consumer
+    /// that deletes nothing could so use up the reserve, and nothing could be deleted any more.
+    fn limit_dequeuing(&self, is_disk_full: bool, live: u64, checkpoint: u64) {
+        let Space { used, spare, unit, .. } = self.log.space();
+        let is_tight = spare + used.saturating_sub(live) < checkpoint / 4 * 9 + 4 * unit;
+        let is_paused = is_disk_full && is_tight && checkpoint > unit / 4 + (64 << 10);
+        self.is_dequeuing_paused.store(is_paused, Relaxed);
+    }
+
+    /// Estimates the live size, after removing what has expired.
+    fn measure(&self) -> Size {
+        let mut total = Size { blobs: 0, records: self.tables.lock().size() };
+        for queue in self.queues() {
+            total.records += queue.definition_size.load(Relaxed);
+            for shard in queue.shards.iter() {
+                let Size { blobs, records } = self.expire(shard);
+                (total.blobs, total.records) = (total.blobs + blobs, total.records + records);
+            }
+        }
+        total
+    }
+
+    /// Applies a shard's deadlines, and returns its size. The queue's next call wakes any waiters.
+    fn expire(&self, shard: &Shard) -> Size {
+        loop {
+            let (size, run, _dropped_unlocked) = self.with_shard(shard, |state| {
+                let now = self.clock.read(&mut state.cached_time);
+                state.advance_without_notifying(&mut shard.inbox.lock(), now);
+                let expired = std::mem::take(&mut state.changes().expired);
+                (state.size_on_disk(), state.expiring_run(), expired)
+            });
+            // A receive reports a run that cannot be read.
+            let loaded = run.and_then(|run| Some((blobs::read_run(&self.log, &run).ok()?, run)));
+            let Some((messages, run)) = loaded else { return size };
+            let entries = messages.into_iter().map(|it| decode::entry(it, self.timebase)).collect();
+            self.with_shard(shard, |state| state.install_run(&run, entries));
+        }
+    }
+
+    /// Returns `false` if it stopped at its limit on copying, and should be run again.
+    fn compact(&self, live: u64, unit: u64, is_disk_full: bool) -> Result<bool> {
+        let mut usage = self.checkpoint(&BTreeSet::new())?;
+        let segment = self.log.options().segment_size;
+        let (tolerated, mut budget) = if is_disk_full {
+            (unit, unit)
+        } else {
+            (live / 4 + segment / 2, (live / 4).max(segment))
+        };
+        let garbage_in = |it: &SegmentUsage| it.size.saturating_sub(it.live);
+        let mut garbage: u64 = usage.iter().map(garbage_in).sum();
+        if garbage <= tolerated {
+            return Ok(true);
+        }
+        usage.retain(|segment| segment.live < segment.size / 8 * 7);
+        usage.sort_by_key(|segment| u128::from(segment.live) * 1024 / u128::from(segment.size));
+        let (mut victims, mut is_finished) = (BTreeSet::new(), true);
+        for segment in usage {
+            if garbage <= tolerated / 2 {
+                break;
+            } else if segment.live > budget {
+                is_finished = victims.is_empty();
+                break;
+            }
+            (budget, garbage) = (budget - segment.live, garbage - garbage_in(&segment));
+            victims.insert(segment.start);
+        }
+        if victims.is_empty() {
+            return Ok(true);
+        }
+        let before = self.log.space().used;
+        self.relocate(&victims)?;
+        self.checkpoint(&BTreeSet::new())?;
+        Ok(is_finished || self.log.space().used >= before)
+    }
+
+    /// Empties the `damaged` segments, and renames them instead of removing them.
+    pub(super) fn evacuate(&self, damaged: &BTreeSet<Position>) -> Result<()> {
+        let _compactor = self.compactor.lock();
+        self.relocate(damaged)?;
+        self.checkpoint(damaged).map(drop)
+    }
+
+    /// Records everything that is live, and removes the segments that are then obsolete, or
+    /// renames those in `keep`. No lock is held for more than one short step.
+    fn checkpoint(&self, keep: &BTreeSet<Position>) -> Result<Vec<SegmentUsage>> {
+        let start = self.log.begin_checkpoint();
+        self.record_highest_clock();
+        self.record_clock();
+        let mut after = None;
+        loop {
+            let (tables, mut records) = (self.tables.lock(), Vec::new());
+            let Some(last) = tables.snapshot_step(after, &mut records) else { break };
+            self.log.append(&records, &[]);
+            after = Some(last);
+        }
+        for queue in self.queues() {
+            for (index, shard) in queue.shards.iter().enumerate() {
+                let mut cursor = self.with_shard(shard, |state| {
+                    if index == 0 {
+                        encode::define(&queue, state);
+                    }
+                    let inbox = shard.inbox.lock();
+                    state.record_seq_nos(&inbox);
+                    state.cursor(&inbox)
+                });
+                while self.with_shard(shard, |state| state.snapshot_step(&mut cursor)) {
+                    self.flush()?;
+                }
+            }
+        }
+        let usage = self.log.finish_checkpoint(start)?;
+        self.log.remove_obsolete(keep)?;
+        Ok(usage)
+    }
+
+    /// Keeps the log's buffers and its spare files in step with a long run of appends.
+    fn flush(&self) -> Result<()> {
+        if self.log.has_used_reserve() {
+            // On a full disk this fails, and the reserve is there for that case.
+            _ = self.log.allocate_ahead();
+        }
+        if self.log.has_full_buffer() { self.log.write() } else { self.log.check_running() }
+    }
+
+    /// Copies the live blobs in `victims` to the end of the log.
+    fn relocate(&self, victims: &BTreeSet<Position>) -> Result<()> {
+        for queue in self.queues() {
+            queue.shards.iter().try_for_each(|shard| self.relocate_shard(shard, victims))?;
+        }
+        Ok(())
+    }
+
+    fn relocate_shard(&self, shard: &Shard, victims: &BTreeSet<Position>) -> Result<()> {
+        let mut cursor = self.with_shard(shard, |state| state.cursor(&shard.inbox.lock()));
+        // No pin is needed, as segments are removed only by whoever is compacting.
+        while let Some(items) = self.with_shard(shard, |state| state.live_step(&mut cursor)) {
+            for item in items {
+                if self.is_closing.load(Relaxed) {
+                    return Ok(());
+                }
+                match item {
+                    Live::Message { seq_no, slot, location } => {
+                        if let Some(copy) = self.copy_if_in(victims, location)? {
+                            self.with_shard(shard, |state| state.relocate(seq_no, slot, copy));
+                        }
+                    }
+                    Live::Run(run) => {
+                        if let Some(copy) = self.copy_run_if_in(victims, &run)? {
+                            self.with_shard(shard, |state| state.relocate_run(&run, copy));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_in(&self, victims: &BTreeSet<Position>, location: Location) -> bool {
+        victims.contains(&self.log.segment_start(location.position))
+    }
+
+    /// A damaged blob is left where it is, for a receive or a salvage to report.
+    fn copy_if_in(
+        &self,
+        victims: &BTreeSet<Position>,
+        location: Location,
+    ) -> Result<Option<Location>> {
+        if !self.is_in(victims, location) {
+            return Ok(None);
+        }
+        self.flush()?;
+        let blob = unless_damaged(self.log.read(location))?;
+        Ok(blob.map(|blob| self.log.append_blob(blob.len(), |copy| copy.extend(&blob))))
+    }
+
+    fn copy_run_if_in(&self, victims: &BTreeSet<Position>, run: &Run) -> Result<Option<Run>> {
+        let has_victim = run.segments.iter().any(|(start, _)| victims.contains(start));
+        if !has_victim && !self.is_in(victims, run.index) {
+            return Ok(None);
+        }
+        let Some(mut messages) = unless_damaged(blobs::read_run(&self.log, run))? else {
+            return Ok(None);
+        };
+        for message in &mut messages {
+            let copy = self.copy_if_in(victims, message.location)?;
+            message.location = copy.unwrap_or(message.location);
+        }
+        Ok(Some(decode::run(blobs::store_run(&self.log, &messages), self.timebase)))
+    }
+}
+
+pub(super) fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(StoreError::Damaged { .. }) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

@@ -1,17 +1,14 @@
-//! From the parts of a record to the engine's values. `None` is for what no release can have written.
+//! Turning the parts of a record into the engine's values. `None` means that no release can have
+//! written the input.
 
 use super::format::{self, Field, Setting, State};
-use super::stored_queue::QueueProperties;
 use super::timebase::Timebase;
 use crate::clock::Time;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope, Kind};
-use crate::message::{
-    Attribute, DeadLetterSource, MessageState, Metadata, PAYLOAD_MARKER, PayloadRef, SeqNo,
-};
-use crate::shard::DeliveryState;
-use std::sync::Arc;
-use std::time::Duration;
+use crate::engine::QueueProperties;
+use crate::message::{DeadLetterSource, MessageState, Metadata, SeqNo};
+use crate::shard::{BacklogEntry, DeliveryState, Run, SharedGroups};
 use uuid::Uuid;
 
 pub(super) struct Definition {
@@ -20,82 +17,87 @@ pub(super) struct Definition {
     pub(super) properties: QueueProperties,
 }
 
-/// A placeholder for a payload reference. The real one is made from the message's body.
-struct UnresolvedRef;
+/// The bucket and the key of a large payload.
+pub(super) type PayloadName = Box<(Box<str>, Box<str>)>;
 
-impl PayloadRef for UnresolvedRef {
-    fn bucket(&self) -> &str {
-        ""
-    }
-
-    fn key(&self) -> &str {
-        ""
+pub(super) fn entry(message: format::Message, timebase: Timebase) -> BacklogEntry {
+    BacklogEntry {
+        seq_no: SeqNo(message.seq_no),
+        sent_at: timebase.of_wall(Time(message.sent_at)),
+        retention_start: timebase.of_store_time(message.retention_start()),
+        location: message.location,
     }
 }
 
+/// Converts a run's store times to the broker's time.
+pub(super) fn run(run: Run, timebase: Timebase) -> Run {
+    let [oldest, newest] = [run.oldest, run.newest].map(|time| timebase.of_store_time(time));
+    Run { oldest, newest, ..run }
+}
+
 pub(super) fn delivery_state(
-    delivery_state: &format::DeliveryState,
+    stored: &format::DeliveryState,
     retention_start: Time,
     timebase: Timebase,
 ) -> DeliveryState {
-    let time = |difference| timebase.of_store_time(offset(delivery_state.received_at, difference));
+    let after_receive = |difference| Time(stored.received_at.wrapping_add_signed(difference));
     DeliveryState {
-        state: match delivery_state.state {
+        state: match stored.state {
             State::Visible => MessageState::Visible,
             State::InFlight => MessageState::InFlight,
             State::Delayed => MessageState::Delayed,
         },
-        visible_at: time(delivery_state.visible_at),
+        visible_at: timebase.of_store_time(after_receive(stored.visible_at)),
         retention_start,
-        delay_ends_at: time(delivery_state.delay_ends_at),
-        received_at: time(0),
-        first_received_at: timebase
-            .of_wall(offset(delivery_state.received_at, delivery_state.first_received_at)),
-        receive_count: delivery_state.receive_count,
-        inherited_receives: delivery_state.inherited_receives,
-        deliveries: delivery_state.deliveries,
+        delay_ends_at: timebase.of_store_time(after_receive(stored.delay_ends_at)),
+        received_at: timebase.of_store_time(after_receive(0)),
+        first_received_at: timebase.of_wall(after_receive(stored.first_received_at)),
+        receive_count: stored.receive_count,
+        inherited_receives: stored.inherited_receives,
+        deliveries: stored.deliveries,
     }
 }
 
-pub(super) fn is_possible(delivery_state: &format::DeliveryState) -> bool {
-    delivery_state.inherited_receives <= delivery_state.receive_count
-        && (delivery_state.receive_count > 0 || !matches!(delivery_state.state, State::InFlight))
+pub(super) fn is_possible(stored: &format::DeliveryState) -> bool {
+    stored.inherited_receives <= stored.receive_count
+        && (stored.receive_count > 0 || !matches!(stored.state, State::InFlight))
 }
 
-pub(super) fn metadata(kind: Kind, fields: Vec<Field<'_>>) -> Option<Metadata> {
-    let mut metadata = Metadata::default();
+/// Checks a sequence number. No queue counts beyond `i64::MAX`, and going on from there could overflow.
+pub(super) fn seq_no(number: u64) -> Option<SeqNo> {
+    i64::try_from(number).ok().map(|_| SeqNo(number))
+}
+
+pub(super) fn metadata(
+    kind: Kind,
+    fields: &[Field<'_>],
+    groups: &mut SharedGroups,
+) -> Option<(Metadata, Option<PayloadName>)> {
+    if let [Field::Group(group)] = fields {
+        return Some((groups.get(group), None));
+    }
+    let (mut metadata, mut payload) = (Metadata::default(), None);
     for field in fields {
-        match field {
+        match *field {
             Field::Id(id) => metadata.rare_mut().id = Some(Uuid::from_bytes(id).into()),
             Field::Group(group) => metadata.fields_mut().group = Some(group.into()),
             Field::DedupId(id) => metadata.fields_mut().dedup_id = Some(id.into()),
-            Field::TraceHeader(header) => metadata.rare_mut().trace_header = Some(header.into()),
-            Field::Origin { queue, reason } => {
-                metadata.rare_mut().dlq_source =
-                    Some(DeadLetterSource::named(queue_name(kind, queue)?, reason));
+            Field::DeadLetterSource { queue, reason } => {
+                let source = DeadLetterSource::named(queue_name(kind, queue)?, reason);
+                metadata.rare_mut().dlq_source = Some(source);
             }
-            Field::Attribute { name, data_type, value } => {
-                metadata.set_attribute(name, Attribute::typed(data_type, value)?);
-            }
-            Field::Claim(name) => {
-                metadata.attribute(name).filter(|it| it.base_type() == "Number")?;
-                if name == PAYLOAD_MARKER {
-                    metadata.set_payload(Arc::new(UnresolvedRef) as Arc<dyn PayloadRef>);
-                }
-            }
+            Field::Payload { bucket, key } => payload = Some(Box::new((bucket.into(), key.into()))),
         }
     }
-    Some(metadata)
+    Some((metadata, payload))
 }
 
-pub(super) fn definition(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> Option<Definition> {
-    let (mut config, mut properties) =
-        (Config::defaults(kind, Limits::Sqs), QueueProperties::default());
-    // What the format means by a definition with no retention.
-    config.retention = Duration::from_secs(4 * 86_400);
+pub(super) fn definition(kind: Kind, name: &str, settings: &[Setting<'_>]) -> Option<Definition> {
+    let mut config = Config::defaults(kind, Limits::Sqs);
+    let mut properties = QueueProperties::default();
     let size = |size: u64| usize::try_from(size).unwrap_or(usize::MAX);
     for setting in settings {
-        match setting {
+        match *setting {
             Setting::VisibilityTimeout(span) => config.visibility_timeout = span,
             Setting::Delay(span) => config.delay = span,
             Setting::Retention(span) => config.retention = span,
@@ -125,10 +127,6 @@ pub(super) fn definition(kind: Kind, name: &str, settings: Vec<Setting<'_>>) -> 
 
 fn queue_name(kind: Kind, name: &str) -> Option<&str> {
     kind.check_queue_name(name).ok().map(|()| name)
-}
-
-pub(super) fn offset(base: u64, difference: i64) -> Time {
-    Time(base.wrapping_add_signed(difference))
 }
 
 pub(super) fn require(condition: bool) -> Option<()> {

@@ -1,37 +1,109 @@
-//! From a store's changes and a queue's settings to records.
+//! Turning a shard's changes and a queue's settings into records.
 
-use super::format::{self, Field, Record, Setting, State};
+use super::blobs;
+use super::expiries::{EventSource, Expiries};
+use super::format::{self, Accepted, Field, Record, Setting, State};
+use super::log::Log;
 use super::timebase::Timebase;
+use crate::clock::Time;
 use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, DedupScope};
-use crate::message::{MessageState, Metadata, PAYLOAD_MARKER};
-use crate::shard::{Change, DedupRecord, DeliveryState};
+use crate::engine::{QueueProperties, StoredQueue};
+use crate::message::{MessageState, Metadata, QueueKey, SeqNo, StoredMessage};
+use crate::shard::{
+    BacklogEntry, Change, DedupRecord, DeliveryState, Expired, Location, Recorder, Run, ShardState,
+};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use uuid::Uuid;
 
-pub(super) fn change(change: Change<'_>, timebase: Timebase) -> Record<'_> {
+/// Connects one shard to the log.
+pub(super) struct ShardRecorder {
+    pub(super) log: Arc<Log>,
+    pub(super) source: Arc<EventSource>,
+    pub(super) timebase: Timebase,
+    pub(super) expiries: Arc<Expiries>,
+    pub(super) is_dequeuing_paused: Arc<AtomicBool>,
+}
+
+impl Recorder for ShardRecorder {
+    fn store(&self, message: &StoredMessage) -> Location {
+        blobs::store_contents(&self.log, message)
+    }
+
+    fn store_run(&self, entries: &[BacklogEntry]) -> Run {
+        let messages: Vec<_> = entries.iter().map(|it| entry(it, self.timebase)).collect();
+        super::decode::run(blobs::store_run(&self.log, &messages), self.timebase)
+    }
+
+    fn encode(&self, change: Change<'_>, records: &mut Vec<u8>) {
+        add(self.source.key, &record(change, self.timebase), records);
+    }
+
+    fn is_cached(&self, location: Location) -> bool {
+        self.log.is_cached(location)
+    }
+
+    fn load_cached(&self, location: Location, message: &mut StoredMessage) {
+        // A damaged blob leaves the body empty, and is reported when it is read again.
+        self.log.read_cached(location).and_then(|blob| blobs::restore_contents(blob, message));
+    }
+
+    fn report_expiry(&self, expired: Expired) {
+        self.expiries.add(&self.log, &self.source, expired);
+    }
+
+    fn can_dequeue(&self) -> bool {
+        !self.is_dequeuing_paused.load(Relaxed)
+    }
+}
+
+/// Adds a record to those of the queue with this key.
+#[inline]
+pub(super) fn add(key: QueueKey, record: &Record<'_>, records: &mut Vec<u8>) {
+    if records.is_empty() {
+        Record::Queue(key.0).add_to(records);
+    }
+    record.add_to(records);
+}
+
+#[inline]
+fn record(change: Change<'_>, timebase: Timebase) -> Record<'_> {
     match change {
-        Change::Present(stored, body, delivery_state) => {
-            let sent_at = timebase.wall(stored.sent_at);
-            let is_fresh = delivery_state == DeliveryState::fresh(delivery_state.retention_start);
+        Change::Queued(queued) => Record::Queued(entry(queued, timebase)),
+        Change::Run(run) => {
+            let [oldest, newest] = [run.oldest, run.newest].map(|it| Time(timebase.store_time(it)));
+            blobs::run_record(&Run { oldest, newest, ..run.clone() })
+        }
+        Change::Dequeued(SeqNo(seq_no), state) => {
+            Record::Dequeued { seq_no, delivery_state: delivery_state(state, timebase) }
+        }
+        Change::Trimmed(SeqNo(through)) => Record::Trimmed { through },
+        Change::Present(stored, location, state) => {
+            let (seq_no, sent_at) = (stored.seq_no, stored.sent_at);
+            let retention_start = state.retention_start;
+            let is_fresh = state == DeliveryState::fresh(retention_start);
             Record::Present {
-                seq_no: stored.seq_no.0,
-                sent_at,
-                retention_start: difference(
-                    timebase.store_time(delivery_state.retention_start),
-                    sent_at,
+                message: entry(
+                    &BacklogEntry { seq_no, sent_at, retention_start, location },
+                    timebase,
                 ),
-                body,
                 fields: fields(&stored.metadata),
-                delivery_state: (!is_fresh).then(|| self::delivery_state(delivery_state, timebase)),
+                delivery_state: (!is_fresh).then(|| delivery_state(state, timebase)),
             }
         }
-        Change::Progressed(seq_no, made) => {
-            Record::Progressed { seq_no: seq_no.0, delivery_state: delivery_state(made, timebase) }
+        Change::Updated(SeqNo(seq_no), state) => {
+            Record::Updated { seq_no, delivery_state: delivery_state(state, timebase) }
         }
-        Change::Left(seq_no) => Record::Left { seq_no: seq_no.0 },
-        Change::Accepted(DedupRecord { seq_no, at, id, group, dead_letter }) => {
-            let at = timebase.store_time(at);
-            Record::Accepted { seq_no: seq_no.0, at, id, group, dead_letter }
+        Change::Removed(SeqNo(seq_no)) => Record::Removed { seq_no },
+        Change::Accepted(DedupRecord { seq_no: SeqNo(seq_no), at, id, group, dead_letter }) => {
+            Record::Accepted(Accepted {
+                seq_no,
+                at: timebase.store_time(at),
+                id,
+                group,
+                dead_letter,
+            })
         }
         Change::Purged(shard) => Record::Purged { shard: shard as u8 },
         Change::Numbered { last, first_dedup } => {
@@ -40,21 +112,29 @@ pub(super) fn change(change: Change<'_>, timebase: Timebase) -> Record<'_> {
     }
 }
 
-fn delivery_state(delivery_state: DeliveryState, timebase: Timebase) -> format::DeliveryState {
-    let received_at = timebase.store_time(delivery_state.received_at);
+#[inline]
+fn entry(entry: &BacklogEntry, timebase: Timebase) -> format::Message {
+    let sent_at = timebase.wall(entry.sent_at);
+    let retention_start = difference(timebase.store_time(entry.retention_start), sent_at);
+    format::Message { seq_no: entry.seq_no.0, sent_at, retention_start, location: entry.location }
+}
+
+#[inline]
+fn delivery_state(state: DeliveryState, timebase: Timebase) -> format::DeliveryState {
+    let received_at = timebase.store_time(state.received_at);
     format::DeliveryState {
-        state: match delivery_state.state {
+        state: match state.state {
             MessageState::Visible => State::Visible,
             MessageState::InFlight => State::InFlight,
             MessageState::Delayed => State::Delayed,
         },
         received_at,
-        visible_at: difference(timebase.store_time(delivery_state.visible_at), received_at),
-        delay_ends_at: difference(timebase.store_time(delivery_state.delay_ends_at), received_at),
-        first_received_at: difference(timebase.wall(delivery_state.first_received_at), received_at),
-        receive_count: delivery_state.receive_count,
-        inherited_receives: delivery_state.inherited_receives,
-        deliveries: delivery_state.deliveries,
+        visible_at: difference(timebase.store_time(state.visible_at), received_at),
+        delay_ends_at: difference(timebase.store_time(state.delay_ends_at), received_at),
+        first_received_at: difference(timebase.wall(state.first_received_at), received_at),
+        receive_count: state.receive_count,
+        inherited_receives: state.inherited_receives,
+        deliveries: state.deliveries,
     }
 }
 
@@ -63,29 +143,36 @@ fn difference(time: u64, base: u64) -> i64 {
 }
 
 fn fields(metadata: &Metadata) -> Vec<Field<'_>> {
-    if metadata.is_empty() {
-        return Vec::new();
-    }
-    let singles = [
+    let fields = [
         metadata.id().map(|id| Field::Id(Uuid::from(id).into_bytes())),
         metadata.group().map(Field::Group),
         metadata.dedup_id().map(Field::DedupId),
-        metadata.trace_header().map(Field::TraceHeader),
-        metadata
-            .dlq_source()
-            .map(|from| Field::Origin { queue: &from.name, reason: from.reason.as_deref() }),
+        metadata.dlq_source().map(|source| Field::DeadLetterSource {
+            queue: &source.name,
+            reason: source.reason.as_deref(),
+        }),
+        metadata.payload().map(|it| Field::Payload { bucket: it.bucket(), key: it.key() }),
     ];
-    let payload = metadata.payload().map(|_| Field::Claim(PAYLOAD_MARKER));
-    let attributes = metadata.attributes().map(|(name, value)| Field::Attribute {
-        name,
-        data_type: value.data_type(),
-        value: value.as_bytes(),
-    });
-    singles.into_iter().flatten().chain(attributes).chain(payload).collect()
+    fields.into_iter().flatten().collect()
 }
 
-pub(super) fn settings(config: &Config) -> Vec<Setting<'static>> {
-    // Taken apart in full, so that a new setting cannot be forgotten here.
+/// Adds a queue's definition to the pending records of its `first` shard.
+pub(super) fn define(queue: &StoredQueue, first: &mut ShardState) {
+    let properties = queue.properties.lock();
+    let QueueProperties { created_at, dead_letter_queue, attachments } = &*properties;
+    let mut settings: Vec<Setting<'_>> = settings(first.config());
+    settings.push(Setting::CreatedAt(created_at.0));
+    settings.extend(dead_letter_queue.as_deref().map(Setting::DeadLetterQueue));
+    settings.extend(attachments.iter().map(|(owner, bytes)| Setting::Attachment(owner, bytes)));
+    if let Some(pending) = first.pending_records() {
+        let before = pending.bytes.len();
+        add(queue.key, &Record::Defined { name: &queue.name, settings }, &mut pending.bytes);
+        queue.definition_size.store((pending.bytes.len() - before) as u64, Relaxed);
+    }
+}
+
+fn settings(config: &Config) -> Vec<Setting<'static>> {
+    // Destructured in full, so that a new setting cannot be forgotten here.
     let Config {
         visibility_timeout,
         delay,

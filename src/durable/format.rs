@@ -1,8 +1,12 @@
 //! The records, exactly as postcard stores them. `docs/store-format.md` describes each.
 //!
-//! Stores that exist depend on the order of these fields and variants. Never change, move or
-//! remove one: add a variant at the end of an enum, and raise the journal's version.
+//! Existing stores depend on the order of these fields and variants. Never change, move or remove
+//! one: add a variant at the end of its enum, and raise the format's version.
+//!
+//! Timestamps are wall-clock times and deadlines are [store times](super::timebase), both in
+//! nanoseconds since 1970.
 
+use crate::shard::{Location, Position};
 use postcard::fixint::le;
 use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize, Serializer};
@@ -31,38 +35,71 @@ pub(super) enum Record<'a> {
     Purged {
         shard: u8,
     },
-    Present {
-        seq_no: u64,
-        /// By the wall clock.
+    Queued(Message),
+    Run {
+        first: u64,
+        last: u64,
+        len: u32,
         #[serde(with = "le")]
-        sent_at: u64,
-        /// A store time, less `sent_at`.
-        retention_start: i64,
-        #[serde(serialize_with = "at_once")]
-        body: &'a [u8],
-        fields: Vec<Field<'a>>,
-        /// `None` if it has been visible, and untouched, since `retention_start`.
-        delivery_state: Option<DeliveryState>,
+        oldest: u64,
+        /// A difference from `oldest`.
+        newest: i64,
+        index: Location,
+        segments: Vec<(Position, u64)>,
     },
-    Progressed {
+    Dequeued {
         seq_no: u64,
         delivery_state: DeliveryState,
     },
-    Left {
+    Trimmed {
+        through: u64,
+    },
+    Present {
+        message: Message,
+        fields: Vec<Field<'a>>,
+        /// `None` if it has been visible, and untouched, since its retention started.
+        delivery_state: Option<DeliveryState>,
+    },
+    Updated {
+        seq_no: u64,
+        delivery_state: DeliveryState,
+    },
+    Removed {
         seq_no: u64,
     },
-    Accepted {
-        seq_no: u64,
-        #[serde(with = "le")]
-        at: u64,
-        id: &'a str,
-        group: &'a str,
-        dead_letter: bool,
+    Accepted(Accepted<&'a str>),
+    /// An entry of a table that belongs to no queue. Without a value, the entry is removed.
+    Entry {
+        table: u8,
+        #[serde(serialize_with = "as_bytes")]
+        key: &'a [u8],
+        value: Option<&'a [u8]>,
     },
 }
 
-/// A setting that is left out has the default of a queue with SQS's limits.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Message {
+    pub(super) seq_no: u64,
+    #[serde(with = "le")]
+    pub(super) sent_at: u64,
+    /// A store time, as a difference from `sent_at`.
+    pub(super) retention_start: i64,
+    pub(super) location: Location,
+}
+
+/// A send in a deduplication window.
 #[derive(Serialize, Deserialize)]
+pub(super) struct Accepted<S> {
+    pub(super) seq_no: u64,
+    #[serde(with = "le")]
+    pub(super) at: u64,
+    pub(super) id: S,
+    pub(super) group: S,
+    pub(super) dead_letter: bool,
+}
+
+/// A setting that is left out has its default under SQS's limits.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Setting<'a> {
     VisibilityTimeout(Duration),
     Delay(Duration),
@@ -79,34 +116,31 @@ pub(super) enum Setting<'a> {
     DedupOff,
     DedupByGroup,
     DedupWindow(Duration),
-    /// By the wall clock.
     CreatedAt(u64),
-    /// Bytes that belong to the higher floor of this name.
-    Attachment(&'a str, #[serde(serialize_with = "at_once")] &'a [u8]),
+    /// Bytes that belong to the layer of this name.
+    Attachment(&'a str, #[serde(serialize_with = "as_bytes")] &'a [u8]),
 }
 
+/// A part of a message that is kept in memory.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Field<'a> {
     Id([u8; 16]),
     Group(&'a str),
+    /// It takes the place of the one in the message's blob.
     DedupId(&'a str),
-    TraceHeader(&'a str),
-    Origin {
+    DeadLetterSource {
         queue: &'a str,
         reason: Option<&'a str>,
     },
-    Attribute {
-        name: &'a str,
-        data_type: &'a str,
-        #[serde(serialize_with = "at_once")]
-        value: &'a [u8],
+    /// A large payload that this store frees.
+    Payload {
+        bucket: &'a str,
+        key: &'a str,
     },
-    /// The attribute of this name, which came earlier, owns something.
-    Claim(&'a str),
 }
 
 /// The other times are differences from `received_at`, which makes them short.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct DeliveryState {
     pub(super) state: State,
     #[serde(with = "le")]
@@ -120,17 +154,37 @@ pub(super) struct DeliveryState {
     pub(super) deliveries: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum State {
     Visible,
     InFlight,
     Delayed,
 }
 
+/// What follows the body in the blob of a message that has any of these.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Trailer<'a> {
+    #[serde(serialize_with = "as_bytes")]
+    pub(super) attributes: &'a [u8],
+    pub(super) dedup_id: Option<&'a str>,
+    pub(super) trace_header: Option<&'a str>,
+}
+
+/// One entry in the index of a run: the differences of a [`Message`]'s sequence number, two times
+/// and position from the previous entry's, and the length of its blob.
+pub(super) type IndexEntry = ([i64; 4], u32);
+
 impl Record<'_> {
+    #[inline]
     pub(super) fn add_to(&self, buffer: &mut Vec<u8>) {
-        postcard::serialize_with_flavor(self, Appender(buffer)).expect("a `Vec` takes any bytes");
+        append(self, buffer);
     }
+}
+
+/// Adds the encoding of `value` to the end of `buffer`.
+#[inline]
+pub(super) fn append(value: &impl Serialize, buffer: &mut Vec<u8>) {
+    postcard::serialize_with_flavor(value, Appender(buffer)).expect("a `Vec` takes any bytes");
 }
 
 /// Has postcard write to the end of a borrowed buffer.
@@ -160,7 +214,7 @@ impl Flavor for Appender<'_> {
     }
 }
 
-/// The same bytes as serde's default for a slice, which writes them one by one.
-fn at_once<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+/// Gives the same bytes as serde's default for a slice, which writes them one by one.
+fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
 }

@@ -1,52 +1,78 @@
-//! A weak hold on a durable broker's journal, for things that its messages own.
+//! Access to a store for the layers above the queues.
 
-use super::storage::{Shared, Storage};
+use super::format::Record;
+use super::store::{Shared, Store};
+use super::tables::Table;
+use crate::engine::Persistence;
 use crate::message::StorageId;
-use crate::queue::AnyQueue;
 use std::any::Any;
 use std::sync::{Arc, Weak};
 
+/// A weak reference to an open store. It does not keep the store from closing.
 #[derive(Clone)]
-pub(crate) struct StorageHandle {
-    storage: Weak<Storage>,
-    /// Background threads use only this. If one held the last reference to the `Storage`, the
-    /// directory would still be locked after the user had dropped the broker.
-    shared: Weak<Shared>,
-}
+pub(crate) struct StorageHandle(Weak<Shared>);
 
-impl AnyQueue {
-    /// `None` for a queue in memory.
-    pub(crate) fn storage_handle(&self) -> Option<StorageHandle> {
-        self.engine.log.get().map(|log| StorageHandle::to(&log.storage))
+impl Store {
+    pub(super) fn of(store: &dyn Persistence) -> Option<&Self> {
+        (store as &dyn Any).downcast_ref()
     }
 }
 
+#[allow(dead_code)]
 impl StorageHandle {
-    pub(crate) fn to(storage: &Arc<Storage>) -> Self {
-        Self { storage: Arc::downgrade(storage), shared: Arc::downgrade(&storage.shared) }
+    /// A handle to the store of a queue or a broker.
+    pub(crate) fn of(store: &dyn Persistence) -> Option<Self> {
+        Store::of(store).map(|store| Self(Arc::downgrade(&store.shared)))
     }
 
-    /// The id is unique for as long as any handle exists.
+    /// The same as [`Persistence::id`]. No other store has it for as long as any handle exists.
     pub(crate) fn id(&self) -> StorageId {
-        StorageId(self.storage.as_ptr().addr())
+        StorageId(self.0.as_ptr().addr())
     }
 
-    /// Returns `false` once the broker and all its queues have been dropped.
+    /// Returns `false` once the store has closed or failed, and if it is read-only.
     pub(crate) fn is_open(&self) -> bool {
-        self.storage.strong_count() > 0
+        self.0.upgrade().is_some_and(|shared| shared.log.check_running().is_ok())
     }
 
-    /// Waits until every message that has left is gone from the disk too. Returns `false` if the
-    /// journal has closed or failed, since the next opening may then bring any of them back.
+    /// Blocks until every change so far is on the disk. Returns `false` if the store has closed or
+    /// failed, since the next opening may then undo any of them.
     pub(crate) fn sync(&self) -> bool {
-        self.shared.upgrade().is_some_and(|shared| shared.journal.sync().is_ok())
+        self.0.upgrade().is_some_and(|shared| shared.log.sync().is_ok())
     }
 
-    /// Uses the value that a higher floor keeps for as long as the store is open.
+    /// Sets an entry of a table. It does no I/O: the change is written with the next commit, and
+    /// reaches the disk within 50 ms or at the next [`sync`](Self::sync).
+    pub(crate) fn put(&self, table: Table, key: &[u8], value: &[u8]) {
+        self.set(table, key, Some(value));
+    }
+
+    /// Removes an entry of a table, on the terms of [`put`](Self::put).
+    pub(crate) fn remove(&self, table: Table, key: &[u8]) {
+        self.set(table, key, None);
+    }
+
+    fn set(&self, table: Table, key: &[u8], value: Option<&[u8]>) {
+        let Some(shared) = self.0.upgrade() else { return };
+        let (table, mut records) = (table as u8, Vec::new());
+        Record::Entry { table, key, value }.add_to(&mut records);
+        let mut tables = shared.tables.lock();
+        tables.set(table, key, value);
+        shared.log.append(&records, &[]);
+    }
+
+    /// The keys and values of a table, sorted by key.
+    pub(crate) fn entries(&self, table: Table) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let Some(shared) = self.0.upgrade() else { return Vec::new() };
+        let tables = shared.tables.lock();
+        tables.entries(table as u8).map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    /// Uses the value that a higher layer keeps for as long as the store is open.
     pub(crate) fn with_attachment<T: Any + Default + Send + Sync, R>(
         &self,
         action: impl FnOnce(&T) -> R,
     ) -> Option<R> {
-        self.storage.upgrade().map(|storage| action(storage.extensions.get()))
+        self.0.upgrade().map(|shared| action(shared.extensions.get()))
     }
 }

@@ -1,129 +1,153 @@
-//! Opening a store: from a journal to a broker's queues.
+//! Building a broker's queues from the image of a store.
 
+use super::decode;
 use super::handle::StorageHandle;
-use super::journal::{Folder, Loss, Mode, Provider, Recovery};
-use super::replay::{QueueImage, Replay};
-use super::storage::Storage;
+use super::open::Opened;
+use super::replay::{QueueImage, ShardImage, SlotImage};
+use super::store::{Replayed, Store, StoreOptions};
 use super::timebase::Timebase;
-use crate::clock::Clock;
-use crate::engine::{DeadLetterLink, Engine, Registry};
+use crate::clock::{Clock, Time};
+use crate::engine::{DeadLetterLink, Engine, Persistence, Registry};
 use crate::error::Result;
 use crate::faults::Faults;
-use crate::message::{QueueId, SeqNo, StoredMessage};
+use crate::message::{Metadata, QueueId, SeqNo, StoredMessage};
+use crate::payload;
+use crate::shard::{Backlog, Block, DedupRecord, DeliveryState, Location, RUN_LENGTH};
 use compact_str::CompactString;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-/// How many numbers each opening skips. A power cut can lose messages that were received before
-/// they were synced, and a new message must never take the id or the receipts of one.
-const NUMBERS_SKIPPED: u64 = 1 << 28;
+/// How many sequence numbers each opening skips. A power cut can lose messages that were received
+/// before they were synced, and a new message must never take the id or the receipts of one.
+pub(super) const NUMBERS_SKIPPED: u64 = 1 << 28;
 
 /// A salvage may have lost the records of many openings.
-const NUMBERS_SKIPPED_BY_SALVAGE: u64 = NUMBERS_SKIPPED << 12;
-
-/// How a store is kept.
-#[derive(Clone, Debug)]
-pub(crate) struct StoreOptions {
-    pub(crate) syncs_sends: bool,
-    pub(crate) segment_size: u64,
-    pub(crate) provider: Option<Provider>,
-}
-
-impl Default for StoreOptions {
-    fn default() -> Self {
-        Self { syncs_sends: true, segment_size: 16 << 20, provider: None }
-    }
-}
-
-pub(crate) struct Restored {
-    pub(crate) registry: Arc<Registry>,
-    pub(crate) storage: Arc<Storage>,
-    pub(crate) losses: Vec<Loss>,
-    /// The made-up names of queues whose definitions were lost.
-    pub(crate) orphans: Vec<String>,
-}
+pub(super) const NUMBERS_SKIPPED_BY_SALVAGE: u64 = NUMBERS_SKIPPED << 12;
 
 type Queues = BTreeMap<CompactString, Arc<Engine>>;
 
-/// `revive` sees each message before its queue does.
-pub(crate) fn restore(
-    folder: Folder,
-    mode: Mode,
+/// What restoring a queue needs to know of the rest of the store.
+struct Context<'c> {
+    store: &'c Arc<Store>,
+    queues: &'c Queues,
+    skipped: u64,
+}
+
+pub(super) fn restore(
+    Opened { log, image, was_closed }: Opened,
     options: &StoreOptions,
-    clock: Clock,
-    faults: Faults,
-    mut revive: impl FnMut(&mut StoredMessage, &StorageHandle),
-) -> Result<Restored> {
-    faults.check()?;
-    let mut replay = Replay::default();
-    let recovery = Recovery::read(folder, options.provider.as_ref(), mode, |it| replay.apply(it))?;
-    let losses = recovery.losses().to_vec();
-    let journal = recovery.resume(options.segment_size)?;
-    let (images, timebase, anchors) = replay.finish(&clock);
-    let storage =
-        Arc::new(Storage::new(journal, clock.clone(), timebase, anchors, options.syncs_sends));
-    let mut registry = Registry::new(clock, faults.clone());
-    registry.storage = Some(storage.clone());
+    mut registry: Registry,
+    skipped: u64,
+) -> Result<(Arc<Registry>, Arc<Store>)> {
+    let clock: Clock = registry.clock.clone();
+    let faults: Faults = registry.names.lock().faults.clone();
+    let can_expire =
+        |queue: &QueueImage| queue.definition.config.has_retention() && queue.len() > 0;
+    let (timebase, clock_readings) =
+        Timebase::resume(&clock, image.clock, image.queues.iter().any(can_expire));
+    let replayed = Replayed { timebase, clock_readings, tables: image.tables, was_closed };
+    let store = Arc::new(Store::new(log, options, clock.clone(), replayed));
+    registry.store = Some(store.clone());
     let registry = Arc::new(registry);
 
-    let create = |image: &QueueImage| {
-        let (clock, registry) = (registry.clock.clone(), Some(Arc::downgrade(&registry)));
-        let queue_id = QueueId::of(image.key, clock.timeline());
-        Engine::new(&image.name, queue_id, &image.config, clock, registry, None)
+    let create = |QueueImage { key, definition, .. }: &QueueImage| {
+        let (queue_id, registry) = (QueueId::of(*key, clock.timeline()), Arc::downgrade(&registry));
+        let config = &definition.config;
+        Engine::new(&definition.name, queue_id, config, clock.clone(), Some(registry), None)
     };
-    let engines: Vec<_> = images.iter().map(create).collect();
+    let engines: Vec<_> = image.queues.iter().map(create).collect();
     let queues: Queues = engines.iter().map(|it| ((*it.name).into(), it.clone())).collect();
-    let orphans = images.iter().filter(|it| it.is_orphan).map(|it| it.name.clone()).collect();
-    let skipped = if mode == Mode::Salvage { NUMBERS_SKIPPED_BY_SALVAGE } else { NUMBERS_SKIPPED };
-    for (engine, image) in engines.iter().zip(images) {
-        engine.restore(image, &queues, &storage, timebase, skipped, &mut revive);
-        engine.set_faults(faults.clone())?;
+    let context = Context { store: &store, queues: &queues, skipped };
+    for (engine, image) in engines.iter().zip(image.queues) {
+        context.restore_queue(engine, image);
     }
+    // Only now may this fail: closing the store writes a checkpoint of the queues that it has.
+    engines.iter().try_for_each(|engine| engine.set_faults(faults.clone()))?;
     registry.names.lock().queues = queues;
-    storage.journal().sync()?;
-    Ok(Restored { registry, storage, losses, orphans })
+    Ok((registry, store))
 }
 
-impl Engine {
-    fn restore(
-        &self,
-        image: QueueImage,
-        queues: &Queues,
-        storage: &Arc<Storage>,
-        timebase: Timebase,
-        skipped: u64,
-        mut revive: impl FnMut(&mut StoredMessage, &StorageHandle),
-    ) {
-        let storage_handle = StorageHandle::to(storage);
-        let link = image.properties.dead_letter_queue.clone().map(|name| {
-            let link = queues.get(&*name).and_then(|target| self.link_to(target).ok());
-            link.unwrap_or_else(|| DeadLetterLink::new(self, &self.name, name, None))
+impl Context<'_> {
+    fn restore_queue(&self, engine: &Engine, image: QueueImage) {
+        let properties = image.definition.properties;
+        let link = properties.dead_letter_queue.clone().map(|name| {
+            let link = self.queues.get(&*name).and_then(|target| engine.link_to(target).ok());
+            link.unwrap_or_else(|| DeadLetterLink::new(engine, &engine.name, name, None))
         });
-        *self.dead_letter.lock() = link;
-        for (index, (shard, image)) in self.shards.iter().zip(image.shards).enumerate() {
-            let last = image.last.max(SeqNo::start(index)).0 + skipped * SeqNo::SHARDS as u64;
-            let (messages, dedup_records) = image.contents(timebase);
-            let messages = messages.map(|(mut stored, delivery_state)| {
-                revive(&mut stored, &storage_handle);
-                (with_dlq_source(stored, queues), delivery_state)
-            });
-            let mut state = shard.state.lock();
-            state.pause_expiry();
-            self.advance_shard(&mut state);
-            state.restore(&mut shard.inbox.lock(), messages, dedup_records, SeqNo(last));
-            self.counters.capacity.add(state.config(), state.len());
+        *engine.dead_letter.lock() = link;
+        engine.link_to_store(self.store.clone(), properties);
+        if self.store.check_writable().is_err() {
+            // A declaration cannot change the settings of a read-only queue, so it must match them.
+            engine.mark_declared();
         }
-        self.register(storage, image.properties, false);
+        let timebase = self.store.shared.timebase;
+        for (index, image) in image.shards.into_iter().enumerate() {
+            let ShardImage { last, queued, runs, slots, dedup } = image;
+            let last = SeqNo(last.max(SeqNo::start(index)).0 + self.skipped * SeqNo::SHARDS as u64);
+            let backlog = backlog(queued, runs, timebase);
+            let slots = slots.into_values().map(|slot| self.slot(slot, timebase));
+            let dedup = dedup.into_values().map(|accepted| DedupRecord {
+                seq_no: SeqNo(accepted.seq_no),
+                at: timebase.of_store_time(Time(accepted.at)),
+                id: accepted.id,
+                group: accepted.group,
+                dead_letter: accepted.dead_letter,
+            });
+            engine.with_shard(index, |state| {
+                let mut inbox = engine.shards[index].inbox.lock();
+                state.pause_expiry();
+                state.restore(&mut inbox, backlog, slots, dedup, last);
+                state.record_seq_nos(&inbox);
+                engine.counters.capacity.add(state.config(), state.len());
+            });
+        }
+    }
+
+    fn slot(
+        &self,
+        slot: SlotImage,
+        timebase: Timebase,
+    ) -> (StoredMessage, Location, DeliveryState) {
+        let entry = decode::entry(slot.message, timebase);
+        let mut metadata = slot.metadata;
+        self.find_source(&mut metadata);
+        if let Some((bucket, key)) = slot.payload.as_deref()
+            && let Some(handle) = StorageHandle::of(&**self.store)
+        {
+            metadata.set_payload(payload::recovery::restore(bucket, key, &handle));
+        }
+        let delivery_state = match slot.delivery_state {
+            Some(stored) => decode::delivery_state(&stored, entry.retention_start, timebase),
+            None => DeliveryState::fresh(entry.retention_start),
+        };
+        (StoredMessage { metadata, ..entry.message() }, entry.location, delivery_state)
+    }
+
+    /// Points a dead letter at the queue that has its source's name.
+    fn find_source(&self, metadata: &mut Metadata) {
+        if let Some(queue) = metadata.dlq_source().and_then(|source| self.queues.get(&*source.name))
+            && let Some(source) = &mut metadata.rare_mut().dlq_source
+        {
+            (source.name, source.queue) = (queue.name.clone(), queue.weak_self.clone());
+        }
     }
 }
 
-/// Points a dead letter at the queue that has its source's name.
-fn with_dlq_source(mut stored: StoredMessage, queues: &Queues) -> StoredMessage {
-    if let Some(source) =
-        stored.metadata.dlq_source().and_then(|dlq_source| queues.get(&*dlq_source.name))
-        && let Some(dlq_source) = &mut stored.metadata.rare_mut().dlq_source
-    {
-        (dlq_source.name, dlq_source.queue) = (source.name.clone(), source.weak_self.clone());
+/// Merges the runs and the single messages of a backlog, in order.
+fn backlog(
+    queued: BTreeMap<SeqNo, super::format::Message>,
+    runs: BTreeMap<SeqNo, crate::shard::Run>,
+    timebase: Timebase,
+) -> Backlog {
+    let mut entries = queued.into_values().map(|it| decode::entry(it, timebase)).peekable();
+    let mut blocks = Vec::new();
+    for run in runs.into_values().map(Some).chain([None]) {
+        let end = run.as_ref().map_or(SeqNo(u64::MAX), |run| run.first);
+        while entries.peek().is_some_and(|entry| entry.seq_no < end) {
+            let before = std::iter::from_fn(|| entries.next_if(|entry| entry.seq_no < end));
+            blocks.push(Block::Loaded(VecDeque::from_iter(before.take(RUN_LENGTH))));
+        }
+        blocks.extend(run.map(|run| Block::Stored(decode::run(run, timebase))));
     }
-    stored
+    blocks.into_iter().collect()
 }

@@ -1,8 +1,11 @@
 //! Stores on a simulated disk, for the crate's own crash tests. None of it is part of the API.
 
 use super::broker::{Salvage, start};
-pub use super::journal::{Disk, DiskFile};
-use super::journal::{Folder, Mode};
+use super::compaction::Occasion;
+use super::disk::Directory;
+pub use super::disk::{Disk, DiskFile};
+use super::file_system::Access;
+use super::store::Store;
 use crate::broker::{Broker, BrokerBuilder};
 use crate::error::Result;
 use std::path::Path;
@@ -10,26 +13,35 @@ use std::sync::Arc;
 
 /// Opens a store on `disk`, with its threads.
 pub fn open(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
-    start(builder.restore(folder(disk), Mode::Refuse)?, Path::new(NAME))
+    start(builder.open_in(directory(disk), Access::Create)?)
 }
 
-/// Opens a store on `disk` that does nothing unless it is called.
+/// Opens a store on `disk` without background threads, so that it does I/O only when it is called.
 pub fn open_by_hand(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
-    Ok(Broker { registry: builder.restore(folder(disk), Mode::Refuse)?.registry })
+    builder.open_in(directory(disk), Access::Create)
+}
+
+/// Opens the store on `disk` for reading.
+pub fn open_read_only(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
+    builder.open_in(directory(disk), Access::ReadOnly)
+}
+
+/// Verifies the store on `disk`.
+pub fn verify(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<()> {
+    builder.verify_in(directory(disk))
 }
 
 /// Salvages the store on `disk`.
 pub fn salvage(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Salvage> {
-    builder.salvage_in(folder(disk))
+    builder.salvage_in(directory(disk))
 }
 
-/// Does the reclaiming that is due.
+/// Does one round of the maintenance thread's work.
 pub fn tend(broker: &Broker) -> Result<()> {
-    broker.registry.storage.iter().try_for_each(|storage| storage.report(storage.tend()))
+    let store = broker.registry.store.as_deref().and_then(Store::of);
+    store.map_or(Ok(()), |it| it.shared.report(it.shared.maintain(Occasion::Routine)))
 }
 
-const NAME: &str = "simulated";
-
-fn folder(disk: Arc<dyn Disk>) -> Folder {
-    Folder::on(disk, Path::new(NAME))
+fn directory(disk: Arc<dyn Disk>) -> Directory {
+    Directory::new(disk, Path::new("simulated"))
 }

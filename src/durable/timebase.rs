@@ -1,4 +1,4 @@
-//! A time that carries on from one process to the next.
+//! Time that continues from one process to the next.
 //!
 //! Deadlines are stored in *store time*. While the store is open that follows the broker's
 //! clock, which never runs backwards. While it is closed, it moves on by as much as the wall
@@ -17,22 +17,22 @@ const TOLERANCE: u64 = 60 * SECOND;
 
 /// A store time, and what the wall clock showed then.
 #[derive(Clone, Copy)]
-pub(super) struct ClockCheckpoint {
+pub(super) struct ClockReading {
     pub(super) time: u64,
     pub(super) wall: u64,
 }
 
-/// The two anchors that matter.
+/// The two readings of the clock that an opening needs.
 #[derive(Clone, Copy)]
-pub(super) struct ClockCheckpoints {
-    latest: ClockCheckpoint,
+pub(super) struct ClockReadings {
+    latest: ClockReading,
     /// The one with the highest wall time, which is the latest unless the clock has stepped back.
-    pub(super) highest: ClockCheckpoint,
+    pub(super) highest: ClockReading,
 }
 
-impl ClockCheckpoint {
-    pub(super) fn add_to(self, frame: &mut Vec<u8>) {
-        Record::Clock { time: self.time, wall: self.wall }.add_to(frame);
+impl ClockReading {
+    pub(super) fn add_to(self, records: &mut Vec<u8>) {
+        Record::Clock { time: self.time, wall: self.wall }.add_to(records);
     }
 
     fn carried_to(self, wall: u64) -> u64 {
@@ -40,17 +40,17 @@ impl ClockCheckpoint {
     }
 }
 
-impl ClockCheckpoints {
-    pub(super) fn new(only: ClockCheckpoint) -> Self {
+impl ClockReadings {
+    pub(super) fn new(only: ClockReading) -> Self {
         Self { latest: only, highest: only }
     }
 
-    pub(super) fn observe(&mut self, anchor: ClockCheckpoint) {
-        if anchor.time >= self.latest.time {
-            self.latest = anchor;
+    pub(super) fn observe(&mut self, reading: ClockReading) {
+        if reading.time >= self.latest.time {
+            self.latest = reading;
         }
-        if anchor.wall >= self.highest.wall {
-            self.highest = anchor;
+        if reading.wall >= self.highest.wall {
+            self.highest = reading;
         }
     }
 
@@ -82,23 +82,22 @@ pub(super) struct Timebase {
 }
 
 impl Timebase {
-    /// Carries on from the store's anchors, if it has any. `can_expire` says whether it holds a
+    /// Carries on from the store's readings, if it has any. `can_expire` says whether it holds a
     /// message in a queue with a retention.
     pub(super) fn resume(
         clock: &Clock,
-        anchors: Option<ClockCheckpoints>,
+        readings: Option<ClockReadings>,
         can_expire: bool,
-    ) -> (Self, ClockCheckpoints) {
+    ) -> (Self, ClockReadings) {
         let (now, wall) = read(clock);
-        let anchors =
-            anchors.unwrap_or(ClockCheckpoints::new(ClockCheckpoint { time: wall, wall }));
-        let shift = i128::from(anchors.resume_at(wall, can_expire)) - i128::from(now.0);
-        (Self { timeline: clock.timeline(), shift }, anchors)
+        let readings = readings.unwrap_or(ClockReadings::new(ClockReading { time: wall, wall }));
+        let shift = i128::from(readings.resume_at(wall, can_expire)) - i128::from(now.0);
+        (Self { timeline: clock.timeline(), shift }, readings)
     }
 
-    pub(super) fn anchor(self, clock: &Clock) -> ClockCheckpoint {
+    pub(super) fn read_clock(self, clock: &Clock) -> ClockReading {
         let (now, wall) = read(clock);
-        ClockCheckpoint { time: self.store_time(now), wall }
+        ClockReading { time: self.store_time(now), wall }
     }
 
     pub(super) fn store_time(self, time: Time) -> u64 {

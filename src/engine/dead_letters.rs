@@ -1,4 +1,4 @@
-//! Dead letters: linking a queue to its dead-letter queue, moving messages there, and redrive.
+//! Dead letters: linking a queue to its dead-letter queue, and moving messages there.
 
 use super::events::Event;
 use super::registry::{Registry, SourceRegistration};
@@ -7,10 +7,8 @@ use super::{Engine, Phase};
 use crate::clock::Clock;
 use crate::config::{Kind, invalid_config};
 use crate::error::{Error, Result};
-use crate::message::{
-    DeadLetterSource, Delivery, Message, ReceiptHandle, StoredMessage, shorten_reason,
-};
-use crate::shard::{CandidateStatus, MovedMessage, RedriveCandidate, SendReason};
+use crate::message::{DeadLetterSource, Delivery, ReceiptHandle, shorten_reason};
+use crate::shard::MovedMessage;
 use std::sync::{Arc, Weak};
 use std::{iter, ptr};
 
@@ -104,7 +102,7 @@ impl Engine {
     }
 
     pub(crate) fn dead_letter(&self, receipt: ReceiptHandle, reason: &str) -> Result<()> {
-        self.require_before(Phase::Deleted)?;
+        self.require_writable(Phase::Deleted)?;
         let shard = self.shard_of(receipt)?;
         self.with_dead_letters(Some(&shorten_reason(reason)), |states, dead_letters| {
             let key = states[shard].in_flight_slot(receipt)?;
@@ -175,128 +173,4 @@ impl Engine {
         self.counters.capacity.add(states[shard].config(), 1);
         states[shard].insert_dead_letter(&mut self.shards[shard].inbox.lock(), message, dlq_source);
     }
-}
-
-/// The maximum number of messages to move before releasing the locks.
-const REDRIVE_BATCH: usize = 256;
-
-#[derive(Default)]
-pub(crate) struct RedriveProgress {
-    pub(crate) moved: usize,
-    left: usize,
-    pub(crate) cause: Option<Error>,
-}
-
-impl RedriveProgress {
-    fn skip(&mut self, count: usize, cause: Error) {
-        self.left += count;
-        self.cause.get_or_insert(cause);
-    }
-}
-
-impl Engine {
-    /// Moves the currently available messages to `chosen` or, if that is `None`, each to its source
-    /// queue.
-    pub(crate) fn redrive(&self, chosen: Option<&Arc<Engine>>) -> Result<usize> {
-        self.require_before(Phase::Deleted)?;
-        chosen.map_or(Ok(()), |chosen| self.check_destination(chosen))?;
-        let mut candidates: Vec<_> = self.with_all_locks(|shards| {
-            shards.flat_map(|(state, inbox)| state.candidates(inbox)).collect()
-        });
-        candidates.sort_by_key(|candidate| (candidate.retention_start, candidate.seq_no));
-
-        let mut progress = RedriveProgress::default();
-        let runs = candidates.chunk_by(|a, b| chosen.is_some() || source(a) == source(b));
-        for run in runs.flat_map(|run| run.chunks(REDRIVE_BATCH)) {
-            match self.destination(chosen, &run[0]) {
-                Ok(destination) => self.redrive_batch(run, &destination, &mut progress),
-                Err(cause) => progress.skip(run.len(), cause),
-            }
-        }
-        self.commit()?;
-        match progress {
-            RedriveProgress { moved, cause: None, .. } => Ok(moved),
-            RedriveProgress { moved, left, cause: Some(cause) } => {
-                Err(Error::RedriveIncomplete { moved, left, cause: Box::new(cause) })
-            }
-        }
-    }
-
-    pub(crate) fn check_destination(&self, chosen: &Engine) -> Result<()> {
-        chosen.require_kind(self.queue_id.kind())?;
-        self.require_same_store(chosen)?;
-        if ptr::eq(self, chosen) { Err(self.no_destination()) } else { Ok(()) }
-    }
-
-    pub(crate) fn destination(
-        &self,
-        chosen: Option<&Arc<Engine>>,
-        of: &RedriveCandidate,
-    ) -> Result<Arc<Engine>> {
-        chosen.cloned().map_or_else(|| self.source_queue(of.metadata.dlq_source()), Ok)
-    }
-
-    fn source_queue(&self, dlq_source: Option<&DeadLetterSource>) -> Result<Arc<Engine>> {
-        let dlq_source = dlq_source.ok_or_else(|| self.no_destination())?;
-        let missing = || Error::QueueDeleted { queue: dlq_source.name.to_string() };
-        self.resolve_queue(dlq_source.queue.upgrade(), &dlq_source.name).ok_or_else(missing)
-    }
-
-    fn no_destination(&self) -> Error {
-        Error::NoDestination { queue: self.name.to_string() }
-    }
-
-    pub(crate) fn redrive_batch(
-        &self,
-        run: &[RedriveCandidate],
-        destination: &Engine,
-        progress: &mut RedriveProgress,
-    ) {
-        // Keep the originals until the locks are released, so that no body is freed under a lock.
-        let mut originals = Vec::with_capacity(run.len());
-        self.with_both_queues(destination, |ours, mut theirs| {
-            for candidate in run {
-                let shard = candidate.seq_no.shard();
-                let message = match ours[shard].candidate_status(candidate) {
-                    CandidateStatus::Movable(stored) => self.redriven_message(stored),
-                    CandidateStatus::Blocked if progress.cause.is_some() => {
-                        progress.left += 1;
-                        continue;
-                    }
-                    CandidateStatus::Blocked | CandidateStatus::Gone => continue,
-                };
-                let states = theirs.as_deref_mut().unwrap_or(ours);
-                match destination.enqueue(states, 0, &mut [message], SendReason::Redrive, |_| {}) {
-                    Ok(()) => {
-                        originals.push(ours[shard].remove_redriven(candidate));
-                        progress.moved += 1;
-                    }
-                    Err(cause) => progress.skip(1, cause),
-                }
-            }
-        });
-    }
-
-    /// Builds the message to send in a redrive: a new one with the same body, attributes and group.
-    fn redriven_message(&self, stored: &StoredMessage) -> Message {
-        let mut metadata = stored.metadata.clone();
-        if metadata.rare().is_some() {
-            let rare = metadata.rare_mut();
-            (rare.id, rare.dlq_source) = (None, None);
-        }
-        if self.queue_id.kind() == Kind::Fifo {
-            metadata.fields_mut().dedup_id = Some(stored.id(self.queue_id.key).to_text());
-        }
-        let stored = StoredMessage { metadata, ..stored.body.clone().into() };
-        Message { stored, delay: None, skip_delay_check: false }
-    }
-}
-
-/// Returns a key that identifies a dead letter's source queue. The name is needed because a source
-/// that was deleted before a restart has no pointer.
-fn source(candidate: &RedriveCandidate) -> Option<(usize, &str)> {
-    candidate
-        .metadata
-        .dlq_source()
-        .map(|dlq_source| (dlq_source.queue.as_ptr().addr(), &*dlq_source.name))
 }

@@ -56,9 +56,9 @@ impl Missed {
         self.0.fetch_or(Self::READ, Relaxed) & !Self::READ
     }
 
-    /// Counts another dropped event. Returns `false` if the subscriber has already read the count.
-    fn increment(&self) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |n| (n < Self::READ).then_some(n + 1)).is_ok()
+    /// Counts more dropped events. Returns `false` if the subscriber has already read the count.
+    fn add(&self, count: u64) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |n| (n < Self::READ).then_some(n + count)).is_ok()
     }
 }
 
@@ -126,6 +126,10 @@ impl Drop for Registration {
 #[derive(Default)]
 pub(crate) struct Subscribers(Arc<Mutex<List>>);
 
+/// A reference to [`Subscribers`] that does not keep their channels connected.
+#[derive(Clone)]
+pub(crate) struct WeakSubscribers(Weak<Mutex<List>>);
+
 #[derive(Default)]
 struct List {
     subscribers: BTreeMap<u64, Subscriber>,
@@ -161,24 +165,56 @@ impl Subscribers {
         }
     }
 
+    pub(super) fn downgrade(&self) -> WeakSubscribers {
+        WeakSubscribers(Arc::downgrade(&self.0))
+    }
+
     /// Disconnects every subscriber.
     pub(crate) fn end(&self) {
         self.0.lock().subscribers.clear();
     }
 }
 
+/// A durable queue has to read a body for an event, so it first asks whether that is worthwhile.
+#[cfg(feature = "durable")]
+impl Subscribers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().subscribers.is_empty()
+    }
+
+    /// Whether any subscriber would get the next event.
+    pub(crate) fn has_room(&self) -> bool {
+        self.0.lock().subscribers.values().any(|it| it.sender.len() < it.capacity)
+    }
+
+    /// Tells every subscriber that it has missed `count` events.
+    pub(crate) fn miss(&self, count: u64) {
+        self.0.lock().subscribers.retain(|_, subscriber| subscriber.miss(count));
+    }
+}
+
+impl WeakSubscribers {
+    #[cfg_attr(not(feature = "durable"), expect(dead_code))]
+    pub(crate) fn upgrade(&self) -> Option<Subscribers> {
+        self.0.upgrade().map(Subscribers)
+    }
+}
+
 impl Subscriber {
     /// Sends the event, or counts it as missed. Returns `false` if the subscriber has disconnected.
     fn try_send(&mut self, event: &Event) -> bool {
-        let waiting = self.sender.len();
-        if waiting < self.capacity {
+        if self.sender.len() < self.capacity {
             self.gap = None;
             return self.sender.send(event.clone()).is_ok();
         }
-        if waiting > 0 && self.gap.as_ref().is_some_and(Missed::increment) {
+        self.miss(1)
+    }
+
+    fn miss(&mut self, count: u64) -> bool {
+        if !self.sender.is_empty() && self.gap.as_ref().is_some_and(|gap| gap.add(count)) {
             return true;
         }
-        let gap = self.gap.insert(Missed(Arc::new(AtomicU64::new(1))));
+        let gap = self.gap.insert(Missed(Arc::new(AtomicU64::new(count))));
         self.sender.send(Event::Missed(gap.clone())).is_ok()
     }
 }

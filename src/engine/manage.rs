@@ -2,6 +2,7 @@
 
 use super::wait::WaitFor;
 use super::{Engine, Phase};
+use crate::clock::Time;
 use crate::config::{Config, invalid_config};
 use crate::error::Result;
 use crate::message::Peeked;
@@ -26,12 +27,13 @@ impl Engine {
     }
 
     pub(crate) fn peek(&self, max: usize) -> Vec<Peeked> {
-        let mut found: Vec<_> = self.with_all_locks(|shards| {
+        if let Some(store) = self.store() {
+            return self.peek_stored(store, max);
+        }
+        let found = self.with_all_locks(|shards| {
             shards.flat_map(|(state, inbox)| state.peek(inbox, max)).collect()
         });
-        found
-            .sort_by_key(|(retention_start, peeked)| (*retention_start, peeked.view.stored.seq_no));
-        found.into_iter().take(max).map(|(_, peeked)| peeked).collect()
+        oldest(found, max).map(|(_, peeked, _)| peeked).collect()
     }
 
     pub(crate) fn is_drained(&self) -> bool {
@@ -102,7 +104,7 @@ impl Engine {
                 "`configure` was called inside its own closure; make all changes in one call",
             )
         })?;
-        self.require_before(Phase::Deleted)?;
+        self.require_writable(Phase::Deleted)?;
         let old = self.config();
         let mut config = old.clone();
         let on_accepted = edit(&mut config);
@@ -149,11 +151,20 @@ impl Engine {
             drop(linking);
             on_accepted();
             if let Some(state) = first {
-                self.log_config(state);
+                self.record_config(state);
             }
             Ok(())
         })?;
         self.wake_all();
         self.commit()
     }
+}
+
+/// Returns the `max` messages whose retention started first, in that order.
+pub(super) fn oldest<T>(
+    mut found: Vec<(Time, Peeked, T)>,
+    max: usize,
+) -> impl Iterator<Item = (Time, Peeked, T)> {
+    found.sort_by_key(|(retention_start, peeked, _)| (*retention_start, peeked.view.stored.seq_no));
+    found.into_iter().take(max)
 }

@@ -2,17 +2,19 @@
 
 mod capacity;
 pub(crate) mod dead_letters;
-#[cfg_attr(not(feature = "durable"), path = "no_durability.rs")]
-mod durability;
 mod events;
 #[cfg(feature = "tracing")]
 mod expiry_log;
 mod history;
 mod isolation;
+mod loading;
 #[cfg(all(test, loom))]
 mod loom_models;
 mod manage;
+#[cfg_attr(not(all(feature = "durable", feature = "sqs")), allow(dead_code))]
+mod persistence;
 mod receive;
+pub(crate) mod redrive;
 mod registry;
 mod send;
 mod settle;
@@ -21,10 +23,12 @@ mod wait;
 mod waiters;
 
 pub(crate) use dead_letters::DeadLetterLink;
+pub(crate) use events::WeakSubscribers;
 pub use events::{Event, Events, Missed};
 #[cfg(feature = "sqs")]
 pub(crate) use history::{History, MessageEvent, Overflow};
 pub(crate) use isolation::{Admission, Isolation, Permit};
+pub(crate) use persistence::*;
 pub(crate) use registry::Registry;
 pub(crate) use send::Commit;
 pub(crate) use shards::Shard;
@@ -44,9 +48,8 @@ use crate::util::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ord
 use capacity::CapacityCounter;
 use crossbeam_utils::CachePadded;
 use events::Subscribers;
-use shards::Shards;
 use std::cell::RefCell;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 use waiters::Waiters;
 
@@ -57,10 +60,9 @@ pub(crate) struct Engine {
     pub(crate) clock: Clock,
     /// The broker's registry, if the queue belongs to a broker.
     pub(crate) registry: Option<Weak<Registry>>,
-    pub(crate) shards: Shards,
+    pub(crate) shards: Arc<[Shard]>,
     /// Set when the queue is registered with a durable broker.
-    #[cfg(feature = "durable")]
-    pub(crate) log: std::sync::OnceLock<crate::durable::QueueLog>,
+    store_link: OnceLock<StoreLink>,
 
     // The next four fields are written only while holding the locks of all shards.
     phase: AtomicU8,
@@ -128,8 +130,7 @@ impl Engine {
             clock,
             registry,
             shards: (0..config.shards).map(shard).collect(),
-            #[cfg(feature = "durable")]
-            log: std::sync::OnceLock::new(),
+            store_link: OnceLock::new(),
             phase: AtomicU8::new(Phase::Open as u8),
             relaxed: AtomicBool::default(),
             by_content: AtomicBool::default(),
@@ -189,7 +190,7 @@ impl Engine {
         if self.has_reached(Phase::Deleted) {
             Error::QueueDeleted { queue }
         } else {
-            self.failure().unwrap_or(Error::Closed { queue })
+            self.store().and_then(Persistence::failure).unwrap_or(Error::Closed { queue })
         }
     }
 

@@ -66,7 +66,8 @@ impl Engine {
     ) -> Result<S> {
         self.require_not_finished()?;
         let poll = self.watch_for_cancellation(request, wait);
-        let outcome = self.wait_async(WaitFor::Message, wait, || self.try_receive(request)).await;
+        let attempt = |request: ReceiveRequest<'_>| self.try_receive(request);
+        let outcome = self.wait_to_receive(super::WaiterKind::Future, request, wait, attempt).await;
         poll.finish();
         self.finish_receive(outcome?)
     }
@@ -107,12 +108,24 @@ impl Engine {
 impl Engine {
     /// Moves available messages into `sink` without waiting.
     ///
-    /// Every receive attempt passes through here, and no lock is held on entry or at the commit.
+    /// Every receive attempt passes through here, with no lock held.
     /// Each shard is visited at most once, so a visibility timeout of zero cannot deliver the same
     /// message twice in one batch. `request` is a reference so that a constant one is not copied to
     /// the stack, which would stop the compiler from specializing this function for it.
     #[inline(always)]
     pub(crate) fn receive(
+        &self,
+        request: &ReceiveRequest,
+        sink: &mut impl DeliverySink,
+    ) -> Result<()> {
+        match self.store() {
+            Some(store) => self.receive_stored(store, request, sink),
+            None => self.receive_from_shards(request, sink),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn receive_from_shards(
         &self,
         request: &ReceiveRequest,
         sink: &mut impl DeliverySink,
@@ -125,7 +138,7 @@ impl Engine {
         {
             self.receive_slow(*request, needs_all_locks || self.shards.len() == 1, sink)?;
         }
-        self.commit_receive()
+        Ok(())
     }
 
     /// Visits the shards in turn until `sink` is full, and takes all of the locks if necessary.

@@ -1,7 +1,7 @@
 //! A broker's queues by name, and an index of the dead-letter links between them.
 
-use super::Engine;
 use super::history::History;
+use super::{Engine, Persistence};
 use crate::clock::Clock;
 use crate::faults::Faults;
 use crate::util::extensions::Extensions;
@@ -23,8 +23,8 @@ pub(crate) struct Registry {
     pub(super) history: OnceLock<Arc<History>>,
     #[allow(dead_code, reason = "only optional features store extensions")]
     pub(crate) extensions: Extensions,
-    #[cfg(feature = "durable")]
-    pub(crate) storage: Option<Arc<crate::durable::Storage>>,
+    /// `None` for a broker in memory.
+    pub(crate) store: Option<Arc<dyn Persistence>>,
 }
 
 pub(crate) struct Names {
@@ -44,8 +44,7 @@ impl Registry {
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
             sources: Arc::default(),
             history: OnceLock::new(),
-            #[cfg(feature = "durable")]
-            storage: None,
+            store: None,
         }
     }
 

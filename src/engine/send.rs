@@ -1,11 +1,10 @@
 //! Sending messages. A call stores either all of its messages or none.
 //!
-//! Messages are passed by mutable reference, and their contents are moved out when they are stored.
-//! A rejected or duplicate message therefore stays with the caller, and is dropped outside the
-//! locks.
+//! Messages are passed by mutable reference, and a queue in memory moves their contents out when it
+//! stores them. Any other message stays with the caller, and is dropped outside the locks.
 
 use super::wait::WaitFor;
-use super::{Engine, Phase};
+use super::{Engine, Operation, Phase};
 use crate::config::limits::BATCH_LENGTH;
 use crate::config::{Dedup, Kind};
 use crate::error::{Error, Result};
@@ -46,7 +45,7 @@ impl Engine {
             sent = self.block_on(WaitFor::Capacity, wait, || self.try_send(&mut message))?;
         }
         let sent = self.finish_send(sent, &mut message)?;
-        self.commit_send().map(|()| sent)
+        self.commit_as(Operation::Send).map(|()| sent)
     }
 
     /// Makes one attempt to send. Returns `None` if the queue is full. The caller must commit.
@@ -113,7 +112,7 @@ impl Engine {
         }
         self.send_to_shards(messages, on_sent)?;
         match commit {
-            Commit::Now => self.commit_send(),
+            Commit::Now => self.commit_as(Operation::Send),
             Commit::ByCaller => Ok(()),
         }
     }
@@ -125,6 +124,7 @@ impl Engine {
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
         self.check_payload_refs(messages)?;
+        let _reservation = self.reserve_space(messages)?;
         if self.dedups_by_content() {
             messages.iter_mut().for_each(Message::set_content_dedup_id);
         }

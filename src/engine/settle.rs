@@ -15,13 +15,21 @@ impl Engine {
         receipt: ReceiptHandle,
         action: impl FnOnce(&mut ShardState) -> Result<T>,
     ) -> Result<T> {
-        self.require_before(Phase::Deleted)?;
+        self.require_writable(Phase::Deleted)?;
         let settled = self.with_shard(self.shard_of(receipt)?, action)?;
         self.commit().map(|()| settled)
     }
 
     pub(crate) fn delete(&self, &receipt: &ReceiptHandle) -> Result<()> {
-        self.require_before(Phase::Deleted)?;
+        self.delete_uncommitted(receipt)?;
+        self.commit()?;
+        self.inject_scripted(QueueCall::Delete, ScriptedFault::LoseReply)
+    }
+
+    /// Deletes a message, and leaves the [commit](Self::commit) to the caller.
+    #[inline(always)]
+    pub(crate) fn delete_uncommitted(&self, receipt: ReceiptHandle) -> Result<()> {
+        self.require_writable(Phase::Deleted)?;
         self.inject_call_faults(QueueCall::Delete)?;
         let mut removed = None;
         let outcome = self.with_stale_shard(
@@ -35,11 +43,11 @@ impl Engine {
             },
         );
         outcome.map_err(|ExpiredReceipt| receipt.expired())?;
-        self.commit()?;
         if removed.as_ref().is_some_and(has_payload) {
+            self.commit()?;
             free_payloads(removed);
         }
-        self.inject_scripted(QueueCall::Delete, ScriptedFault::LoseReply)
+        Ok(())
     }
 
     pub(crate) fn change_visibility(
@@ -103,7 +111,7 @@ impl Engine {
         entries: &[(ReceiptHandle, A)],
         mut action: impl FnMut(&mut ShardState, ReceiptHandle, A) -> Result<()>,
     ) -> Result<()> {
-        self.require_before(Phase::Deleted)?;
+        self.require_writable(Phase::Deleted)?;
         if entries.is_empty() {
             return Ok(());
         }

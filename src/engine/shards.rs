@@ -1,7 +1,7 @@
 //! Selecting and locking shards, and sending notifications after unlocking them.
 //!
 //! Locks are acquired in this order: the broker's names; shard states, by queue and then by shard
-//! index; inboxes; the journal's locks. Every other lock is held on its own. Wakers, body
+//! index; inboxes; the store's locks. Every other lock is held on its own. Wakers, body
 //! destructors and users' iterators never run under a lock.
 
 use super::events::Event;
@@ -22,12 +22,6 @@ pub(crate) struct Shard {
     pub(super) cursor: AtomicUsize,
 }
 
-/// A durable queue shares its shards with the compaction thread.
-#[cfg(feature = "durable")]
-pub(crate) type Shards = std::sync::Arc<[Shard]>;
-#[cfg(not(feature = "durable"))]
-pub(crate) type Shards = Box<[Shard]>;
-
 /// The states of all of a queue's shards, locked and advanced to the current time.
 pub(super) type LockedShards<'q> = [MutexGuard<'q, ShardState>];
 
@@ -38,6 +32,7 @@ struct Notifications {
     emptied: bool,
     /// A new deadline that is earlier than any the waiters know of, or `Time::NEVER`.
     next_deadline: Time,
+    expired_count: usize,
     expired: Vec<StoredMessage>,
 }
 
@@ -191,6 +186,7 @@ impl Engine {
             freed: 0,
             emptied: false,
             next_deadline: Time::NEVER,
+            expired_count: 0,
             expired: Vec::new(),
         };
         for mut state in states {
@@ -205,7 +201,8 @@ impl Engine {
                 notifications.next_deadline =
                     notifications.next_deadline.min(state.next_deadline());
             }
-            if !changes.expired.is_empty() {
+            if changes.expired_count > 0 {
+                notifications.expired_count += changes.expired_count;
                 notifications.expired.append(&mut changes.expired);
             }
         }
@@ -227,9 +224,12 @@ impl Engine {
                 waiters.ensure_timer(notifications.next_deadline);
             }
         }
-        if !notifications.expired.is_empty() {
+        if notifications.expired_count > 0 {
             #[cfg(feature = "tracing")]
-            self.expiry_log.add(&self.name, notifications.expired.len(), self.clock.time());
+            self.expiry_log.add(&self.name, notifications.expired_count, self.clock.time());
+            if let Some(store) = self.store() {
+                return store.report_expiries();
+            }
             self.subscribers.publish(notifications.expired.iter().map(|stored| Event::Expired {
                 id: stored.id(self.queue_id.key),
                 queue: self.name.clone(),

@@ -455,3 +455,24 @@ pub struct Miss {
     /// Identifies the subscription. Unlike the queue's name, it is unique.
     pub(crate) subscription: uuid::Uuid,
 }
+
+impl Error {
+    /// Whether this is an error from a store that is still running, so that the call may succeed
+    /// when it is repeated.
+    pub(crate) fn is_temporary_store_error(&self) -> bool {
+        match self {
+            #[cfg(feature = "durable")]
+            Self::Store(error) => error.is_temporary(),
+            _ => false,
+        }
+    }
+
+    /// Whether a receive failed because of one damaged message, which it has set aside.
+    pub(crate) fn is_damaged_message(&self) -> bool {
+        match self {
+            #[cfg(feature = "durable")]
+            Self::Store(StoreError::DamagedMessage { .. }) => true,
+            _ => false,
+        }
+    }
+}

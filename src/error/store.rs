@@ -1,5 +1,6 @@
 //! Errors from a store on disk.
 
+use crate::message::MessageId;
 use std::error::Error;
 use std::io;
 use std::path::PathBuf;
@@ -11,15 +12,12 @@ use std::sync::Arc;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
-    /// The system refused a read, a write or a sync, for instance because the disk is full.
+    /// The system refused an operation on a file.
     ///
-    /// An open store then stops: every call that would change it fails with this error. Those
-    /// that succeeded before are kept, and one that failed may or may not have taken effect.
-    #[error(
-        "cannot {action} {}: {cause}; fix the problem, then close the broker and open the store \
-         again",
-        path.display()
-    )]
+    /// Only the calls of that moment fail, and one that failed may or may not have taken effect.
+    /// The exception is a failed `sync`, after which the system may have dropped data. The store
+    /// then stops, and every call that would change it fails with this error until it is reopened.
+    #[error("cannot {action} {}: {cause}; {}", path.display(), remedy(action))]
     #[non_exhaustive]
     Io {
         /// What was being done, such as `write` or `sync`.
@@ -29,6 +27,61 @@ pub enum StoreError {
         /// The system's error.
         #[source]
         cause: Arc<io::Error>,
+    },
+
+    /// There is no disk space for a send, or for migrating a store from an earlier format.
+    ///
+    /// An open store keeps running. Receives, deletes and purges go on, and sends succeed again
+    /// once there is room.
+    #[error(
+        "the disk that holds {} is full{}; free some space or consume messages, and try again",
+        path.display(),
+        needed.map_or(String::new(), |bytes| format!(
+            ", and upgrading the store needs about {bytes} bytes of free space"
+        ))
+    )]
+    #[non_exhaustive]
+    DiskFull {
+        /// The file or directory.
+        path: PathBuf,
+        /// For a migration, about how many bytes of free space it needs.
+        needed: Option<u64>,
+    },
+
+    /// There is no store in the directory, and none was to be created.
+    #[error("there is no store in {}; check the path", dir.display())]
+    #[non_exhaustive]
+    NotFound {
+        /// The directory.
+        dir: PathBuf,
+    },
+
+    /// The call would change a store that is open read-only.
+    #[error("the store in {} is open read-only; use `Broker::open` to change it", dir.display())]
+    #[non_exhaustive]
+    ReadOnly {
+        /// The store's directory.
+        dir: PathBuf,
+    },
+
+    /// A receive found that a message's body is damaged, and removed the message from its queue.
+    /// The next receive continues with the other messages.
+    #[error(
+        "message {id} of the queue {queue:?} is damaged and has been set aside{}; receive again to \
+         continue with the other messages",
+        saved_as.as_ref().map_or(String::new(), |file| format!(" in {}", file.display()))
+    )]
+    #[non_exhaustive]
+    DamagedMessage {
+        /// The queue's name.
+        queue: String,
+        /// The message's id.
+        id: MessageId,
+        /// Where the damage is, and what is wrong.
+        #[source]
+        damage: Box<StoreError>,
+        /// The file that holds the bytes that were found, unless they could not be saved.
+        saved_as: Option<PathBuf>,
     },
 
     /// Another broker has the store open.
@@ -142,4 +195,22 @@ pub enum StoreError {
         /// The store's directory.
         dir: PathBuf,
     },
+}
+
+fn remedy(action: &str) -> &'static str {
+    match action {
+        "sync" => "fix the problem, then close the broker and open the store again",
+        _ => "fix the problem and try again",
+    }
+}
+
+impl StoreError {
+    /// Whether the store is still running, so that the same call may succeed later.
+    pub(super) fn is_temporary(&self) -> bool {
+        match self {
+            Self::Io { action, .. } => *action != "sync",
+            Self::DiskFull { .. } | Self::DamagedMessage { .. } => true,
+            _ => false,
+        }
+    }
 }

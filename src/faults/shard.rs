@@ -33,9 +33,16 @@ impl ShardState {
     /// Stores a visible copy of a delivered message, under the same id.
     pub(crate) fn duplicate(&mut self, delivery: &Delivery, inbox: &mut Inbox) {
         let mut copy = delivery.view.clone();
+        let location = self.location(delivery.receipt_handle());
+        if location.is_some() {
+            copy.stored.body.clear();
+        }
         copy.stored.metadata.rare_mut().id = Some(delivery.id());
         let retention_start = copy.stored.sent_at;
-        self.insert_moved(inbox, MovedMessage { view: copy, retention_start, reason: None });
+        self.insert_moved(
+            inbox,
+            MovedMessage { view: copy, location, retention_start, reason: None },
+        );
     }
 
     /// Decides whether to ignore a delete. It does so, and counts the delete as successful, if the

@@ -167,7 +167,6 @@ impl Metadata {
 
     /// The attributes in the [packed layout](super::packed), which is empty if there are none.
     #[cfg(feature = "durable")]
-    #[allow(dead_code, reason = "store format 1 records attributes one by one")]
     pub(crate) fn packed_attributes(&self) -> &[u8] {
         self.packed().map_or(&[], PackedAttributes::as_bytes)
     }
@@ -175,7 +174,6 @@ impl Metadata {
     /// Replaces all attributes with a copy of `bytes`, which need not be trusted. Returns `None`,
     /// and changes nothing, if they are not in the [packed layout](super::packed).
     #[cfg(feature = "durable")]
-    #[allow(dead_code, reason = "store format 1 records attributes one by one")]
     pub(crate) fn set_packed_attributes(&mut self, bytes: &[u8]) -> Option<()> {
         if bytes.is_empty() {
             self.clear_attributes();

@@ -18,7 +18,7 @@ impl Owner {
     #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
     pub(super) fn of(queue: &AnyQueue) -> Self {
         #[cfg(feature = "durable")]
-        if let Some(storage) = queue.storage_handle() {
+        if let Some(storage) = queue.engine.store().and_then(StorageHandle::of) {
             return Self::Durable(storage);
         }
         Self::Memory

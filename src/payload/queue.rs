@@ -31,7 +31,7 @@ impl Payloads {
     pub fn attach(&self, queue: impl Into<AnyQueue>) -> PayloadQueue {
         let queue = queue.into();
         #[cfg(feature = "durable")]
-        if let Some(storage) = queue.storage_handle() {
+        if let Some(storage) = queue.engine.store().and_then(crate::durable::StorageHandle::of) {
             super::recovery::attach_store(&storage, &self.shared);
         }
         PayloadQueue { queue, payloads: self.clone() }

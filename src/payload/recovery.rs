@@ -69,13 +69,9 @@ pub(crate) fn restore(bucket: &str, key: &str, storage: &StorageHandle) -> Arc<d
     })
 }
 
-/// Replaces a stored message's placeholder reference with one to the payload that its body names.
-pub(crate) fn restore_from_body(stored: &mut StoredMessage, storage: &StorageHandle) {
-    if stored.metadata.payload().is_some() {
-        let pointer = Pointer::of(stored).ok().flatten();
-        let payload = pointer.map(|it| restore(&it.bucket, it.key.as_str(), storage));
-        stored.metadata.set_payload(payload);
-    }
+/// Returns the bucket and the key that a message's body points at.
+pub(crate) fn name_in(stored: &StoredMessage) -> Option<(String, String)> {
+    Pointer::of(stored).ok()?.map(|pointer| (pointer.bucket, pointer.key.as_str().into()))
 }
 
 /// Lets the broker read and free its recovered payloads in `shared`, and frees those that no

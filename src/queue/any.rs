@@ -76,7 +76,7 @@ impl AnyQueue {
     /// Like [`send_message`](Self::send_message), but leaves the message intact after an error.
     #[inline]
     pub(crate) fn send_by_ref(&self, message: &mut Message) -> Result<Sent> {
-        if self.engine.injector.is_active() || self.engine.is_durable() {
+        if self.engine.injector.is_active() {
             // These sends can fail after the message has been moved into the queue.
             return self.send_message(message.clone());
         }
@@ -222,6 +222,8 @@ impl AnyQueue {
 
     /// Returns up to `max` messages in any state, starting with those closest to the end of their
     /// retention. It does not receive them or change any count.
+    ///
+    /// A durable queue reads the messages from disk, and leaves out any that it cannot read.
     pub fn peek(&self, max: usize) -> Vec<Peeked> {
         self.engine.peek(max)
     }
@@ -292,7 +294,7 @@ impl AnyQueue {
     /// Removes every message, including those that are in flight or delayed, and clears all
     /// deduplication ids.
     pub fn purge(&self) -> Result<()> {
-        self.engine.require_before(Phase::Deleted)?;
+        self.engine.require_writable(Phase::Deleted)?;
         self.engine.purge();
         self.engine.commit()
     }
@@ -409,13 +411,13 @@ impl Iterator for Iter<'_> {
 
 impl FusedIterator for Iter<'_> {}
 
-/// Converts the outcome of a receive into an iterator or stream item. Any error clears `queue`,
-/// which ends the iteration. [`Error::Closed`] ends it without being yielded.
+/// Converts the outcome of a receive into an iterator or stream item. Any error but that for one
+/// damaged message clears `queue`, which ends the iteration. [`Error::Closed`] is not yielded.
 pub(super) fn next_item<Q>(
     outcome: Result<Option<Delivery>>,
     queue: &mut Option<Q>,
 ) -> Option<Result<Delivery>> {
-    if outcome.is_err() {
+    if outcome.as_ref().is_err_and(|error| !error.is_damaged_message()) {
         *queue = None;
     }
     outcome.transpose().filter(|outcome| !matches!(outcome, Err(Error::Closed { .. })))

@@ -3,6 +3,7 @@
 use super::any::AnyQueue;
 use super::kinds::{FifoQueue, Queue, in_group};
 use crate::clock;
+use crate::config::limits::WAIT;
 use crate::config::{ReceiveOptions, ReceiveRequest};
 use crate::engine::{Commit, WaitFor};
 use crate::error::{Error, Result};
@@ -46,7 +47,9 @@ impl AnyQueue {
     /// The async version of [`receive_wait`](Self::receive_wait). Cancel-safe.
     pub async fn receive_wait_async(&self, wait: Duration) -> Result<Option<Delivery>> {
         consume_budget().await;
-        {
+        if self.engine.loads_async() {
+            WAIT.check(self.engine.limits(), wait)?;
+        } else {
             let mut delivery = None;
             self.engine.receive_one(wait, &mut delivery)?;
             if delivery.is_some() {
@@ -64,9 +67,13 @@ impl AnyQueue {
     ) -> Result<Vec<Delivery>> {
         let options = options.into();
         consume_budget().await;
-        let batch = self.engine.receive_batch(&options)?;
-        if !batch.is_empty() {
-            return Ok(batch);
+        if self.engine.loads_async() {
+            options.check(self.engine.limits())?;
+        } else {
+            let batch = self.engine.receive_batch(&options)?;
+            if !batch.is_empty() {
+                return Ok(batch);
+            }
         }
         let wait = self.engine.wait_time(&options);
         Box::pin(self.engine.receive_waiting_async(options.request(), wait)).await
@@ -75,6 +82,7 @@ impl AnyQueue {
     /// The async version of [`send_message`](Self::send_message). Cancel-safe.
     pub async fn send_message_async(&self, mut message: Message) -> Result<Sent> {
         consume_budget().await;
+        self.engine.make_room_async(slice::from_ref(&message)).await?;
         let sent = self.engine.send(&mut message, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
@@ -111,7 +119,9 @@ impl AnyQueue {
         messages: impl IntoIterator<Item: Into<Message>>,
     ) -> Result<Vec<Sent>> {
         consume_budget().await;
-        let sent = self.engine.send_batch(self.collect_batch(messages)?, Commit::ByCaller)?;
+        let messages = self.collect_batch(messages)?;
+        self.engine.make_room_async(&messages).await?;
+        let sent = self.engine.send_batch(messages, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
 
@@ -123,6 +133,7 @@ impl AnyQueue {
         wait: Duration,
     ) -> Result<Sent> {
         consume_budget().await;
+        self.engine.make_room_async(slice::from_ref(&message)).await?;
         self.engine.inject_send_faults(slice::from_ref(&message))?;
         let mut attempt = || self.engine.try_send(&mut message);
         let mut sent = attempt()?;

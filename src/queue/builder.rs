@@ -217,6 +217,7 @@ impl<Q> QueueBuilder<Q> {
             let problem = "a broker's queues share its clock; set that with `BrokerBuilder::clock`";
             return Err(invalid_config(&self.name, problem));
         }
+        let writable = registry.check_writable();
         let mut names = registry.names.lock();
         if names.closed {
             return Err(Error::Closed { queue: self.name.clone() });
@@ -226,6 +227,7 @@ impl<Q> QueueBuilder<Q> {
             self.declare_again(&engine)?;
             return Ok(AnyQueue { engine });
         }
+        writable?;
         let engine = self.create(kind, registry.clock.clone())?;
         engine.set_faults(self.faults.clone().unwrap_or_else(|| names.faults.clone()))?;
         registry.register(&engine, || None);

@@ -3,7 +3,7 @@
 use super::any::AnyQueue;
 use super::builder::QueueBuilder;
 use crate::config::{Config, Kind};
-use crate::engine::dead_letters::RedriveProgress;
+use crate::engine::redrive::RedriveProgress;
 use crate::engine::{Phase, Registry};
 use crate::error::{Error, Result};
 use crate::message::{Message, ReceiptHandle};
@@ -117,14 +117,10 @@ impl AnyQueue {
     /// none was available.
     pub(crate) fn redrive_next(&self, destination: Option<&AnyQueue>) -> Result<bool> {
         let (engine, chosen) = (&self.engine, destination.map(|queue| &queue.engine));
-        engine.require_before(Phase::Deleted)?;
+        engine.require_writable(Phase::Deleted)?;
         let mut progress = RedriveProgress::default();
         while progress.moved == 0 {
-            let next = engine.with_all_shards(|states| {
-                let firsts = states.iter_mut().filter_map(|state| state.next_candidate());
-                firsts.min_by_key(|candidate| (candidate.retention_start, candidate.seq_no))
-            });
-            let Some(next) = next else { return Ok(false) };
+            let Some(next) = engine.next_candidate()? else { return Ok(false) };
             let destination = engine.destination(chosen, &next)?;
             engine.redrive_batch(&[next], &destination, &mut progress);
             progress.cause.take().map_or(Ok(()), Err)?;
@@ -147,17 +143,19 @@ impl Registry {
         draft: &AnyQueue,
         attachment: impl FnOnce() -> Vec<u8>,
     ) -> Result<AnyQueue> {
+        let writable = self.check_writable();
         let mut names = self.names.lock();
         if names.closed {
             return Err(Error::Closed { queue: draft.name().into() });
         }
         draft.set_faults(names.faults.clone())?;
-        let entry = names.queues.entry(draft.name().into());
-        let engine = entry.or_insert_with(|| {
-            self.register(&draft.engine, || Some((OWNER, attachment())));
-            draft.engine.clone()
-        });
-        Ok(AnyQueue { engine: engine.clone() })
+        if let Some(engine) = names.queues.get(draft.name()) {
+            return Ok(AnyQueue { engine: engine.clone() });
+        }
+        writable?;
+        self.register(&draft.engine, || Some((OWNER, attachment())));
+        names.queues.insert(draft.name().into(), draft.engine.clone());
+        Ok(draft.clone())
     }
 
     /// Returns the first `max` names after `after` of the queues whose dead-letter queue is

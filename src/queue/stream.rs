@@ -2,7 +2,7 @@
 
 use super::any::{AnyQueue, next_item};
 use crate::config::ReceiveRequest;
-use crate::engine::{WaitFor, WaiterKind};
+use crate::engine::WaiterKind;
 use crate::error::Result;
 use crate::message::Delivery;
 use futures_core::{FusedStream, Stream};
@@ -11,6 +11,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::task::coop;
+
+const FIRST_ATTEMPT: ReceiveRequest = ReceiveRequest { cached_only: true, ..ReceiveRequest::ONE };
 
 type Receive = Pin<Box<dyn Future<Output = Result<Option<Delivery>>> + Send + Sync>>;
 
@@ -54,12 +56,12 @@ impl Stream for Deliveries {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         ready!(coop::poll_proceed(cx)).made_progress();
-        let mut delivery = None;
-        if let Self { queue: Some(queue), waiting: None } = &*self
-            && queue.engine.receive(&ReceiveRequest::ONE, &mut delivery).is_ok()
-            && let Some(delivery) = delivery
-        {
-            return Poll::Ready(Some(Ok(delivery)));
+        if let Self { queue: Some(queue), waiting: None } = &*self {
+            let mut delivery = None;
+            let outcome = queue.engine.receive(&FIRST_ATTEMPT, &mut delivery);
+            if delivery.is_some() || outcome.is_err() {
+                return Poll::Ready(next_item(outcome.map(|()| delivery), &mut self.queue));
+            }
         }
         self.poll_wait(cx)
     }
@@ -73,9 +75,14 @@ impl Deliveries {
         let receive = self.waiting.get_or_insert_with(|| {
             let engine = queue.engine.clone();
             Box::pin(async move {
-                let attempt = || engine.try_receive(ReceiveRequest::ONE);
+                let attempt = |request: ReceiveRequest<'_>| engine.try_receive(request);
                 engine
-                    .wait_async_as(WaiterKind::Stream, WaitFor::Message, Duration::MAX, attempt)
+                    .wait_to_receive(
+                        WaiterKind::Stream,
+                        ReceiveRequest::ONE,
+                        Duration::MAX,
+                        attempt,
+                    )
                     .await
                     .map(Option::flatten)
             })

@@ -3,7 +3,7 @@
 use super::any::AnyQueue;
 use crate::clock::Time;
 use crate::config::ReceiveRequest;
-use crate::engine::{Isolation, Phase, WaitFor};
+use crate::engine::{Isolation, Operation, Phase, WaitFor};
 use crate::error::Result;
 use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{Delivery, ReceiptHandle};
@@ -29,6 +29,18 @@ impl AnyQueue {
         if deliveries.is_empty() { self.engine.require_not_finished() } else { Ok(()) }
     }
 
+    /// Like `delete`, but a durable queue writes the change together with the next receive, or at
+    /// the next [`commit`](Self::commit).
+    #[inline]
+    pub(crate) fn delete_before_receive(&self, receipt: ReceiptHandle) -> Result<()> {
+        self.engine.delete_uncommitted(receipt)?;
+        self.engine.inject_scripted(QueueCall::Delete, ScriptedFault::LoseReply)
+    }
+
+    pub(crate) fn commit(&self) -> Result<()> {
+        self.engine.commit()
+    }
+
     /// A long poll that can be cancelled, and has no limit on its length.
     pub(crate) fn poll_cancellable(
         &self,
@@ -47,8 +59,11 @@ impl AnyQueue {
         wait: Duration,
         is_cancelled: CancelCheck<'_>,
     ) -> Result<Vec<Delivery>> {
-        let attempt = || self.try_receive_cancellable(request, is_cancelled);
-        self.engine.wait_async(WaitFor::Message, wait, attempt).await.map(Option::unwrap_or_default)
+        let attempt =
+            |request: ReceiveRequest<'_>| self.try_receive_cancellable(request, is_cancelled);
+        let found =
+            self.engine.wait_to_receive(crate::engine::WaiterKind::Future, request, wait, attempt);
+        found.await.map(Option::unwrap_or_default)
     }
 
     fn try_receive_cancellable(
@@ -89,10 +104,7 @@ impl AnyQueue {
 
     /// Returns the lock shared by all jobs of a durable broker, or `None` for an in-memory queue.
     pub(crate) fn isolation(&self) -> Option<Arc<Isolation>> {
-        #[cfg(feature = "durable")]
-        return self.engine.log.get().map(|log| log.storage.isolation.clone());
-        #[cfg(not(feature = "durable"))]
-        return None;
+        self.engine.store().map(|store| store.isolation().clone())
     }
 
     /// Returns `true` if this delivery must run in isolation. Call
@@ -105,7 +117,8 @@ impl AnyQueue {
     /// Records the receive of a message that is about to run in isolation, so that it still counts
     /// after a crash.
     pub(crate) fn start_isolated(&self, receipt: ReceiptHandle) -> Result<()> {
-        self.engine.settle(receipt, |state| state.start_isolated(receipt))
+        self.engine.settle(receipt, |state| state.start_isolated(receipt))?;
+        self.engine.commit_as(Operation::Redelivery)
     }
 
     /// Returns `true` if the queue is shut down or deleted, so that every receive fails.

@@ -1,6 +1,6 @@
 //! The deduplication window: the ids that a FIFO queue has recently accepted.
 
-use super::change::DedupRecord;
+use super::persist::DedupRecord;
 use crate::clock::Time;
 use crate::config::{Config, Dedup, DedupScope};
 use crate::message::{Metadata, SeqNo};
@@ -89,7 +89,6 @@ impl ExpiringMap<DedupEntry> {
         self.skip(move |entry| entry.seq_no <= seq_no).map(DedupEntry::as_record)
     }
 
-    #[cfg(feature = "durable")]
     pub(super) fn restore(&mut self, dedup_record: DedupRecord<Box<str>>, scope: DedupScope) {
         let entry = DedupEntry::new(
             dedup_record.seq_no,

@@ -1,6 +1,7 @@
 //! Operations on a whole shard: reconfiguring, purging, and the source side of a redrive.
 
 use super::inbox::Inbox;
+use super::persist::Location;
 use super::slot::{Slot, SortBy};
 use super::state::{ShardState, Spans};
 use super::table::SlotTable;
@@ -76,7 +77,8 @@ impl ShardState {
         (table, windows, mem::take(&mut self.ring), mem::take(&mut inbox.ring))
     }
 
-    /// Lists the visible messages that are not blocked by a hidden message, oldest first.
+    /// Lists the visible messages that are not blocked by a hidden message, oldest first, except
+    /// those in a backlog.
     pub(crate) fn candidates(&mut self, inbox: &mut Inbox) -> Vec<RedriveCandidate> {
         // Move the messages in the rings into slots, so that they can be looked up by key later.
         while let Some(stored) = self.ring.pop_front().or_else(|| inbox.ring.pop_front()) {
@@ -104,13 +106,36 @@ impl ShardState {
     #[cfg(feature = "sqs")]
     pub(crate) fn next_candidate(&mut self) -> Option<RedriveCandidate> {
         let key = self.next_visible()?;
-        // A message that came from the ring is not indexed yet. Any other keeps its position.
+        Some(self.candidate(key))
+    }
+
+    /// Moves up to `max` messages, up to the one numbered `last`, from the backlog to slots.
+    pub(crate) fn backlog_candidates(&mut self, last: SeqNo, max: usize) -> Vec<RedriveCandidate> {
+        let next = || {
+            self.next_in_backlog().filter(|&next| next <= last)?;
+            let key = self.dequeue()?;
+            self.record_delivery_state(key);
+            Some(self.candidate(key))
+        };
+        std::iter::from_fn(next).take(max).collect()
+    }
+
+    /// Makes a candidate of a visible message. One that has only just got its slot is indexed, and
+    /// any other keeps its position.
+    fn candidate(&mut self, key: Key) -> RedriveCandidate {
         self.table.unindex(key);
         self.table.set_visible(key, self.table.slots[key].time(SortBy::VisibleAt));
         let slot = &self.table.slots[key];
         let (retention_start, metadata) =
             (slot.time(SortBy::Retention), slot.stored.metadata.clone());
-        Some(RedriveCandidate { retention_start, seq_no: slot.stored.seq_no, metadata, slot: key })
+        RedriveCandidate { retention_start, seq_no: slot.stored.seq_no, metadata, slot: key }
+    }
+
+    /// The part of a durable queue's candidate that is in memory, and where the rest is.
+    pub(crate) fn locate(&self, candidate: &RedriveCandidate) -> Option<(StoredMessage, Location)> {
+        let slot = self.table.slots.get(candidate.slot);
+        let slot = slot.filter(|slot| slot.stored.seq_no == candidate.seq_no)?;
+        Some((slot.stored.clone(), slot.location()?))
     }
 
     pub(crate) fn candidate_status(&self, candidate: &RedriveCandidate) -> CandidateStatus<'_> {

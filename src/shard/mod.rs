@@ -7,27 +7,20 @@
 //! *slot* when it needs more state: when it is delayed, received or dead-lettered, or belongs to a
 //! FIFO group.
 //!
-//! The code that records changes for the journal is compiled in every build, so that call sites
-//! need no `cfg`. Only durable queues enable it.
+//! A durable queue has a backlog on disk in place of the ring. See [`persist`].
 
-#[cfg_attr(not(feature = "durable"), allow(dead_code))]
-mod change;
 mod dedup;
 mod groups;
 mod inbox;
 mod manage;
+#[cfg_attr(not(feature = "durable"), allow(dead_code, unused_imports))]
+mod persist;
 mod receive;
-#[cfg_attr(not(feature = "durable"), allow(dead_code))]
-mod record;
 mod recovery;
-#[cfg(feature = "durable")]
-mod restore;
 mod retention;
 mod send;
 mod settle;
 mod slot;
-#[cfg_attr(not(feature = "durable"), allow(dead_code))]
-mod snapshot;
 #[cfg(feature = "sqs")]
 mod sqs_support;
 mod state;
@@ -36,10 +29,9 @@ mod table;
 mod tenants;
 mod time_index;
 
-#[cfg(feature = "durable")]
-pub(crate) use change::{Change, DedupRecord, DeliveryState};
 pub(crate) use inbox::Inbox;
 pub(crate) use manage::{CandidateStatus, RedriveCandidate};
+pub(crate) use persist::*;
 pub(crate) use receive::DeliverySink;
 pub(crate) use send::{MovedMessage, SendReason};
 pub(crate) use settle::ExpiredReceipt;

@@ -16,6 +16,16 @@ pub(crate) trait DeliverySink: Default {
     /// Appends a blank delivery for the caller to fill in place.
     fn add(&mut self, queue_id: QueueId, max: usize) -> &mut Delivery;
     fn deliveries(&self) -> &[Delivery];
+    fn deliveries_mut(&mut self) -> &mut [Delivery];
+    fn retain(&mut self, keep: impl Fn(&Delivery) -> bool);
+}
+
+/// Where the next message to be delivered is.
+#[derive(Clone, Copy)]
+pub(crate) enum Next {
+    Slot(Key),
+    /// At the front of the ring or, on a durable queue, of the backlog.
+    Fresh,
 }
 
 impl DeliverySink for Option<Delivery> {
@@ -27,6 +37,14 @@ impl DeliverySink for Option<Delivery> {
     #[inline(always)]
     fn deliveries(&self) -> &[Delivery] {
         self.as_slice()
+    }
+
+    fn deliveries_mut(&mut self) -> &mut [Delivery] {
+        self.as_mut_slice()
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Delivery) -> bool) {
+        self.take_if(|delivery| !keep(delivery));
     }
 }
 
@@ -44,6 +62,14 @@ impl DeliverySink for Vec<Delivery> {
     #[inline(always)]
     fn deliveries(&self) -> &[Delivery] {
         self
+    }
+
+    fn deliveries_mut(&mut self) -> &mut [Delivery] {
+        self
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Delivery) -> bool) {
+        Vec::retain(self, keep);
     }
 }
 
@@ -87,14 +113,14 @@ impl ShardState {
     ) {
         let span = self.visibility(request);
         let until = self.now.plus(span);
-        // The fast path writes no journal record, so durable queues skip it. It also needs
+        // The fast path writes no record, so durable queues skip it. It also needs
         // deadlines in ascending order, so an unusually long timeout would keep later receives off
         // it.
         let use_fast_path = !self.is_recorded()
             && span <= self.spans.visibility
             && self.table.can_receive_fast(until);
         while sink.deliveries().len() < request.max {
-            if self.fifo.is_none() && self.ring.is_empty() {
+            if self.fifo.is_none() && self.ring.is_empty() && !self.is_recorded() {
                 self.refill(&mut inbox());
             }
             if use_fast_path && self.table.ready() == 0 {
@@ -117,15 +143,18 @@ impl ShardState {
     fn receive_run(
         &mut self,
         until: Time,
-        ReceiveRequest { max, can_isolate, .. }: ReceiveRequest,
+        ReceiveRequest { max, can_isolate, cached_only, .. }: ReceiveRequest,
         sink: &mut impl DeliverySink,
         mut dead_letters: Option<&mut Vec<MovedMessage>>,
     ) -> bool {
-        let first = self.next_visible();
+        let can_deliver = |state: &Self, next| !cached_only || state.is_in_memory(next);
+        let first = self.peek_next().filter(|&next| can_deliver(self, next));
+        let first = first.and_then(|next| self.move_to_slot(next));
         let mut next = first;
         while let Some(key) = next.filter(|_| sink.deliveries().len() < max) {
             self.table.unindex(key);
             next = self.table.next_visible_in_group(key);
+            next = next.filter(|&next| can_deliver(self, Next::Slot(next)));
             let last_try = if can_isolate { self.last_try(key) } else { None };
             match (last_try, &mut dead_letters) {
                 (Some(LastTry::Reserve), _) => {
@@ -169,6 +198,7 @@ impl ShardState {
         self.table.set_in_flight(key, until);
         self.record_delivery_state(key);
         self.table.slots[key].deliver(key, delivery);
+        self.load_cached(key, &mut delivery.view.stored);
         self.totals.received += 1;
     }
 
@@ -180,10 +210,33 @@ impl ShardState {
     }
 
     /// Returns the slot of the next visible message in delivery order, first moving the message
-    /// into a slot if it is in the ring.
-    #[inline(always)]
+    /// into a slot if it has none.
     pub(crate) fn next_visible(&mut self) -> Option<Key> {
-        let fresh = self.ring.front().map(|stored| stored.seq_no);
+        let next = self.peek_next()?;
+        let key = self.move_to_slot(next)?;
+        if let Next::Fresh = next {
+            self.record_delivery_state(key);
+        }
+        Some(key)
+    }
+
+    /// Returns `None` if the message is in a run of the backlog that has not been loaded.
+    #[inline(always)]
+    fn move_to_slot(&mut self, next: Next) -> Option<Key> {
+        match next {
+            Next::Slot(key) => Some(key),
+            Next::Fresh if self.is_recorded() => self.dequeue(),
+            Next::Fresh => {
+                self.ring.pop_front().map(|stored| self.table.insert(|slot| slot.fill(stored)))
+            }
+        }
+    }
+
+    /// Finds the next visible message in delivery order.
+    #[inline(always)]
+    pub(crate) fn peek_next(&self) -> Option<Next> {
+        let fresh =
+            self.ring.front().map(|stored| stored.seq_no).or_else(|| self.next_in_backlog());
         let ready =
             self.table.next_ready().filter(|ready| fresh.is_none_or(|fresh| ready.seq_no < fresh));
         if let Some(tenants) = &self.table.tenants
@@ -193,12 +246,9 @@ impl ShardState {
                 .or(fresh)
                 .is_none_or(|first| priority.precedes(first))
         {
-            return Some(priority.slot);
+            return Some(Next::Slot(priority.slot));
         }
-        match ready {
-            Some(ready) => Some(ready.key),
-            None => self.ring.pop_front().map(|stored| self.table.insert(|slot| slot.fill(stored))),
-        }
+        ready.map(|ready| Next::Slot(ready.key)).or(fresh.map(|_| Next::Fresh))
     }
 
     /// Removes an unindexed slot and returns its message, to be moved to the dead-letter queue.
@@ -206,13 +256,14 @@ impl ShardState {
         self.totals.dead_lettered += 1;
         let Slot { receive_count, first_received_at, .. } = self.table.slots[key];
         let retention_start = self.dlq_retention_start(key);
+        let location = self.table.slots[key].location();
         let view = MessageView {
             stored: self.evict(key),
             queue_id: self.queue_id,
             receive_count,
             first_received_at,
         };
-        MovedMessage { view, retention_start, reason: None }
+        MovedMessage { view, location, retention_start, reason: None }
     }
 
     /// Returns the receipts of a recent receive that had this attempt id.

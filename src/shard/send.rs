@@ -2,6 +2,7 @@
 
 use super::dedup::DedupKey;
 use super::inbox::Inbox;
+use super::persist::Location;
 use super::slot::{Slot, SortBy};
 use super::state::ShardState;
 use crate::clock::Time;
@@ -23,6 +24,8 @@ pub(crate) enum SendReason {
 /// letter.
 pub(crate) struct MovedMessage {
     pub(crate) view: MessageView,
+    /// Where a durable queue has stored the body, which `view` then lacks.
+    pub(crate) location: Option<Location>,
     /// When the message's retention started. This differs from its sent timestamp if the wall clock
     /// was changed while a durable store was closed.
     pub(crate) retention_start: Time,
@@ -38,23 +41,26 @@ impl ShardState {
         message: &mut Message,
         now: Time,
     ) -> Sent {
-        self.refill(inbox);
         if !self.is_recorded() {
-            inbox.next_deadline = self.next_deadline.min(self.expiry(now));
-        }
-        if inbox.accepts(message) {
-            let seq_no = inbox.push(message, now);
-            self.record_push(inbox);
             self.refill(inbox);
-            self.changes.became_visible += 1;
-            return Sent::new(self.queue_id, seq_no);
+            inbox.next_deadline = self.next_deadline.min(self.expiry(now));
+            if inbox.accepts(message) {
+                let seq_no = inbox.push(message, now);
+                self.refill(inbox);
+                self.changes.became_visible += 1;
+                return Sent::new(self.queue_id, seq_no);
+            }
         }
         let (seq_no, delay) = (inbox.next_seq_no(), inbox.delay_of(message));
         self.count_send(message);
+        if inbox.accepts(message) && message.stored.metadata.payload().is_none() {
+            self.enqueue_stored(message, now, seq_no);
+            return Sent::new(self.queue_id, seq_no);
+        }
         // The inbox reads the clock separately, so its time may be slightly ahead of the state's.
         let delay_ends_at =
             if delay.is_zero() { now.min(self.now) } else { self.deadline(now, delay) };
-        self.insert(delay_ends_at, |slot| slot.fill(message.take_stored(now, seq_no)));
+        self.insert_sent(message, now, seq_no, delay_ends_at);
         Sent::new(self.queue_id, seq_no)
     }
 
@@ -68,8 +74,7 @@ impl ShardState {
             return original;
         }
         let seq_no = self.assign_seq_no(lookup, &message.stored.metadata);
-        let now = self.now;
-        self.insert(now.plus(self.spans.delay), |slot| slot.fill(message.take_stored(now, seq_no)));
+        self.insert_sent(message, self.now, seq_no, self.now.plus(self.spans.delay));
         Sent::new(self.queue_id, seq_no)
     }
 
@@ -119,6 +124,9 @@ impl ShardState {
         };
         self.insert(self.now, |slot| {
             slot.fill(stored);
+            if let Some(location) = moved_message.location {
+                slot.set_location(location);
+            }
             slot.times[SortBy::Retention as usize] = retention_start;
             slot.receive_count = receive_count;
             slot.inherited_receives = receive_count;
@@ -164,6 +172,19 @@ impl ShardState {
             self.record_dedup_entry();
         }
         seq_no
+    }
+
+    /// Puts a newly sent message in a slot.
+    #[inline(always)]
+    fn insert_sent(&mut self, message: &mut Message, now: Time, seq_no: SeqNo, delay_end: Time) {
+        let on_disk = self.is_recorded().then(|| self.store_for_slot(message, now, seq_no));
+        self.insert(delay_end, |slot| match on_disk.flatten() {
+            Some((stored, location)) => {
+                slot.fill(stored);
+                slot.set_location(location);
+            }
+            None => slot.fill(message.take_stored(now, seq_no)),
+        });
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! A slot: a message together with its delivery state and its positions in the shard's indexes.
 
+use super::persist::Location;
 use super::recovery::Recovery;
 use crate::clock::Time;
 use crate::message::{MessageState, MessageView, QueueId, SeqNo, StoredMessage};
@@ -18,8 +19,8 @@ const POISON_RECEIVES: u32 = 3;
 pub(crate) struct Slot {
     /// The message. Its body is empty while it is [handed out](Slot::hand_out_body) to a receiver.
     pub(super) stored: StoredMessage,
-    /// A copy of a body that was handed out. The buffer is reused by the slot's next message.
-    body_copy: Vec<u8>,
+    /// Where the body is while `stored` does not have it.
+    backup: Backup,
     pub(super) state: MessageState,
     /// The slot's time in each index, by [`SortBy`].
     pub(super) times: [Time; 3],
@@ -46,6 +47,19 @@ pub(crate) struct Slot {
     pub(super) next_in_group: Option<Key>,
     /// On a standard queue, the tenant identified by the message's group.
     pub(super) tenant: Option<Key>,
+}
+
+enum Backup {
+    /// A copy of a body that was handed out. The buffer is reused by the slot's next message.
+    Copy(Vec<u8>),
+    /// A durable queue keeps every body in its store.
+    Stored(Location),
+}
+
+impl Default for Backup {
+    fn default() -> Self {
+        Self::Copy(Vec::new())
+    }
 }
 
 /// The orderings in which slots are indexed. Each uses a different time.
@@ -131,26 +145,34 @@ impl Slot {
     /// shared by reference count. A small one is moved, and the slot keeps a copy for redelivery.
     #[inline(always)]
     pub(super) fn hand_out_body(&mut self, receiver: &mut Bytes) {
-        if (1..=SMALL_BODY).contains(&self.stored.body.len()) {
-            self.body_copy.clear();
-            self.body_copy.extend_from_slice(&self.stored.body);
+        if (1..=SMALL_BODY).contains(&self.stored.body.len())
+            && let Backup::Copy(copy) = &mut self.backup
+        {
+            copy.clear();
+            copy.extend_from_slice(&self.stored.body);
             mem::swap(receiver, &mut self.stored.body);
         } else {
             *receiver = self.body();
         }
     }
 
-    /// Returns the body, whether or not it has been handed out.
-    pub(super) fn bytes(&self) -> &[u8] {
-        if self.stored.body.is_empty() { &self.body_copy } else { &self.stored.body }
+    /// Returns the body, whether or not it has been handed out. On a durable queue it is empty.
+    fn body(&self) -> Bytes {
+        match &self.backup {
+            Backup::Copy(copy) if self.stored.body.is_empty() => Bytes::copy_from_slice(copy),
+            _ => self.stored.body.clone(),
+        }
     }
 
-    fn body(&self) -> Bytes {
-        if self.stored.body.is_empty() {
-            Bytes::copy_from_slice(&self.body_copy)
-        } else {
-            self.stored.body.clone()
-        }
+    /// Where a durable queue has stored the body.
+    #[inline]
+    pub(super) fn location(&self) -> Option<Location> {
+        if let Backup::Stored(location) = self.backup { Some(location) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn set_location(&mut self, location: Location) {
+        self.backup = Backup::Stored(location);
     }
 
     pub(super) fn view(&self, queue_id: QueueId) -> MessageView {
@@ -165,8 +187,10 @@ impl Slot {
 
     /// Restores the body of `stored` from the copy, if it was handed out.
     pub(super) fn restore_body(&mut self) {
-        if self.stored.body.is_empty() {
-            self.stored.body = mem::take(&mut self.body_copy).into();
+        if self.stored.body.is_empty()
+            && let Backup::Copy(copy) = &mut self.backup
+        {
+            self.stored.body = mem::take(copy).into();
         }
     }
 }

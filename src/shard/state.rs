@@ -1,8 +1,8 @@
 //! The state of one shard, and how it applies deadlines as time advances.
 
-use super::change::Recording;
 use super::dedup::DedupEntry;
 use super::inbox::Inbox;
+use super::persist::Recording;
 use super::slot::{Slot, SortBy};
 use super::stats::Stats;
 use super::table::SlotTable;
@@ -39,7 +39,7 @@ pub(crate) struct ShardState {
     /// The shard's running totals. The other fields of `Stats` are computed on demand.
     pub(crate) totals: Stats,
     pub(super) changes: Changes,
-    /// The changes to be written to the journal. `None` unless the queue is durable.
+    /// The backlog and the pending records. `None` unless the queue is durable.
     pub(super) recording: Option<Box<Recording>>,
     /// The cached clock reading, for use by the holder of the state lock.
     pub(crate) cached_time: CachedTime,
@@ -101,6 +101,8 @@ pub(crate) struct Changes {
     pub(crate) became_visible: usize,
     /// Whether the next deadline became earlier.
     pub(crate) deadline_moved_up: bool,
+    pub(crate) expired_count: usize,
+    /// The expired messages that were in memory.
     pub(crate) expired: Vec<StoredMessage>,
 }
 
@@ -143,13 +145,13 @@ impl ShardState {
     /// Returns the number of messages in the shard, excluding the inbox.
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.ring.len() + self.table.slots.len()
+        self.ring.len() + self.backlog_len() + self.table.slots.len()
     }
 
     /// Returns how many separate receives could each get a message, excluding the inbox.
     #[inline]
     pub(crate) fn available(&self) -> usize {
-        self.ring.len() + self.table.ready()
+        self.ring.len() + self.backlog_len() + self.table.ready()
     }
 
     #[inline]
@@ -211,10 +213,8 @@ impl ShardState {
     #[inline(never)]
     fn expire_ring(&mut self) {
         while self.ring.front().is_some_and(|stored| self.expiry(stored.sent_at) <= self.now) {
-            self.record(|recording, state| {
-                recording.add_removed(&state.ring[0], &state.ring[0].body)
-            });
             self.changes.expired.extend(self.ring.pop_front());
+            self.changes.expired_count += 1;
             self.changes.freed += 1;
             self.totals.expired += 1;
         }
@@ -223,12 +223,15 @@ impl ShardState {
     #[inline(never)]
     pub(super) fn apply_deadlines(&mut self) {
         self.expire_ring();
+        self.expire_backlog();
         while let Some(sort_key) = self.table.next_to_expire()
             && self.expiry(sort_key.time) <= self.now
         {
             self.table.set_time(self.expiry(sort_key.time));
             self.table.unindex(sort_key.key);
+            self.note_expiry(sort_key.key);
             let stored = self.evict(sort_key.key);
+            self.changes.expired_count += 1;
             self.changes.expired.push(stored);
             self.totals.expired += 1;
         }
@@ -245,7 +248,7 @@ impl ShardState {
         let retention_start =
             retention_start.into_iter().chain(self.ring.front().map(|e| e.sent_at)).min();
         let expiry = retention_start.map_or(Time::NEVER, |since| self.expiry(since));
-        self.next_deadline = expiry.min(self.table.next_promotion());
+        self.next_deadline = expiry.min(self.backlog_expiry()).min(self.table.next_promotion());
     }
 
     /// Moves the next deadline earlier if the given one precedes it.
@@ -284,9 +287,10 @@ impl ShardState {
         if let Some(fifo) = &mut self.fifo {
             fifo.add_tombstone(slot);
         }
+        let StoredMessage { sent_at, seq_no, .. } = slot.stored;
         let mut stored = None;
         self.remove(key, &mut stored);
-        stored.unwrap_or_default()
+        stored.unwrap_or_else(|| StoredMessage { sent_at, seq_no, ..StoredMessage::default() })
     }
 }
 

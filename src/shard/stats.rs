@@ -1,6 +1,7 @@
 //! Queue statistics, and read-only inspection of a shard.
 
 use super::inbox::Inbox;
+use super::persist::Location;
 use super::state::ShardState;
 use super::tenants::Tenants;
 use crate::clock::Time;
@@ -95,6 +96,7 @@ impl ShardState {
         let age = |since: Option<Time>| since.map(|since| self.now.since(since));
         let of_tenants = |noisy| age(tenants.and_then(|tenants| tenants.oldest(noisy)));
         let fresh = self.ring.front().or(inbox.ring.front()).map(|stored| stored.sent_at);
+        let fresh = fresh.or_else(|| Some(self.backlog()?.first()?.1));
         let quiet_age = age(fresh).max(age(self.table.oldest())).max(of_tenants(false));
         stats.quiet.oldest_age = stats.quiet.oldest_age.max(quiet_age);
         stats.oldest_age = stats.oldest_age.max(quiet_age).max(of_tenants(true));
@@ -112,8 +114,9 @@ impl ShardState {
         stats.expired += self.totals.expired;
     }
 
-    /// Returns a superset of the `max` oldest messages, each with the start of its retention.
-    pub(crate) fn peek(&self, inbox: &Inbox, max: usize) -> Vec<(Time, Peeked)> {
+    /// Returns a superset of the `max` oldest messages, except those in a backlog. Each comes with
+    /// the start of its retention and, on a durable queue, the location of its body.
+    pub(crate) fn peek(&self, inbox: &Inbox, max: usize) -> Vec<(Time, Peeked, Option<Location>)> {
         let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max).map(|stored| {
             let view = MessageView {
                 stored: stored.clone(),
@@ -121,11 +124,15 @@ impl ShardState {
                 receive_count: 0,
                 first_received_at: Time::ZERO,
             };
-            (stored.sent_at, Peeked { view, state: MessageState::Visible })
+            (stored.sent_at, Peeked { view, state: MessageState::Visible }, None)
         });
         let slotted = self.table.iter().take(max).map(|sort_key| {
             let slot = &self.table.slots[sort_key.key];
-            (sort_key.time, Peeked { view: slot.view(self.queue_id), state: slot.state })
+            (
+                sort_key.time,
+                Peeked { view: slot.view(self.queue_id), state: slot.state },
+                slot.location(),
+            )
         });
         fresh.chain(slotted).collect()
     }

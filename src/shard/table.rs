@@ -283,6 +283,12 @@ impl SlotTable {
         self.ready.earliest(&self.slots)
     }
 
+    /// The slots that can be received now, roughly in the order in which they will be.
+    pub(super) fn ready_keys(&self) -> impl Iterator<Item = Key> {
+        let of_tenants = self.tenants.iter().flat_map(|tenants| tenants.ready_keys(&self.slots));
+        self.ready.iter(&self.slots).map(|sort_key| sort_key.key).chain(of_tenants)
+    }
+
     /// The next message of a slot's FIFO group, if that is visible.
     #[inline]
     pub(super) fn next_visible_in_group(&self, key: Key) -> Option<Key> {

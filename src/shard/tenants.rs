@@ -4,6 +4,7 @@
 //! Each tenant has its own indexes of its messages, and tenants are indexed by their first message.
 //! Marking a tenant as noisy therefore moves one entry, however long its backlog is.
 
+use super::persist::READ_AHEAD_SLOTS;
 use super::slot::Slot;
 use super::stats::Counts;
 use super::time_index::{ByAge, ByVisibleAt};
@@ -141,6 +142,13 @@ impl Tenants {
 
     pub(super) fn next_priority(&self) -> Option<Priority> {
         self.by_priority.first().map(|&(priority, _)| priority)
+    }
+
+    /// The first few visible messages of each tenant, starting with the tenant that is served next.
+    pub(super) fn ready_keys<'a>(&'a self, slots: &'a Slab<Slot>) -> impl Iterator<Item = Key> {
+        let each = (READ_AHEAD_SLOTS / self.by_priority.len().max(1)).max(1);
+        let tenants = self.by_priority.iter().map(|&(_, key)| &self.tenants[key]);
+        tenants.flat_map(move |tenant| tenant.ready.iter(slots).take(each).map(|first| first.key))
     }
 
     pub(super) fn visible(&self) -> usize {

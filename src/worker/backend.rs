@@ -83,11 +83,13 @@ impl Settlement {
 /// Returns whether a call on a local queue that failed with this error may succeed if retried.
 pub(super) fn is_transient(error: &Error) -> bool {
     matches!(error, Error::Throttled { .. } | Error::Injected { .. })
+        || error.is_temporary_store_error()
 }
 
 pub(crate) type PollFuture<'a> = Pin<Box<dyn Future<Output = Result<Vec<Delivery>>> + Send + 'a>>;
 
-/// One worker's connection to its queue. An error from a receive ends the worker.
+/// One worker's connection to its queue. An error from a receive ends the worker, unless it is a
+/// temporary error of a store.
 pub(crate) trait Backend: Send + Sync {
     fn clock(&self) -> &Clock;
 
@@ -139,6 +141,9 @@ pub(crate) trait Backend: Send + Sync {
     fn delete_first(&self, _receipts: &[ReceiptHandle]) -> usize {
         0
     }
+
+    /// Completes the settlements that would otherwise be written together with the next receive.
+    fn flush(&self) {}
 
     /// Returns whether every settlement has been applied. The reporter's `notify` is signalled when
     /// this becomes true.

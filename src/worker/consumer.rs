@@ -61,6 +61,10 @@ impl Consumer {
             }
             match received {
                 Ok(()) => self.work(&mut handler).await,
+                Err(error) if error.is_temporary_store_error() => {
+                    self.context().reporter.record_error(&error);
+                    self.pause().await;
+                }
                 Err(error) => self.member.pool.end(error),
             }
         }
@@ -243,12 +247,17 @@ impl Consumer {
         let slot = &self.member.slot;
         let mut held = slot.held.lock();
         if !self.buffers.settle(slot, &mut held) {
+            slot.context.backend.flush();
             return false;
         }
         let was_replaced = mem::take(&mut held.replaced);
-        if !was_replaced && !self.member.pool.should_stop_polling() {
-            let _met_again_by_the_next_receive =
-                slot.context.backend.receive(self.batching.size, &mut self.buffers.deliveries);
+        let (backend, deliveries) = (&slot.context.backend, &mut self.buffers.deliveries);
+        // If the receive fails, the next one meets the same error and reports it.
+        if was_replaced
+            || self.member.pool.should_stop_polling()
+            || backend.receive(self.batching.size, deliveries).is_err()
+        {
+            backend.flush();
         }
         self.buffers.accept(slot, held);
         if was_replaced {
@@ -272,6 +281,9 @@ impl Drop for Consumer {
     fn drop(&mut self) {
         self.buffers.outcomes.resize(self.buffers.jobs.len(), Outcome::Untried);
         self.buffers.settle(&self.member.slot, &mut self.member.slot.held.lock());
+        if !self.buffers.jobs.is_empty() {
+            self.context().backend.flush();
+        }
     }
 }
 

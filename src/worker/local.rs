@@ -56,13 +56,22 @@ impl LocalBackend {
     #[inline]
     fn request(&self, max: usize) -> ReceiveRequest<'static> {
         let visibility_timeout = Some(self.visibility_timeout);
-        ReceiveRequest { max, visibility_timeout, attempt_id: None, can_isolate: true }
+        let cached_only = !matches!(self.executor, Executor::Threads);
+        ReceiveRequest { max, visibility_timeout, attempt_id: None, can_isolate: true, cached_only }
     }
 
     /// Returns whether the error is transient, and records it with the reporter if so.
     #[cold]
     fn record_if_transient(&self, error: &Error) -> bool {
         is_transient(error).then(|| self.reporter.record_error(error)).is_some()
+    }
+
+    /// Records the error of a receive that can be repeated at once. Each scripted fault and each
+    /// damaged message fails only one receive.
+    #[cold]
+    fn record_if_passed(&self, error: &Error) -> bool {
+        (error.is_damaged_message() || !error.is_temporary_store_error())
+            && self.record_if_transient(error)
     }
 }
 
@@ -90,8 +99,7 @@ impl Backend for LocalBackend {
     fn receive(&self, max: usize, deliveries: &mut Vec<Delivery>) -> Result<()> {
         loop {
             match self.queue.receive_into(self.request(max), deliveries) {
-                // Each scripted fault fires only once, so this loop terminates.
-                Err(error) if self.record_if_transient(&error) => {}
+                Err(error) if self.record_if_passed(&error) => {}
                 outcome => return outcome,
             }
         }
@@ -112,9 +120,11 @@ impl Backend for LocalBackend {
                     self.queue.poll_cancellable_async(request, wait, is_cancelled).await
                 }
             };
-            found.or_else(|error| {
-                if self.record_if_transient(&error) { Ok(Vec::new()) } else { Err(error) }
-            })
+            found.or_else(
+                |error| {
+                    if self.record_if_passed(&error) { Ok(Vec::new()) } else { Err(error) }
+                },
+            )
         })
     }
 
@@ -138,7 +148,7 @@ impl Backend for LocalBackend {
         settlement: &Settlement,
     ) -> Result<Option<Disposition>> {
         let outcome = match *settlement {
-            Settlement::Delete => self.queue.delete(receipt),
+            Settlement::Delete => self.queue.delete_before_receive(receipt),
             Settlement::Release => self.queue.release(receipt),
             Settlement::Hide(delay, _) => self.queue.back_off(receipt, delay),
             Settlement::Leave => Ok(()),
@@ -179,6 +189,12 @@ impl Backend for LocalBackend {
                 self.record_if_transient(&error);
                 0
             }
+        }
+    }
+
+    fn flush(&self) {
+        if let Err(error) = self.queue.commit() {
+            self.reporter.record_error(&error);
         }
     }
 

@@ -63,8 +63,7 @@ async fn a_waiter_gets_a_message_that_reclaiming_made_visible_just_after_its_att
 
 #[test]
 fn a_failure_that_only_a_background_thread_meets_ends_waiting_calls() {
-    // The first is met by the syncing thread, and the second by the reclaiming thread.
-    for failing in [Io::Sync, Io::Create] {
+    for failing in [Io::Sync, Io::SyncDirectory] {
         let (clock, disk) = (ManualClock::new(), FakeDisk::default());
         let builder = Broker::builder().clock(&clock).sync_sends(false).segment_size(4096);
         let broker = simulation::open(builder, disk.handle()).unwrap();
@@ -82,7 +81,7 @@ fn a_failure_that_only_a_background_thread_meets_ends_waiting_calls() {
             _ = held.recv();
             Err(ErrorKind::StorageFull.into())
         });
-        busy.send(vec![b'x'; if failing == Io::Sync { 1 } else { 5000 }]).unwrap();
+        busy.send(vec![b'x'; if failing == Io::Sync { 1 } else { 4000 }]).unwrap();
         drop(release);
         assert!(matches!(refusal(outcome.recv_timeout(PATIENCE).unwrap()), StoreError::Io { .. }));
     }

@@ -12,14 +12,15 @@ use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 pub enum Io {
     Create,
     Write,
-    Resize,
+    Allocate,
+    Truncate,
     Sync,
     Rename,
     Remove,
     SyncDirectory,
 }
 
-/// Hears of each call before it is made, and may refuse it.
+/// Runs before each call that changes the disk, and may refuse it.
 type Hook = Arc<dyn Fn(Io, &FakeDisk) -> io::Result<()> + Send + Sync>;
 
 #[derive(Clone, Default)]
@@ -171,13 +172,10 @@ impl File {
 }
 
 impl Disk for FakeDisk {
-    fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.state().names.keys().cloned().collect())
-    }
-
-    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
         let state = self.state();
-        Ok(state.files[&state.id(name)?].cached.clone())
+        let length = |id| state.files[id].cached.len() as u64;
+        Ok(state.names.iter().map(|(name, id)| (name.clone(), length(id))).collect())
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
@@ -214,8 +212,6 @@ impl Disk for FakeDisk {
         renamings.clear();
         Ok(())
     }
-
-    fn unlock(&self) {}
 }
 
 struct Handle {
@@ -230,6 +226,12 @@ impl Handle {
 }
 
 impl DiskFile for Handle {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let state = self.disk.state();
+        let contents = &state.files.get(&self.id).ok_or(ErrorKind::NotFound)?.cached;
+        io::Read::read(&mut contents.get(offset as usize..).unwrap_or_default(), buffer)
+    }
+
     /// One that fails has written half.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let outcome = self.disk.announce(Io::Write);
@@ -243,9 +245,15 @@ impl DiskFile for Handle {
         outcome
     }
 
-    fn resize(&self, length: u64) -> io::Result<()> {
-        self.disk.announce(Io::Resize)?;
+    fn allocate(&self, length: u64) -> io::Result<()> {
+        self.disk.announce(Io::Allocate)?;
         self.edit(|file| file.cached.resize(length as usize, 0));
+        Ok(())
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.disk.announce(Io::Truncate)?;
+        self.edit(|file| file.cached.truncate(length as usize));
         Ok(())
     }
 

@@ -129,7 +129,10 @@ fn check(name: &str, builder: BrokerBuilder) {
     let (dir, clock) = (copy_of(name), clock());
     clock.advance(seconds(1));
     let broker = builder.clock(&clock).open(&dir).unwrap();
-    assert_eq!(describe(&broker, &clock), fs::read_to_string(expected).unwrap());
+    // Version 1 stored its default retention of 4 days, which migrates as no retention.
+    let expected = fs::read_to_string(expected).unwrap();
+    let expected = expected.replace("345600s", &format!("{:?}", Duration::MAX));
+    assert_eq!(describe(&broker, &clock), expected);
 }
 
 #[test]

@@ -84,11 +84,11 @@ fn a_mount_point_counts_as_empty_and_other_files_in_a_store_are_left_alone() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let (_, files) = filled(&Broker::builder(), 3);
-    let disk = edited(&files, MANIFEST, |file| forge_manifest(file, |copy| copy[8] = 2));
+    let disk = edited(&files, MANIFEST, |file| file.chunks_mut(4096).for_each(|it| it[8] = 3));
     let before = disk.files();
     let salvaged = simulation::salvage(Broker::builder(), disk.handle());
     for error in [refusal(try_open(&Broker::builder(), &disk)), refusal(salvaged)] {
-        assert!(matches!(error, StoreError::NewerFormat { version: 2, .. }), "{error}");
+        assert!(matches!(error, StoreError::NewerFormat { version: 3, .. }), "{error}");
     }
     assert_eq!(disk.files(), before);
 }
@@ -98,7 +98,7 @@ fn a_refused_call_creates_no_directory() {
     let root = tempdir().unwrap();
     let dir = root.path().join("store");
     assert!(matches!(Broker::builder().segment_size(1).open(&dir), Err(Error::OutOfRange { .. })));
-    assert!(matches!(refusal(Broker::salvage(&dir)), StoreError::Io { .. }));
+    assert!(matches!(refusal(Broker::salvage(&dir)), StoreError::NotFound { .. }));
     assert!(!dir.exists());
 }
 
@@ -112,5 +112,6 @@ fn files_are_private_to_their_owner() {
     jobs(&Broker::open(&dir).unwrap()).send("a").unwrap();
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     let modes: Vec<_> = files_in(&dir).keys().map(|name| mode(dir.join(name))).collect();
-    assert_eq!((mode(dir), modes), (0o700, vec![0o600; 2]));
+    assert!(modes.len() > 2 && modes.iter().all(|&mode| mode == 0o600), "{modes:?}");
+    assert_eq!(mode(dir), 0o700);
 }

@@ -82,7 +82,7 @@ pub fn filled(builder: &BrokerBuilder, count: usize) -> (Files, Files) {
 }
 
 pub fn segments(files: &Files) -> Vec<String> {
-    files.keys().filter(|name| name.ends_with(".segment")).cloned().collect()
+    files.keys().filter(|name| name.ends_with(".log")).cloned().collect()
 }
 
 /// A disk that holds `files`, one of them edited.

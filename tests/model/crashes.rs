@@ -92,7 +92,8 @@ fn without_expiries(mut outcome: Outcome) -> Outcome {
 fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
     let mut history = History::new(kind, shape, seed);
     let setup = history.setup();
-    let builder = Broker::builder().segment_size(2048);
+    let builder =
+        Broker::builder().segment_size(2048).cache_size(if seed % 3 == 2 { 1 << 20 } else { 0 });
     #[cfg(feature = "encryption")]
     let builder = if seed % 2 == 1 {
         builder.encryption(inqueue::EncryptionKey::new([1; 32]))

@@ -374,10 +374,7 @@ impl Service {
 
     #[cfg(feature = "server")]
     pub(crate) fn is_durable(&self) -> bool {
-        #[cfg(feature = "durable")]
-        return self.broker.registry().storage.is_some();
-        #[cfg(not(feature = "durable"))]
-        return false;
+        self.broker.registry().store.is_some()
     }
 
     pub(crate) fn account(&self) -> &AccountState {

@@ -1,10 +1,11 @@
-//! What stands in for `cipher.rs` without the feature `encryption`: types that have no values.
+//! Replaces `cipher.rs` without the feature `encryption`: types that have no values.
 
-type KeyError = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type KeyError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Provider {}
 
+#[derive(Clone)]
 pub(super) enum DataKey {}
 
 impl DataKey {
@@ -36,9 +37,7 @@ impl DataKey {
 pub(super) enum Cipher {}
 
 impl Cipher {
-    pub(super) const OVERHEAD: usize = 0;
-
-    pub(super) fn seal(&self, _: u64, _: &[u8], _: &mut [u8]) -> Option<[u8; 0]> {
+    pub(super) fn seal(&self, _: u64, _: &[u8], _: &mut [u8]) -> [u8; 0] {
         match *self {}
     }
 

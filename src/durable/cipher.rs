@@ -1,8 +1,8 @@
 //! Encryption at rest.
 //!
 //! The application's key wraps one random *data key*. That signs the manifest, and gives each
-//! segment a key of its own, under which a frame's number is its nonce. No segment is written
-//! again after a crash, so no nonce is used twice.
+//! segment a key of its own, under which the offset of a blob or a frame is its nonce. No segment
+//! is appended to again after it has been closed or has crashed, so no nonce is used twice.
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, Tag, UnboundKey};
 use ring::hmac;
@@ -116,25 +116,23 @@ impl DataKey {
 pub(super) struct Cipher(LessSafeKey);
 
 impl Cipher {
-    pub(super) const OVERHEAD: usize = 16;
-
     fn new(key: &[u8]) -> Self {
         Self(LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("every key has 32 bytes")))
     }
 
-    /// Encrypts `records` where they lie, and returns the tag. `None` past 64 GiB.
-    pub(super) fn seal(&self, frame: u64, header: &[u8], records: &mut [u8]) -> Option<Tag> {
-        self.encrypt(nonce(frame), header, records)
+    /// Encrypts `secret` in place, and returns a tag that also authenticates `header`.
+    pub(super) fn seal(&self, offset: u64, header: &[u8], secret: &mut [u8]) -> Tag {
+        self.encrypt(nonce(offset), header, secret).expect("only 64 GiB or more is refused")
     }
 
-    /// Decrypts a payload where it lies, and returns its records if they are authentic.
+    /// Decrypts in place, and returns the contents without their tag if they are authentic.
     pub(super) fn open<'a>(
         &self,
-        frame: u64,
+        offset: u64,
         header: &[u8],
-        payload: &'a mut [u8],
+        sealed: &'a mut [u8],
     ) -> Option<&'a [u8]> {
-        self.decrypt(nonce(frame), header, payload)
+        self.decrypt(nonce(offset), header, sealed)
     }
 
     fn encrypt(&self, nonce: [u8; NONCE_LEN], clear: &[u8], secret: &mut [u8]) -> Option<Tag> {
@@ -153,9 +151,9 @@ impl Cipher {
     }
 }
 
-fn nonce(frame: u64) -> [u8; NONCE_LEN] {
+fn nonce(offset: u64) -> [u8; NONCE_LEN] {
     let mut nonce = [0; NONCE_LEN];
-    nonce[..8].copy_from_slice(&frame.to_le_bytes());
+    nonce[..8].copy_from_slice(&offset.to_le_bytes());
     nonce
 }
 
