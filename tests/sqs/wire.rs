@@ -100,11 +100,6 @@ async fn other_protocols_are_refused() {
     for request in [post("application/json"), http::Request::post("/"), http::Request::get("/")] {
         assert_eq!(answer(request).await, (404, "<UnknownOperationException/>\n".into()));
     }
-    let form = post("application/x-www-form-urlencoded; charset=utf-8");
-    for request in [form, http::Request::get("/?Action=ListQueues")] {
-        let (status, body) = answer(request).await;
-        assert!(status == 400 && body.contains("Query protocol"));
-    }
     assert_eq!(answer(post("Application/X-Amz-Json-1.0; charset=utf-8")).await.0, 200);
 }
 

@@ -85,6 +85,11 @@ impl ErrorKind {
     pub(crate) fn is_sender_fault(&self) -> bool {
         self.status < 500
     }
+
+    /// Returns the party at fault, as an error response names it.
+    pub(crate) fn party(&self) -> &'static str {
+        if self.is_sender_fault() { "Sender" } else { "Receiver" }
+    }
 }
 
 /// An error returned for a call, or for one entry of a batch.

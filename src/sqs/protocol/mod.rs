@@ -1,4 +1,5 @@
-//! The SQS wire protocol: action names, URLs and ARNs, errors, and the AWS JSON 1.0 encoding.
+//! The SQS wire protocol: action names, URLs and ARNs, errors, and the AWS JSON 1.0 and Query
+//! encodings.
 
 pub(super) mod action;
 pub(super) mod address;
@@ -6,6 +7,7 @@ mod digest;
 pub(super) mod error;
 mod json;
 pub(super) mod message_attributes;
+pub(super) mod query;
 pub(super) mod redrive;
 pub(super) mod wire;
 
@@ -13,4 +15,4 @@ pub use action::{Action, BatchAction};
 pub(super) use address::{Address, QueueArn};
 pub(super) use digest::Digest;
 pub(super) use json::{Entries, Int, Members, Object, to_text};
-pub(super) use wire::{Reply, RequestHead};
+pub(super) use wire::{Codec, Reply, RequestHead};

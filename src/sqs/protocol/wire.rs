@@ -1,8 +1,9 @@
-//! AWS JSON 1.0 over HTTP: decoding requests and encoding responses.
+//! Decoding HTTP requests and encoding their responses, in AWS JSON 1.0 or the Query protocol.
 
 use super::action::Action;
 use super::error::{self, ApiError, Result};
 use super::json::{Members, Object, to_text};
+use super::query::Query;
 use crate::util::text::excerpt;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -17,57 +18,135 @@ use uuid::Uuid;
 pub(crate) const MAX_REQUEST_SIZE: usize = 8 << 20;
 
 const JSON: &str = "application/x-amz-json-1.0";
-const FORM: &str = "application/x-www-form-urlencoded";
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 const QUERY_ERROR: HeaderName = HeaderName::from_static("x-amzn-query-error");
 const CAUSE: HeaderName = HeaderName::from_static("x-inqueue-cause");
 
-const NO_QUERY_PROTOCOL: &str = "<ErrorResponse><Error><Type>Sender</Type>\
-    <Code>AWS.SimpleQueueService.UnsupportedOperation</Code><Message>The Query protocol is not \
-    supported. Use AWS JSON 1.0, as AWS SDKs have since November 2023.</Message></Error>\
-    </ErrorResponse>";
-
-/// The body of a successful call's response.
-pub(crate) struct Reply(Bytes);
+/// The body of a successful call's response, from [`Codec::reply`].
+pub(crate) struct Reply(Option<Bytes>);
 
 impl Reply {
     /// The reply of an action that has no output.
-    pub(crate) const EMPTY: Reply = Reply(Bytes::new());
+    pub(crate) const EMPTY: Reply = Reply(None);
+}
 
-    pub(crate) fn of(output: &impl Serialize) -> Self {
-        Self(to_text(output).into())
+/// Decodes one request's input, and encodes its response in the same protocol.
+pub(crate) struct Codec<'a> {
+    protocol: Protocol<'a>,
+    request_id: Uuid,
+}
+
+enum Protocol<'a> {
+    Json { body: &'a [u8] },
+    Query(Query<'a>),
+}
+
+impl<'a> Codec<'a> {
+    /// Identifies the request's protocol. If it has none or cannot be parsed, returns its response.
+    pub(crate) fn new(
+        head: &RequestHead<'a>,
+        body: &'a [u8],
+        request_id: Uuid,
+    ) -> std::result::Result<Self, Box<Response<Bytes>>> {
+        if head.method == "POST" && head.has_media_type(JSON) {
+            return Ok(Self { protocol: Protocol::Json { body }, request_id });
+        }
+        let mut query = Query::from_head(head).ok_or_else(unknown_operation)?;
+        let parsed = query.parse(head, body);
+        let has_action = !query.action_name().is_empty();
+        let codec = Self { protocol: Protocol::Query(query), request_id };
+        match parsed {
+            Ok(()) if has_action => Ok(codec),
+            Ok(()) => Err(unknown_operation().into()),
+            Err(error) => Err(codec.respond(Err(error)).into()),
+        }
     }
 
-    /// Builds an output with a single member.
-    pub(crate) fn member(name: &str, value: impl Serialize) -> Self {
-        Self::of(&Members(vec![(name, value)]))
+    /// Returns a codec for refusing a request whose body was not read.
+    #[cfg(feature = "server")]
+    pub(crate) fn without_body(head: &RequestHead<'_>, request_id: Uuid) -> Self {
+        let query = Query::from_head(head).filter(|_| !head.has_media_type(JSON));
+        Self { protocol: query.map_or(Protocol::Json { body: &[] }, Protocol::Query), request_id }
     }
 
-    /// Builds an output with a single list or map. SQS omits the member if it is empty.
-    pub(crate) fn collection(name: &str, value: impl Serialize, is_empty: bool) -> Self {
-        if is_empty { Self(Bytes::from_static(b"{}")) } else { Self::member(name, value) }
+    /// Returns the request, if it uses the Query protocol.
+    pub(crate) fn query(&self) -> Option<&Query<'a>> {
+        match &self.protocol {
+            Protocol::Json { .. } => None,
+            Protocol::Query(query) => Some(query),
+        }
+    }
+
+    /// Returns the size of the encoded input, in bytes.
+    pub(crate) fn input_size(&self) -> usize {
+        match &self.protocol {
+            Protocol::Json { body } => body.len(),
+            Protocol::Query(query) => query.size,
+        }
+    }
+
+    pub(crate) fn input<T: DeserializeOwned>(&self) -> Result<T> {
+        match &self.protocol {
+            Protocol::Json { body } => json_input(body),
+            Protocol::Query(query) => query.input(),
+        }
+    }
+
+    /// Encodes an action's output.
+    pub(crate) fn reply(&self, output: &impl Serialize) -> Reply {
+        Reply(Some(match &self.protocol {
+            Protocol::Json { .. } => to_text(output).into(),
+            Protocol::Query(query) => self.with_id(|id| query.success(Some(output), id)).into(),
+        }))
+    }
+
+    /// Encodes an output whose members are all absent.
+    pub(crate) fn reply_without_members(&self) -> Reply {
+        #[derive(Serialize)]
+        struct NoMembers {}
+
+        match self.protocol {
+            Protocol::Json { .. } => Reply(Some(Bytes::from_static(b"{}"))),
+            Protocol::Query(_) => self.reply(&NoMembers {}),
+        }
+    }
+
+    pub(crate) fn respond(&self, outcome: Result<Reply>) -> Response<Bytes> {
+        self.with_id(|id| {
+            let mut response = match (self.query(), outcome) {
+                (None, Ok(Reply(body))) => response(200, JSON, body.unwrap_or_default()),
+                (None, Err(error)) => json_error(&error),
+                (Some(query), Ok(Reply(body))) => {
+                    let body = body.unwrap_or_else(|| query.success(None::<&()>, id).into());
+                    response(200, query.content_type(), body)
+                }
+                (Some(query), Err(error)) => {
+                    let body = query.failure(&error, id).into();
+                    response(error.kind.status, query.content_type(), body)
+                }
+            };
+            set_header(&mut response, REQUEST_ID, id);
+            response
+        })
+    }
+
+    fn with_id<T>(&self, f: impl FnOnce(&str) -> T) -> T {
+        f(self.request_id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
     }
 }
 
-/// Returns an error response if the request does not use AWS JSON 1.0.
-pub(crate) fn reject_other_protocols(request: &RequestHead<'_>) -> Option<Response<Bytes>> {
-    let media_type =
-        request.content_type.and_then(|value| value.split(';').next()).unwrap_or("").trim();
-    if request.method == "POST" && media_type.eq_ignore_ascii_case(JSON) {
-        return None;
-    }
-    let names_action = |query: &str| query.split('&').any(|pair| pair.starts_with("Action="));
-    if media_type.eq_ignore_ascii_case(FORM) || request.query.is_some_and(names_action) {
-        return Some(response(400, "text/xml", NO_QUERY_PROTOCOL.into()));
-    }
+/// Builds the response to a request that uses neither protocol.
+fn unknown_operation() -> Response<Bytes> {
     // SQS's response body gives no cause, so we report it in a header.
     let mut response = response(404, "text/xml", "<UnknownOperationException/>\n".into());
-    let cause = "expected a POST with Content-Type: application/x-amz-json-1.0";
+    let cause = "expected a POST with Content-Type: application/x-amz-json-1.0, or an Action \
+        parameter in the URL or in an application/x-www-form-urlencoded body";
     response.headers_mut().insert(CAUSE, HeaderValue::from_static(cause));
-    Some(response)
+    response
 }
 
+/// Returns the action that an AWS JSON 1.0 request names.
 pub(crate) fn action(request: &RequestHead<'_>) -> Result<Action> {
     let target = request.target.unwrap_or_default();
     target.strip_prefix("AmazonSQS.").and_then(Action::from_name).ok_or_else(|| {
@@ -83,7 +162,7 @@ pub(crate) fn too_large(limit: usize) -> ApiError {
     error::REQUEST_TOO_LARGE.with(message)
 }
 
-pub(crate) fn input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+fn json_input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
         Ok(Object(input)) => Ok(input),
         Err(cause) => Err(error::SERIALIZATION.with(describe(&cause))),
@@ -100,24 +179,10 @@ fn describe(cause: &serde_json::Error) -> String {
     }
 }
 
-pub(crate) fn respond(outcome: Result<Reply>, request_id: Uuid) -> Response<Bytes> {
-    let mut response = match outcome {
-        Ok(Reply(body)) => response(200, JSON, body),
-        Err(error) => error_response(&error),
-    };
-    set_header(
-        &mut response,
-        REQUEST_ID,
-        request_id.hyphenated().encode_lower(&mut Uuid::encode_buffer()),
-    );
-    response
-}
-
-pub(crate) fn error_response(ApiError { kind, message }: &ApiError) -> Response<Bytes> {
+fn json_error(ApiError { kind, message }: &ApiError) -> Response<Bytes> {
     let body = to_text(&Members(vec![("__type", kind.name), (kind.key, message)]));
     let mut response = response(kind.status, JSON, body.into());
-    let party = if kind.is_sender_fault() { "Sender" } else { "Receiver" };
-    set_header(&mut response, QUERY_ERROR, &format!("{};{party}", kind.code));
+    set_header(&mut response, QUERY_ERROR, &format!("{};{}", kind.code, kind.party()));
     response
 }
 
@@ -141,6 +206,9 @@ pub(crate) struct RequestHead<'a> {
     pub(crate) content_type: Option<&'a str>,
     pub(crate) target: Option<&'a str>,
     pub(crate) trace_id: Option<&'a str>,
+    pub(crate) accept: Option<&'a str>,
+    pub(crate) authorization: Option<&'a str>,
+    pub(crate) path: &'a str,
     pub(crate) query: Option<&'a str>,
     pub(crate) scheme: Option<&'a str>,
     /// The host and port that the caller used. `None` in process.
@@ -155,6 +223,8 @@ impl<'a> RequestHead<'a> {
         let mut head = Self { method, ..Self::default() };
         for (name, value) in headers {
             match name {
+                "accept" => head.accept = Some(value),
+                "authorization" => head.authorization = Some(value),
                 "content-type" => head.content_type = Some(value),
                 "x-amz-target" => head.target = Some(value),
                 "x-amzn-trace-id" => head.trace_id = Some(value),
@@ -169,10 +239,16 @@ impl<'a> RequestHead<'a> {
             headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let host = || headers.get(http::header::HOST)?.to_str().ok();
         Self {
+            path: uri.path(),
             query: uri.query(),
             scheme: uri.scheme_str(),
             authority: uri.authority().map(Authority::as_str).or_else(host),
             ..Self::in_process(method.as_str(), text)
         }
+    }
+
+    pub(super) fn has_media_type(&self, expected: &str) -> bool {
+        let media_type = self.content_type.and_then(|value| value.split(';').next());
+        media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(expected))
     }
 }

@@ -3,16 +3,18 @@
 use super::actions::{attributes, move_tasks, permissions, queues, receive, send, settle, tags};
 use super::authorize::AccessRequest;
 use super::calls::{Ending, OpenCall};
-use super::faults::LostReply;
+use super::faults::{AnyAction, LostReply};
 use super::limits;
 use super::metadata::{MetadataGuard, QueueMetadata};
 use super::service::Service;
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Principal, RequestTags};
 use crate::sqs::protocol::error::{ACCESS_DENIED, Result, no_such_queue};
-use crate::sqs::protocol::{Action, Reply, RequestHead, wire};
+use crate::sqs::protocol::query::Dialect;
+use crate::sqs::protocol::{Action, Codec, Reply, RequestHead, wire};
 use bytes::Bytes;
 use http::Response;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Handles one request. A `caller` of `None` is the account's administrator.
@@ -22,30 +24,43 @@ pub(crate) async fn respond(
     caller: Option<&Principal>,
     body: &[u8],
 ) -> Response<Bytes> {
-    if let Some(response) = wire::reject_other_protocols(request) {
-        return response;
-    }
-    let reply_with = |outcome| wire::respond(outcome, service.request_id().into());
-    let action = match wire::action(request) {
+    let codec = match Codec::new(request, body, service.request_id().into()) {
+        Ok(codec) => codec,
+        Err(response) => return *response,
+    };
+    let action = match identify_action(request, &codec) {
         Ok(action) => action,
         Err(error) => {
             service.calls.note(format!("A request was refused. {}", error.message));
-            return reply_with(Err(error));
+            return codec.respond(Err(error));
         }
     };
-    service.usage.lock().count_call(action);
     let mut record = service.calls.begin(action);
     // A call meets at most one scripted fault.
     let mut met_fault = false;
-    let outcome =
-        run_action(service, request, caller, action, body, &mut record, &mut met_fault).await;
+    let outcome = match action {
+        AnyAction::Sqs(action) => {
+            run_action(service, request, caller, action, &codec, &mut record, &mut met_fault).await
+        }
+    };
     if !met_fault && record.is_current() && service.faults.loses_reply(&record.call) {
         record.finish(outcome.as_ref().err(), Ending::ReplyLost);
-        LostReply.into_response()
+        LostReply.into_response(&codec)
     } else {
         record.finish(outcome.as_ref().err(), Ending::Replied);
-        reply_with(outcome)
+        codec.respond(outcome)
     }
+}
+
+/// Finds the service and the action that a request names.
+fn identify_action(request: &RequestHead<'_>, codec: &Codec<'_>) -> Result<AnyAction> {
+    let Some(query) = codec.query() else { return wire::action(request).map(AnyAction::Sqs) };
+    let action = match query.dialect {
+        Dialect::Sqs => query.sqs_action().map(AnyAction::Sqs),
+        // No SNS action is served, so each one is unknown.
+        Dialect::Sns => None,
+    };
+    action.ok_or_else(|| query.unknown_action())
 }
 
 async fn run_action(
@@ -53,20 +68,21 @@ async fn run_action(
     request: &RequestHead<'_>,
     caller: Option<&Principal>,
     action: Action,
-    body: &[u8],
+    codec: &Codec<'_>,
     record: &mut OpenCall<'_>,
     met_fault: &mut bool,
 ) -> Result<Reply> {
-    limits::check_request_size(action, body)?;
+    service.usage.lock().count_call(action);
+    limits::check_request_size(action, codec.input_size())?;
     macro_rules! route {
         ($($module:ident::$action:ident $(.$await:tt)?,)+) => {
             match action {$(
                 Action::$action => {
-                    let input: $module::$action = wire::input(body)?;
+                    let input: $module::$action = codec.input()?;
                     record.set_queue(input.queue_name(service));
                     let clock = service.broker.clock();
                     service.faults.before_call(&record.call, clock, met_fault).await?;
-                    let call = prepare_call(service, request, caller, action, &input)?;
+                    let call = prepare_call(service, request, codec, caller, action, &input)?;
                     input.run(&call)$(.$await)?
                 }
             )+}
@@ -108,6 +124,7 @@ async fn run_action(
 fn prepare_call<'a>(
     service: &'a Service,
     request: &'a RequestHead<'a>,
+    codec: &'a Codec<'a>,
     caller: Option<&'a Principal>,
     action: Action,
     input: &impl Input,
@@ -128,7 +145,7 @@ fn prepare_call<'a>(
         access.authorize(service).map_err(|denial| ACCESS_DENIED.with(denial.to_string()))?;
     }
     drop(metadata);
-    Ok(Call { service, request, caller, action, queue })
+    Ok(Call { service, request, codec, caller, action, queue })
 }
 
 /// Locks a queue's metadata, after applying any change of deduplication scope that is due.
@@ -183,6 +200,7 @@ pub(crate) use queue_inputs;
 pub(crate) struct Call<'a> {
     pub(crate) service: &'a Service,
     pub(crate) request: &'a RequestHead<'a>,
+    pub(crate) codec: &'a Codec<'a>,
     pub(crate) caller: &'a Principal,
     pub(crate) action: Action,
     /// The queue that the input names, if it exists.
@@ -192,6 +210,11 @@ pub(crate) struct Call<'a> {
 impl Call<'_> {
     pub(crate) fn queue(&self) -> Result<&AnyQueue> {
         self.queue.as_ref().ok_or_else(no_such_queue)
+    }
+
+    /// Encodes the action's output in the request's protocol.
+    pub(crate) fn reply(&self, output: &impl Serialize) -> Reply {
+        self.codec.reply(output)
     }
 
     /// Returns a function that builds queue URLs on the host that the caller used.

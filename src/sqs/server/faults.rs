@@ -4,7 +4,7 @@ use super::calls::Call;
 use crate::clock::Clock;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::error::{self, ApiError};
-use crate::sqs::protocol::{Action, wire};
+use crate::sqs::protocol::{Action, Codec};
 use bytes::Bytes;
 use http::Response;
 use parking_lot::Mutex;
@@ -58,8 +58,8 @@ impl From<Refusal> for ApiError {
 pub struct LostReply;
 
 impl LostReply {
-    pub(super) fn into_response(self) -> Response<Bytes> {
-        let mut response = wire::error_response(&error::TIMEOUT.with(self.to_string()));
+    pub(super) fn into_response(self, codec: &Codec<'_>) -> Response<Bytes> {
+        let mut response = codec.respond(Err(error::TIMEOUT.with(self.to_string())));
         response.extensions_mut().insert(self);
         response
     }

@@ -16,13 +16,13 @@ const MAX_OTHER_SIZE: usize = 512 << 10;
 /// The most keys that one `UntagQueue` can name. A queue has at most 50.
 const MAX_REMOVED_TAGS: usize = 1000;
 
-pub(super) fn check_request_size(action: Action, body: &[u8]) -> Result<()> {
+pub(super) fn check_request_size(action: Action, size: usize) -> Result<()> {
     let limit = match action {
         Action::SendMessage | Action::SendMessageBatch => MAX_REQUEST_SIZE,
         Action::ReceiveMessage => MAX_RECEIVE_SIZE,
         _ => MAX_OTHER_SIZE,
     };
-    if body.len() > limit { Err(too_large(limit)) } else { Ok(()) }
+    if size > limit { Err(too_large(limit)) } else { Ok(()) }
 }
 
 /// Refuses tags that are too long or too many to match against a policy's patterns.

@@ -17,6 +17,7 @@ use crate::sqs::server::metadata::{
 };
 use crate::sqs::server::redrive_policy::RedrivePolicy;
 use crate::util::text::excerpt;
+use serde::Serialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -25,6 +26,13 @@ use std::time::{Duration, SystemTime};
 queue_inputs! {
     GetQueueAttributes { attribute_names: Vec<String> }
     SetQueueAttributes { attributes: BTreeMap<String, String> }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Output {
+    #[serde(skip_serializing_if = "Members::is_empty")]
+    attributes: Members<&'static str, String>,
 }
 
 impl GetQueueAttributes {
@@ -57,7 +65,7 @@ impl GetQueueAttributes {
         let is_wanted = |name: &str| names.iter().any(|wanted| wanted == name || wanted == "All");
         let attributes: Members<_, _> =
             read_only.into_iter().chain(values).filter(|(name, _)| is_wanted(name)).collect();
-        Ok(Reply::collection("Attributes", &attributes, attributes.is_empty()))
+        Ok(call.reply(&Output { attributes }))
     }
 }
 

@@ -94,7 +94,7 @@ impl<'a> Batch<'a> {
                 None => unreachable!("every entry that ran has an outcome"),
             }
         }
-        Reply::of(&output)
+        self.call.reply(&output)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The action handlers. Each action is a struct of its request parameters with a `run` method.
+//! The action handlers. Each action is a struct of its request parameters with a `run` method,
+//! which replies with a struct of its output. The call's codec decodes one and encodes the other.
 
 pub(super) mod attributes;
 mod batch;

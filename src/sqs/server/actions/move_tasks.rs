@@ -79,6 +79,12 @@ impl Input for StartMessageMoveTask {
     }
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct StartedTask {
+    task_handle: String,
+}
+
 impl StartMessageMoveTask {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let service = call.service;
@@ -106,7 +112,7 @@ impl StartMessageMoveTask {
 
         advance_all(&service.broker);
         spawn_ticker(service.broker.clone(), source.clone(), id);
-        Ok(Reply::member("TaskHandle", handle))
+        Ok(call.reply(&StartedTask { task_handle: handle }))
     }
 
     fn new_task(&self, service: &Service, source: &AnyQueue) -> Result<MoveTask> {
@@ -165,6 +171,13 @@ impl Input for ListMessageMoveTasks {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
+struct TaskList<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    results: Vec<ListedTask<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
 struct ListedTask<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     task_handle: Option<String>,
@@ -217,8 +230,8 @@ impl ListMessageMoveTasks {
         let _guard = call.service.account().move_sources.lock();
         let tasks = &mut QueueMetadata::of(source).move_tasks;
         let list = |task| ListedTask::new(call.service, task, &source_arn);
-        let results: Vec<_> = tasks.iter().take(max).map(list).collect();
-        let reply = Reply::collection("Results", &results, results.is_empty());
+        let results = tasks.iter().take(max).map(list).collect();
+        let reply = call.reply(&TaskList { results });
         // Finish a cancellation once it is listed, so that polling ends even on a paused clock.
         if let Some(MoveTask { status: status @ MoveStatus::Cancelling { .. }, .. }) =
             tasks.front_mut()
@@ -250,6 +263,12 @@ impl Input for CancelMessageMoveTask {
     }
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct CancelledTask {
+    approximate_number_of_messages_moved: usize,
+}
+
 impl CancelMessageMoveTask {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let TaskHandleParam(handle) = required(self.task_handle, "TaskHandle")?;
@@ -265,7 +284,7 @@ impl CancelMessageMoveTask {
             return Err(INVALID_PARAMETER.with("Only active tasks can be cancelled."));
         }
         task.status = MoveStatus::Cancelling { since };
-        Ok(Reply::member("ApproximateNumberOfMessagesMoved", task.moved))
+        Ok(call.reply(&CancelledTask { approximate_number_of_messages_moved: task.moved }))
     }
 }
 

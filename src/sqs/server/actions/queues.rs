@@ -9,12 +9,11 @@ use crate::sqs::iam::RequestTags;
 use crate::sqs::protocol::error::{
     self, INVALID_PARAMETER, Result, invalid, no_such_queue, required,
 };
-use crate::sqs::protocol::{Int, Members, Reply};
+use crate::sqs::protocol::{Int, Reply};
 use crate::sqs::server::metadata::{QueueMetadata, in_cooldown};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 #[derive(Deserialize)]
@@ -36,13 +35,20 @@ impl Input for CreateQueue {
     }
 }
 
+/// The output of `CreateQueue` and `GetQueueUrl`.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct QueueUrl {
+    queue_url: String,
+}
+
 impl CreateQueue {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let name = required(self.queue_name, "QueueName")?;
         let (attributes, tags) =
             (self.attributes.unwrap_or_default(), self.tags.unwrap_or_default());
         create(call.service, &name, &attributes, tags)?;
-        Ok(Reply::member("QueueUrl", call.urls()(&name)))
+        Ok(call.reply(&QueueUrl { queue_url: call.urls()(&name) }))
     }
 }
 
@@ -121,7 +127,7 @@ impl GetQueueUrl {
         if self.owner.is_none() && !call.caller.belongs_to(&call.service.address.account) {
             return Err(no_such_queue());
         }
-        Ok(Reply::member("QueueUrl", call.urls()(call.queue()?.name())))
+        Ok(call.reply(&QueueUrl { queue_url: call.urls()(call.queue()?.name()) }))
     }
 }
 
@@ -184,7 +190,7 @@ impl ListQueues {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let prefix = self.queue_name_prefix.unwrap_or_default();
         let list = |after: &str, max| call.service.broker.registry().list(&prefix, after, max);
-        page(call, "QueueUrls", list, self.max_results, self.next_token)
+        Ok(call.reply(&page(call, list, self.max_results, self.next_token)?))
     }
 }
 
@@ -196,19 +202,37 @@ impl ListDeadLetterSourceQueues {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let (registry, target) = (call.service.broker.registry(), call.queue()?);
         let list = |after: &str, max| registry.dead_letter_sources(target, after, max);
-        page(call, "queueUrls", list, self.max_results, self.next_token)
+        let Page { queue_urls, next_token } = page(call, list, self.max_results, self.next_token)?;
+        Ok(call.reply(&SourcePage { queue_urls, next_token }))
     }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Page {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    queue_urls: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_token: Option<String>,
+}
+
+/// A [`Page`] as `ListDeadLetterSourceQueues` spells it.
+#[derive(Serialize)]
+struct SourcePage {
+    #[serde(rename = "queueUrls", skip_serializing_if = "Vec::is_empty")]
+    queue_urls: Vec<String>,
+    #[serde(rename = "NextToken", skip_serializing_if = "Option::is_none")]
+    next_token: Option<String>,
 }
 
 /// Builds one page of queue URLs. `list(after, max)` returns up to `max` names that sort after
 /// `after`, in order.
 fn page(
     call: &Call<'_>,
-    member: &str,
     list: impl FnOnce(&str, usize) -> Vec<String>,
     max_results: Option<Int>,
     token: Option<String>,
-) -> Result<Reply> {
+) -> Result<Page> {
     let length = max_results.map_or(Ok(MAX_PAGE), |max| {
         let reason = "MaxResults must be an integer between 1 and 1000.";
         max.up_to(MAX_PAGE).ok_or_else(|| invalid("MaxResults", max, reason))
@@ -219,15 +243,11 @@ fn page(
     let rest = list(&after, length + 1);
     let (page, later) = rest.split_at(length.min(rest.len()));
 
-    let mut output = Vec::new();
-    if let Some(last) = page.last() {
-        output.push((member, page.iter().map(String::as_str).map(call.urls()).collect()));
-        if max_results.is_some() && !later.is_empty() {
-            let token = BASE64_STANDARD.encode(format!("{TOKEN_PREFIX}{last}"));
-            output.push(("NextToken", Value::from(token)));
-        }
-    }
-    Ok(Reply::of(&Members(output)))
+    let last = page.last().filter(|_| max_results.is_some() && !later.is_empty());
+    Ok(Page {
+        queue_urls: page.iter().map(String::as_str).map(call.urls()).collect(),
+        next_token: last.map(|last| BASE64_STANDARD.encode(format!("{TOKEN_PREFIX}{last}"))),
+    })
 }
 
 fn name_in(token: &str) -> Option<String> {

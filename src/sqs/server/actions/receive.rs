@@ -33,6 +33,12 @@ queue_inputs! {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
+struct Output<'a> {
+    messages: Vec<ReceivedMessage<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
 struct ReceivedMessage<'a> {
     message_id: MessageId,
     receipt_handle: ReceiptHandle,
@@ -63,7 +69,10 @@ impl ReceiveMessage {
         let messages = deliveries.iter().map(|delivery| self.to_output(service, delivery));
         let messages = messages.collect::<Result<Vec<_>>>()?;
         service.usage.lock().count_payload(messages.iter().map(ReceivedMessage::size).sum());
-        Ok(Reply::collection("Messages", &messages, messages.is_empty()))
+        if messages.is_empty() {
+            return Ok(call.codec.reply_without_members());
+        }
+        Ok(call.reply(&Output { messages }))
     }
 
     fn options(&self) -> Result<ReceiveOptions> {

@@ -83,7 +83,7 @@ impl SendMessage {
         let size = message.size();
         let sent = queue.send_message_async(message).await?;
         call.service.usage.lock().count_payload(size);
-        Ok(Reply::of(&Output::new(sent, digests)))
+        Ok(call.reply(&Output::new(sent, digests)))
     }
 
     fn size(&self) -> usize {

@@ -4,6 +4,7 @@ use super::{Call, QueueMetadata, queue_inputs};
 use crate::sqs::iam::RequestTags;
 use crate::sqs::protocol::Reply;
 use crate::sqs::protocol::error::{Result, invalid, required};
+use serde::Serialize;
 use std::collections::BTreeMap;
 
 pub(crate) type Tags = BTreeMap<String, String>;
@@ -45,10 +46,17 @@ impl UntagQueue {
     }
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct TagList<'a> {
+    #[serde(skip_serializing_if = "Tags::is_empty")]
+    tags: &'a Tags,
+}
+
 impl ListQueueTags {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let tags = &QueueMetadata::of(call.queue()?).tags;
-        Ok(Reply::collection("Tags", tags, tags.is_empty()))
+        Ok(call.reply(&TagList { tags }))
     }
 }
 

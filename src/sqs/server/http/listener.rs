@@ -5,10 +5,11 @@ use super::guard::BrowserGuard;
 use super::{ServerBuilder, control};
 use crate::error::Result;
 use crate::sqs::protocol::error::{ACCESS_DENIED, ApiError};
-use crate::sqs::protocol::wire;
+use crate::sqs::protocol::{Codec, RequestHead};
 use crate::sqs::{LostReply, Sqs};
 use bytes::Bytes;
 use http::header::CONNECTION;
+use http::request::Parts;
 use http::{HeaderValue, Request, Response};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -115,11 +116,11 @@ impl Listener {
         let (head, incoming) = request.into_parts();
         if let Err(reason) = self.guard.check(&head) {
             self.sqs.service.calls.note(format!("The server refused a request. {reason}"));
-            return Ok(refuse(&ACCESS_DENIED.with(reason)));
+            return Ok(self.refuse(&head, ACCESS_DENIED.with(reason)));
         }
         let body = match self.bodies.read(incoming).await {
             Ok(body) => body,
-            Err(error) => return Ok(refuse(&error)),
+            Err(error) => return Ok(self.refuse(&head, error)),
         };
         if let Some(response) = control::respond(&self.sqs, &head) {
             return Ok(response);
@@ -130,6 +131,15 @@ impl Listener {
             None => Ok(response),
         }
     }
+
+    /// Builds the response to a request whose body was not read. Its connection cannot be reused.
+    fn refuse(&self, head: &Parts, error: ApiError) -> Response<Bytes> {
+        let request_id = self.sqs.service.request_id().into();
+        let codec = Codec::without_body(&RequestHead::of(head), request_id);
+        let mut response = codec.respond(Err(error));
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+    }
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -138,11 +148,4 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-/// Builds the response to a request whose body was not read. Its connection cannot be reused.
-fn refuse(error: &ApiError) -> Response<Bytes> {
-    let mut response = wire::error_response(error);
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    response
 }
