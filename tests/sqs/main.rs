@@ -12,6 +12,8 @@ mod fuzz;
 mod move_tasks;
 mod native;
 mod permissions;
+mod query;
+mod query_fuzz;
 mod queues;
 mod receipts;
 mod receiving;
