@@ -83,6 +83,13 @@ impl PayloadStore for DirectoryStore {
     }
 
     fn delete(&self, key: &PayloadKey) -> io::Result<()> {
-        fs::remove_file(self.file(key)?)
+        let path = self.file(key)?;
+        fs::remove_file(&path)?;
+        // A durable broker forgets the payload next, so a power cut must not bring the file back.
+        path.parent().map_or(Ok(()), sync_directory)
+    }
+
+    fn location(&self) -> &[u8] {
+        self.root.as_os_str().as_encoded_bytes()
     }
 }

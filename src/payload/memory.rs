@@ -47,8 +47,8 @@ impl PayloadStore for MemoryStore {
     }
 
     fn delete(&self, key: &PayloadKey) -> io::Result<()> {
-        let _dropped_unlocked = self.bodies.lock().remove(key);
-        Ok(())
+        let removed = self.bodies.lock().remove(key);
+        removed.map(drop).ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 }
 

@@ -52,11 +52,24 @@ impl SharedStore {
         }
     }
 
-    /// Schedules the deletion of a payload that no message refers to.
+    /// Schedules the deletion of a payload that was written to this store, and that no message
+    /// refers to.
     pub(super) fn schedule_free(self: &Arc<Self>, key: &PayloadKey, owner: &Owner) {
+        self.schedule_free_from(self.store.location(), key, owner);
+    }
+
+    /// Like [`schedule_free`](Self::schedule_free), for a payload that was written to `location`.
+    /// It may be in this store even if the locations differ, because a directory can be moved.
+    pub(super) fn schedule_free_from(
+        self: &Arc<Self>,
+        location: &[u8],
+        key: &PayloadKey,
+        owner: &Owner,
+    ) {
         if owner.is_open() {
-            let free = Free { shared: self.clone(), key: key.clone(), owner: owner.clone() };
-            self.frees.schedule(Box::new(free));
+            let (shared, key, owner) = (self.clone(), key.clone(), owner.clone());
+            let was_written_here = location == self.store.location();
+            self.frees.schedule(Box::new(Free { shared, key, owner, was_written_here }));
         }
     }
 }
@@ -65,6 +78,7 @@ struct Free {
     shared: Arc<SharedStore>,
     key: PayloadKey,
     owner: Owner,
+    was_written_here: bool,
 }
 
 impl Cleanup for Free {
@@ -73,9 +87,13 @@ impl Cleanup for Free {
     }
 
     fn run(&self) {
-        // There is no caller to report a failure to, so it is counted.
-        if !matches!(catch_unwind(AssertUnwindSafe(|| self.shared.delete(&self.key))), Ok(Ok(_))) {
-            self.shared.unfreed.fetch_add(1, Relaxed);
+        let Self { shared, key, owner, was_written_here } = self;
+        match catch_unwind(AssertUnwindSafe(|| shared.delete(key))) {
+            // The payload may be in another store with this bucket name, so its entry stays.
+            Ok(Ok(false)) if !was_written_here => {}
+            Ok(Ok(_)) => owner.remove_entry(&*shared.store, key),
+            // There is no caller to report this to. The entry stays, for the next opening to retry.
+            _ => _ = shared.unfreed.fetch_add(1, Relaxed),
         }
     }
 }

@@ -1,7 +1,17 @@
 //! The queues whose messages decide how long a payload lives.
+//!
+//! A durable broker has an entry in its payload table for each payload that it may have to free.
+//! The entry is synced before the payload is written, and removed only after the payload has been
+//! deleted. So after a crash at any point, an entry that no message refers to names a payload to
+//! free, and a file without an entry is never touched.
+//!
+//! An entry's key is the bucket name, a zero byte and the payload's key. Its value is the
+//! [location](PayloadStore::location) of the store, or is empty if that is not known.
 
+use super::store::{PayloadKey, PayloadStore};
 #[cfg(feature = "durable")]
-use crate::durable::StorageHandle;
+use crate::durable::{StorageHandle, Table};
+use crate::error::Result;
 use crate::message::StorageId;
 use crate::queue::AnyQueue;
 
@@ -32,7 +42,7 @@ impl Owner {
         }
     }
 
-    /// Returns `false` if a durable broker has been dropped. It does no I/O.
+    /// Returns `false` if a durable broker has closed, has failed or is read-only. It does no I/O.
     pub(super) fn is_open(&self) -> bool {
         match self {
             Self::Memory => true,
@@ -50,4 +60,55 @@ impl Owner {
             Self::Durable(storage) => storage.sync(),
         }
     }
+
+    /// Durably records that a payload for `queue` is about to be written to `store`.
+    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
+    pub(super) fn add_entry(
+        &self,
+        queue: &AnyQueue,
+        store: &dyn PayloadStore,
+        key: &PayloadKey,
+    ) -> Result<()> {
+        #[cfg(feature = "durable")]
+        if let Self::Durable(storage) = self {
+            use crate::{engine::Phase, error::PayloadFault};
+
+            let (entry, location) = (entry_key(store, key), store.location());
+            // On a full disk, the entry must not use the space that is kept for deletes.
+            let _space = queue.engine.reserve_space(&[[&entry, location].concat().into()])?;
+            storage.put(Table::Payloads, &entry, location);
+            if !storage.sync() {
+                storage.remove(Table::Payloads, &entry);
+                // These report the cause, unless it has already passed.
+                queue.engine.require_writable(Phase::Closed)?;
+                queue.engine.commit()?;
+                let cause = std::io::Error::other("the durable broker could not record it");
+                return Err(
+                    PayloadFault::Io { action: "write", key: key.to_string(), cause }.into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Records that a payload is gone. If a crash loses this, the payload is deleted again.
+    #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
+    pub(super) fn remove_entry(&self, store: &dyn PayloadStore, key: &PayloadKey) {
+        #[cfg(feature = "durable")]
+        if let Self::Durable(storage) = self {
+            storage.remove(Table::Payloads, &entry_key(store, key));
+        }
+    }
+}
+
+#[cfg(feature = "durable")]
+fn entry_key(store: &dyn PayloadStore, key: &PayloadKey) -> Vec<u8> {
+    [store.bucket(), "\0", key.as_str()].concat().into()
+}
+
+/// Splits an entry's key into the bucket name and the payload's key, which has no zero byte.
+#[cfg(feature = "durable")]
+pub(super) fn parse_entry_key(entry: &[u8]) -> Option<(&str, PayloadKey)> {
+    let (bucket, key) = str::from_utf8(entry).ok()?.rsplit_once('\0')?;
+    Some((bucket, key.parse().ok()?))
 }

@@ -141,8 +141,8 @@ impl Payloads {
         Ok(())
     }
 
-    /// How many payloads the store has failed to delete after their last message left. They
-    /// are not tried again.
+    /// How many payloads the store has failed to delete after their last message left. A
+    /// durable broker tries them again when it is next opened and the store is attached.
     pub fn unfreed(&self) -> u64 {
         self.shared.unfreed.load(Relaxed)
     }
@@ -193,9 +193,9 @@ impl Payloads {
     }
 
     fn write(&self, body: &Bytes, queue: &AnyQueue, owner: Owner) -> Result<Arc<OwnedPayload>> {
-        // A durable broker that has closed could not free the payload.
-        queue.engine.require_before(Phase::Closed)?;
+        queue.engine.require_writable(Phase::Closed)?;
         let key = PayloadKey::random();
+        owner.add_entry(queue, &*self.shared.store, &key)?;
         self.put(&key, body, &owner)?;
         Ok(OwnedPayload::new(Source::Written(self.shared.clone()), key, owner))
     }

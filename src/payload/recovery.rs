@@ -3,23 +3,32 @@
 //! Its messages get their references back as they are read, before any store can be attached. Such
 //! a reference therefore goes through a [`RecoveredBucket`], which forwards to the stores that are
 //! attached later under that bucket name.
+//!
+//! The broker's [payload table](super::owner) also lists payloads that no message refers to: those
+//! of a send or a delete that a crash interrupted, and those whose messages were removed while their
+//! store was not attached. Attaching the store frees them.
 
 use super::owned::{OwnedPayload, SharedStore, Source};
-use super::owner::Owner;
+use super::owner::{Owner, parse_entry_key};
 use super::pointer::Pointer;
 use super::store::PayloadKey;
-use crate::durable::StorageHandle;
+use crate::durable::{StorageHandle, Table};
 use crate::message::{PayloadRef, StoredMessage};
 use crate::util::cleanup;
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, Once};
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Weak};
 
 /// An open broker's recovered payloads, by bucket name.
 #[derive(Default)]
-struct RecoveredBuckets(Mutex<HashMap<Box<str>, Arc<RecoveredBucket>>>);
+struct RecoveredBuckets {
+    by_name: Mutex<HashMap<Box<str>, Arc<RecoveredBucket>>>,
+    /// The table is read when the first store is attached. No payload can be written before that,
+    /// so the entry of a send that is in progress is never mistaken for one that a crash left.
+    read_table: Once,
+}
 
 #[derive(Default)]
 pub(super) struct RecoveredBucket {
@@ -33,7 +42,14 @@ struct BucketState {
     stores: Vec<Arc<SharedStore>>,
     /// A payload stays listed after its last reference is dropped, because it may be in a store
     /// that has not been attached yet.
-    payloads: HashMap<PayloadKey, Weak<OwnedPayload>>,
+    payloads: HashMap<PayloadKey, RecoveredPayload>,
+}
+
+#[derive(Default)]
+struct RecoveredPayload {
+    reference: Weak<OwnedPayload>,
+    /// The location of the store that it was written to, or empty if that is not known.
+    location: Vec<u8>,
 }
 
 /// The reference of a stored message whose key is invalid. It never touches a store.
@@ -60,7 +76,7 @@ pub(crate) fn restore(bucket: &str, key: &str, storage: &StorageHandle) -> Arc<d
         return Arc::new(InvalidRef { bucket: bucket.into(), key: key.into() });
     };
     let mut state = recovered.state.lock();
-    let listed = state.payloads.entry(key.clone()).or_default();
+    let listed = &mut state.payloads.entry(key.clone()).or_default().reference;
     listed.upgrade().unwrap_or_else(|| {
         let owner = Owner::Durable(storage.clone());
         let payload = OwnedPayload::new(Source::Recovered(recovered.clone()), key, owner);
@@ -77,12 +93,11 @@ pub(crate) fn name_in(stored: &StoredMessage) -> Option<(String, String)> {
 /// Lets the broker read and free its recovered payloads in `shared`, and frees those that no
 /// message refers to.
 pub(super) fn attach_store(storage: &StorageHandle, shared: &Arc<SharedStore>) {
-    let bucket = shared.store.bucket();
-    let Some(recovered) =
-        storage.with_attachment(|it: &RecoveredBuckets| it.find(bucket)).flatten()
-    else {
-        return;
-    };
+    let recovered = storage.with_attachment(|buckets: &RecoveredBuckets| {
+        buckets.read_table.call_once(|| buckets.add_entries(storage));
+        buckets.find(shared.store.bucket())
+    });
+    let Some(Some(recovered)) = recovered else { return };
     let owner = Owner::Durable(storage.clone());
     cleanup::inline(|| {
         let mut state = recovered.state.lock();
@@ -90,20 +105,30 @@ pub(super) fn attach_store(storage: &StorageHandle, shared: &Arc<SharedStore>) {
             return;
         }
         state.stores.push(shared.clone());
-        for (key, _) in state.payloads.iter().filter(|(_, it)| it.strong_count() == 0) {
-            shared.schedule_free(key, &owner);
+        for (key, payload) in &state.payloads {
+            if payload.reference.strong_count() == 0 {
+                shared.schedule_free_from(&payload.location, key, &owner);
+            }
         }
     });
 }
 
 impl RecoveredBuckets {
+    fn add_entries(&self, storage: &StorageHandle) {
+        for (entry, location) in storage.entries(Table::Payloads) {
+            if let Some((bucket, key)) = parse_entry_key(&entry) {
+                self.get(bucket).state.lock().payloads.entry(key).or_default().location = location;
+            }
+        }
+    }
+
     fn get(&self, name: &str) -> Arc<RecoveredBucket> {
         let new = || Arc::new(RecoveredBucket { name: name.into(), state: Mutex::default() });
-        self.0.lock().entry(name.into()).or_insert_with(new).clone()
+        self.by_name.lock().entry(name.into()).or_insert_with(new).clone()
     }
 
     fn find(&self, name: &str) -> Option<Arc<RecoveredBucket>> {
-        self.0.lock().get(name).cloned()
+        self.by_name.lock().get(name).cloned()
     }
 }
 
@@ -127,8 +152,10 @@ impl RecoveredBucket {
 
     /// Frees a payload in the stores that are attached now. [`attach_store`] frees it in later ones.
     pub(super) fn schedule_free(&self, key: &PayloadKey, owner: &Owner) {
-        for shared in &self.state.lock().stores {
-            shared.schedule_free(key, owner);
+        let state = self.state.lock();
+        let location = state.payloads.get(key).map_or(&[][..], |payload| &payload.location);
+        for shared in &state.stores {
+            shared.schedule_free_from(location, key, owner);
         }
     }
 }

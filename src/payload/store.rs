@@ -22,7 +22,15 @@ pub trait PayloadStore: Send + Sync + 'static {
     fn get(&self, key: &PayloadKey) -> io::Result<Bytes>;
 
     /// Removes a body. If there is none, it may succeed or fail with [`io::ErrorKind::NotFound`].
+    /// After a crash, a durable broker may delete a key again, or one that was never written.
     fn delete(&self, key: &PayloadKey) -> io::Result<()>;
+
+    /// Distinguishes this store from others with the same bucket name. A durable broker concludes
+    /// that a missing payload is gone only if it is missing from the store that it was written to.
+    #[doc(hidden)]
+    fn location(&self) -> &[u8] {
+        self.bucket().as_bytes()
+    }
 }
 
 /// The name of a body in its store.

@@ -9,10 +9,17 @@ mod topic_helpers;
 #[cfg(feature = "tokio")]
 mod cancellation;
 #[cfg(feature = "durable")]
+mod crashes;
+#[cfg(feature = "durable")]
+#[path = "../durable/disk.rs"]
+mod disk;
+#[cfg(feature = "durable")]
 mod durable;
 mod forwarding;
 mod freeing;
 mod lifetime;
+#[cfg(feature = "durable")]
+mod orphans;
 mod payloads;
 mod pointers;
 mod stores;
