@@ -27,6 +27,8 @@ use table::Table;
 fn main() -> ExitCode {
     #[cfg(feature = "server")]
     peers::server::serve_if_child();
+    #[cfg(feature = "durable")]
+    sections::disk_backlog::fill_if_child();
     let outcome = Options::parse(env::args().skip(1)).and_then(|options| run(&options));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -2,6 +2,8 @@
 
 use std::hint::black_box;
 use std::iter::repeat_with;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::{repeating_async, runtime, temp_dir};
 use crate::workloads::{BATCH, Workload, fresh_body};
@@ -25,6 +27,36 @@ pub fn batches() -> Workload {
         let (sender, receiver, _) = &mut queue;
         sender.send_batch(repeat_with(fresh_body).take(BATCH)).await.unwrap();
         black_box(receiver.recv_batch(BATCH).await.unwrap()).commit().unwrap();
+    })
+}
+
+/// Sends `count` bodies of `size` bytes, `batch` at a time, and returns how long that took.
+pub fn fill(dir: &Path, count: usize, size: usize, batch: usize) -> Duration {
+    let (mut sender, body) = (yaque::Sender::open(dir).unwrap(), || vec![b'x'; size]);
+    runtime().block_on(async {
+        let start = Instant::now();
+        for _ in 0..count / batch {
+            match batch {
+                1 => sender.send(body()).await.unwrap(),
+                _ => sender.send_batch(repeat_with(body).take(batch)).await.unwrap(),
+            }
+        }
+        start.elapsed()
+    })
+}
+
+/// Receives and commits `count` messages, `batch` at a time, and returns how long that took.
+pub fn drain(dir: &Path, count: usize, batch: usize) -> Duration {
+    let mut receiver = yaque::Receiver::open(dir).unwrap();
+    runtime().block_on(async {
+        let start = Instant::now();
+        for _ in 0..count / batch {
+            match batch {
+                1 => black_box(receiver.recv().await.unwrap()).commit().unwrap(),
+                _ => black_box(receiver.recv_batch(batch).await.unwrap()).commit().unwrap(),
+            }
+        }
+        start.elapsed()
     })
 }
 

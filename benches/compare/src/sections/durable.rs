@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
-use std::{fs, iter, thread};
+use std::{fs, thread};
 
-use inqueue::{Broker, BrokerBuilder, EncryptionKey, Limits, Queue};
+use inqueue::{Broker, BrokerBuilder, EncryptionKey, Queue};
 
 use super::{MILLION, Section, scale};
 use crate::message_kind::{MIB, MessageKind};
-use crate::peers::{qoxide, temp_dir, yaque};
+use crate::peers::{qoxide, repeating_async, runtime, temp_dir, yaque};
 use crate::row::{Figures, Row};
 use crate::target::{Scale, Target};
 use crate::timing::{alternate, median, nanos};
@@ -21,6 +21,8 @@ const SENDERS: usize = 16;
 const HELD: usize = 100_000;
 const KIB: usize = 1024;
 const SEGMENT: usize = 16 << 20;
+/// Seven files, each a sixteenth of the store's size.
+const RESERVE: usize = 7 * 2 * HELD * KIB / 16;
 const PLAIN: &str = "not encrypted";
 
 pub fn section() -> Section {
@@ -36,8 +38,7 @@ pub fn section() -> Section {
         note: "Time for a message's send + receive + delete, in a subdirectory of the working \
                directory. A synced send waits for the disk, as each of qoxide's calls does. An \
                unsynced send, under `sync_sends(false)`, is synced in the background; yaque never \
-               syncs. Reopening is timed per stored message, against reading the store's files \
-               from the page cache. The last two rows cycle 300,000 messages of 1 KiB with \
+               syncs. The last two rows cycle 300,000 messages of 1 KiB with \
                unsynced sends, while compaction runs.",
         rows: vec![
             Row::compare("Synced", ours(synced, cycle_on), qoxide::NAME, qoxide::cycle)
@@ -65,12 +66,17 @@ pub fn section() -> Section {
                 yaque::batches,
             )
             .target(faster(1.0)),
+            Row::compare(
+                "Synced, async",
+                ours(synced, async_cycle),
+                "blocking",
+                ours(synced, cycle_on),
+            )
+            .target(within(1.25)),
             encrypted("Encrypted, synced", synced, cycle_on),
             encrypted("Encrypted, synced, batches of 10", synced, batches_on),
             encrypted("Encrypted, unsynced", unsynced, cycle_on),
             encrypted("Encrypted, unsynced, batches of 10", unsynced, batches_on),
-            reopening("Reopening 100,000 messages", MILLION / 10),
-            reopening("Reopening 1,000,000 messages", MILLION),
             Row::new(
                 "Longest cycle, 100,000 of 1 KiB held",
                 "none held",
@@ -79,9 +85,12 @@ pub fn section() -> Section {
             ),
             Row::new(
                 "Most space, 100,000 of 1 KiB held",
-                "3 times that + 2 segments",
+                "twice that + 2 segments + the reserve",
                 Unit::Bytes,
-                || Figures { ours: churn(HELD).1, theirs: (3 * HELD * KIB + 2 * SEGMENT) as f64 },
+                || Figures {
+                    ours: churn(HELD).1,
+                    theirs: (2 * HELD * KIB + 2 * SEGMENT + RESERVE) as f64,
+                },
             )
             .target(within(1.0)),
         ],
@@ -176,6 +185,13 @@ fn in_store(builder: BrokerBuilder, work: impl FnOnce(Broker) -> Workload) -> Wo
     })
 }
 
+fn async_cycle(queue: Queue) -> Workload {
+    repeating_async(runtime(), 1, async move || {
+        queue.send_async(fresh_body()).await.unwrap();
+        consume(&queue);
+    })
+}
+
 fn our_senders(queue: Queue) -> Workload {
     concurrently(move || {
         queue.send(fresh_body()).unwrap();
@@ -200,34 +216,6 @@ fn concurrently(cycle: impl Fn() + Sync + 'static) -> Workload {
             (0..SENDERS).for_each(|_| _ = scope.spawn(|| (0..steps).for_each(|_| cycle())));
         });
         start.elapsed()
-    })
-}
-
-fn reopening(case: &str, count: usize) -> Row {
-    Row::new(case, "reading its files", Unit::Nanoseconds, move || {
-        let dir = temp_dir();
-        let broker = unsynced().open(&dir).unwrap();
-        let queue = broker.queue("bench").limits(Limits::Relaxed).build().unwrap();
-        iter::repeat_with(fresh_body).take(count).for_each(|body| _ = queue.send(body).unwrap());
-        broker.close().unwrap();
-        drop((queue, broker));
-
-        let each = |elapsed: Duration| nanos(elapsed) / count as f64;
-        let reopen = || {
-            let start = Instant::now();
-            let broker = Broker::open(&dir).unwrap();
-            let elapsed = start.elapsed();
-            assert_eq!(broker.get("bench").unwrap().stats().visible, count);
-            each(elapsed)
-        };
-        let read = || {
-            let start = Instant::now();
-            fs::read_dir(&dir)
-                .unwrap()
-                .for_each(|file| _ = fs::read(file.unwrap().path()).unwrap());
-            each(start.elapsed())
-        };
-        alternate(5, median, reopen, read)
     })
 }
 

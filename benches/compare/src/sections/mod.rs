@@ -4,6 +4,8 @@ mod asynchronous;
 mod backlog;
 mod calls;
 #[cfg(feature = "durable")]
+pub mod disk_backlog;
+#[cfg(feature = "durable")]
 mod durable;
 mod fairness;
 mod features;
@@ -53,6 +55,8 @@ pub fn all() -> Vec<Section> {
         workers::other_workloads(),
         #[cfg(feature = "durable")]
         durable::section(),
+        #[cfg(feature = "durable")]
+        disk_backlog::section(),
         #[cfg(feature = "durable")]
         durable::other_workloads(),
         features::section(),
