@@ -216,8 +216,6 @@ async fn elements_take_wildcards_and_can_be_inverted() {
         ("Resource", json!("arn:aws:sqs:*:Jobs"), false),
         ("NotResource", json!("arn:aws:sqs:*:other"), true),
         ("NotResource", json!("*:jobs"), false),
-        ("NotPrincipal", json!({"AWS": OTHER_ACCOUNT}), true),
-        ("NotPrincipal", json!({"Service": "s3.amazonaws.com"}), false),
     ] {
         let jobs = Queue::under(with(base.clone(), element, value.clone())).await;
         assert_eq!(
@@ -334,20 +332,17 @@ async fn a_policy_means_the_same_however_it_is_written() {
 }
 
 #[tokio::test]
-async fn unsupported_policy_features_are_rejected_by_name() {
+async fn a_malformed_policy_is_rejected_with_its_cause() {
     let jobs = standard().await;
     let base = statement("Deny", json!("*"), "sqs:SendMessage");
     let element = |name, value| policy(with(base.clone(), name, value));
     let condition = |value| element("Condition", value);
     let cases = [
-        (condition(json!({"BinaryEquals": {"aws:SourceVpc": "AA=="}})), "BinaryEquals"),
         (condition(json!({"stringequals": {"aws:SourceVpc": "x"}})), "stringequals"),
         (condition(json!({"ForNone:StringLike": {"aws:SourceVpc": "x"}})), "ForNone"),
-        (condition(json!({"StringEquals": {"aws:SourceArm": "x"}})), "aws:SourceArm"),
         (condition(json!({"StringEquals": {"aws:SourceVpc": []}})), "empty"),
         (condition(json!({"StringEquals": {"aws:SourceVpc": null}})), "null"),
         (condition(json!({"Bool": {"aws:SecureTransport": "no"}})), "true or false"),
-        (condition(json!({"ArnLike": {"aws:SourceArn": "arn:aws:s3:*:bucket"}})), "six fields"),
         (condition(json!({"IpAddress": {"aws:SourceIp": "192.0.2.0/33"}})), "range"),
         (condition(json!({"DateLessThan": {"aws:CurrentTime": "01/02/2027"}})), "a time"),
         (condition(json!({"NumericEquals": {"aws:EpochTime": "1,000"}})), "a number"),
@@ -355,8 +350,6 @@ async fn unsupported_policy_features_are_rejected_by_name() {
         (element("Conditions", json!({})), "Conditions"),
         (element("Effect", json!("deny")), "Effect"),
         (element("Action", json!("SendMessage")), "sqs:SendMessage"),
-        (element("Resource", json!("arn:aws:sqs:*:*:${aws:username}")), "variable"),
-        (element("Principal", json!({"Federated": "x"})), "Federated"),
         (element("Principal", json!(OTHER_ACCOUNT)), "Principal must"),
         (element("Principal", json!({"Service": "*.amazonaws.com"})), "service name"),
         (policy(json!({"Effect": "Deny", "Action": "*"})), "needs a Principal"),
@@ -364,7 +357,6 @@ async fn unsupported_policy_features_are_rejected_by_name() {
         (policy(base.clone()).replace("\"Sid\"", "\"Effect\""), "twice"),
         (policy(base.clone()).replace("2012", "2021"), "Version"),
         ("{".into(), "not valid JSON"),
-        (json!({"Id": "x".repeat(8192)}).to_string(), "8192 bytes"),
     ];
     for (text, cause) in cases {
         let refusal = refused(jobs.set(&[("Policy", &text)]).await);
@@ -396,7 +388,7 @@ async fn a_malformed_principal_is_rejected() {
 #[tokio::test]
 async fn only_the_sqs_statements_of_an_identity_policy_are_validated() {
     let about = |action: &str| {
-        let condition = json!({"StringLike": {"s3:prefix": "${aws:username}/*"}});
+        let condition = json!({"StringResembles": {"s3:prefix": "home/*"}});
         policy(
             json!({"Effect": "Allow", "Action": action, "Resource": "*", "Condition": condition}),
         )
@@ -462,4 +454,97 @@ async fn a_stored_policy_is_enforced_after_reopening() {
     let jobs = Queue::new(&open(), "jobs", &[]).await;
     assert!(jobs.can_send(&bucket("uploads", OWN_ACCOUNT)).await);
     assert!(!jobs.can_send(&bucket("other", OWN_ACCOUNT)).await);
+}
+
+#[tokio::test]
+async fn policy_limits_apply_however_the_policy_is_set() {
+    let jobs = standard().await;
+    let base = statement("Allow", json!("*"), "sqs:SendMessage");
+    let element = |name, value| policy(with(base.clone(), name, value));
+    let keys = Value::from_iter((0..11).map(|n| (format!("aws:PrincipalTag/{n}"), "x")));
+    for (text, code, message) in [
+        (
+            policy(json!(vec![&base; 21])),
+            "OverLimit",
+            "21 statements were found in the submitted policy, max allowed is 20",
+        ),
+        (json!({"Id": "x".repeat(9000)}).to_string(), "OverLimit", "over max allowed size."),
+        (element("Action", json!(vec!["sqs:*"; 8])), "OverLimit", "8 actions were found"),
+        (
+            element("Principal", json!({"AWS": vec![OTHER_ACCOUNT; 51]})),
+            "OverLimit",
+            "51 principals",
+        ),
+        (element("Condition", json!({"StringEquals": keys})), "OverLimit", "11 conditions"),
+        (element("Action", json!("sqs:SendMessageBatch")), INVALID, "ActionName"),
+        (element("NotPrincipal", json!("*")), "InvalidAttributeValue", "only be used with Deny"),
+    ] {
+        let created = create(&jobs.sqs, "new", &[("Policy", &text)]).send().await;
+        for refusal in [refused(created), refused(jobs.set(&[("Policy", &text)]).await)] {
+            assert!(refusal.has(code).message.contains(message), "{refusal:?}");
+        }
+    }
+    jobs.set(&[("Policy", &policy(json!(vec![&base; 20])))]).await.unwrap();
+}
+
+#[tokio::test]
+async fn variables_are_substituted_and_unknown_keys_are_absent() {
+    let caller = bare(OWN_ACCOUNT).context("aws:PrincipalTag/queue", "jobs").unwrap();
+    let caller = caller.context("aws:userid", "*").unwrap();
+    let resource = |name: &str| ("Resource", json!(format!("arn:aws:sqs:*:*:{name}")));
+    let condition =
+        |operator: &str, key: &str, value: &str| ("Condition", json!({operator: {key: value}}));
+    for ((element, value), expected) in [
+        (resource("${aws:PrincipalTag/queue}"), true),
+        (resource("${aws:username}*"), false),
+        (resource("${aws:username, 'jobs'}"), true),
+        (resource("${aws:userid}"), false),
+        (resource("job${?}"), false),
+        (condition("StringLike", "aws:userid", "${*}"), true),
+        (condition("StringEquals", "aws:PrincipalAccount", "${aws:ResourceAccount}"), true),
+        (condition("StringNotEquals", "aws:PrincipalAccount", "${aws:username}"), true),
+        (condition("ArnEquals", "aws:PrincipalArn", "placeholder"), false),
+        (condition("ForAnyValue:StringLike", "aws:PrincipalOrgPaths", "*"), false),
+        (condition("StringLike", "other:Key", "*"), false),
+        (condition("Null", "other:Key", "true"), true),
+        (("Principal", json!({"Federated": "accounts.example.com"})), false),
+    ] {
+        let jobs =
+            Queue::under(with(statement("Allow", json!("*"), "*"), element, value.clone())).await;
+        assert_eq!(jobs.can_send(&caller).await, expected, "{value}");
+    }
+}
+
+#[tokio::test]
+async fn not_principal_exempts_a_caller_only_with_its_account_role_and_session() {
+    let names = [
+        format!("arn:aws:iam::{OWN_ACCOUNT}:root"),
+        format!("arn:aws:iam::{OWN_ACCOUNT}:role/worker"),
+        format!("arn:aws:sts::{OWN_ACCOUNT}:assumed-role/worker/inqueue"),
+    ];
+    let other = Principal::role(OWN_ACCOUNT, "other").unwrap();
+    for listed in [&names[..], &names[1..], &names[..2]] {
+        let everyone = |effect| statement(effect, json!("*"), "sqs:SendMessage");
+        let deny = with(everyone("Deny"), "NotPrincipal", json!({"AWS": listed}));
+        let jobs = Queue::under(json!([everyone("Allow"), deny])).await;
+        assert_eq!(jobs.can_send(&bare(OWN_ACCOUNT)).await, listed.len() == 3);
+        assert!(!jobs.can_send(&other).await);
+    }
+}
+
+#[tokio::test]
+async fn arns_are_in_the_partition_of_the_region() {
+    for (region, partition) in [("us-gov-west-1", "aws-us-gov"), ("cn-north-1", "aws-cn")] {
+        let sqs = Sqs::builder().region(region).build().unwrap();
+        let failed = Queue::new(&sqs, "failed", &[]).await;
+        assert_eq!(failed.arn, format!("arn:{partition}:sqs:{region}:{OWN_ACCOUNT}:failed"));
+        let redrive = redrive_policy(&failed, 1);
+        let jobs = Queue::new(&sqs, "jobs", &[("RedrivePolicy", &redrive)]).await;
+        refused(jobs.set(&[("RedrivePolicy", &redrive.replace(partition, "aws"))]).await)
+            .has(INVALID);
+
+        let role = json!({"AWS": format!("arn:{partition}:iam::{OWN_ACCOUNT}:role/worker")});
+        jobs.set(&[("Policy", &policy(statement("Allow", role, "*")))]).await.unwrap();
+        assert!(jobs.can_send(&bare(OWN_ACCOUNT)).await);
+    }
 }

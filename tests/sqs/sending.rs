@@ -204,3 +204,24 @@ async fn a_delay_may_outlast_the_retention() {
     pass(60).await;
     assert_eq!(jobs.counts().await, [0; 3]);
 }
+
+#[tokio::test]
+async fn empty_values_and_unknown_types_get_the_errors_that_sqs_gives() {
+    let jobs = standard().await;
+    let entries = json!([{"Id": "a", "MessageBody": "m"}, {"Id": "b", "MessageBody": ""}]);
+    let (_, reply) =
+        raw(&jobs.sqs, "SendMessageBatch", json!({"QueueUrl": "jobs", "Entries": entries})).await;
+    assert_eq!(reply["Failed"][0]["Code"], "EmptyValue");
+    assert_eq!(
+        reply["Failed"][0]["Message"],
+        "No Value Found for SendMessageBatchRequestEntry.2.MessageBody."
+    );
+
+    refused(jobs.message("m").message_attributes("n", typed("Integer", "1")).send().await).is(
+        INVALID,
+        "The type of message (user) attribute 'n' is invalid. You must use only the following \
+         supported type prefixes: Binary, Number, String.",
+    );
+    refused(jobs.client.tag_queue().queue_url(&jobs.url).tags("", "v").send().await)
+        .is(INVALID, "Tag keys must be between 1 and 128 characters in length.");
+}

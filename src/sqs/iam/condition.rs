@@ -1,14 +1,14 @@
 //! Parsing and evaluating a statement's `Condition` element.
 
 use super::context::Key;
-use super::policy::{PolicyVersion, Result, arn_fields, members, policy_error, values};
+use super::policy::{Result, members, policy_error, values};
+use super::variable::{Lookup, PolicyVersion, Template};
 use ipnet::IpNet;
 use serde_json::value::RawValue;
 use std::cmp::Ordering;
 use std::net::IpAddr;
 use time::format_description::well_known::Iso8601;
 use time::{Date, OffsetDateTime};
-use wildmatch::WildMatch;
 
 /// One operator applied to one key.
 #[derive(Debug)]
@@ -44,11 +44,10 @@ enum Family {
 
 #[derive(Debug)]
 enum Pattern {
-    Exact(String),
-    /// The text is stored in lower case.
-    IgnoreCase(String),
-    Like(WildMatch),
-    Arn(Box<[WildMatch; 6]>),
+    Exact(Template),
+    IgnoreCase(Template),
+    Like(Template),
+    Arn(Template),
     Absent(bool),
     Ip(IpNet),
     /// A bound, a parser for the key's value, and the ordering required between the two.
@@ -65,9 +64,9 @@ impl Condition {
                 policy_error(format_args!("the condition operator {name:?} {problem}"))
             })?;
             for (key, element) in members(keys.get(), &name)? {
-                let read = |text: &str| Pattern::parse(operator.family, version.literal(text)?);
+                let read = |text: &str| Pattern::parse(operator.family, text, version);
                 let patterns = values(element, &key, read)?;
-                let key = Key::parse(&key)?;
+                let key = Key::parse(&key);
                 let is_time = matches!(key, Key::CurrentTime | Key::EpochTime);
                 if is_time && patterns.iter().any(Pattern::is_after_year_9999) {
                     return Err(policy_error(
@@ -81,12 +80,13 @@ impl Condition {
     }
 
     /// Evaluates the condition against the key's values.
-    pub(super) fn holds(&self, found: &[&String]) -> bool {
+    pub(super) fn holds(&self, found: &[&String], lookup: Lookup<'_>) -> bool {
         let Operator { family, negated, for_all, if_exists } = self.operator;
         if found.is_empty() && matches!(family, Family::Null) {
             return self.patterns.iter().any(|pattern| matches!(pattern, Pattern::Absent(true)));
         }
-        let matches = |value: &str| self.patterns.iter().any(|pattern| pattern.matches(value));
+        let matches =
+            |value: &str| self.patterns.iter().any(|pattern| pattern.matches(value, lookup));
         let mut passes = found.iter().map(|value| matches(value) != negated);
         (found.is_empty() && if_exists)
             || if for_all { passes.all(|passes| passes) } else { passes.any(|passes| passes) }
@@ -99,7 +99,7 @@ impl Operator {
         let (name, if_exists) = name.strip_suffix("IfExists").map_or((name, false), |n| (n, true));
         let negated = name.contains("Not");
         let family = match name {
-            "StringEquals" | "StringNotEquals" => Family::Exact,
+            "StringEquals" | "StringNotEquals" | "BinaryEquals" => Family::Exact,
             "StringEqualsIgnoreCase" | "StringNotEqualsIgnoreCase" => Family::IgnoreCase,
             "StringLike" | "StringNotLike" => Family::Like,
             "ArnEquals" | "ArnNotEquals" | "ArnLike" | "ArnNotLike" => Family::Arn,
@@ -133,15 +133,24 @@ fn comparison(relation: &str) -> Option<fn(Ordering) -> bool> {
 }
 
 impl Pattern {
-    fn parse(family: Family, text: &str) -> Result<Self> {
+    fn parse(family: Family, text: &str, version: PolicyVersion) -> Result<Self> {
         const BOOLEAN: &str = "true or false";
         let compared = |read: fn(&str) -> _, order| Some(Self::Compared(read(text)?, read, order));
+        let template = |has_wildcards| Template::parse(text, version, has_wildcards);
         let (pattern, form) = match family {
-            Family::Exact => return Ok(Self::Exact(text.into())),
-            Family::IgnoreCase => return Ok(Self::IgnoreCase(text.to_lowercase())),
-            Family::Like => return Ok(Self::Like(WildMatch::new(text))),
-            Family::Arn => (arn_pattern(text), "an ARN of six fields, as in arn:aws:s3:*:*:bucket"),
-            Family::Bool => (boolean(text).map(|it| Self::IgnoreCase(it.to_string())), BOOLEAN),
+            Family::Exact => return Ok(Self::Exact(template(false))),
+            Family::IgnoreCase => return Ok(Self::IgnoreCase(template(false))),
+            Family::Like => return Ok(Self::Like(template(true))),
+            Family::Arn => return Ok(Self::Arn(template(true))),
+            Family::Bool => {
+                let is_valid =
+                    boolean(text).is_some() || (version.has_variables && text.contains("${"));
+                (
+                    is_valid
+                        .then(|| Self::IgnoreCase(Template::parse(text.trim(), version, false))),
+                    BOOLEAN,
+                )
+            }
             Family::Null => (boolean(text).map(Self::Absent), BOOLEAN),
             Family::Ip => {
                 (network(text).map(Self::Ip), "an address or a range, as in 192.0.2.0/24")
@@ -160,14 +169,14 @@ impl Pattern {
         matches!(self, Self::Compared(seconds, ..) if *seconds >= 253_402_300_800.0)
     }
 
-    fn matches(&self, value: &str) -> bool {
+    fn matches(&self, value: &str, lookup: Lookup<'_>) -> bool {
         match self {
-            Self::Exact(text) => value == text,
-            Self::IgnoreCase(text) => value.to_lowercase() == *text,
-            Self::Like(pattern) => pattern.matches(value),
-            Self::Arn(patterns) => arn_fields(value).is_some_and(|fields| {
-                patterns.iter().zip(fields).all(|(pattern, field)| pattern.matches(field))
-            }),
+            Self::Exact(text) => text.expand(lookup).is_some_and(|text| text == value),
+            Self::IgnoreCase(text) => {
+                text.expand(lookup).is_some_and(|text| text.to_lowercase() == value.to_lowercase())
+            }
+            Self::Like(pattern) => pattern.matches(value, lookup),
+            Self::Arn(pattern) => pattern.matches_arn(value, lookup),
             Self::Absent(absent) => !absent,
             Self::Ip(range) => value.parse::<IpAddr>().is_ok_and(|ip| range.contains(&ip)),
             Self::Compared(bound, read, order) => {
@@ -175,13 +184,6 @@ impl Pattern {
             }
         }
     }
-}
-
-/// Parses an ARN pattern. A trailing `*` matches all remaining fields.
-fn arn_pattern(text: &str) -> Option<Pattern> {
-    let missing = if text.ends_with('*') { 6 - text.splitn(6, ':').count() } else { 0 };
-    let whole = format!("{text}{}", ":*".repeat(missing));
-    Some(Pattern::Arn(Box::new(arn_fields(&whole)?.map(WildMatch::new))))
 }
 
 fn boolean(text: &str) -> Option<bool> {

@@ -1,13 +1,12 @@
 //! Condition keys, and the request context that supplies their values.
 
-use super::policy::{Result, policy_error};
 use crate::sqs::protocol::{Action, Address};
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The keys whose values come from the caller, without their `aws:` prefix. An entry that ends in
 /// `/` is a prefix.
-const CALLER_KEYS: [&str; 22] = [
+const CALLER_KEYS: &[&str] = &[
     "CalledViaFirst",
     "CalledViaLast",
     "MultiFactorAuthPresent",
@@ -15,6 +14,7 @@ const CALLER_KEYS: [&str; 22] = [
     "PrincipalArn",
     "PrincipalIsAWSService",
     "PrincipalOrgID",
+    "PrincipalOrgPaths",
     "PrincipalServiceName",
     "PrincipalTag/",
     "PrincipalType",
@@ -24,11 +24,13 @@ const CALLER_KEYS: [&str; 22] = [
     "SourceArn",
     "SourceIp",
     "SourceOrgID",
+    "SourceOrgPaths",
     "SourceOwner",
     "SourceVpc",
     "SourceVpce",
     "ViaAWSService",
     "VpcSourceIp",
+    "userid",
     "username",
 ];
 
@@ -44,14 +46,16 @@ pub(super) enum Key {
     EpochTime,
     ResourceAccount,
     RequestedRegion,
+    /// Any other key, which is absent from every request.
+    Unknown,
 }
 
 impl Key {
-    pub(super) fn parse(key: &str) -> Result<Self> {
+    pub(super) fn parse(key: &str) -> Self {
         let lower = key.to_lowercase();
         let name = lower.strip_prefix("aws:").unwrap_or_default();
         let (stem, tag) = name.split_at(name.find('/').map_or(name.len(), |slash| slash + 1));
-        Ok(match stem {
+        match stem {
             "resourcetag/" => Self::ResourceTag(tag.into()),
             "requesttag/" => Self::RequestTag(tag.into()),
             "tagkeys" => Self::TagKeys,
@@ -62,11 +66,8 @@ impl Key {
             _ if CALLER_KEYS.iter().any(|known| known.eq_ignore_ascii_case(stem)) => {
                 Self::Caller(name.into())
             }
-            _ => {
-                let problem = "is not supported; check its spelling, or remove it";
-                return Err(policy_error(format_args!("the condition key {key:?} {problem}")));
-            }
-        })
+            _ => Self::Unknown,
+        }
     }
 }
 
@@ -91,12 +92,12 @@ pub(crate) struct RequestContext<'a> {
 impl RequestContext<'_> {
     /// Calls `test` with the values of `key`, or with an empty slice if the key is absent. `caller`
     /// supplies the values for [`Key::Caller`].
-    pub(super) fn test(
+    pub(super) fn with_values<T>(
         &self,
         key: &Key,
         caller: &BTreeMap<String, String>,
-        test: impl Fn(&[&String]) -> bool,
-    ) -> bool {
+        test: impl Fn(&[&String]) -> T,
+    ) -> T {
         let tag = |tags: Option<&BTreeMap<String, String>>, wanted: &str| {
             let is_wanted = |name: &str| name.to_lowercase() == wanted;
             let found = tags.into_iter().flatten().filter(|(name, _)| is_wanted(name));
@@ -115,6 +116,7 @@ impl RequestContext<'_> {
                 let since_epoch = self.now.duration_since(UNIX_EPOCH).unwrap_or_default();
                 test(&[&since_epoch.as_secs().to_string()])
             }
+            Key::Unknown => test(&[]),
             Key::ResourceAccount => test(&[&self.address.account]),
             Key::RequestedRegion => test(&[&self.address.region]),
         }

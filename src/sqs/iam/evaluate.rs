@@ -1,7 +1,7 @@
 //! Evaluating identity and queue policies to reach a decision.
 
-use super::context::RequestContext;
-use super::policy::{ParsedPolicy, ParsedStatement, PrincipalPattern};
+use super::context::{Key, RequestContext};
+use super::policy::{ParsedPolicy, ParsedStatement, PrincipalPattern, ValueSet};
 use super::principal::Principal;
 use crate::sqs::protocol::Action;
 use std::fmt;
@@ -168,16 +168,21 @@ fn is_owner_only(action: Action) -> bool {
 
 impl ParsedStatement {
     fn applies(&self, caller: &Principal, request: &RequestContext<'_>) -> bool {
+        let lookup = |key: &Key| {
+            request.with_values(key, &caller.context, |found| match found {
+                [value] => Some(String::clone(value)),
+                _ => None,
+            })
+        };
         self.actions.contains(&request.action)
-            && self.principals.as_ref().is_none_or(|all| all.covers(|one| one.includes(caller)))
+            && self.principals.as_ref().is_none_or(|all| all.includes(caller))
             && self
                 .resources
                 .as_ref()
-                .is_none_or(|all| all.covers(|one| one.matches(request.resource)))
-            && self
-                .conditions
-                .iter()
-                .all(|it| request.test(&it.key, &caller.context, |found| it.holds(found)))
+                .is_none_or(|all| all.covers(|one| one.matches(request.resource, &lookup)))
+            && self.conditions.iter().all(|it| {
+                request.with_values(&it.key, &caller.context, |found| it.holds(found, &lookup))
+            })
     }
 
     /// Whether an applicable statement matches the caller itself, and not just its account.
@@ -189,10 +194,29 @@ impl ParsedStatement {
     }
 }
 
+impl ValueSet<PrincipalPattern> {
+    /// Whether a statement applies to `caller`. AWS checks the caller's account, role and session
+    /// in turn, so `NotPrincipal` exempts a caller only if it lists all of them.
+    fn includes(&self, caller: &Principal) -> bool {
+        use PrincipalPattern::{Account, Everyone, Named};
+        let listed = || self.listed.iter();
+        if !self.inverted {
+            return listed().any(|one| one.includes(caller));
+        }
+        let has_name = |name: &String| listed().any(|one| matches!(one, Named(it) if it == name));
+        let has_account = |id: &String| listed().any(|one| matches!(one, Account(it) if it == id));
+        let is_exempt = has_name(&caller.caller)
+            && caller.alias.iter().all(has_name)
+            && caller.account.iter().all(has_account);
+        !is_exempt && !listed().any(|one| matches!(one, Everyone))
+    }
+}
+
 impl PrincipalPattern {
     fn includes(&self, caller: &Principal) -> bool {
         match self {
             Self::Everyone => true,
+            Self::External => false,
             Self::Account(account) => caller.belongs_to(account),
             Self::Named(name) => *name == caller.caller || caller.alias.as_ref() == Some(name),
         }

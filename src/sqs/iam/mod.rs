@@ -8,6 +8,7 @@ mod evaluate;
 mod policy;
 mod principal;
 pub(super) mod queue_policy;
+mod variable;
 
 pub(super) use context::{RequestContext, RequestTags};
 pub(super) use evaluate::evaluate;

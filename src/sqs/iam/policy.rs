@@ -2,6 +2,7 @@
 
 use super::condition::Condition;
 use super::evaluate::{PolicyKind, Statement};
+use super::variable::{PolicyVersion, Template};
 use crate::config::limits::check_name;
 use crate::error::NameKind;
 use crate::sqs::protocol::{Action, Members};
@@ -23,7 +24,7 @@ pub(super) struct ParsedStatement {
     /// `None` in an identity policy, which applies to the principal it is attached to.
     pub(super) principals: Option<ValueSet<PrincipalPattern>>,
     /// `None` if a queue policy omits `Resource`, which then means the queue itself.
-    pub(super) resources: Option<ValueSet<WildMatch>>,
+    pub(super) resources: Option<ValueSet<Template>>,
     pub(super) conditions: Vec<Condition>,
 }
 
@@ -47,6 +48,8 @@ pub(super) enum PrincipalPattern {
     Account(String),
     /// The ARN of a user, a role or a role's session, or the name of a service.
     Named(String),
+    /// An identity provider or a canonical user, which no simulated caller can be.
+    External,
 }
 
 /// The members of a JSON object that have not been consumed yet.
@@ -156,7 +159,7 @@ impl ParsedStatement {
                     "the resource {text:?} must be an ARN or \"*\""
                 )));
             }
-            Ok(WildMatch::new(version.literal(text)?))
+            Ok(Template::parse(text, version, true))
         };
         let resources = elements.value_set("Resource", |it| values(it, "Resource", resource))?;
         if resources.is_none() && !is_queue_policy {
@@ -196,12 +199,19 @@ fn principal_patterns(element: &RawValue) -> Result<Vec<PrincipalPattern>> {
             )),
         });
     }
-    let mut kinds = Elements::of(element.get(), "Principal", &["AWS", "Service"])?;
+    let mut kinds = Elements::of(
+        element.get(),
+        "Principal",
+        &["AWS", "Service", "Federated", "CanonicalUser"],
+    )?;
     let mut of_kind = |kind, read: fn(&str) -> Result<PrincipalPattern>| {
         kinds.take(kind).map_or(Ok(Vec::new()), |element| values(element, kind, read))
     };
     let mut principal_patterns = of_kind("AWS", aws_principal)?;
     principal_patterns.extend(of_kind("Service", service)?);
+    for kind in ["Federated", "CanonicalUser"] {
+        principal_patterns.extend(of_kind(kind, |_| Ok(PrincipalPattern::External))?);
+    }
     if principal_patterns.is_empty() {
         Err(policy_error("Principal is empty; add an AWS or Service principal"))
     } else {
@@ -309,23 +319,6 @@ pub(super) fn values<T>(
     match &each(element)[..] {
         [] => Err(policy_error(format_args!("{what} is empty; give it a value"))),
         values => values.iter().map(|value| read(&text(value, what)?)).collect(),
-    }
-}
-
-/// The policy language version. `${...}` is a variable from version 2012-10-17 on, and plain text
-/// before it.
-#[derive(Clone, Copy)]
-pub(super) struct PolicyVersion {
-    pub(super) has_variables: bool,
-}
-
-impl PolicyVersion {
-    pub(super) fn literal(self, value: &str) -> Result<&str> {
-        if self.has_variables && value.contains("${") {
-            let problem = "has a policy variable, which is not supported; write out its value";
-            return Err(policy_error(format_args!("{value:?} {problem}")));
-        }
-        Ok(value)
     }
 }
 

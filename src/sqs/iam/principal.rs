@@ -5,6 +5,7 @@ use super::evaluate::PolicyKind;
 use super::policy::{ParsedPolicy, arn_fields};
 use crate::config::limits::check_name;
 use crate::error::{Error, NameKind, Result};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -72,7 +73,11 @@ impl Principal {
 
     /// Creates a caller without credentials. Only a queue policy for `"*"` can grant it access.
     pub fn anonymous() -> Self {
-        let keys = [("principalaccount", "anonymous"), ("principaltype", "Anonymous")];
+        let keys = [
+            ("principalaccount", "anonymous"),
+            ("principaltype", "Anonymous"),
+            ("userid", "anonymous"),
+        ];
         Self::new("anonymous".into()).with(keys)
     }
 
@@ -135,7 +140,10 @@ impl Principal {
     /// request.
     pub fn context(self, key: impl AsRef<str>, value: impl ToString) -> Result<Self> {
         let key = key.as_ref();
-        match Key::parse(key).map_err(invalid_policy)? {
+        match Key::parse(key) {
+            Key::Unknown => Err(invalid_policy(format_args!(
+                "the condition key {key:?} is not supported; check its spelling"
+            ))),
             Key::Caller(name) => Ok(self.with([(&*name, &*value.to_string())])),
             _ => Err(invalid_policy(format_args!(
                 "the key {key:?} comes from the request and cannot be set"
@@ -153,6 +161,22 @@ impl Principal {
     pub(crate) fn topic(arn: &str, account: &str) -> Self {
         let source = [("sourcearn", arn), ("sourceaccount", account), ("sourceowner", account)];
         Self::of_service("sns.amazonaws.com").with(source)
+    }
+
+    /// Returns this principal with its ARNs in `partition`.
+    pub(crate) fn in_partition(&self, partition: &str) -> Cow<'_, Self> {
+        if partition == "aws" {
+            return Cow::Borrowed(self);
+        }
+        let mut moved = self.clone();
+        let arns =
+            [Some(&mut moved.caller), moved.alias.as_mut(), moved.context.get_mut("principalarn")];
+        for arn in arns.into_iter().flatten() {
+            if let Some(rest) = arn.strip_prefix("arn:aws:") {
+                *arn = format!("arn:{partition}:{rest}");
+            }
+        }
+        Cow::Owned(moved)
     }
 
     pub(crate) fn belongs_to(&self, account: &str) -> bool {

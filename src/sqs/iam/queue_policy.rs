@@ -1,9 +1,9 @@
 //! A queue's `Policy` attribute: validating it, and editing it without reordering its members.
 
 use super::PolicyKind;
-use super::policy::{ParsedPolicy, PolicyError, each, members};
+use super::policy::{ParsedPolicy, PolicyError, each, members, text};
 use crate::sqs::protocol::error::{OVER_LIMIT, Result, invalid, invalid_attribute_value};
-use crate::sqs::protocol::{Members, to_text};
+use crate::sqs::protocol::{Action, Members, to_text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -12,6 +12,7 @@ use std::sync::Arc;
 const MAX_BYTES: usize = 8192;
 const MAX_STATEMENTS: usize = 20;
 const MAX_PRINCIPALS: usize = 50;
+const MAX_CONDITIONS: usize = 10;
 const MAX_ACTIONS: usize = 7;
 
 /// A validated queue policy. It is serialized as its text.
@@ -24,11 +25,35 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    /// Validates a policy that is being set. SQS gives no reason when it rejects a policy. We
-    /// append one, except where SQS's exact response has been recorded.
+    /// Validates a policy that is being set. A stored policy is loaded without these checks.
     pub(crate) fn parse(text: &str) -> Result<Self> {
+        if minify(text).len() > MAX_BYTES {
+            return Err(OVER_LIMIT.with("Submitted policy is over max allowed size."));
+        }
+        let policy = Self::load(text.to_owned())?;
+        let Document { statements, .. } = Document::parse_or_default(Some(&policy.text), "")?;
+        require_at_most(MAX_STATEMENTS, statements.len(), "statements were found in")?;
+        statements.iter().try_for_each(|statement| check_actions(statement))?;
+        let mut principals = 0;
+        for rule in &policy.rules.0 {
+            let found = "conditions were found in a statement from";
+            require_at_most(MAX_CONDITIONS, rule.conditions.len(), found)?;
+            let Some(named) = &rule.principals else { continue };
+            if named.inverted && !rule.denies {
+                let reason = "NotPrincipal can only be used with Deny.";
+                return Err(invalid_attribute_value("Policy").because(reason));
+            }
+            principals += named.listed.len();
+        }
+        require_at_most(MAX_PRINCIPALS, principals, "principals were found in")?;
+        Ok(policy)
+    }
+
+    /// Parses a policy. SQS gives no reason when it rejects one. We append a reason, except where
+    /// SQS's exact response has been recorded.
+    fn load(text: String) -> Result<Self> {
         let error = || invalid_attribute_value("Policy");
-        Self::try_from(text.to_owned()).map_err(|cause| match cause {
+        Self::try_from(text).map_err(|cause| match cause {
             PolicyError::InvalidPrincipal(_) => error(),
             PolicyError::Other(reason) => error().because(format_args!("{reason}.")),
         })
@@ -40,9 +65,6 @@ impl TryFrom<String> for Policy {
 
     fn try_from(written: String) -> std::result::Result<Self, PolicyError> {
         let text = minify(&written);
-        if text.len() > MAX_BYTES {
-            return Err(PolicyError::Other(format!("it has over {MAX_BYTES} bytes")));
-        }
         Ok(Self { text, rules: Arc::new(ParsedPolicy::parse(&written, PolicyKind::Queue)?) })
     }
 }
@@ -75,6 +97,7 @@ pub(crate) struct Grant<'a> {
     pub(crate) accounts: &'a [String],
     pub(crate) actions: &'a [String],
     pub(crate) queue_arn: &'a str,
+    pub(crate) partition: &'a str,
 }
 
 #[derive(Serialize)]
@@ -107,39 +130,33 @@ impl Document {
         Ok(Self { members, statements })
     }
 
-    pub(crate) fn add(mut self, grant: &Grant<'_>) -> Result<String> {
+    pub(crate) fn add(mut self, grant: &Grant<'_>) -> Result<Policy> {
         if self.position(grant.label).is_some() {
             return Err(invalid("Label", grant.label, "Already exists."));
         }
-        require_at_most(MAX_ACTIONS, grant.actions.len(), "actions")?;
-        require_at_most(MAX_STATEMENTS, self.statements.len() + 1, "statements")?;
-        let one_or_many = |names: &[String], format: fn(&String) -> String| match names {
+        let one_or_many = |names: &[String], format: &dyn Fn(&String) -> String| match names {
             [name] => Value::from(format(name)),
             _ => names.iter().map(format).collect(),
         };
-        let accounts = one_or_many(grant.accounts, |id| format!("arn:aws:iam::{id}:root"));
+        let accounts =
+            one_or_many(grant.accounts, &|id| format!("arn:{}:iam::{id}:root", grant.partition));
         self.statements.push(raw(&Statement {
             sid: grant.label,
             effect: "Allow",
             principal: Members(vec![("AWS", accounts)]),
-            action: one_or_many(grant.actions, |action| format!("SQS:{action}")),
+            action: one_or_many(grant.actions, &|action| format!("SQS:{action}")),
             resource: grant.queue_arn,
         }));
-        let aws = self.statements.iter().filter_map(|it| member(member(it, "Principal")?, "AWS"));
-        let principals = aws.flat_map(each).count();
-        let policy = self.into_text();
-        require_at_most(MAX_BYTES, policy.len(), "bytes")?;
-        require_at_most(MAX_PRINCIPALS, principals, "principals")?;
-        Ok(policy)
+        Policy::parse(&self.into_text())
     }
 
-    /// Removes the statement with this label. Returns the new text, or `None` if no statements
-    /// remain.
-    pub(crate) fn remove(mut self, label: &str) -> Result<Option<String>> {
+    /// Removes the statement with this label. Returns the new policy, or `None` if no statements
+    /// remain. Limits are not checked, so that a stored policy that exceeds them can shrink.
+    pub(crate) fn remove(mut self, label: &str) -> Result<Option<Policy>> {
         let position = self.position(label);
         self.statements
             .remove(position.ok_or_else(|| invalid("Label", label, "can't find label."))?);
-        Ok((!self.statements.is_empty()).then(|| self.into_text()))
+        (!self.statements.is_empty()).then(|| Policy::load(self.into_text())).transpose()
     }
 
     fn position(&self, label: &str) -> Option<usize> {
@@ -161,9 +178,27 @@ fn raw(value: &impl Serialize) -> Box<RawValue> {
     to_raw_value(value).expect("every key is a string")
 }
 
-fn require_at_most(max: usize, found: usize, what: &str) -> Result<()> {
-    if found <= max {
+fn check_actions(statement: &RawValue) -> Result<()> {
+    let element = member(statement, "Action").or_else(|| member(statement, "NotAction"));
+    let actions = element.map(each).unwrap_or_default();
+    require_at_most(MAX_ACTIONS, actions.len(), "actions were found in a statement from")?;
+    let is_batch = |name: &String| {
+        let mut batches = Action::ALL.iter().filter(|action| action.name().ends_with("Batch"));
+        batches.any(|action| name.eq_ignore_ascii_case(&format!("sqs:{}", action.name())))
+    };
+    match actions.iter().filter_map(|action| text(action, "Action").ok()).find(is_batch) {
+        Some(name) => Err(invalid(
+            "ActionName",
+            name,
+            "Please refer to the appropriate WSDL for a list of valid actions.",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn require_at_most(max: usize, count: usize, found: &str) -> Result<()> {
+    if count <= max {
         return Ok(());
     }
-    Err(OVER_LIMIT.with(format!("{found} {what} were found, maximum allowed is {max}.")))
+    Err(OVER_LIMIT.with(format!("{count} {found} the submitted policy, max allowed is {max}")))
 }

@@ -40,20 +40,33 @@ impl Address {
         format!("{origin}/{}/{queue}", self.account)
     }
 
+    /// Returns the partition that the region belongs to, which is the second field of an ARN.
+    pub(crate) fn partition(&self) -> &'static str {
+        match &self.region {
+            region if region.starts_with("us-gov-") => "aws-us-gov",
+            region if region.starts_with("cn-") => "aws-cn",
+            _ => "aws",
+        }
+    }
+
     pub(crate) fn arn(&self, queue: &str) -> String {
-        format!("arn:aws:sqs:{}:{}:{queue}", self.region, self.account)
+        format!("arn:{}:sqs:{}:{}:{queue}", self.partition(), self.region, self.account)
     }
 
     /// Returns the queue name, if `arn` is a queue ARN in this account and region.
     pub(crate) fn queue_in_arn<'a>(&self, arn: &'a str) -> Option<&'a str> {
         let arn = QueueArn::parse(arn)?;
-        (arn.region == self.region && arn.account == self.account).then_some(arn.queue)
+        (arn.partition == self.partition()
+            && arn.region == self.region
+            && arn.account == self.account)
+            .then_some(arn.queue)
     }
 }
 
 /// The parts of a queue's ARN.
 #[derive(Clone, Copy)]
 pub(crate) struct QueueArn<'a> {
+    partition: &'a str,
     region: &'a str,
     account: &'a str,
     queue: &'a str,
@@ -61,10 +74,13 @@ pub(crate) struct QueueArn<'a> {
 
 impl<'a> QueueArn<'a> {
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
-        let (region, rest) = text.strip_prefix("arn:aws:sqs:")?.split_once(':')?;
+        let (partition, rest) = text.strip_prefix("arn:")?.split_once(':')?;
+        let (region, rest) = rest.strip_prefix("sqs:")?.split_once(':')?;
         let (account, queue) = rest.split_once(':')?;
-        let is_complete = ![region, account, queue].contains(&"") && !queue.contains(':');
-        is_complete.then_some(Self { region, account, queue })
+        let is_complete = partition.starts_with("aws")
+            && ![region, account, queue].contains(&"")
+            && !queue.contains(':');
+        is_complete.then_some(Self { partition, region, account, queue })
     }
 
     #[cfg(feature = "lambda")]

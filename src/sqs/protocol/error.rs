@@ -58,6 +58,7 @@ error_kinds! {
         BATCH_TOO_LONG: "BatchRequestTooLong", legacy!("BatchRequestTooLong"), 400;
         DELETED_RECENTLY: "QueueDeletedRecently", legacy!("QueueDeletedRecently"), 400;
         EMPTY_BATCH: "EmptyBatchRequest", legacy!("EmptyBatchRequest"), 400;
+        EMPTY_VALUE: "EmptyValue", "EmptyValue", 400;
         INVALID_ATTRIBUTE_NAME: "InvalidAttributeName", "InvalidAttributeName", 400;
         INVALID_ATTRIBUTE_VALUE: "InvalidAttributeValue", "InvalidAttributeValue", 400;
         INVALID_BATCH_ID: "InvalidBatchEntryId", legacy!("InvalidBatchEntryId"), 400;

@@ -13,9 +13,6 @@ use std::collections::BTreeMap;
 
 pub(crate) const TRACE_HEADER: &str = "AWSTraceHeader";
 
-const UNKNOWN_TYPE: &str =
-    "must have the type String, Number or Binary, optionally followed by a dot and a label.";
-
 pub(crate) type SentAttributes = BTreeMap<String, Object<SentAttribute>>;
 
 #[derive(Deserialize)]
@@ -53,7 +50,7 @@ impl SentAttribute {
             false => self.string_value.map(String::into_bytes),
         };
         let attribute = Attribute::typed(&data_type, &value.unwrap_or_default());
-        let attribute = attribute.ok_or_else(|| invalid_attribute(name, UNKNOWN_TYPE))?;
+        let attribute = attribute.ok_or_else(|| unknown_type(name))?;
         attribute
             .check(name)
             .map_err(|fault| attribute_error(fault, name, attribute.base_type()))?;
@@ -67,7 +64,7 @@ fn attribute_error(fault: AttributeFault, name: &str, base_type: &str) -> ApiErr
     match fault {
         AttributeFault::NameTooLong => INVALID_PARAMETER.with(too_long("name")),
         AttributeFault::TypeTooLong => INVALID_PARAMETER.with(too_long("type")),
-        AttributeFault::EmptyLabel => invalid_attribute(name, UNKNOWN_TYPE),
+        AttributeFault::EmptyLabel => unknown_type(name),
         AttributeFault::Empty => invalid_attribute(
             name,
             &format!("must contain a non-empty value of type '{base_type}'."),
@@ -77,6 +74,14 @@ fn attribute_error(fault: AttributeFault, name: &str, base_type: &str) -> ApiErr
         )),
         _ => invalid_attribute(name, &format!("is not valid: {fault}.")),
     }
+}
+
+fn unknown_type(name: &str) -> ApiError {
+    INVALID_PARAMETER.with(format!(
+        "The type of message (user) attribute '{}' is invalid. You must use only the following \
+         supported type prefixes: Binary, Number, String.",
+        excerpt(name)
+    ))
 }
 
 fn invalid_attribute(name: &str, problem: &str) -> ApiError {

@@ -46,11 +46,13 @@ impl AccessRequest<'_> {
             tags: self.tags,
             now: service.now(),
         };
-        evaluate(self.caller, &request, policy.map(|policy| &*policy.rules))
+        let caller = self.caller.in_partition(service.address.partition());
+        evaluate(&caller, &request, policy.map(|policy| &*policy.rules))
     }
 
     pub(crate) fn decision(self, service: &Service, reason: Reason) -> Decision {
-        let (caller, resource) = (self.caller.caller.clone(), service.address.arn(self.name));
+        let caller = self.caller.in_partition(service.address.partition()).caller.clone();
+        let resource = service.address.arn(self.name);
         Decision { caller, action: self.action, resource, reason }
     }
 }

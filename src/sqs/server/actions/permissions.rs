@@ -41,14 +41,19 @@ impl AddPermission {
             }
             if let Some(id) = accounts.iter().find(|id| check_name(NameKind::Account, id).is_err())
             {
-                return Err(invalid("AWSAccountIds", id, "An account id has 12 digits."));
+                return Err(invalid(
+                    "PrincipalId",
+                    format_args!("[{id}]"),
+                    "Unable to verify principal.",
+                ));
             }
             let is_grantable =
                 |name: &str| name == "*" || GRANTABLE.iter().any(|action| action.name() == name);
             if let Some(name) = actions.iter().find(|name| !is_grantable(name)) {
                 return Err(invalid("Actions", name, "This action cannot be granted."));
             }
-            document.add(&Grant { label, accounts, actions, queue_arn }).map(Some)
+            let partition = call.service.address.partition();
+            document.add(&Grant { label, accounts, actions, queue_arn, partition }).map(Some)
         })
     }
 }
@@ -63,7 +68,7 @@ impl RemovePermission {
 /// queue's ARN.
 fn edit_policy(
     call: &Call<'_>,
-    edit: impl FnOnce(Document, &str) -> Result<Option<String>>,
+    edit: impl FnOnce(Document, &str) -> Result<Option<Policy>>,
 ) -> Result<Reply> {
     let (queue, now) = (call.queue()?, call.service.now());
     let arn = call.service.address.arn(queue.name());
@@ -71,7 +76,7 @@ fn edit_policy(
     let mut metadata = QueueMetadata::of(queue);
     let current = metadata.attributes.policy.as_ref().map(|policy| &*policy.text);
     let edited = edit(Document::parse_or_default(current, &arn)?, &arn)?;
-    metadata.attributes.policy = edited.as_deref().map(Policy::parse).transpose()?;
+    metadata.attributes.policy = edited;
     metadata.modified_at = Some(now);
     Ok(Reply::EMPTY)
 }

@@ -223,11 +223,18 @@ impl SendMessageBatch {
                 "Batch requests cannot be longer than 1048576 bytes. You have sent {size} bytes."
             )));
         }
-        let check = |entry: SendMessage| match entry.check(call, queue) {
-            Err(Rejection { error, fails_batch: true }) => Err(error),
-            checked => Ok(checked.map_err(|rejection| rejection.error)),
+        let check = |(entry, position): (SendMessage, usize)| {
+            if entry.message_body.as_deref().is_none_or(str::is_empty) {
+                return Ok(Err(error::EMPTY_VALUE.with(format!(
+                    "No Value Found for SendMessageBatchRequestEntry.{position}.MessageBody."
+                ))));
+            }
+            match entry.check(call, queue) {
+                Err(Rejection { error, fails_batch: true }) => Err(error),
+                checked => Ok(checked.map_err(|rejection| rejection.error)),
+            }
         };
-        let checked = entries.into_iter().map(check).collect::<Result<Vec<_>>>()?;
+        let checked = entries.into_iter().zip(1..).map(check).collect::<Result<Vec<_>>>()?;
         let (messages, digests): (Vec<_>, Vec<_>) =
             batch.filter_entries(call, checked).into_iter().unzip();
         let sent = if messages.is_empty() {

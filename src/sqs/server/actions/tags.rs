@@ -3,7 +3,7 @@
 use super::{Call, QueueMetadata, queue_inputs};
 use crate::sqs::iam::RequestTags;
 use crate::sqs::protocol::Reply;
-use crate::sqs::protocol::error::{Result, invalid, required};
+use crate::sqs::protocol::error::{INVALID_PARAMETER, Result, invalid, required};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -64,6 +64,11 @@ impl ListQueueTags {
 pub(crate) fn merge(existing: &Tags, added: Tags) -> Result<Tags> {
     let mut tags = existing.clone();
     for (key, value) in added {
+        if key.is_empty() {
+            return Err(
+                INVALID_PARAMETER.with("Tag keys must be between 1 and 128 characters in length.")
+            );
+        }
         check(&key, &value).map_err(|reason| invalid("Tags", &key, reason))?;
         if tags.len() == MAX_TAGS && !tags.contains_key(&key) {
             return Err(invalid("Tags", &key, "A queue can have at most 50 tags."));
@@ -81,7 +86,7 @@ fn check(key: &str, value: &str) -> std::result::Result<(), &'static str> {
     let is_allowed = |c: char| {
         c.is_alphanumeric() || (c.is_whitespace() && !c.is_control()) || "_.:/=+-@".contains(c)
     };
-    if key.is_empty() || is_too_long(key, value) {
+    if is_too_long(key, value) {
         Err("A tag's key must have 1 to 128 characters, and its value at most 256.")
     } else if !key.chars().chain(value.chars()).all(is_allowed) {
         Err("A tag can only include letters, digits, spaces and _ . : / = + - @.")
