@@ -5,6 +5,7 @@ mod advance;
 mod assertions;
 mod attributes;
 mod batches;
+mod connecting;
 mod dead_letters;
 mod faults;
 mod fifo;

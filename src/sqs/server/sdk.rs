@@ -2,31 +2,38 @@
 
 use super::dispatch;
 use super::faults::LostReply;
-use super::service::Sqs;
+use super::service::{Sqs, SqsBuilder};
 use crate::config::limits::{Limits, WAIT};
 use crate::sqs::iam::Principal;
 use crate::sqs::protocol::RequestHead;
+use crate::util::text::excerpt;
 use aws_runtime::invocation_id::InvocationIdInterceptor;
 use aws_runtime::request_info::RequestInfoInterceptor;
 use aws_runtime::service_clock_skew::ServiceClockSkewInterceptor;
 use aws_runtime::user_agent::UserAgentInterceptor;
+use aws_sdk_sqs::config::auth::{self, ResolveAuthScheme};
 use aws_sdk_sqs::config::endpoint::{self, Endpoint, EndpointFuture, ResolveEndpoint};
 use aws_sdk_sqs::config::http::{HttpRequest, HttpResponse};
 use aws_sdk_sqs::config::interceptors::BeforeSerializationInterceptorContextRef;
-use aws_sdk_sqs::config::retry::RetryPartition;
+use aws_sdk_sqs::config::retry::{RetryConfig, RetryPartition};
 use aws_sdk_sqs::config::{
-    BehaviorVersion, ConfigBag, FrozenLayer, IdentityCache, Intercept, Layer, Region,
-    SharedInterceptor, StalledStreamProtectionConfig,
+    BehaviorVersion, ConfigBag, Credentials, FrozenLayer, HttpClient, IdentityCache, Intercept,
+    Layer, Region, RuntimeComponents, SharedCredentialsProvider, SharedHttpClient,
+    StalledStreamProtectionConfig,
 };
 use aws_sdk_sqs::error::{BoxError, ConnectorError};
 use aws_sdk_sqs::{Client, Config};
+use aws_smithy_runtime::client::auth::no_auth::NO_AUTH_SCHEME_ID;
+use aws_smithy_runtime_api::client::auth::AuthSchemeOptionsFuture;
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
 };
-use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
+use aws_smithy_runtime_api::client::interceptors::disable_interceptor;
 use aws_smithy_types::body::SdkBody;
+use aws_types::SdkConfig;
 use std::sync::Arc;
 use std::time::Duration;
+use uuid::Uuid;
 
 impl Sqs {
     /// Returns an AWS SDK client that calls this service in process. It needs no socket,
@@ -68,27 +75,87 @@ impl Sqs {
         self.config_for(Some(Arc::new(principal.clone())))
     }
 
-    fn config_for(&self, caller: Option<Arc<Principal>>) -> Config {
+    /// Returns a shared configuration, for code that builds its own clients. It has this service's
+    /// region and [transport](Self::http_client), dummy credentials, standard retries and an
+    /// endpoint that never resolves.
+    ///
+    /// An `SdkConfig` cannot carry a retry budget, and the SDK shares one among all clients of a
+    /// service and region in the process. A test that scripts a long outage should therefore give
+    /// its `Sqs` a [region](SqsBuilder::region) of its own, or use [`config`](Self::config).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), aws_sdk_sqs::Error> {
+    /// let sqs = inqueue::sqs::Sqs::new();
+    /// let client = aws_sdk_sqs::Client::new(&sqs.sdk_config());
+    ///
+    /// client.create_queue().queue_name("jobs").send().await?;
+    /// assert!(sqs.broker().get("jobs").is_some());
+    /// # Ok(()) }
+    /// ```
+    pub fn sdk_config(&self) -> SdkConfig {
         let address = &self.service.address;
-        let sqs = self.clone();
-        let transport = http_client_fn(move |settings, _| {
-            let read_timeout = settings.read_timeout();
-            let (sqs, caller) = (sqs.clone(), caller.clone());
-            SharedHttpConnector::new(InProcess { sqs, caller, read_timeout })
-        });
-        let mut config = Config::builder()
+        let credentials = Credentials::new("test", "test", None, None, "inqueue");
+        SdkConfig::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(address.region.clone()))
-            .http_client(transport)
+            .endpoint_url(address.in_process_origin())
+            .credentials_provider(SharedCredentialsProvider::new(credentials))
+            .http_client(self.http_client())
+            .retry_config(RetryConfig::standard())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .build()
+    }
+
+    /// Returns the in-process transport, for a configuration that is built elsewhere.
+    ///
+    /// It answers every SQS request, whatever its endpoint. A request for another service goes to
+    /// the [fallback](SqsBuilder::fallback), or fails with an error that names the service.
+    pub fn http_client(&self) -> SharedHttpClient {
+        self.transport(None)
+    }
+
+    fn transport(&self, caller: Option<Arc<Principal>>) -> SharedHttpClient {
+        let sqs = self.clone();
+        http_client_fn(move |settings, components| {
+            let fallback = sqs.service.fallback.as_ref();
+            SharedHttpConnector::new(InProcess {
+                sqs: sqs.clone(),
+                caller: caller.clone(),
+                read_timeout: settings.read_timeout(),
+                fallback: fallback.map(|client| client.http_connector(settings, components)),
+            })
+        })
+    }
+
+    fn config_for(&self, caller: Option<Arc<Principal>>) -> Config {
+        let address = &self.service.address;
+        Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new(address.region.clone()))
+            .http_client(self.transport(caller))
             .endpoint_resolver(FixedEndpoint(
                 Endpoint::builder().url(address.in_process_origin()).build(),
             ))
-            .allow_no_auth()
+            .auth_scheme_resolver(Unsigned)
             .identity_cache(IdentityCache::no_cache())
-            .retry_partition(RetryPartition::custom("inqueue").build())
-            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        config.push_interceptor(SharedInterceptor::permanent(DisableNetworkInterceptors::new()));
-        config.build()
+            // The SDK keeps one retry budget for each partition name.
+            .retry_partition(RetryPartition::new(Uuid::new_v4().to_string()))
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .interceptor(DisableNetworkInterceptors::new())
+            .build()
+    }
+}
+
+impl SqsBuilder {
+    /// Sets the transport for requests to other services, such as S3, from clients that use
+    /// [`Sqs::sdk_config`] or [`Sqs::http_client`]. By default such requests fail.
+    ///
+    /// Requests are passed on unchanged. The endpoint of `sdk_config` never resolves, so a
+    /// fallback that opens sockets needs a client with its own `endpoint_url`.
+    pub fn fallback(mut self, http_client: impl HttpClient + 'static) -> Self {
+        self.fallback = Some(SharedHttpClient::new(http_client));
+        self
     }
 }
 
@@ -97,11 +164,18 @@ struct InProcess {
     sqs: Sqs,
     caller: Option<Arc<Principal>>,
     read_timeout: Option<Duration>,
+    fallback: Option<SharedHttpConnector>,
 }
 
 impl HttpConnector for InProcess {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let Self { sqs, caller, read_timeout } = self.clone();
+        if !is_served(&request) {
+            return match &self.fallback {
+                Some(fallback) => fallback.call(request),
+                None => HttpConnectorFuture::ready(Err(not_served(&request))),
+            };
+        }
+        let Self { sqs, caller, read_timeout, .. } = self.clone();
         HttpConnectorFuture::new(async move {
             // Yield now and then, or a consumer that never waits would starve other tasks.
             tokio::task::coop::consume_budget().await;
@@ -126,8 +200,41 @@ impl HttpConnector for InProcess {
     }
 }
 
+fn is_served(request: &HttpRequest) -> bool {
+    request.headers().get("x-amz-target").is_some_and(|target| target.starts_with("AmazonSQS."))
+}
+
+/// Returns the service in a signature's scope, `<key>/<date>/<region>/<service>/aws4_request`.
+fn signing_name(request: &HttpRequest) -> Option<&str> {
+    let (scope, _) = request.headers().get("authorization")?.split_once("/aws4_request")?;
+    scope.rsplit('/').next()
+}
+
+fn not_served(request: &HttpRequest) -> ConnectorError {
+    let service = signing_name(request).or_else(|| request.headers().get("x-amz-target"));
+    let service = excerpt(service.unwrap_or(request.uri()));
+    user_error(format!(
+        "inqueue does not serve {service:?}; set a transport for it with `SqsBuilder::fallback`"
+    ))
+}
+
 fn user_error(cause: impl Into<BoxError>) -> ConnectorError {
     ConnectorError::user(cause.into())
+}
+
+/// Turns off request signing.
+#[derive(Debug)]
+struct Unsigned;
+
+impl ResolveAuthScheme for Unsigned {
+    fn resolve_auth_scheme<'a>(
+        &'a self,
+        _: &'a auth::Params,
+        _: &'a ConfigBag,
+        _: &'a RuntimeComponents,
+    ) -> AuthSchemeOptionsFuture<'a> {
+        AuthSchemeOptionsFuture::ready(Ok(vec![NO_AUTH_SCHEME_ID.into()]))
+    }
 }
 
 #[derive(Debug)]
@@ -155,7 +262,6 @@ impl DisableNetworkInterceptors {
     }
 }
 
-#[dyn_dispatch_hint]
 impl Intercept for DisableNetworkInterceptors {
     fn name(&self) -> &'static str {
         "DisableNetworkInterceptors"

@@ -203,7 +203,7 @@ impl Sqs {
     pub fn topic(&self, name: impl AsRef<str>) -> TopicBuilder {
         let (name, service) = (name.as_ref(), self.service.clone());
         let Address { account, region } = &service.address;
-        let arn = format!("arn:aws:sns:{region}:{account}:{name}");
+        let arn = format!("arn:{}:sns:{region}:{account}:{name}", service.address.partition());
         let sns = Principal::topic(&arn, account);
         let authorizer = move |queue: &AnyQueue| {
             let metadata = QueueMetadata::of(queue);
@@ -255,12 +255,22 @@ pub struct SqsBuilder {
     quotas: bool,
     faults: Option<Faults>,
     history_limit: usize,
+    #[cfg(feature = "aws-sdk")]
+    pub(super) fallback: Option<aws_sdk_sqs::config::SharedHttpClient>,
 }
 
 impl Default for SqsBuilder {
     fn default() -> Self {
         let address = Address::default();
-        Self { broker: None, address, quotas: true, faults: None, history_limit: 100_000 }
+        Self {
+            broker: None,
+            address,
+            quotas: true,
+            faults: None,
+            history_limit: 100_000,
+            #[cfg(feature = "aws-sdk")]
+            fallback: None,
+        }
     }
 }
 
@@ -345,6 +355,9 @@ pub(crate) struct Service {
     /// The caller of any request that names no principal.
     pub(crate) administrator: Principal,
     pub(crate) last_denial: Mutex<Option<Decision>>,
+    /// The transport for requests to other services.
+    #[cfg(feature = "aws-sdk")]
+    pub(super) fallback: Option<aws_sdk_sqs::config::SharedHttpClient>,
     key: QueueKey,
     requests: AtomicU64,
 }
@@ -363,6 +376,8 @@ impl Service {
             faults: FaultScript::default(),
             usage: Mutex::default(),
             last_denial: Mutex::default(),
+            #[cfg(feature = "aws-sdk")]
+            fallback: settings.fallback,
             key: QueueKey::random(),
             requests: AtomicU64::new(0),
         }
