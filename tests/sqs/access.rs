@@ -38,7 +38,8 @@ fn bucket(name: &str, account: &str) -> Principal {
 
 impl Queue {
     async fn under(statements: Value) -> Self {
-        Self::new(&Sqs::new(), "jobs", &[("Policy", &policy(statements))]).await
+        let attributes = [("Policy", &*policy(statements)), ("SqsManagedSseEnabled", "false")];
+        Self::new(&Sqs::new(), "jobs", &attributes).await
     }
 
     fn used_by(&self, principal: &Principal) -> Self {
@@ -286,6 +287,10 @@ async fn the_current_time_comes_from_the_broker_clock() {
         json!({"DateLessThan": {"aws:CurrentTime": humantime::format_rfc3339(end).to_string()}});
     let allow = with(statement("Allow", json!("*"), "*"), "Condition", condition);
     jobs.set(&[("Policy", &policy(allow))]).await.unwrap();
+    jobs.set(&[("SqsManagedSseEnabled", "true")]).await.unwrap();
+    assert!(!jobs.can_send(&Principal::anonymous()).await);
+    assert_eq!(jobs.sqs.last_denial().unwrap().reason, Reason::Encrypted);
+    jobs.set(&[("SqsManagedSseEnabled", "false")]).await.unwrap();
     assert!(jobs.can_send(&Principal::anonymous()).await);
     pass(61).await;
     assert!(!jobs.can_send(&Principal::anonymous()).await);

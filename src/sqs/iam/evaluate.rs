@@ -39,6 +39,9 @@ pub enum Reason {
     NoQueueAllow,
     /// The caller is outside the account, and no policy can grant this action across accounts.
     OwnerOnly,
+    /// The caller is anonymous, and the queue is encrypted, as it is by default. To allow anonymous
+    /// sends and receives, set `SqsManagedSseEnabled` to `false`.
+    Encrypted,
 }
 
 /// Identifies a statement in a policy.
@@ -103,6 +106,7 @@ impl fmt::Display for Decision {
                 f.write_str(" with an explicit deny in a resource-based policy")
             }
             Reason::Denied(_) => f.write_str(" with an explicit deny in an identity-based policy"),
+            Reason::Encrypted => f.write_str(" because an encrypted queue refuses anonymous calls"),
             Reason::NoIdentityAllow => {
                 write!(f, " because no identity-based policy allows the {action} action")
             }

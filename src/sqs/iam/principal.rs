@@ -13,6 +13,8 @@ use std::sync::Arc;
 /// IAM's limit on a role's inline policies, in characters other than whitespace.
 const MAX_POLICY: usize = 10_240;
 
+const ANONYMOUS: &str = "anonymous";
+
 /// An identity for a client to [act as](crate::sqs::Sqs#access-policies): a role, an AWS service or
 /// an anonymous caller. It is never authenticated.
 ///
@@ -71,14 +73,15 @@ impl Principal {
         Ok(Self::of_service(name))
     }
 
-    /// Creates a caller without credentials. Only a queue policy for `"*"` can grant it access.
+    /// Creates a caller without credentials. Only a queue policy for `"*"` can grant it access,
+    /// and it cannot send to or receive from an [encrypted](super::Reason::Encrypted) queue.
     pub fn anonymous() -> Self {
         let keys = [
             ("principalaccount", "anonymous"),
             ("principaltype", "Anonymous"),
             ("userid", "anonymous"),
         ];
-        Self::new("anonymous".into()).with(keys)
+        Self::new(ANONYMOUS.into()).with(keys)
     }
 
     /// Adds an identity policy to a role. Statements about other services are ignored.
@@ -177,6 +180,10 @@ impl Principal {
             }
         }
         Cow::Owned(moved)
+    }
+
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.caller == ANONYMOUS
     }
 
     pub(crate) fn belongs_to(&self, account: &str) -> bool {

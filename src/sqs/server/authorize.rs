@@ -47,7 +47,19 @@ impl AccessRequest<'_> {
             now: service.now(),
         };
         let caller = self.caller.in_partition(service.address.partition());
-        evaluate(&caller, &request, policy.map(|policy| &*policy.rules))
+        let reason = evaluate(&caller, &request, policy.map(|policy| &*policy.rules));
+        if reason.allows() && caller.is_anonymous() && self.uses_encryption() {
+            return Reason::Encrypted;
+        }
+        reason
+    }
+
+    fn uses_encryption(self) -> bool {
+        use Action::{ReceiveMessage, SendMessage, SendMessageBatch};
+        matches!(self.action, SendMessage | SendMessageBatch | ReceiveMessage)
+            && self
+                .metadata
+                .is_some_and(|it| it.attributes.managed_sse || it.attributes.kms_key.is_some())
     }
 
     pub(crate) fn decision(self, service: &Service, reason: Reason) -> Decision {
