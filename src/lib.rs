@@ -28,6 +28,7 @@
 //! | receive, delete, look into or manage a queue of either kind | [`AnyQueue`] |
 //! | set timeouts, delays, a capacity or a dead-letter queue | [`QueueBuilder`] |
 //! | run a handler on each message, with retries and heartbeats | [`Worker`] |
+//! | finish one job and send the next, exactly once | [`Transaction`] |
 //! | hear of a backlog, an old message or a dead letter | [`Alarm`] |
 //! | send one message to several queues | [`Topic`] |
 //! | send bodies too large for a queue | [`Payloads`] |
@@ -56,6 +57,7 @@ mod shard;
 #[cfg(feature = "sqs")]
 pub mod sqs;
 mod topic;
+mod transaction;
 mod util;
 mod worker;
 
@@ -93,6 +95,7 @@ pub use queue::Deliveries;
 pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
 pub use shard::{Counts, Stats};
 pub use topic::{Published, Subscription, Topic, TopicBuilder};
+pub use transaction::{LocalQueue, Transaction};
 pub use worker::{
     Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source, Worker,
     WorkerBuilder,

@@ -1,6 +1,7 @@
 //! Dead letters: linking a queue to its dead-letter queue, and moving messages there.
 
 use super::events::Event;
+use super::locked_queues::{Shards, with_queues};
 use super::registry::{Registry, SourceRegistration};
 use super::shards::LockedShards;
 use super::{Engine, Phase};
@@ -128,11 +129,12 @@ impl Engine {
             return self.with_all_shards(|states| action(states, None));
         };
         let mut moved = Vec::new();
-        let result = self.with_both_queues(&target, |ours, theirs| {
+        let result = with_queues([(self, Shards::All), (&*target, Shards::All)], |locked| {
+            let ours = locked.shards(self).1;
             let mut messages = Vec::new();
             let result =
                 action(ours, (!target.has_reached(Phase::Closed)).then_some(&mut messages));
-            let theirs = theirs.unwrap_or(ours);
+            let theirs = locked.shards(&target).1;
             for message in messages {
                 let id = message.view.stored.id(self.queue_id.key);
                 let reason = reason.or(message.reason);

@@ -8,6 +8,7 @@ mod expiry_log;
 mod history;
 mod isolation;
 mod loading;
+mod locked_queues;
 #[cfg(all(test, loom))]
 mod loom_models;
 mod manage;
@@ -19,6 +20,7 @@ mod registry;
 mod send;
 mod settle;
 mod shards;
+mod transaction;
 mod wait;
 mod waiters;
 
@@ -32,6 +34,7 @@ pub(crate) use persistence::*;
 pub(crate) use registry::Registry;
 pub(crate) use send::Commit;
 pub(crate) use shards::Shard;
+pub(crate) use transaction::{DeleteStep, Removed, SendStep, Steps};
 pub(crate) use wait::WaitFor;
 #[cfg(feature = "tokio")]
 pub(crate) use waiters::WaiterKind;

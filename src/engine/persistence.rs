@@ -294,12 +294,22 @@ impl Engine {
         Err(Error::InvalidAttribute { name, fault })
     }
 
+    /// An upper bound on the disk space that sending `messages` takes.
+    #[inline(always)]
+    pub(crate) fn space_for<'m>(&self, messages: impl IntoIterator<Item = &'m Message>) -> u64 {
+        let Some(store) = self.store() else { return 0 };
+        messages.into_iter().map(|message| store.space_for(&message.stored)).sum()
+    }
+
     /// Reserves disk space for sending `messages`. It may block.
     #[inline]
-    pub(crate) fn reserve_space(&self, messages: &[Message]) -> Result<Option<Reservation<'_>>> {
+    pub(crate) fn reserve_space<'m>(
+        &self,
+        messages: impl IntoIterator<Item = &'m Message>,
+    ) -> Result<Option<Reservation<'_>>> {
         let Some(store) = self.store() else { return Ok(None) };
         self.require_writable(Phase::Closed)?;
-        let bytes = space_for(store, messages);
+        let bytes = self.space_for(messages);
         while !store.try_reserve(bytes) {
             store
                 .make_room(bytes)
@@ -349,8 +359,12 @@ impl Engine {
     /// [reservation](Self::reserve_space) that follows does not block.
     #[inline(always)]
     pub(crate) async fn make_room_async(&self, messages: &[Message]) -> Result<()> {
+        self.make_room_for_async(self.space_for(messages)).await
+    }
+
+    #[inline(always)]
+    pub(crate) async fn make_room_for_async(&self, bytes: u64) -> Result<()> {
         let Some(StoreLink { store, .. }) = self.link() else { return Ok(()) };
-        let bytes = space_for(&**store, messages);
         if store.try_reserve(bytes) {
             store.release(bytes);
             return Ok(());
@@ -368,8 +382,4 @@ impl Engine {
             None => Ok(()),
         }
     }
-}
-
-fn space_for(store: &dyn Persistence, messages: &[Message]) -> u64 {
-    messages.iter().map(|message| store.space_for(&message.stored)).sum()
 }

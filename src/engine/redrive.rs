@@ -1,5 +1,6 @@
 //! Redrive: sending the messages of a dead-letter queue back to be processed.
 
+use super::locked_queues::{Shards, with_queues};
 use super::{Engine, Persistence, Phase};
 use crate::clock::Time;
 use crate::config::Kind;
@@ -196,11 +197,11 @@ impl Engine {
     ) {
         // Keep the originals until the locks are released, so that no body is freed under a lock.
         let mut originals = Vec::with_capacity(run.len());
-        self.with_both_queues(destination, |ours, mut theirs| {
+        with_queues([(self, Shards::All), (destination, Shards::All)], |locked| {
             for (index, candidate) in run.iter().enumerate() {
                 let mut built = None;
                 let shard = candidate.seq_no.shard();
-                let message = match ours[shard].candidate_status(candidate) {
+                let message = match locked.shard(self, shard).candidate_status(candidate) {
                     CandidateStatus::Movable(stored) => match loaded.get_mut(index) {
                         Some(message) => message,
                         None => built.insert(self.redriven_message(stored)),
@@ -211,11 +212,11 @@ impl Engine {
                     }
                     CandidateStatus::Blocked | CandidateStatus::Gone => continue,
                 };
-                let states = theirs.as_deref_mut().unwrap_or(ours);
+                let states = locked.shards(destination).1;
                 let messages = slice::from_mut(message);
                 match destination.enqueue(states, 0, messages, SendReason::Redrive, |_| {}) {
                     Ok(()) => {
-                        originals.push(ours[shard].remove_redriven(candidate));
+                        originals.push(locked.shard(self, shard).remove_redriven(candidate));
                         progress.moved += 1;
                     }
                     Err(cause) => progress.skip(1, cause),

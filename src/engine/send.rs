@@ -6,7 +6,7 @@
 use super::wait::WaitFor;
 use super::{Engine, Operation, Phase};
 use crate::config::limits::BATCH_LENGTH;
-use crate::config::{Dedup, Kind};
+use crate::config::{Config, Dedup, Kind};
 use crate::error::{Error, Result};
 use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{Message, Sent};
@@ -90,31 +90,42 @@ impl Engine {
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
         messages.iter().try_for_each(|message| message.check_form(self.queue_id.kind()))?;
-        if self.queue_id.kind() == Kind::Standard {
-            let mut inbox = self.shards[self.shard_for(&messages[0].stored.metadata)].inbox.lock();
-            let now = self.clock.read(&mut inbox.cached_time);
-            self.require_before(Phase::Closed)?;
-            inbox.config.check_messages(messages)?;
-            let count = messages.len();
-            // Take the slow path when an expiry is due, so that a queue with no receivers still
-            // expires its messages.
-            let simple = !inbox.is_due(now)
-                && self.history().is_none()
-                && messages.iter().all(|message| inbox.accepts(message));
-            if simple && self.counters.capacity.reserve(&inbox.config, 0, || count) {
-                for message in messages {
-                    on_sent(Sent::new(self.queue_id, inbox.push(message, now)));
-                }
-                drop(inbox);
-                self.receivers.wake(count);
-                return Ok(());
-            }
+        if self.queue_id.kind() == Kind::Standard && self.push_to_inbox(messages, &mut on_sent)? {
+            self.receivers.wake(messages.len());
+            return Ok(());
         }
         self.send_to_shards(messages, on_sent)?;
         match commit {
             Commit::Now => self.commit_as(Operation::Send),
             Commit::ByCaller => Ok(()),
         }
+    }
+
+    /// Stores a standard queue's messages under the inbox lock alone. Returns `false`, having
+    /// stored nothing, if they need the shard state. The caller must wake the receivers.
+    #[inline(always)]
+    pub(super) fn push_to_inbox(
+        &self,
+        messages: &mut [Message],
+        mut on_sent: impl FnMut(Sent),
+    ) -> Result<bool> {
+        let mut inbox = self.shards[self.shard_for(&messages[0].stored.metadata)].inbox.lock();
+        let now = self.clock.read(&mut inbox.cached_time);
+        self.require_before(Phase::Closed)?;
+        inbox.config.check_messages(messages)?;
+        let count = messages.len();
+        // Take the slow path when an expiry is due, so that a queue with no receivers still
+        // expires its messages.
+        let simple = !inbox.is_due(now)
+            && self.history().is_none()
+            && messages.iter().all(|message| inbox.accepts(message));
+        if simple && self.counters.capacity.reserve(&inbox.config, 0, || count) {
+            for message in messages {
+                on_sent(Sent::new(self.queue_id, inbox.push(message, now)));
+            }
+            return Ok(true);
+        }
+        Ok(false)
     }
 
     #[inline(never)]
@@ -124,7 +135,7 @@ impl Engine {
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
         self.check_payload_refs(messages)?;
-        let _reservation = self.reserve_space(messages)?;
+        let _reservation = self.reserve_space(&*messages)?;
         if self.dedups_by_content() {
             messages.iter_mut().for_each(Message::set_content_dedup_id);
         }
@@ -185,25 +196,42 @@ impl Engine {
             states.iter().map(|state| &**state).enumerate().map(count_in).sum()
         };
         if !self.counters.capacity.reserve(config, freed, count_new) {
-            let (queue, capacity) = (self.name.to_string(), config.capacity.unwrap_or(usize::MAX));
-            return Err(Error::Full { queue, capacity, messages: Vec::new() });
+            return Err(self.full_error(config, Vec::new()));
         }
         for message in messages {
             let index = index_of(message);
-            let copy = self.history().and_then(|_| self.copy_sent(message, states[index].config()));
-            let sent = match self.queue_id.kind() {
-                Kind::Fifo => states[index].send_fifo(message, reason),
-                Kind::Standard => {
-                    let mut inbox = self.shards[first + index].inbox.lock();
-                    let now = self.clock.read(&mut inbox.cached_time);
-                    states[index].send_standard(&mut inbox, message, now)
-                }
-            };
-            if let Some(copy) = copy {
-                self.record_sent(copy, &sent);
-            }
-            on_sent(sent);
+            on_sent(self.store_message(&mut states[index], first + index, message, reason));
         }
         Ok(())
+    }
+
+    /// Stores a message that has been checked, and whose capacity has been reserved.
+    #[inline(always)]
+    pub(super) fn store_message(
+        &self,
+        state: &mut ShardState,
+        shard: usize,
+        message: &mut Message,
+        reason: SendReason,
+    ) -> Sent {
+        let copy = self.history().and_then(|_| self.copy_sent(message, state.config()));
+        let sent = match self.queue_id.kind() {
+            Kind::Fifo => state.send_fifo(message, reason),
+            Kind::Standard => {
+                let mut inbox = self.shards[shard].inbox.lock();
+                let now = self.clock.read(&mut inbox.cached_time);
+                state.send_standard(&mut inbox, message, now)
+            }
+        };
+        if let Some(copy) = copy {
+            self.record_sent(copy, &sent);
+        }
+        sent
+    }
+
+    #[cold]
+    pub(super) fn full_error(&self, config: &Config, messages: Vec<Message>) -> Error {
+        let (queue, capacity) = (self.name.to_string(), config.capacity.unwrap_or(usize::MAX));
+        Error::Full { queue, capacity, messages }
     }
 }

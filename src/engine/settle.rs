@@ -87,7 +87,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn delete_in(
+    pub(super) fn delete_in(
         &self,
         state: &mut ShardState,
         receipt: ReceiptHandle,

@@ -13,7 +13,7 @@ use crate::shard::{Inbox, ShardState};
 use crate::util::sync::{AtomicUsize, Mutex, MutexGuard, Ordering};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic;
-use std::{iter, mem, ptr};
+use std::{iter, mem};
 
 pub(crate) struct Shard {
     pub(crate) state: CachePadded<Mutex<ShardState>>,
@@ -23,10 +23,10 @@ pub(crate) struct Shard {
 }
 
 /// The states of all of a queue's shards, locked and advanced to the current time.
-pub(super) type LockedShards<'q> = [MutexGuard<'q, ShardState>];
+pub(crate) type LockedShards<'q> = [MutexGuard<'q, ShardState>];
 
 /// Changes that are collected under the locks, and reported after the locks are released.
-struct Notifications {
+pub(super) struct Notifications {
     available: usize,
     freed: usize,
     emptied: bool,
@@ -91,39 +91,6 @@ impl Engine {
         })
     }
 
-    /// Runs `action` with the shards of both this queue and `other` locked, so that a message can
-    /// move between them atomically. If `other` is this queue, the second argument of `action` is
-    /// `None`.
-    pub(super) fn with_both_queues<'q, R>(
-        &'q self,
-        other: &'q Engine,
-        action: impl FnOnce(&mut LockedShards<'q>, Option<&mut LockedShards<'q>>) -> R,
-    ) -> R {
-        let (mut ours, mut theirs);
-        if ptr::eq(self, other) {
-            (ours, theirs) = (self.lock_all_shards(), Vec::new());
-        } else if self.lock_order() < other.lock_order() {
-            ours = self.lock_all_shards();
-            theirs = other.lock_all_shards();
-        } else {
-            theirs = other.lock_all_shards();
-            ours = self.lock_all_shards();
-        }
-        self.advance_all_shards(&mut ours);
-        other.advance_all_shards(&mut theirs);
-        let result = action(&mut ours, Some(&mut theirs[..]).filter(|states| !states.is_empty()));
-        self.record(ours.iter_mut().chain(&mut theirs).map(|state| &mut **state));
-        let (our_notifications, their_notifications) = (self.unlock(ours), other.unlock(theirs));
-        self.notify(our_notifications);
-        other.notify(their_notifications);
-        result
-    }
-
-    /// The key that determines which of two queues is locked first.
-    fn lock_order(&self) -> (&str, *const Engine) {
-        (&self.name, self)
-    }
-
     /// Locks all shard states without advancing their time. Dropping the guards wakes no waiters
     /// and drops no messages.
     pub(super) fn lock_all_shards(&self) -> Vec<MutexGuard<'_, ShardState>> {
@@ -139,7 +106,7 @@ impl Engine {
     }
 
     /// Advances every shard, and also expires messages that are waiting in the inboxes.
-    fn advance_all_shards(&self, states: &mut LockedShards<'_>) {
+    pub(super) fn advance_all_shards(&self, states: &mut LockedShards<'_>) {
         for (state, shard) in states.iter_mut().zip(&*self.shards) {
             self.advance_shard(state);
             state.refill(&mut shard.inbox.lock());
@@ -177,7 +144,7 @@ impl Engine {
     }
 
     #[inline]
-    fn unlock<'q>(
+    pub(super) fn unlock<'q>(
         &self,
         states: impl IntoIterator<Item = MutexGuard<'q, ShardState>>,
     ) -> Notifications {
@@ -210,7 +177,7 @@ impl Engine {
     }
 
     #[inline]
-    fn notify(&self, notifications: Notifications) {
+    pub(super) fn notify(&self, notifications: Notifications) {
         self.receivers.wake(notifications.available);
         self.senders.wake(notifications.freed);
         if notifications.emptied {

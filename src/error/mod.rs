@@ -242,6 +242,19 @@ pub enum Error {
         problem: String,
     },
 
+    /// A [transaction](crate::Transaction)'s queues are neither all in memory nor all in one store.
+    #[error(
+        "queues {queue:?} and {other:?} are not in the same store, so a crash could keep part of a \
+         transaction; use queues that are all in memory, or all of one durable broker"
+    )]
+    #[non_exhaustive]
+    MixedStores {
+        /// The name of one of the queues.
+        queue: String,
+        /// The name of a queue that is kept elsewhere.
+        other: String,
+    },
+
     /// `dead_letter` has nowhere to move the message, which stays where it is.
     #[error(
         "queue {queue:?} has no open dead-letter queue, so the message stays; give it one with \

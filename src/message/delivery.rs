@@ -287,6 +287,32 @@ impl Peeked {
     }
 }
 
+impl MessageView {
+    /// A new message with this one's body, attributes, group and trace header.
+    fn to_message(&self) -> Message {
+        let mut message = Message::from(&self.stored.body);
+        message.stored.metadata = self.stored.metadata.for_forwarding();
+        message
+    }
+}
+
+/// A message to send on, with the delivery's body, attributes, group and trace header. If the body
+/// points at a large payload, the message shares that payload.
+///
+/// It has no deduplication id, so that a FIFO queue does not drop it as a repeat of the original.
+impl From<&Delivery> for Message {
+    fn from(delivery: &Delivery) -> Self {
+        delivery.view.to_message()
+    }
+}
+
+/// A message to send on, as from a [`Delivery`].
+impl From<&Peeked> for Message {
+    fn from(peeked: &Peeked) -> Self {
+        peeked.view.to_message()
+    }
+}
+
 impl fmt::Debug for Peeked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view.debug("Peeked", f).field("state", &self.state).finish_non_exhaustive()

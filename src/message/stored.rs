@@ -147,6 +147,21 @@ impl Metadata {
         }
     }
 
+    /// Returns a copy with only the attributes, group, trace header and payload reference.
+    pub(crate) fn for_forwarding(&self) -> Self {
+        let Some(fields) = &self.0 else { return Self::default() };
+        let (attributes, group) = (fields.attributes.clone(), fields.group.clone());
+        let mut copy = Self::default();
+        if attributes.is_some() || group.is_some() {
+            *copy.fields_mut() = MetadataFields { attributes, group, ..MetadataFields::default() };
+        }
+        if let Some(header) = self.trace_header() {
+            copy.rare_mut().trace_header = Some(header.into());
+        }
+        copy.set_payload(self.payload().cloned());
+        copy
+    }
+
     /// Removes the payload reference and the content digest, which describe a pointer's payload.
     pub(crate) fn forget_payload(&mut self) {
         if self.rare().is_some_and(|rare| rare.payload.is_some() || rare.content_digest.is_some()) {

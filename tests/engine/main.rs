@@ -28,4 +28,5 @@ mod sending;
 mod serialization;
 mod statistics;
 mod support;
+mod transactions;
 mod visibility;
