@@ -1,6 +1,8 @@
 """Drives the `serve` example with boto3.
 
-Usage: python test_serve.py PATH_OF_THE_BUILT_EXAMPLE
+Usage: python test_serve.py PATH_OF_THE_BUILT_EXAMPLE PROTOCOL
+
+PROTOCOL is the one that the installed boto3 is expected to speak: json or query.
 """
 
 import json
@@ -27,6 +29,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 SERVER = sys.argv.pop(1)
+PROTOCOL = sys.argv.pop(1)
 
 
 class Serve(unittest.TestCase):
@@ -52,11 +55,61 @@ class Serve(unittest.TestCase):
     def receive(self, url, **options):
         return self.sqs.receive_message(QueueUrl=url, **options).get("Messages", [])
 
+    def test_the_client_speaks_the_expected_protocol(self):
+        content_type = self.sqs.list_queues()["ResponseMetadata"]["HTTPHeaders"]["content-type"]
+        self.assertEqual(content_type, {"json": "application/x-amz-json-1.0", "query": "text/xml"}[PROTOCOL])
+
+    def test_queues_are_listed_in_pages_and_deleted(self):
+        urls = [self.create(f"listed-{number}") for number in range(3)]
+        pages = self.sqs.get_paginator("list_queues").paginate(
+            QueueNamePrefix="listed-", PaginationConfig={"PageSize": 2}
+        )
+        self.assertEqual([page["QueueUrls"] for page in pages], [urls[:2], urls[2:]])
+        for url in urls:
+            self.sqs.delete_queue(QueueUrl=url)
+        self.assertNotIn("QueueUrls", self.sqs.list_queues(QueueNamePrefix="listed-"))
+
+    def test_tags_attributes_and_permissions_read_back(self):
+        url = self.sqs.create_queue(QueueName="described", tags={"a": "1", "b": "2"})["QueueUrl"]
+        self.sqs.tag_queue(QueueUrl=url, Tags={"c d": ""})
+        self.sqs.untag_queue(QueueUrl=url, TagKeys=["b"])
+        self.assertEqual(self.sqs.list_queue_tags(QueueUrl=url)["Tags"], {"a": "1", "c d": ""})
+
+        self.sqs.set_queue_attributes(QueueUrl=url, Attributes={"DelaySeconds": "5"})
+        self.sqs.add_permission(QueueUrl=url, Label="l", AWSAccountIds=["111122223333"], Actions=["SendMessage"])
+        read = lambda: self.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["DelaySeconds", "Policy"])
+        self.assertEqual(json.loads(read()["Attributes"]["Policy"])["Statement"][0]["Sid"], "l")
+        self.sqs.remove_permission(QueueUrl=url, Label="l")
+        self.assertEqual(read()["Attributes"], {"DelaySeconds": "5"})
+
+    def test_batch_entries_succeed_and_fail_individually(self):
+        url = self.create("settled")
+        self.sqs.send_message(QueueUrl=url, MessageBody="m")
+        receipt = self.receive(url)[0]["ReceiptHandle"]
+        self.sqs.change_message_visibility(QueueUrl=url, ReceiptHandle=receipt, VisibilityTimeout=60)
+        entries = [{"Id": "good", "ReceiptHandle": receipt}, {"Id": "bad", "ReceiptHandle": "<&>"}]
+        extensions = [{**entry, "VisibilityTimeout": 90} for entry in entries]
+        for result in [
+            self.sqs.change_message_visibility_batch(QueueUrl=url, Entries=extensions),
+            self.sqs.delete_message_batch(QueueUrl=url, Entries=entries),
+        ]:
+            [failed] = result["Failed"]
+            self.assertEqual((result["Successful"], failed["SenderFault"]), ([{"Id": "good"}], True))
+            self.assertIn('"<&>"', failed["Message"])
+        with self.assertRaises(self.sqs.exceptions.EmptyBatchRequest):
+            self.sqs.delete_message_batch(QueueUrl=url, Entries=[])
+
+    def test_a_purge_empties_the_queue(self):
+        url = self.create("purged")
+        self.sqs.send_message(QueueUrl=url, MessageBody="m")
+        self.sqs.purge_queue(QueueUrl=url)
+        self.assertEqual(self.receive(url), [])
+
     def test_a_message_makes_a_round_trip(self):
         url = self.create("round-trip")
         self.assertEqual(url, f"{self.endpoint}/123456789012/round-trip")
         attributes = {"image": {"DataType": "Binary.png", "BinaryValue": b"\x00\xff"}}
-        body = "caf\u00e9 \U0001f408"
+        body = " caf\u00e9 \U0001f408 <a b=\"c\">&amp; ]]> 1+1=100%\r\n\t"
         sent = self.sqs.send_message(QueueUrl=url, MessageBody=body, MessageAttributes=attributes)
 
         [message] = self.receive(url, MessageAttributeNames=["All"])
@@ -99,9 +152,14 @@ class Serve(unittest.TestCase):
         url = self.create("source", RedrivePolicy=policy, VisibilityTimeout="0")
         self.sqs.send_message(QueueUrl=url, MessageBody="m")
         self.assertEqual([len(self.receive(url)) for _ in range(2)], [1, 0])
+        self.assertEqual(self.sqs.list_dead_letter_source_queues(QueueUrl=failed)["queueUrls"], [url])
 
-        self.sqs.start_message_move_task(SourceArn=arn, MaxNumberOfMessagesPerSecond=5)
+        task = self.sqs.start_message_move_task(SourceArn=arn, MaxNumberOfMessagesPerSecond=5)
         self.assertEqual(self.receive(url, WaitTimeSeconds=20)[0]["Body"], "m")
+        [listed] = self.sqs.list_message_move_tasks(SourceArn=arn)["Results"]
+        self.assertEqual((listed["Status"], listed["ApproximateNumberOfMessagesMoved"]), ("COMPLETED", 1))
+        with self.assertRaisesRegex(ClientError, "Only active tasks"):
+            self.sqs.cancel_message_move_task(TaskHandle=task["TaskHandle"])
 
     def test_a_send_wakes_a_long_poll(self):
         url = self.create("polled")
@@ -126,7 +184,7 @@ class Serve(unittest.TestCase):
             self.assertEqual(client.recv(1), b"")
 
         self.sqs.send_message(QueueUrl=url, MessageBody="m")
-        [message] = self.receive(url, MessageSystemAttributeNames=["All"])
+        [message] = self.receive(url, AttributeNames=["All"])
         self.assertEqual(message["Attributes"]["ApproximateReceiveCount"], "1")
 
 
