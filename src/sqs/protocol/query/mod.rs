@@ -9,6 +9,8 @@ mod dialect;
 mod encode;
 mod form;
 mod json_reply;
+#[cfg(test)]
+mod tests;
 mod xml;
 
 pub(crate) use dialect::Dialect;
