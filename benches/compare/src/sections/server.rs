@@ -1,7 +1,11 @@
-//! The HTTP server: the cycle over loopback, many open polls, and starting up.
+//! The HTTP server: the cycle over loopback, many open polls, starting up, and the cost of the
+//! Query protocol.
 
 use std::thread;
 use std::time::{Duration, Instant};
+
+use hyper::Request;
+use inqueue::sqs::Sqs;
 
 use super::Section;
 use crate::peers::server::{IDLE_QUEUE, Kind, Process, QUEUE};
@@ -17,10 +21,18 @@ pub fn section() -> Section {
         title: "Over HTTP",
         note: "Time for a message's send + receive + delete on one loopback connection, with the \
                history on and the server in another process. The waiting polls are on a second \
-               queue, each with a connection of its own.",
+               queue, each with a connection of its own. The Query row times `Sqs::handle` alone, \
+               with no socket.",
         rows: vec![
             Row::compare("Single messages", plain, CANNED, || cycle(Kind::Canned, 0))
                 .target(Target::ratio(1.25)),
+            Row::compare(
+                "The Query protocol",
+                || handle_cycle(Protocol::Query),
+                "the JSON protocol",
+                || handle_cycle(Protocol::Json),
+            )
+            .target(Target::ratio(1.5)),
             Row::compare("10,000 polls waiting", || cycle(Kind::Inqueue, 10_000), "none", plain),
             Row::compare(
                 "From starting the process to its first reply",
@@ -61,6 +73,78 @@ fn cycle(kind: Kind, polls: usize) -> Workload {
             client.call("DeleteMessage", &delete);
         }
         start.elapsed()
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Protocol {
+    Json,
+    Query,
+}
+
+impl Protocol {
+    /// Builds a call on the queue, with at most one more parameter, which needs no escaping.
+    fn request(self, action: &str, parameter: Option<(&str, &str)>) -> Request<String> {
+        let more = parameter.map_or(String::new(), |(name, value)| match self {
+            Self::Json => format!(r#","{name}":"{value}""#),
+            Self::Query => format!("&{name}={value}"),
+        });
+        let request = match self {
+            Self::Json => Request::post("/")
+                .header("content-type", "application/x-amz-json-1.0")
+                .header("x-amz-target", format!("AmazonSQS.{action}"))
+                .body(format!(r#"{{"QueueUrl":"http://localhost/123456789012/{QUEUE}"{more}}}"#)),
+            Self::Query => Request::post("/")
+                .header("content-type", "application/x-www-form-urlencoded; charset=utf-8")
+                .body(format!(
+                    "Action={action}&Version=2012-11-05\
+                     &QueueUrl=http%3A%2F%2Flocalhost%2F123456789012%2F{QUEUE}{more}"
+                )),
+        };
+        request.unwrap()
+    }
+
+    fn receipt_in(self, reply: &str) -> &str {
+        let (before, after) = match self {
+            Self::Json => (r#""ReceiptHandle":""#, '"'),
+            Self::Query => ("<ReceiptHandle>", '<'),
+        };
+        reply.split_once(before).unwrap().1.split_once(after).unwrap().0
+    }
+}
+
+/// The cycle through `Sqs::handle`. Building requests and reading replies is not timed.
+fn handle_cycle(protocol: Protocol) -> Workload {
+    const ROUND: usize = 100;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let sqs = Sqs::new();
+    sqs.create_queue(QUEUE, []).unwrap();
+    let body = "x".repeat(BODY_LEN);
+    Workload::new(ROUND, move |steps| {
+        let mut elapsed = Duration::ZERO;
+        let mut call_all = |requests: Vec<Request<String>>| {
+            let (mut replies, start) = (Vec::with_capacity(ROUND), Instant::now());
+            runtime.block_on(async {
+                for request in requests {
+                    let response = sqs.handle(request).await;
+                    assert_eq!(response.status(), 200);
+                    replies.push(response.into_body());
+                }
+            });
+            elapsed += start.elapsed();
+            replies
+        };
+        for _ in 0..steps {
+            call_all(vec![protocol.request("SendMessage", Some(("MessageBody", &body))); ROUND]);
+            let receive = protocol.request("ReceiveMessage", None);
+            let replies = call_all(vec![receive; ROUND]);
+            let receipts =
+                replies.iter().map(|it| protocol.receipt_in(str::from_utf8(it).unwrap()));
+            let delete =
+                |receipt| protocol.request("DeleteMessage", Some(("ReceiptHandle", receipt)));
+            call_all(receipts.map(delete).collect());
+        }
+        elapsed
     })
 }
 
