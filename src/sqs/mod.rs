@@ -1,8 +1,8 @@
 //! The Amazon SQS protocol, served from a [`Broker`](crate::Broker)'s queues.
 //!
-//! [`Sqs::handle`] implements all 23 actions over AWS JSON 1.0. With the `aws-sdk` feature,
-//! `Sqs::client` returns a real `aws_sdk_sqs::Client` that calls it in process, and needs no
-//! socket, credentials or environment variables.
+//! [`Sqs::handle`] implements all 23 actions over AWS JSON 1.0 and over the older Query protocol.
+//! With the `aws-sdk` feature, `Sqs::client` returns a real `aws_sdk_sqs::Client` that calls it in
+//! process, and needs no socket, credentials or environment variables.
 //!
 //! | To | Use |
 //! |---|---|

@@ -77,6 +77,10 @@ impl<'e> Serializer for Encoder<'e> {
         Ok(())
     }
 
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> fmt::Result {
+        self.xml.element(self.name, |xml| write!(xml, "{value}"))
+    }
+
     serialize_as_text! {
         serialize_bool(bool) serialize_char(char) serialize_f32(f32) serialize_f64(f64)
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)

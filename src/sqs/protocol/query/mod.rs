@@ -20,7 +20,7 @@ use super::error::{ApiError, NO_SUCH_QUEUE, Result, UNKNOWN_OPERATION};
 use super::json::to_text;
 use super::wire::{MAX_REQUEST_SIZE, RequestHead, too_large};
 use crate::util::text::excerpt;
-use compact_str::format_compact;
+use compact_str::CompactString;
 use form::Form;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -112,8 +112,8 @@ impl<'a> Query<'a> {
     pub(super) fn success(&self, output: Option<&impl Serialize>, request_id: &str) -> Vec<u8> {
         const ENCODABLE: &str = "an output has only scalars, lists, maps and structs";
         let (dialect, action) = (self.dialect, self.action_name());
-        let (root, result) =
-            (format_compact!("{action}Response"), format_compact!("{action}Result"));
+        let [root, result] =
+            ["Response", "Result"].map(|suffix| CompactString::new(action) + suffix);
         if self.accepts_json {
             let mut response = json!({"ResponseMetadata": {"RequestId": request_id}});
             if let Some(output) = output {

@@ -5,6 +5,7 @@ use quick_xml::Writer;
 use quick_xml::escape::partial_escape;
 use quick_xml::events::{BytesEnd, BytesStart, BytesText, Event};
 use std::borrow::Cow;
+use std::fmt;
 
 pub(super) struct Document(Writer<Vec<u8>>);
 
@@ -47,11 +48,23 @@ impl Document {
     }
 
     pub(super) fn text_element(&mut self, name: &str, text: &str) {
-        self.element(name, |xml| xml.event(Event::Text(BytesText::from_escaped(escape(text)))));
+        self.element(name, |xml| xml.text(text));
+    }
+
+    fn text(&mut self, text: &str) {
+        self.event(Event::Text(BytesText::from_escaped(escape(text))));
     }
 
     fn event(&mut self, event: Event<'_>) {
         self.0.write_event(event).expect("writing to a vector cannot fail");
+    }
+}
+
+/// Writes text, escaped.
+impl fmt::Write for Document {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.text(text);
+        Ok(())
     }
 }
 
