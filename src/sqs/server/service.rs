@@ -85,8 +85,9 @@ impl Sqs {
         self.service.address.arn(name.as_ref())
     }
 
-    /// Handles one AWS JSON 1.0 request. Signatures are not checked. The caller is the
-    /// [`Principal`] in the request's extensions, or the account's administrator if there is none.
+    /// Handles one request, in AWS JSON 1.0 or the Query protocol. Signatures are not checked. The
+    /// caller is the [`Principal`] in the request's extensions, or the account's administrator if
+    /// there is none.
     ///
     /// A long poll needs a tokio runtime with its timer enabled.
     ///
