@@ -3,6 +3,8 @@
 mod alarm;
 #[cfg(feature = "metrics")]
 mod publish;
+#[cfg(feature = "metrics")]
+mod publish_thread;
 mod ticker;
 
 pub use alarm::{Alarm, AlarmChange, AlarmState, Watch};

@@ -1,41 +1,140 @@
 //! A queue's statistics, through the `metrics` facade.
 
-use super::ticker::Ticker;
+use super::publish_thread::Registration;
+use super::ticker::check_interval;
 use crate::error::Result;
 use crate::queue::AnyQueue;
 use crate::shard::Stats;
-use crate::util::runtime::Executor;
-use metrics::{Counter, Gauge};
+use metrics::Unit;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-type Reader<T> = (&'static str, fn(&Stats) -> T);
+struct Metric<T> {
+    name: &'static str,
+    unit: Unit,
+    description: &'static str,
+    read: fn(&Stats) -> T,
+}
 
-const GAUGES: [Reader<f64>; 11] = [
-    ("inqueue_messages_visible", |stats| stats.visible as f64),
-    ("inqueue_messages_in_flight", |stats| stats.in_flight as f64),
-    ("inqueue_messages_delayed", |stats| stats.delayed as f64),
-    ("inqueue_oldest_message_age_seconds", |stats| seconds(stats.oldest_age)),
-    ("inqueue_oldest_message_age_with_retries_seconds", |stats| {
-        seconds(stats.oldest_age_with_retries)
-    }),
-    ("inqueue_groups_in_flight", |stats| stats.groups_in_flight as f64),
-    ("inqueue_noisy_groups", |stats| stats.noisy_groups as f64),
-    ("inqueue_quiet_messages_visible", |stats| stats.quiet.visible as f64),
-    ("inqueue_quiet_messages_in_flight", |stats| stats.quiet.in_flight as f64),
-    ("inqueue_quiet_messages_delayed", |stats| stats.quiet.delayed as f64),
-    ("inqueue_quiet_oldest_message_age_seconds", |stats| seconds(stats.quiet.oldest_age)),
+const GAUGES: [Metric<f64>; 11] = [
+    Metric {
+        name: "inqueue_messages_visible",
+        unit: Unit::Count,
+        description: "Messages waiting to be received",
+        read: |stats| stats.visible as f64,
+    },
+    Metric {
+        name: "inqueue_messages_in_flight",
+        unit: Unit::Count,
+        description: "Messages that have been received and are still hidden",
+        read: |stats| stats.in_flight as f64,
+    },
+    Metric {
+        name: "inqueue_messages_delayed",
+        unit: Unit::Count,
+        description: "Messages whose delay has not ended",
+        read: |stats| stats.delayed as f64,
+    },
+    Metric {
+        name: "inqueue_oldest_message_age_seconds",
+        unit: Unit::Seconds,
+        description: "Age of the oldest message, excluding those that keep failing on a standard queue",
+        read: |stats| seconds(stats.oldest_age),
+    },
+    Metric {
+        name: "inqueue_oldest_message_age_with_retries_seconds",
+        unit: Unit::Seconds,
+        description: "Age of the oldest message, including those that keep failing",
+        read: |stats| seconds(stats.oldest_age_with_retries),
+    },
+    Metric {
+        name: "inqueue_groups_in_flight",
+        unit: Unit::Count,
+        description: "FIFO groups that have a message in flight",
+        read: |stats| stats.groups_in_flight as f64,
+    },
+    Metric {
+        name: "inqueue_noisy_groups",
+        unit: Unit::Count,
+        description: "Tenants that hold a large share of the messages in flight",
+        read: |stats| stats.noisy_groups as f64,
+    },
+    Metric {
+        name: "inqueue_quiet_messages_visible",
+        unit: Unit::Count,
+        description: "Messages waiting to be received, excluding noisy tenants",
+        read: |stats| stats.quiet.visible as f64,
+    },
+    Metric {
+        name: "inqueue_quiet_messages_in_flight",
+        unit: Unit::Count,
+        description: "Messages in flight, excluding noisy tenants",
+        read: |stats| stats.quiet.in_flight as f64,
+    },
+    Metric {
+        name: "inqueue_quiet_messages_delayed",
+        unit: Unit::Count,
+        description: "Delayed messages, excluding noisy tenants",
+        read: |stats| stats.quiet.delayed as f64,
+    },
+    Metric {
+        name: "inqueue_quiet_oldest_message_age_seconds",
+        unit: Unit::Seconds,
+        description: "Age of the oldest message, excluding noisy tenants",
+        read: |stats| seconds(stats.quiet.oldest_age),
+    },
 ];
 
-const COUNTERS: [Reader<u64>; 8] = [
-    ("inqueue_messages_sent_total", |stats| stats.sent),
-    ("inqueue_sent_bytes_total", |stats| stats.sent_bytes),
-    ("inqueue_messages_received_total", |stats| stats.received),
-    ("inqueue_messages_deleted_total", |stats| stats.deleted),
-    ("inqueue_empty_receives_total", |stats| stats.empty_receives),
-    ("inqueue_messages_deduplicated_total", |stats| stats.deduplicated),
-    ("inqueue_messages_dead_lettered_total", |stats| stats.dead_lettered),
-    ("inqueue_messages_expired_total", |stats| stats.expired),
+const COUNTERS: [Metric<u64>; 8] = [
+    Metric {
+        name: "inqueue_messages_sent_total",
+        unit: Unit::Count,
+        description: "Messages sent",
+        read: |stats| stats.sent,
+    },
+    Metric {
+        name: "inqueue_sent_bytes_total",
+        unit: Unit::Bytes,
+        description: "Total size of the messages sent",
+        read: |stats| stats.sent_bytes,
+    },
+    Metric {
+        name: "inqueue_messages_received_total",
+        unit: Unit::Count,
+        description: "Deliveries, including redeliveries",
+        read: |stats| stats.received,
+    },
+    Metric {
+        name: "inqueue_messages_deleted_total",
+        unit: Unit::Count,
+        description: "Deletes that succeeded",
+        read: |stats| stats.deleted,
+    },
+    Metric {
+        name: "inqueue_empty_receives_total",
+        unit: Unit::Count,
+        description: "Receives that returned no message",
+        read: |stats| stats.empty_receives,
+    },
+    Metric {
+        name: "inqueue_messages_deduplicated_total",
+        unit: Unit::Count,
+        description: "Sends that were recognized as duplicates",
+        read: |stats| stats.deduplicated,
+    },
+    Metric {
+        name: "inqueue_messages_dead_lettered_total",
+        unit: Unit::Count,
+        description: "Messages moved to the dead-letter queue",
+        read: |stats| stats.dead_lettered,
+    },
+    Metric {
+        name: "inqueue_messages_expired_total",
+        unit: Unit::Count,
+        description: "Messages dropped at the end of their retention",
+        read: |stats| stats.expired,
+    },
 ];
 
 fn seconds(age: Option<Duration>) -> f64 {
@@ -45,28 +144,35 @@ fn seconds(age: Option<Duration>) -> f64 {
 /// Publishes a queue's statistics until it is dropped. See [`AnyQueue::publish_metrics`].
 #[must_use = "publishing stops when this is dropped"]
 pub struct MetricsPublisher {
-    _ticker: Ticker,
+    _registration: Registration,
 }
 
 impl AnyQueue {
     /// Gives every figure of [`stats`](Self::stats) to the [`metrics`] recorder, labelled with
-    /// the queue's name: now, and then at each `interval` from a thread of its own.
+    /// the queue's name: now, and then at each `interval`. One background thread publishes for all
+    /// queues, and ends when the last publisher is dropped.
     ///
     /// It needs the feature `metrics`. Install the recorder first.
     pub fn publish_metrics(&self, interval: Duration) -> Result<MetricsPublisher> {
+        check_interval(interval)?;
         let labels = [("queue", self.name().to_owned())];
-        let gauges: [Gauge; _] = GAUGES.map(|(name, _)| metrics::gauge!(name, &labels));
-        let counters: [Counter; _] = COUNTERS.map(|(name, _)| metrics::counter!(name, &labels));
+        let gauges = GAUGES.map(|Metric { name, unit, description, read }| {
+            metrics::describe_gauge!(name, unit, description);
+            (metrics::gauge!(name, &labels), read)
+        });
+        let counters = COUNTERS.map(|Metric { name, unit, description, read }| {
+            metrics::describe_counter!(name, unit, description);
+            (metrics::counter!(name, &labels), read)
+        });
         let queue = self.clone();
         let publish = move || {
             let stats = queue.stats();
-            gauges.iter().zip(GAUGES).for_each(|(gauge, (_, read))| gauge.set(read(&stats)));
-            for (counter, (_, read)) in counters.iter().zip(COUNTERS) {
-                counter.absolute(read(&stats));
-            }
+            gauges.iter().for_each(|(gauge, read)| gauge.set(read(&stats)));
+            counters.iter().for_each(|(counter, read)| counter.absolute(read(&stats)));
         };
-        let _ticker = Ticker::start(Executor::Threads, self.clock().clone(), interval, publish)?;
-        Ok(MetricsPublisher { _ticker })
+        publish();
+        let _registration = Registration::new(self.clock(), interval, Arc::new(publish))?;
+        Ok(MetricsPublisher { _registration })
     }
 }
 

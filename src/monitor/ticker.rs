@@ -11,6 +11,14 @@ use std::time::Duration;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 
+pub(super) fn check_interval(interval: Duration) -> Result<()> {
+    if interval < SHORTEST_INTERVAL {
+        let allowed = format_args!("at least {SHORTEST_INTERVAL:?}");
+        return Err(out_of_range(Quantity::Interval, interval, allowed));
+    }
+    Ok(())
+}
+
 /// A handle to a periodic callback, which stops when this is dropped.
 pub(super) struct Ticker(Arc<Stop>);
 
@@ -28,10 +36,7 @@ impl Ticker {
         interval: Duration,
         mut tick: impl FnMut() + Send + 'static,
     ) -> Result<Self> {
-        if interval < SHORTEST_INTERVAL {
-            let allowed = format_args!("at least {SHORTEST_INTERVAL:?}");
-            return Err(out_of_range(Quantity::Interval, interval, allowed));
-        }
+        check_interval(interval)?;
         let stop = Arc::new(Stop::default());
         let ticker = Self(stop.clone());
         let mut last = clock.time();

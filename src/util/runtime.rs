@@ -117,7 +117,8 @@ fn block_until<T>(work: impl Future<Output = T>, mut sleep: impl FnMut() -> bool
     }
 }
 
-fn thread_waker() -> Waker {
+/// Returns a waker that unparks the current thread.
+pub(crate) fn thread_waker() -> Waker {
     Waker::from(Arc::new(Unpark(thread::current())))
 }
 
