@@ -1,6 +1,7 @@
 //! The broker: a set of named queues that share a clock.
 
 use crate::clock::Clock;
+use crate::config::Limits;
 use crate::engine::{Phase, Registry};
 use crate::error::{Error, Result};
 use crate::faults::Faults;
@@ -34,6 +35,7 @@ pub struct Broker {
 pub struct BrokerBuilder {
     pub(crate) clock: Clock,
     pub(crate) faults: Faults,
+    limits: Limits,
     #[cfg(feature = "durable")]
     pub(crate) store: crate::durable::StoreOptions,
 }
@@ -52,13 +54,25 @@ impl BrokerBuilder {
         self
     }
 
+    /// Sets the limits of the queues whose builders do not set their own. The default is
+    /// [`Limits::Sqs`].
+    ///
+    /// A queue made by the SQS protocol's `CreateQueue` always has SQS's limits. A stored queue
+    /// keeps its own until it is declared with any setting.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
     /// Builds a broker that keeps its queues in memory.
     pub fn build(self) -> Broker {
         Broker { registry: Arc::new(self.registry()) }
     }
 
     pub(crate) fn registry(&self) -> Registry {
-        Registry::new(self.clock.clone(), self.faults.clone())
+        let mut registry = Registry::new(self.clock.clone(), self.faults.clone());
+        registry.default_limits = self.limits;
+        registry
     }
 }
 

@@ -6,7 +6,7 @@ mod validation;
 
 pub use limits::Limits;
 pub use receive::ReceiveOptions;
-pub(crate) use receive::ReceiveRequest;
+pub(crate) use receive::{GroupLimit, ReceiveRequest};
 
 use crate::error::{Error, NameKind, Quantity, Result};
 use limits::{check_name, out_of_range};

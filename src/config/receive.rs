@@ -38,6 +38,16 @@ pub(crate) struct ReceiveRequest<'a> {
     pub(crate) can_isolate: bool,
     /// Whether a durable queue delivers only messages that it need not read from disk.
     pub(crate) cached_only: bool,
+    pub(crate) group_limit: Option<&'a dyn GroupLimit>,
+}
+
+/// A receiver's limit on how many messages of each tenant it takes from a standard queue. It is
+/// called under a shard's lock.
+pub(crate) trait GroupLimit: Sync {
+    fn has_room(&self, group: &str) -> bool;
+
+    /// Counts a message that is about to be delivered. Returns `false` if its group has no room.
+    fn try_acquire(&self, group: &str) -> bool;
 }
 
 impl ReceiveRequest<'_> {
@@ -47,6 +57,7 @@ impl ReceiveRequest<'_> {
         attempt_id: None,
         can_isolate: false,
         cached_only: false,
+        group_limit: None,
     };
 }
 
@@ -94,6 +105,7 @@ impl ReceiveOptions {
             attempt_id: self.attempt_id.as_deref(),
             can_isolate: false,
             cached_only: false,
+            group_limit: None,
         }
     }
 

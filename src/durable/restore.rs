@@ -76,6 +76,7 @@ impl Context<'_> {
         });
         *engine.dead_letter.lock() = link;
         engine.link_to_store(self.store.clone(), properties);
+        engine.restore_fairness();
         if self.store.check_writable().is_err() {
             // A declaration cannot change the settings of a read-only queue, so it must match them.
             engine.mark_declared();

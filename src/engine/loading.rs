@@ -27,7 +27,7 @@ impl Engine {
             self.load_runs(store, request.max)?;
         }
         self.receive_from_shards(request, sink)?;
-        while can_read && sink.deliveries().is_empty() && self.has_available() {
+        while can_read && sink.deliveries().is_empty() && self.has_available_for(request) {
             self.load_runs(store, request.max)?;
             if !self.any_shard(|state| state.peek_next().is_some()) && self.has_available() {
                 // The disk is too full for another message to leave the backlog.
@@ -50,6 +50,13 @@ impl Engine {
 
     fn has_available(&self) -> bool {
         self.any_shard(|state| state.available() > 0)
+    }
+
+    fn has_available_for(&self, request: &ReceiveRequest) -> bool {
+        match request.group_limit {
+            Some(limit) => self.any_shard(|state| state.peek_next_within(Some(limit)).is_some()),
+            None => self.has_available(),
+        }
     }
 
     /// Loads the runs that hold the first `count` messages of each shard's backlog.
@@ -182,7 +189,7 @@ mod asynchronous {
             }
             // `Some(None)` means that there are messages, but none is cached.
             let try_once = |cached_only| match attempt(ReceiveRequest { cached_only, ..request })? {
-                None => Ok(self.has_available().then_some(None)),
+                None => Ok(self.has_available_for(&request).then_some(None)),
                 found => Ok(Some(found)),
             };
             let (mut start, mut cached, mut cached_only) = (None, None, true);
@@ -200,7 +207,8 @@ mod asynchronous {
                     (Some(None), Some(engine)) => {
                         cached = unblock(move || engine.fill_cache(request.max)).await;
                         // After a failure, a receive that reads meets it again and reports it.
-                        cached_only = cached.is_some();
+                        // With a group limit, the next message may be too far back to have been cached.
+                        cached_only = cached.is_some() && request.group_limit.is_none();
                     }
                     (outcome, _) => return Ok(outcome.flatten()),
                 }

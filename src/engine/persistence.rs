@@ -133,6 +133,14 @@ pub(crate) struct QueueProperties {
     pub(crate) attachments: BTreeMap<Box<str>, Box<[u8]>>,
 }
 
+/// The owner of the attachment that holds the SQS protocol's metadata. A queue made by
+/// `CreateQueue` always has one.
+pub(crate) const SQS_ATTACHMENT: &str = "sqs";
+
+/// The owner of an empty attachment, which marks a queue that has the protocol's metadata but was
+/// made by a builder.
+pub(crate) const NATIVE_ATTACHMENT: &str = "native";
+
 /// A queue's connection to its store, which stays open as long as any queue has one.
 pub(crate) struct StoreLink {
     pub(crate) store: Arc<dyn Persistence>,
@@ -245,6 +253,14 @@ impl Engine {
 
     pub(crate) fn stored_creation(&self) -> Option<std::time::SystemTime> {
         Some(self.link()?.queue.properties.lock().created_at.into())
+    }
+
+    /// Applies SQS's fairness to a restored queue that was made by `CreateQueue`.
+    pub(crate) fn restore_fairness(&self) {
+        let has = |owner| self.stored_attachment(owner).is_some();
+        if has(SQS_ATTACHMENT) && !has(NATIVE_ATTACHMENT) {
+            self.use_sqs_fairness();
+        }
     }
 
     pub(crate) fn stored_attachment(&self, owner: &str) -> Option<Box<[u8]>> {

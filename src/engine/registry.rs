@@ -3,6 +3,7 @@
 use super::history::History;
 use super::{Engine, Persistence};
 use crate::clock::Clock;
+use crate::config::Limits;
 use crate::faults::Faults;
 use crate::util::extensions::Extensions;
 use crate::util::sync::Mutex;
@@ -17,6 +18,8 @@ pub(crate) struct Registry {
     pub(crate) clock: Clock,
     /// The retention of a queue that uses SQS's limits and does not set its own.
     pub(crate) default_retention: Duration,
+    /// The limits of a queue that does not set its own.
+    pub(crate) default_limits: Limits,
     /// Must be locked before any queue's locks, never after.
     pub(crate) names: Mutex<Names>,
     pub(crate) sources: Arc<SourceIndex>,
@@ -41,6 +44,7 @@ impl Registry {
             extensions: Extensions::default(),
             clock,
             default_retention: Duration::MAX,
+            default_limits: Limits::default(),
             names: Mutex::new(Names { queues: BTreeMap::new(), closed: false, faults }),
             sources: Arc::default(),
             history: OnceLock::new(),

@@ -145,7 +145,45 @@ impl Drop for Wait<'_> {
     }
 }
 
+/// A wait for a message, for a caller that waits on several queues at once and makes its own
+/// attempts. Dropping it forwards any wake-up that the caller did not use.
+pub(crate) struct MessageWatch<'q>(Wait<'q>);
+
+impl<'q> MessageWatch<'q> {
+    pub(crate) fn new(engine: &'q Engine, is_async: bool, may_decline: bool) -> Self {
+        // A waiter that may decline a message must not use up another waiter's wake-up.
+        let kind = match (may_decline, is_async) {
+            (true, _) => WaiterKind::Broadcast,
+            (false, true) => WaiterKind::Future,
+            (false, false) => engine.thread_waiter_kind(),
+        };
+        Self(Wait::new(engine, WaitFor::Message, kind, Duration::MAX))
+    }
+
+    /// Registers `waker` for the next change. Call it before each attempt. Returns the time by
+    /// which to make another attempt even if not woken.
+    pub(crate) fn register(&mut self, waker: &Waker) -> Time {
+        let engine = self.0.engine;
+        let advance = || {
+            for shard in 0..engine.shards.len() {
+                engine.with_shard(shard, |state| state.recompute_deadline());
+            }
+            Ok(None::<()>)
+        };
+        match self.0.poll(waker, false, advance) {
+            Ok(Step::Sleep(Some(time))) => time,
+            _ => Time::NEVER,
+        }
+    }
+}
+
 impl Engine {
+    fn thread_waiter_kind(&self) -> WaiterKind {
+        // A sleeping thread cannot notice a paused runtime auto-advancing, so it must not own the
+        // timer.
+        if self.clock.is_tokio() { WaiterKind::Broadcast } else { WaiterKind::Thread }
+    }
+
     /// Repeats `attempt` until it returns a result or `length` has elapsed, blocking in between.
     /// The caller must already have made a first attempt.
     pub(crate) fn block_on<T>(
@@ -157,10 +195,7 @@ impl Engine {
         if length.is_zero() {
             return Ok(None);
         }
-        // A sleeping thread cannot notice a paused runtime auto-advancing, so it must not own the
-        // timer.
-        let kind = if self.clock.is_tokio() { WaiterKind::Broadcast } else { WaiterKind::Thread };
-        let mut wait = Wait::new(self, wait_for, kind, length);
+        let mut wait = Wait::new(self, wait_for, self.thread_waiter_kind(), length);
         let end = Instant::now().checked_add(length);
         // Spin first. On a busy queue, the next message arrives sooner than a thread can sleep and
         // wake.

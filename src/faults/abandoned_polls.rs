@@ -32,7 +32,7 @@ impl Engine {
     ) -> CancellationGuard {
         CancellationGuard(self.injector.is_active().then(|| AbandonedPoll {
             engine: self.weak_self.clone(),
-            request: ReceiveRequest { attempt_id: None, ..request },
+            request: ReceiveRequest { attempt_id: None, group_limit: None, ..request },
             deadline: self.clock.time().plus(wait),
             count_token: self.injector.abandoned.clone(),
         }))

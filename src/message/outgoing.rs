@@ -81,8 +81,11 @@ impl Message {
     /// On a standard queue it names a tenant, so that one tenant's flood does not delay the
     /// others. A tenant with at least 30 messages in flight, and over a tenth of all that are,
     /// becomes *noisy*: it is served only when no other message is waiting. It is quiet again
-    /// once its backlog is empty, or after 5 minutes with nothing in flight. So consumers
-    /// that never hold 30 messages in total see no difference.
+    /// once its backlog is empty, or after 5 minutes with nothing in flight.
+    ///
+    /// However few messages are in flight, a tenant that has had 30 deliveries from one backlog
+    /// takes turns with the others for the rest of it. A queue made by the SQS protocol's
+    /// `CreateQueue` does not do this, since SQS does not.
     #[inline]
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
         self.stored.metadata.fields_mut().group = Some(group.as_ref().into());

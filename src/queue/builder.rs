@@ -163,7 +163,8 @@ impl<Q> QueueBuilder<Q> {
         self
     }
 
-    /// Sets the limits that the queue enforces. The default is [`Limits::Sqs`].
+    /// Sets the limits that the queue enforces. The default is [the
+    /// broker's](crate::BrokerBuilder::limits), or [`Limits::Sqs`].
     pub fn limits(mut self, limits: Limits) -> Self {
         self.settings.limits = Some(limits);
         self
@@ -245,7 +246,9 @@ impl<Q> QueueBuilder<Q> {
     }
 
     fn config(&self, kind: Kind) -> Config {
-        let mut config = Config::defaults(kind, self.settings.limits.unwrap_or_default());
+        let of_broker = self.registry.as_ref().map(|registry| registry.default_limits);
+        let limits = self.settings.limits.or(of_broker).unwrap_or_default();
+        let mut config = Config::defaults(kind, limits);
         if let Some(registry) = self.registry.as_ref().filter(|_| config.limits == Limits::Sqs) {
             config.retention = registry.default_retention;
         }

@@ -2,9 +2,9 @@
 
 use super::any::AnyQueue;
 use super::builder::QueueBuilder;
-use crate::config::{Config, Kind};
+use crate::config::{Config, Kind, Limits};
 use crate::engine::redrive::RedriveProgress;
-use crate::engine::{Phase, Registry};
+use crate::engine::{NATIVE_ATTACHMENT, Phase, Registry, SQS_ATTACHMENT};
 use crate::error::{Error, Result};
 use crate::message::{Message, ReceiptHandle};
 use crate::util::sync::Ordering;
@@ -14,9 +14,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{iter, slice};
 
-/// The key under which a durable queue stores the protocol's metadata, called its *attachment*.
-const OWNER: &str = "sqs";
-
 impl AnyQueue {
     /// Returns this queue's extension of type `T`, creating it on first use.
     pub(crate) fn extension<T: Any + Default + Send + Sync>(&self) -> &T {
@@ -25,18 +22,28 @@ impl AnyQueue {
 
     /// Returns the attachment that a durable queue has stored, if any.
     pub(crate) fn stored_attachment(&self) -> Option<Box<[u8]>> {
-        self.engine.stored_attachment(OWNER)
+        self.engine.stored_attachment(SQS_ATTACHMENT)
     }
 
     /// Records a new attachment, if the queue is durable. It performs no I/O.
     pub(crate) fn store_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
-        self.engine.store_attachment(OWNER, bytes);
+        self.mark_if_native();
+        self.engine.store_attachment(SQS_ATTACHMENT, bytes);
     }
 
     /// Like [`store_attachment`](Self::store_attachment), but for use during a configuration
     /// change. After a crash, either both changes are present or neither is.
     pub(crate) fn stage_attachment(&self, bytes: impl FnOnce() -> Vec<u8>) {
-        self.engine.stage_attachment(OWNER, bytes);
+        self.mark_if_native();
+        self.engine.stage_attachment(SQS_ATTACHMENT, bytes);
+    }
+
+    /// Before a queue gets its first attachment, notes that `CreateQueue` did not make it. The mark
+    /// is recorded together with that attachment.
+    fn mark_if_native(&self) {
+        if self.stored_attachment().is_none() {
+            self.engine.stage_attachment(NATIVE_ATTACHMENT, Vec::new);
+        }
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -133,7 +140,9 @@ impl Registry {
     /// Creates a queue with the default settings, which cannot be looked up until it is published.
     pub(crate) fn draft(self: &Arc<Self>, name: &str, kind: Kind) -> Result<AnyQueue> {
         let builder: QueueBuilder = QueueBuilder::new(name, Some(self.clone()));
-        Ok(AnyQueue { engine: builder.create(kind, self.clock.clone())? })
+        let engine = builder.limits(Limits::Sqs).create(kind, self.clock.clone())?;
+        engine.use_sqs_fairness();
+        Ok(AnyQueue { engine })
     }
 
     /// Registers a draft under its name and returns it, or returns the existing queue if the name
@@ -153,7 +162,7 @@ impl Registry {
             return Ok(AnyQueue { engine: engine.clone() });
         }
         writable?;
-        self.register(&draft.engine, || Some((OWNER, attachment())));
+        self.register(&draft.engine, || Some((SQS_ATTACHMENT, attachment())));
         names.queues.insert(draft.name().into(), draft.engine.clone());
         Ok(draft.clone())
     }

@@ -3,7 +3,7 @@
 use super::any::AnyQueue;
 use crate::clock::Time;
 use crate::config::ReceiveRequest;
-use crate::engine::{Isolation, Operation, Phase, WaitFor};
+use crate::engine::{Isolation, MessageWatch, Operation, Phase, WaitFor};
 use crate::error::Result;
 use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{Delivery, ReceiptHandle};
@@ -81,6 +81,18 @@ impl AnyQueue {
         found.map(|found| self.engine.inject_lost_reply(&found).map(|()| found)).transpose()
     }
 
+    /// Returns whether an async receive may have to load its messages from disk first.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn loads_async(&self) -> bool {
+        self.engine.loads_async()
+    }
+
+    /// Starts waiting for a message without receiving it. `may_decline` means that the caller may
+    /// leave an available message in the queue and go on waiting.
+    pub(crate) fn watch_messages(&self, is_async: bool, may_decline: bool) -> MessageWatch<'_> {
+        MessageWatch::new(&self.engine, is_async, may_decline)
+    }
+
     /// Wakes every waiting receive, so that it checks for cancellation.
     pub(crate) fn interrupt_polls(&self) {
         self.engine.with_stale_shard(0, |_| ());
@@ -100,6 +112,11 @@ impl AnyQueue {
     /// Like [`hide_for`](Self::hide_for), for a message whose job has ended.
     pub(crate) fn back_off(&self, receipt: ReceiptHandle, delay: Duration) -> Result<()> {
         self.engine.change_visibility_with(receipt, |state| state.back_off(receipt, delay))
+    }
+
+    /// Like [`back_off`](Self::back_off), but the receive is not counted.
+    pub(crate) fn postpone(&self, receipt: ReceiptHandle, delay: Duration) -> Result<()> {
+        self.engine.change_visibility_with(receipt, |state| state.postpone(receipt, delay))
     }
 
     /// Returns the lock shared by all jobs of a durable broker, or `None` for an in-memory queue.

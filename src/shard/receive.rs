@@ -6,7 +6,7 @@ use super::send::MovedMessage;
 use super::slot::Slot;
 use super::state::{ReceiveAttempt, ShardState};
 use crate::clock::{Span, Time};
-use crate::config::ReceiveRequest;
+use crate::config::{GroupLimit, ReceiveRequest};
 use crate::message::{Delivery, MessageView, QueueId, ReceiptHandle};
 use crate::util::collections::Key;
 use std::ops::DerefMut;
@@ -130,8 +130,13 @@ impl ShardState {
                 slot.count_receive(self.now);
                 slot.deliver(key, sink.add(self.queue_id, request.max));
                 self.totals.received += 1;
-            } else if !self.receive_run(until, request, sink, dead_letters.as_deref_mut()) {
-                break;
+            } else {
+                if let Some(tenants) = self.table.tenants.as_mut().filter(|_| self.takes_turns) {
+                    tenants.set_last_sent(inbox().last_seq_no);
+                }
+                if !self.receive_run(until, request, sink, dead_letters.as_deref_mut()) {
+                    break;
+                }
             }
             self.add_deadline(until);
         }
@@ -143,12 +148,23 @@ impl ShardState {
     fn receive_run(
         &mut self,
         until: Time,
-        ReceiveRequest { max, can_isolate, cached_only, .. }: ReceiveRequest,
+        ReceiveRequest { max, can_isolate, cached_only, group_limit, .. }: ReceiveRequest,
         sink: &mut impl DeliverySink,
         mut dead_letters: Option<&mut Vec<MovedMessage>>,
     ) -> bool {
         let can_deliver = |state: &Self, next| !cached_only || state.is_in_memory(next);
-        let first = self.peek_next().filter(|&next| can_deliver(self, next));
+        let first = self.peek_next_within(group_limit).filter(|&next| can_deliver(self, next));
+        if let (Some(tenants), Some(Next::Slot(key))) = (&mut self.table.tenants, first)
+            && let Some(tenant) = self.table.slots[key].tenant
+        {
+            // A receive from another shard may have taken the tenant's last permit meanwhile.
+            if group_limit.is_some_and(|limit| !limit.try_acquire(tenants.name(tenant))) {
+                return true;
+            }
+            if self.takes_turns {
+                tenants.count_delivery(tenant);
+            }
+        }
         let first = first.and_then(|next| self.move_to_slot(next));
         let mut next = first;
         while let Some(key) = next.filter(|_| sink.deliveries().len() < max) {
@@ -235,12 +251,18 @@ impl ShardState {
     /// Finds the next visible message in delivery order.
     #[inline(always)]
     pub(crate) fn peek_next(&self) -> Option<Next> {
+        self.peek_next_within(None)
+    }
+
+    /// Like [`peek_next`](Self::peek_next), but skips the tenants that have reached `limit`.
+    #[inline(always)]
+    pub(crate) fn peek_next_within(&self, limit: Option<&dyn GroupLimit>) -> Option<Next> {
         let fresh =
             self.ring.front().map(|stored| stored.seq_no).or_else(|| self.next_in_backlog());
         let ready =
             self.table.next_ready().filter(|ready| fresh.is_none_or(|fresh| ready.seq_no < fresh));
         if let Some(tenants) = &self.table.tenants
-            && let Some(priority) = tenants.next_priority()
+            && let Some(priority) = tenants.next_priority(limit)
             && ready
                 .map(|ready| ready.seq_no)
                 .or(fresh)

@@ -6,7 +6,6 @@
 
 use super::slot::SortBy;
 use super::state::ShardState;
-use crate::clock::Time;
 use crate::error::Result;
 use crate::message::ReceiptHandle;
 use crate::util::collections::Key;
@@ -61,10 +60,7 @@ impl ShardState {
     /// not interrupt it.
     pub(crate) fn back_off(&mut self, receipt: ReceiptHandle, delay: Duration) -> Result<()> {
         let key = self.in_flight_slot(receipt)?;
-        let slot = &mut self.table.slots[key];
-        if !slot.recovery.is_pending() {
-            slot.received_at = Time::NEVER;
-        }
+        self.table.slots[key].end_job();
         self.hide_for(receipt, delay)
     }
 

@@ -1,6 +1,5 @@
 //! Operations that take a receipt: delete, change visibility, release and dead-letter.
 
-use super::recovery::Recovery;
 use super::send::MovedMessage;
 use super::slot::Slot;
 use super::state::ShardState;
@@ -84,6 +83,10 @@ impl ShardState {
 
     fn reschedule(&mut self, key: Key, timeout: Duration, until: Time) {
         self.table.unindex(key);
+        self.hide_unindexed(key, timeout, until);
+    }
+
+    fn hide_unindexed(&mut self, key: Key, timeout: Duration, until: Time) {
         self.table.slots[key].extended = true;
         if timeout.is_zero() {
             self.make_visible(key);
@@ -97,16 +100,20 @@ impl ShardState {
     pub(crate) fn release(&mut self, receipt: ReceiptHandle) -> Result<()> {
         let key = self.in_flight_slot(receipt)?;
         self.table.unindex(key);
-        let slot = &mut self.table.slots[key];
-        if slot.recovery != Recovery::Reserved {
-            slot.receive_count = (slot.receive_count - 1).max(slot.inherited_receives);
-        }
-        slot.recovery = match slot.recovery {
-            Recovery::Reserved | Recovery::Isolated => Recovery::Interrupted,
-            Recovery::None | Recovery::Interrupted => Recovery::None,
-        };
+        self.table.slots[key].uncount_receive();
         self.make_visible(key);
         self.record_delivery_state(key);
+        Ok(())
+    }
+
+    /// Hides a message for `delay`, and undoes the count of its receive.
+    pub(crate) fn postpone(&mut self, receipt: ReceiptHandle, delay: Duration) -> Result<()> {
+        let key = self.in_flight_slot(receipt)?;
+        self.table.unindex(key);
+        let slot = &mut self.table.slots[key];
+        slot.uncount_receive();
+        slot.end_job();
+        self.hide_unindexed(key, delay, self.deadline(self.now, delay));
         Ok(())
     }
 

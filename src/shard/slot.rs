@@ -141,6 +141,24 @@ impl Slot {
         self.extended = false;
     }
 
+    /// Undoes the count of the latest receive, whose job did not run.
+    pub(super) fn uncount_receive(&mut self) {
+        if self.recovery != Recovery::Reserved {
+            self.receive_count = (self.receive_count - 1).max(self.inherited_receives);
+        }
+        self.recovery = match self.recovery {
+            Recovery::Reserved | Recovery::Isolated => Recovery::Interrupted,
+            Recovery::None | Recovery::Interrupted => Recovery::None,
+        };
+    }
+
+    /// Notes that the message's job has ended, so that a restart does not interrupt it.
+    pub(super) fn end_job(&mut self) {
+        if !self.recovery.is_pending() {
+            self.received_at = Time::NEVER;
+        }
+    }
+
     /// Gives the body to `receiver`, which gets the original buffer that was sent. A large body is
     /// shared by reference count. A small one is moved, and the slot keeps a copy for redelivery.
     #[inline(always)]

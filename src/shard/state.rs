@@ -28,6 +28,8 @@ pub(crate) struct ShardState {
     /// Set from when a durable queue is opened until it is first used, because its next declaration
     /// may change the retention.
     pub(super) is_expiry_paused: bool,
+    /// Whether tenants with a long backlog take turns. It is off for a queue made by `CreateQueue`.
+    pub(crate) takes_turns: bool,
     pub(super) now: Time,
     /// A lower bound on the next deadline. Before this time, `advance` has nothing to do.
     pub(super) next_deadline: Time,
@@ -118,6 +120,7 @@ impl ShardState {
             queue_id,
             spans: Spans::new(queue_id, &config, false),
             is_expiry_paused: false,
+            takes_turns: true,
             now: Time::ZERO,
             next_deadline: Time::NEVER,
             ring: Ring::default(),

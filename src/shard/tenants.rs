@@ -1,6 +1,11 @@
 //! Fair queuing on a standard queue: messages of a tenant that floods the queue are delivered after
 //! those of other tenants.
 //!
+//! Two rules do this. As in SQS, a tenant with many messages in flight is *noisy*, and waits behind
+//! all others. That never happens with few consumers, so on a native queue a tenant that has had
+//! many deliveries from one backlog also *takes turns*: each delivery moves it behind every message
+//! sent so far.
+//!
 //! Each tenant has its own indexes of its messages, and tenants are indexed by their first message.
 //! Marking a tenant as noisy therefore moves one entry, however long its backlog is.
 
@@ -9,6 +14,7 @@ use super::slot::Slot;
 use super::stats::Counts;
 use super::time_index::{ByAge, ByVisibleAt};
 use crate::clock::Time;
+use crate::config::GroupLimit;
 use crate::message::{MessageState, SeqNo};
 use crate::util::collections::{Digest, Index, Key, Slab};
 use compact_str::CompactString;
@@ -21,6 +27,9 @@ const NOISY_IN_FLIGHT: usize = 30;
 
 /// A noisy tenant that has had nothing in flight for this long is quiet again.
 const NOISY_COOLDOWN: Duration = Duration::from_secs(5 * 60);
+
+/// A tenant starts to take turns after this many deliveries from one backlog.
+const DELIVERIES_BEFORE_TURNS: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Tenants {
@@ -36,14 +45,28 @@ pub(super) struct Tenants {
     noisy_tenants: usize,
     /// The number of messages that noisy tenants have in each state.
     noisy: [usize; 3],
+    /// The number of tenants that take turns.
+    taking_turns: usize,
+    last_turn: Turn,
 }
 
-/// A tenant's delivery priority. Quiet tenants come first, in the order of their messages. Noisy
+/// A tenant's place in the delivery order while it takes turns.
+#[derive(Clone, Copy, Default)]
+struct Turn {
+    /// The shard's newest message at the tenant's last delivery.
+    after: SeqNo,
+    /// Orders the tenants that are behind the same message. It starts at 1.
+    number: u64,
+}
+
+/// A tenant's delivery priority. Quiet tenants come first, in the order of their messages or
+/// turns. Noisy
 /// tenants follow, starting with the one that has the fewest messages in flight.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Priority {
     noisy_in_flight: Option<usize>,
     seq_no: SeqNo,
+    turn: u64,
     pub(super) slot: Key,
 }
 
@@ -64,6 +87,9 @@ struct Tenant {
     ready: ByVisibleAt,
     by_age: ByAge,
     noisy: bool,
+    /// The number of deliveries since the tenant last had no backlog.
+    deliveries: usize,
+    turn: Option<Turn>,
     index_keys: IndexKeys,
 }
 
@@ -114,6 +140,7 @@ impl Tenants {
         let counts = slots[slot].counts_towards_age();
         tenant.by_age.set_indexed(slots, slot, counts);
         tenant.update_noisy(in_flight);
+        self.taking_turns -= usize::from(tenant.end_turns_if_drained());
         self.reindex(slots, key);
     }
 
@@ -123,6 +150,7 @@ impl Tenants {
         tenant.by_age.remove(slots, slot);
         tenant.messages -= 1;
         tenant.update_noisy(in_flight);
+        self.taking_turns -= usize::from(tenant.end_turns_if_drained());
         self.reindex(slots, key);
         if self.tenants[key].messages == 0 {
             self.by_name.remove(self.tenants[key].digest, key);
@@ -140,8 +168,35 @@ impl Tenants {
         }
     }
 
-    pub(super) fn next_priority(&self) -> Option<Priority> {
-        self.by_priority.first().map(|&(priority, _)| priority)
+    /// Returns the priority of the tenant to serve next, among those that `limit` has room for.
+    pub(super) fn next_priority(&self, limit: Option<&dyn GroupLimit>) -> Option<Priority> {
+        let next = match limit {
+            Some(limit) => self.by_priority.iter().find(|(_, key)| limit.has_room(self.name(*key))),
+            None => self.by_priority.first(),
+        };
+        next.map(|&(priority, _)| priority)
+    }
+
+    pub(super) fn name(&self, key: Key) -> &str {
+        &self.tenants[key].name
+    }
+
+    /// Sets the shard's newest message, for the deliveries that follow.
+    pub(super) fn set_last_sent(&mut self, seq_no: SeqNo) {
+        self.last_turn.after = seq_no;
+    }
+
+    /// Counts a delivery towards taking turns. Call it before the message is unindexed.
+    pub(super) fn count_delivery(&mut self, key: Key) {
+        let tenant = &mut self.tenants[key];
+        tenant.deliveries = tenant.deliveries.saturating_add(1);
+        // Further floods take turns at once, so that their head starts do not add up.
+        let waiting = tenant.counts[MessageState::Visible as usize];
+        let joins_others = self.taking_turns > 0 && waiting > DELIVERIES_BEFORE_TURNS;
+        if tenant.turn.is_some() || tenant.deliveries >= DELIVERIES_BEFORE_TURNS || joins_others {
+            self.last_turn.number += 1;
+            self.taking_turns += usize::from(tenant.turn.replace(self.last_turn).is_none());
+        }
     }
 
     /// The first few visible messages of each tenant, starting with the tenant that is served next.
@@ -171,10 +226,12 @@ impl Tenants {
     fn reindex(&mut self, slots: &Slab<Slot>, key: Key) {
         let tenant = &mut self.tenants[key];
         let (old, noisy, in_flight) = (tenant.index_keys, tenant.noisy, tenant.in_flight());
+        let turn = tenant.turn.unwrap_or_default();
         let new = IndexKeys {
             priority: tenant.ready.earliest(slots).map(|first| Priority {
                 noisy_in_flight: noisy.then_some(in_flight),
-                seq_no: first.seq_no,
+                seq_no: first.seq_no.max(turn.after),
+                turn: turn.number,
                 slot: first.key,
             }),
             age: tenant.by_age.earliest(slots).map(|oldest| (noisy, oldest.time)),
@@ -198,6 +255,15 @@ impl Tenants {
 impl Tenant {
     fn in_flight(&self) -> usize {
         self.counts[MessageState::InFlight as usize]
+    }
+
+    /// Forgets the tenant's deliveries if it has no backlog. Returns whether it was taking turns.
+    fn end_turns_if_drained(&mut self) -> bool {
+        if self.messages > self.in_flight() {
+            return false;
+        }
+        self.deliveries = 0;
+        self.turn.take().is_some()
     }
 
     /// Updates whether the tenant is noisy. A noisy tenant stays noisy until its backlog is

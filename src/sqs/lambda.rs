@@ -148,7 +148,11 @@ impl LambdaWorkerBuilder {
     }
 
     fn mapping(&self) -> Result<Arc<Mapping>> {
-        let (name, batching) = (self.config.source.0.name(), self.config.batching);
+        let (name, batching) = (self.config.source.name(), self.config.batching);
+        if self.config.source.0.len() > 1 {
+            let problem = "an event source mapping has one queue; start a worker for each";
+            return Err(invalid_config(name, problem));
+        }
         if batching.window > LONGEST_WINDOW {
             let allowed = format_args!("at most {LONGEST_WINDOW:?}, as in Lambda");
             return Err(out_of_range(Quantity::BatchWindow, batching.window, allowed));

@@ -1,5 +1,6 @@
 //! The interface through which a worker receives and settles messages.
 
+use super::local::LocalBackend;
 use super::report::{Disposition, Reporter};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -16,8 +17,34 @@ use std::time::Duration;
 ///
 /// Every kind of queue converts into one, by value or by reference: `Queue`, `FifoQueue`,
 /// `AnyQueue`, `PayloadQueue` and, with the feature `aws-sdk`, `sqs::RemoteQueue`.
+///
+/// So does an array, a slice or a vector of local queues that share a clock. A worker then takes
+/// each job from the first queue in the list that has one.
+///
+/// ```
+/// use inqueue::{FifoQueue, Queue, Source, Worker};
+///
+/// let (urgent, bulk) = (Queue::new("urgent")?, Queue::new("bulk")?);
+/// let builder = Worker::builder([&urgent, &bulk]);
+///
+/// // Queues of different types are converted first.
+/// let orders = FifoQueue::new("orders.fifo")?;
+/// let builder = Worker::builder([Source::from(&orders), Source::from(&bulk)]);
+/// # inqueue::Result::<()>::Ok(())
+/// ```
 #[derive(Clone)]
-pub struct Source(pub(crate) Arc<dyn OpenBackend>);
+pub struct Source(pub(crate) Vec<Arc<dyn OpenBackend>>);
+
+impl Source {
+    pub(crate) fn new(queue: impl OpenBackend + 'static) -> Self {
+        Self(vec![Arc::new(queue)])
+    }
+
+    /// The name of the first queue, for errors.
+    pub(crate) fn name(&self) -> &str {
+        self.0.first().map_or("", |queue| queue.name())
+    }
+}
 
 pub(crate) trait OpenBackend: Send + Sync {
     fn name(&self) -> &str;
@@ -52,7 +79,8 @@ impl BackendSetup {
 pub(crate) enum Settlement {
     Delete,
     Release,
-    /// Hide the message for this long, after which it is redelivered.
+    /// Hide the message for this long, after which it is redelivered. If the disposition is
+    /// `Postponed`, a local queue does not count the receive.
     Hide(Duration, Disposition),
     /// Let its visibility timeout run out.
     Leave,
@@ -154,6 +182,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// The queue itself, if it is in this process.
     fn local(&self) -> Option<&AnyQueue>;
+
+    /// This backend, if its queue is in this process.
+    fn as_local(&self) -> Option<&LocalBackend> {
+        None
+    }
 }
 
 impl From<&Source> for Source {
@@ -162,8 +195,33 @@ impl From<&Source> for Source {
     }
 }
 
+impl<Q: Into<Source>> FromIterator<Q> for Source {
+    fn from_iter<I: IntoIterator<Item = Q>>(queues: I) -> Self {
+        Self(queues.into_iter().flat_map(|queue| queue.into().0).collect())
+    }
+}
+
+impl<Q: Into<Source>, const N: usize> From<[Q; N]> for Source {
+    fn from(queues: [Q; N]) -> Self {
+        queues.into_iter().collect()
+    }
+}
+
+impl<Q: Into<Source>> From<Vec<Q>> for Source {
+    fn from(queues: Vec<Q>) -> Self {
+        queues.into_iter().collect()
+    }
+}
+
+impl<Q: Into<Source> + Clone> From<&[Q]> for Source {
+    fn from(queues: &[Q]) -> Self {
+        queues.iter().cloned().collect()
+    }
+}
+
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Source").field(&self.0.name()).finish()
+        let mut tuple = f.debug_tuple("Source");
+        self.0.iter().fold(&mut tuple, |tuple, queue| tuple.field(&queue.name())).finish()
     }
 }

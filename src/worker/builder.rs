@@ -23,7 +23,8 @@ use std::time::Duration;
 pub struct WorkerBuilder(pub(crate) WorkerConfig);
 
 impl Worker {
-    /// Returns a builder for a worker that consumes a queue of any kind.
+    /// Returns a builder for a worker that consumes a queue of any kind, or [several local
+    /// queues](Source) in order of priority.
     pub fn builder(queue: impl Into<Source>) -> WorkerBuilder {
         WorkerBuilder(WorkerConfig::new(queue.into()))
     }
@@ -33,6 +34,21 @@ impl WorkerBuilder {
     /// How many jobs run at once: 1 by default, and at most 10,000.
     pub fn concurrency(self, jobs: usize) -> Self {
         self.autoscale(jobs..=jobs, 1)
+    }
+
+    /// How many jobs of one [group](crate::Message::group) this worker runs at once, across all its
+    /// queues: from 1 to 10,000. There is no limit by default.
+    ///
+    /// The other messages of a group at its limit stay in the queue, and those of other groups are
+    /// received ahead of them. Each job of a batch counts, and a job that is waiting for a retry
+    /// does not. The limit does not apply to messages without a group, nor to a FIFO queue, which
+    /// already gives a group to one call at a time.
+    ///
+    /// On a remote queue, starting the worker fails with
+    /// [`Error::InvalidConfig`](crate::Error::InvalidConfig).
+    pub fn group_concurrency(mut self, jobs: usize) -> Self {
+        self.0.group_concurrency = Some(jobs);
+        self
     }
 
     /// Scales the concurrency with the load instead of fixing it. Within `range`, the worker runs
@@ -97,6 +113,21 @@ impl WorkerBuilder {
         self
     }
 
+    /// Calls `hook` with the `job` span of each call of the handler, before the span is entered.
+    /// It also gets the call's jobs: one, unless the worker takes batches.
+    ///
+    /// Use it to continue the sender's trace. With `tracing-opentelemetry`, extract a context from
+    /// the job's `traceparent` and `tracestate` attributes, and pass that to `span.set_parent`. The
+    /// hook is not called if the span is disabled, and the job runs even if the hook panics.
+    #[cfg(feature = "tracing")]
+    pub fn on_span(
+        mut self,
+        hook: impl Fn(&tracing::Span, &[Job]) + Send + Sync + 'static,
+    ) -> Self {
+        self.0.span_hook = Some(super::trace::SpanHook(Arc::new(hook)));
+        self
+    }
+
     /// Starts the worker on threads of its own.
     ///
     /// # Errors
@@ -151,7 +182,8 @@ impl WorkerBuilder {
     ///
     /// It returns when nothing is left that could succeed. Where no dead-letter queue takes it,
     /// a message that has failed permanently, or 100 times, is left in the queue and counted in
-    /// [`Report::kept`]. No heartbeat runs.
+    /// [`Report::kept`]. It also stops waiting for a message that has been postponed 10,000 times.
+    /// No heartbeat runs.
     ///
     /// ```
     /// use inqueue::{Job, ManualClock, Queue, Worker};
@@ -184,6 +216,51 @@ impl WorkerBuilder {
         F: Future<Output = Result<(), Failure>>,
     {
         self.0.run_until_idle(|jobs: &mut [Job]| handler(jobs[0].detach())).await
+    }
+
+    /// Like [`run_until_idle`](Self::run_until_idle), but it moves the clock forward by `span` and
+    /// then returns. Use it to test recurring jobs, which never leave the queue idle.
+    ///
+    /// Jobs that are due exactly at the end of the span are run.
+    ///
+    /// ```
+    /// use inqueue::{Job, ManualClock, Message, Queue, Worker};
+    /// use std::time::Duration;
+    ///
+    /// let jobs = Queue::builder("jobs").clock(ManualClock::new()).build()?;
+    /// let next = || Message::new("sweep").delay(Duration::from_secs(600));
+    /// jobs.send(next())?;
+    ///
+    /// let report = Worker::builder(&jobs).run_for(Duration::from_secs(3600), |_: &Job| {
+    ///     jobs.send(next())?;
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(report.succeeded, 6);
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidConfig`](crate::Error::InvalidConfig) if the queue is not on a manual clock.
+    pub fn run_for(
+        self,
+        span: Duration,
+        mut handler: impl FnMut(&Job) -> Result<(), Failure>,
+    ) -> Result<Report> {
+        block_on(self.0.run_inline(Some(span), |jobs: &mut [Job]| ready(handler(&jobs[0]))))
+    }
+
+    /// [`run_for`](Self::run_for), for an async handler.
+    #[cfg(feature = "tokio")]
+    pub async fn run_for_async<F>(
+        self,
+        span: Duration,
+        mut handler: impl FnMut(Job) -> F,
+    ) -> Result<Report>
+    where
+        F: Future<Output = Result<(), Failure>>,
+    {
+        self.0.run_inline(Some(span), |jobs: &mut [Job]| handler(jobs[0].detach())).await
     }
 }
 
@@ -275,5 +352,24 @@ impl BatchWorkerBuilder {
         mut handler: impl FnMut(Vec<Job>) -> F,
     ) -> Result<Report> {
         self.0.run_until_idle(|jobs: &mut [Job]| handler(jobs.to_vec())).await
+    }
+
+    /// Like [`WorkerBuilder::run_for`]. A batch does not wait for its window.
+    pub fn run_for(
+        self,
+        span: Duration,
+        mut handler: impl FnMut(&[Job]) -> BatchResult,
+    ) -> Result<Report> {
+        block_on(self.0.run_inline(Some(span), |jobs: &mut [Job]| ready(handler(jobs))))
+    }
+
+    /// [`run_for`](Self::run_for), for an async handler.
+    #[cfg(feature = "tokio")]
+    pub async fn run_for_async<F: Future<Output = BatchResult>>(
+        self,
+        span: Duration,
+        mut handler: impl FnMut(Vec<Job>) -> F,
+    ) -> Result<Report> {
+        self.0.run_inline(Some(span), |jobs: &mut [Job]| handler(jobs.to_vec())).await
     }
 }

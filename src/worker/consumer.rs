@@ -1,20 +1,25 @@
 //! One slot's loop: receive messages, load their payloads, call the handler, settle.
 
 use super::backend::{Settlement, is_transient};
+use super::group_concurrency::GroupPermits;
 use super::group_locks::HeldGroups;
 use super::handler::{Batching, Handler, Outcome, call, call_in_parts};
 use super::job::{Failure, Job};
 use super::pool::{Context, HeldMessages, PoolMember, Stage, WorkerSlot};
+use super::queue_watches::QueueWatches;
 use super::report::Disposition;
+use super::until_idle::GivenUp;
+use super::worker_queue::WorkerQueue;
 use crate::clock::{CachedTime, Time};
+use crate::config::GroupLimit;
 use crate::engine::Admission;
-use crate::error::Result;
-use crate::message::{Delivery, MessageId, StoredMessage};
+use crate::error::{Error, Result};
+use crate::message::{Delivery, StoredMessage};
 use crate::payload;
 use crate::util::cleanup;
 use parking_lot::MutexGuard;
-use std::collections::HashSet;
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -31,6 +36,10 @@ pub(super) struct Consumer {
     member: PoolMember,
     batching: Batching,
     buffers: Buffers,
+    /// Whether the worker has several queues or a limit for each group.
+    is_selective: bool,
+    /// Whether settling jobs also receives the next ones, which is faster.
+    receives_on_settle: bool,
 }
 
 /// A consumer's private state. The vectors are reused, so running a job does not allocate.
@@ -42,27 +51,37 @@ struct Buffers {
     outcomes: Vec<Outcome>,
     held_groups: HeldGroups,
     cached_time: CachedTime,
-    /// The messages that will not be tried again. Only `run_until_idle` sets this.
-    kept: Option<HashSet<MessageId>>,
+    group_permits: Option<GroupPermits>,
+    /// Only `run_until_idle` and `run_for` set this.
+    given_up: Option<GivenUp>,
 }
 
 impl Consumer {
     pub(super) fn new(member: PoolMember, batching: Batching) -> Self {
-        Self { member, batching, buffers: Buffers::default() }
+        let context = &member.pool.context;
+        let group_permits = context.group_concurrency.clone().map(GroupPermits::new);
+        let is_selective = context.queues.len() > 1 || group_permits.is_some();
+        let buffers = Buffers { group_permits, ..Buffers::default() };
+        Self { member, batching, buffers, is_selective, receives_on_settle: !is_selective }
+    }
+
+    /// Makes [`run_available`](Self::run_available) return after each job or batch.
+    pub(super) fn run_one_at_a_time(&mut self) {
+        self.receives_on_settle = false;
     }
 
     pub(super) async fn run(mut self, handler: impl Handler) {
         // Moved into a local so that it is dropped before the slot leaves the pool.
         let mut handler = handler;
         while self.member.should_continue() {
-            let mut received = self.receive();
+            let mut received = self.receive().await;
             if received.is_ok() && self.buffers.jobs.is_empty() {
                 received = self.poll(Duration::MAX).await;
             }
             match received {
                 Ok(()) => self.work(&mut handler).await,
                 Err(error) if error.is_temporary_store_error() => {
-                    self.context().reporter.record_error(&error);
+                    self.member.slot.queue().reporter.record_error(&error);
                     self.pause().await;
                 }
                 Err(error) => self.member.pool.end(error),
@@ -70,16 +89,17 @@ impl Consumer {
         }
     }
 
-    /// Runs the jobs that are available without waiting. Returns all the messages that the worker
-    /// has given up on so far.
-    pub(super) async fn run_available(
-        &mut self,
-        handler: &mut impl Handler,
-    ) -> Result<&HashSet<MessageId>> {
-        self.buffers.kept.get_or_insert_default();
-        self.receive()?;
+    /// Runs jobs that are available without waiting. Returns whether there were any.
+    pub(super) async fn run_available(&mut self, handler: &mut impl Handler) -> Result<bool> {
+        self.buffers.given_up.get_or_insert_default();
+        self.receive().await?;
+        let has_jobs = !self.buffers.jobs.is_empty();
         self.work(handler).await;
-        Ok(self.buffers.kept.get_or_insert_default())
+        Ok(has_jobs)
+    }
+
+    pub(super) fn given_up(&mut self) -> &GivenUp {
+        self.buffers.given_up.get_or_insert_default()
     }
 
     #[inline]
@@ -91,19 +111,87 @@ impl Consumer {
         self.batching.size - self.buffers.jobs.len()
     }
 
-    fn receive(&mut self) -> Result<()> {
-        self.member.slot.context.backend.receive(self.room(), &mut self.buffers.deliveries)?;
+    async fn receive(&mut self) -> Result<()> {
+        if self.is_selective {
+            return Box::pin(self.receive_by_priority()).await;
+        }
+        self.member.slot.queue().backend.receive(self.room(), &mut self.buffers.deliveries)?;
         self.buffers.accept(&self.member.slot, self.member.slot.held.lock());
         Ok(())
     }
 
     async fn poll(&mut self, wait: Duration) -> Result<()> {
-        let pool = &*self.member.pool;
-        let mut found =
-            pool.context.backend.poll(self.room(), wait, &|| pool.should_stop_polling()).await?;
+        if self.is_selective {
+            return Box::pin(self.poll_by_priority(wait)).await;
+        }
+        let (pool, backend) = (&*self.member.pool, &self.member.slot.queue().backend);
+        let mut found = backend.poll(self.room(), wait, &|| pool.should_stop_polling()).await?;
         self.buffers.deliveries.append(&mut found);
         self.buffers.accept(&self.member.slot, self.member.slot.held.lock());
         Ok(())
+    }
+
+    /// The indexes of the queues to receive from. A batch that has begun stays with its queue.
+    fn eligible_queues(&self) -> Range<usize> {
+        let current = self.member.slot.queue_index.load(Relaxed);
+        if self.buffers.jobs.is_empty() {
+            0..self.context().queues.len()
+        } else {
+            current..current + 1
+        }
+    }
+
+    /// Receives from the first queue that has a message whose group has room. It fails with
+    /// `Closed` only when every queue has ended.
+    async fn receive_by_priority(&mut self) -> Result<()> {
+        let (room, queues) = (self.room(), self.eligible_queues());
+        let mut open = queues.len();
+        for index in queues {
+            self.member.slot.queue_index.store(index, Relaxed);
+            match self.receive_within_limit().await {
+                Err(Error::Closed { .. }) if open > 1 => open -= 1,
+                Ok(()) if self.room() == room => {}
+                outcome => return outcome,
+            }
+        }
+        Ok(())
+    }
+
+    async fn receive_within_limit(&mut self) -> Result<()> {
+        let (room, slot) = (self.room(), &self.member.slot);
+        let Some(backend) = slot.queue().backend.as_local() else { return Ok(()) };
+        loop {
+            let Buffers { deliveries, group_permits, .. } = &mut self.buffers;
+            let limit = group_permits.as_ref().map(|permits| permits as &dyn GroupLimit);
+            let outcome = backend.receive_available(room, limit, deliveries).await;
+            let is_empty = deliveries.is_empty();
+            self.buffers.accept(slot, slot.held.lock());
+            // A message that was dead-lettered instead of delivered has taken a permit too.
+            let Buffers { jobs, group_permits, .. } = &mut self.buffers;
+            let has_new_room =
+                group_permits.as_mut().is_some_and(|it| it.release_except(jobs, &slot.context));
+            if outcome.is_err() || !is_empty || !has_new_room {
+                return outcome;
+            }
+        }
+    }
+
+    async fn poll_by_priority(&mut self, wait: Duration) -> Result<()> {
+        let pool = self.member.pool.clone();
+        let Context { clock, executor, .. } = &*pool.context;
+        let (room, end) = (self.room(), clock.time().plus(wait));
+        let mut watches = QueueWatches::new(&pool.context, self.eligible_queues());
+        loop {
+            let next_check = watches.register().min(end);
+            if pool.should_stop_polling() {
+                return Ok(());
+            }
+            self.receive_by_priority().await?;
+            if self.room() < room || clock.time() >= end {
+                return Ok(());
+            }
+            executor.timeout_at(clock, next_check, watches.changed()).await;
+        }
     }
 
     /// Adds to a batch until it is full or its window ends. An error stops the filling, and is
@@ -112,7 +200,8 @@ impl Consumer {
         let end = self.context().clock.time().plus(self.batching.window);
         while self.room() > 0 && !self.member.pool.should_stop_polling() {
             let (room, left) = (self.room(), end.since(self.context().clock.time()));
-            let received = if left.is_zero() { self.receive() } else { self.poll(left).await };
+            let received =
+                if left.is_zero() { self.receive().await } else { self.poll(left).await };
             if received.is_err() || self.room() == room {
                 break;
             }
@@ -131,22 +220,22 @@ impl Consumer {
             }
             let (slot, Buffers { jobs, outcomes, held_groups, .. }) =
                 (&*self.member.slot, &mut self.buffers);
-            let context = &*slot.context;
+            let (context, queue) = (&*slot.context, slot.queue());
             let mut can_start = true;
-            if let Some(group_locks) = &context.group_locks {
+            if let Some(group_locks) = &queue.group_locks {
                 group_locks.request(held_groups, jobs.iter().map(Job::group));
                 if !group_locks.try_lock(held_groups) {
                     let is_over = || {
                         context.has_reached(Stage::Stopping) || group_locks.try_lock(held_groups)
                     };
                     group_locks.unlocked.wait_until(is_over).await;
-                    can_start = jobs.iter().all(|job| context.backend.is_in_flight(job.receipt));
+                    can_start = jobs.iter().all(|job| queue.backend.is_in_flight(job.receipt));
                 }
             }
             let is_repeat = |job: &Job| job.receive_count() > 1;
             if !can_start || context.has_reached(Stage::Stopping) {
                 outcomes.resize(jobs.len(), Outcome::Untried);
-            } else if context.isolation.is_some()
+            } else if queue.isolation.is_some()
                 || LoadedPayloads::is_needed(jobs)
                 || jobs.iter().any(is_repeat)
             {
@@ -168,15 +257,15 @@ impl Consumer {
     async fn work_with_checks(&mut self, handler: &mut impl Handler) {
         let admitted = self.acquire_permit().await;
         let (slot, Buffers { jobs, outcomes, .. }) = (&*self.member.slot, &mut self.buffers);
-        let (context, count, jobs) = (&*slot.context, jobs.len(), &mut jobs[..admitted]);
+        let (queue, count, jobs) = (slot.queue(), jobs.len(), &mut jobs[..admitted]);
         let mut loaded = LoadedPayloads::default();
         if LoadedPayloads::is_needed(jobs) {
-            loaded = LoadedPayloads::load(jobs, context).await;
+            loaded = LoadedPayloads::load(jobs, slot).await;
         }
         // A FIFO job does not need this check, because it has waited for its group's lock.
-        if !context.backend.is_fifo() && jobs.iter().any(|job| job.receive_count() > 1) {
+        if !queue.backend.is_fifo() && jobs.iter().any(|job| job.receive_count() > 1) {
             for index in self.member.pool.still_running(jobs) {
-                let delay = context.backend.visibility_timeout();
+                let delay = queue.backend.visibility_timeout();
                 loaded.failures.resize(jobs.len(), None);
                 loaded.failures[index] = Some(Failure::retry_after(delay, STILL_RUNNING));
             }
@@ -195,8 +284,8 @@ impl Consumer {
 
     /// Returns the index of the first held job that must run in isolation.
     fn first_isolated(&self) -> Option<usize> {
-        let context = self.context();
-        let queue = context.isolation.as_ref().and_then(|_| context.backend.local())?;
+        let WorkerQueue { isolation, backend, .. } = self.member.slot.queue();
+        let queue = isolation.as_ref().and_then(|_| backend.local())?;
         let jobs = &self.buffers.jobs;
         jobs.iter().position(|job| job.receive_count() > 1 && queue.needs_isolation(job.receipt))
     }
@@ -205,7 +294,8 @@ impl Consumer {
     /// from the first, may run under it.
     async fn acquire_permit(&mut self) -> usize {
         let (context, jobs) = (&*self.member.slot.context, &self.buffers.jobs);
-        let (Some(isolation), Some(queue)) = (&context.isolation, context.backend.local()) else {
+        let WorkerQueue { isolation, backend, .. } = self.member.slot.queue();
+        let (Some(isolation), Some(queue)) = (isolation, backend.local()) else {
             return jobs.len();
         };
         let first_isolated = self.first_isolated();
@@ -224,7 +314,7 @@ impl Consumer {
             }
         }
         if let Some(Admission::Postponed(delay)) = admission {
-            self.buffers.outcomes.push(Outcome::Postponed(delay));
+            self.buffers.outcomes.push(Outcome::AwaitsIsolation(delay));
             return 0;
         }
         // The release that follows meets the same error, and reports it.
@@ -247,13 +337,14 @@ impl Consumer {
         let slot = &self.member.slot;
         let mut held = slot.held.lock();
         if !self.buffers.settle(slot, &mut held) {
-            slot.context.backend.flush();
+            slot.queue().backend.flush();
             return false;
         }
         let was_replaced = mem::take(&mut held.replaced);
-        let (backend, deliveries) = (&slot.context.backend, &mut self.buffers.deliveries);
+        let (backend, deliveries) = (&slot.queue().backend, &mut self.buffers.deliveries);
         // If the receive fails, the next one meets the same error and reports it.
         if was_replaced
+            || !self.receives_on_settle
             || self.member.pool.should_stop_polling()
             || backend.receive(self.batching.size, deliveries).is_err()
         {
@@ -268,7 +359,7 @@ impl Consumer {
 
     async fn pause(&self) {
         let Context { clock, executor, .. } = self.context();
-        if let Some(clock) = clock.manual().filter(|_| self.buffers.kept.is_some()) {
+        if let Some(clock) = clock.manual().filter(|_| self.buffers.given_up.is_some()) {
             return clock.advance(RETRY_PAUSE);
         }
         let overdue =
@@ -282,7 +373,7 @@ impl Drop for Consumer {
         self.buffers.outcomes.resize(self.buffers.jobs.len(), Outcome::Untried);
         self.buffers.settle(&self.member.slot, &mut self.member.slot.held.lock());
         if !self.buffers.jobs.is_empty() {
-            self.context().backend.flush();
+            self.member.slot.queue().backend.flush();
         }
     }
 }
@@ -317,7 +408,7 @@ impl Buffers {
             }
         }
         if let Some(now) = now {
-            let first_heartbeat = now.plus(context.heartbeat_interval());
+            let first_heartbeat = now.plus(slot.queue().heartbeat_interval());
             context.schedule_check(first_heartbeat.min(Time(context.next_sample.load(Relaxed))));
         }
     }
@@ -325,40 +416,49 @@ impl Buffers {
     /// Settles the held messages. Those that fail with a transient error stay held for a retry.
     #[inline]
     fn settle(&mut self, slot: &WorkerSlot, held: &mut HeldMessages) -> bool {
-        let context = &*slot.context;
-        if let Some(group_locks) = &context.group_locks {
+        let (context, queue) = (&*slot.context, slot.queue());
+        if let Some(permits) = &mut self.group_permits {
+            permits.release_except(&[], context);
+        }
+        if let Some(group_locks) = &queue.group_locks {
             group_locks.unlock(&mut self.held_groups);
         }
         if held.receipts.len() > 1 && self.outcomes.iter().all(|it| matches!(it, Outcome::Done)) {
-            delete_in_batches(context, held);
+            delete_in_batches(queue, held);
         }
         let done = self.jobs.len() - held.receipts.len();
         for (index, (job, outcome)) in self.jobs.iter().zip(&self.outcomes).skip(done).enumerate() {
             let settlement = match outcome {
                 Outcome::Done => Settlement::Delete,
                 Outcome::Untried => Settlement::Release,
-                Outcome::Postponed(delay) => Settlement::Hide(*delay, Disposition::Released),
-                Outcome::Failed(failure) => settlement_after_failure(slot, held, job, failure),
+                Outcome::AwaitsIsolation(delay) => Settlement::Hide(*delay, Disposition::Released),
+                Outcome::Failed(failure) => {
+                    let settlement = settlement_after_failure(slot, held, job, failure);
+                    match &mut self.given_up {
+                        Some(given_up) => given_up.limit_postponing(job.id(), settlement),
+                        None => settlement,
+                    }
+                }
             };
-            match context.backend.settle(job.receipt, &settlement) {
+            match queue.backend.settle(job.receipt, &settlement) {
                 Ok(Some(Disposition::Succeeded)) => {
                     held.succeeded += 1;
-                    context.reporter.telemetry.settled(Disposition::Succeeded as usize, 1);
+                    queue.reporter.telemetry.settled(Disposition::Succeeded as usize, 1);
                 }
                 Ok(Some(disposition)) => {
-                    context.reporter.record(disposition);
-                    if let (Disposition::Kept, Some(kept)) = (disposition, &mut self.kept) {
-                        kept.insert(job.id());
+                    queue.reporter.record(disposition);
+                    if let (Disposition::Kept, Some(given_up)) = (disposition, &mut self.given_up) {
+                        given_up.insert(job.id());
                     }
                 }
                 Ok(None) => {}
                 Err(error) => {
-                    context.reporter.record_error(&error);
+                    queue.reporter.record_error(&error);
                     if is_transient(&error) && !context.has_reached(Stage::GraceExpired) {
                         held.receipts.drain(..index);
                         return false;
                     }
-                    context.reporter.record(Disposition::Lost);
+                    queue.reporter.record(Disposition::Lost);
                 }
             }
         }
@@ -371,16 +471,16 @@ impl Buffers {
 }
 
 /// Deletes as many held messages as the backend can delete in batches.
-fn delete_in_batches(context: &Context, held: &mut HeldMessages) {
+fn delete_in_batches(queue: &WorkerQueue, held: &mut HeldMessages) {
     let mut deleted = 0;
     while deleted < held.receipts.len()
-        && let more @ 1.. = context.backend.delete_first(&held.receipts[deleted..])
+        && let more @ 1.. = queue.backend.delete_first(&held.receipts[deleted..])
     {
         deleted += more;
     }
     held.receipts.drain(..deleted);
     held.succeeded += deleted as u64;
-    context.reporter.telemetry.settled(Disposition::Succeeded as usize, deleted as u64);
+    queue.reporter.telemetry.settled(Disposition::Succeeded as usize, deleted as u64);
 }
 
 #[cold]
@@ -390,14 +490,16 @@ fn settlement_after_failure(
     job: &Job,
     failure: &Failure,
 ) -> Settlement {
-    let context = &slot.context;
-    if held.saw_shutdown && !failure.is_permanent() {
-        return Settlement::Release;
+    let (context, queue) = (&slot.context, slot.queue());
+    if !failure.is_postponed() {
+        if held.saw_shutdown && !failure.is_permanent() {
+            return Settlement::Release;
+        }
+        queue.reporter.telemetry.job_failed(&job.view, failure.reason());
+        queue.reporter.report.lock().last_failure = Some(failure.reason().into());
     }
-    context.reporter.telemetry.job_failed(&job.view, failure.reason());
-    context.reporter.report.lock().last_failure = Some(failure.reason().into());
     let hold = slot.hold_time(held, context.clock.time());
-    context.policy.after_failure(&job.view, failure, context.backend.max_receives(), hold)
+    context.policy.after_failure(&job.view, failure, queue.backend.max_receives(), hold)
 }
 
 /// The result of loading the payloads of a batch.
@@ -421,15 +523,15 @@ impl LoadedPayloads {
     }
 
     /// Replaces the jobs' pointers with their payloads.
-    pub(super) async fn load(jobs: &mut [Job], context: &Context) -> Self {
+    pub(super) async fn load(jobs: &mut [Job], slot: &WorkerSlot) -> Self {
         let mut loaded = Self::default();
         for Job { view, .. } in jobs {
             let mut failure = None;
             if payload::is_pointer(&view.stored) {
                 loaded.pointers.push(view.stored.clone());
-                let (mut stored, attached) = (view.stored.clone(), context.payloads.clone());
+                let (mut stored, attached) = (view.stored.clone(), slot.queue().payloads.clone());
                 let load = move || payload::load(&mut stored, attached.as_ref()).map(|()| stored);
-                match context.executor.run_blocking(load).await {
+                match slot.context.executor.run_blocking(load).await {
                     Ok(whole) => view.stored = whole,
                     Err(fault) => failure = Some(Failure::new(fault)),
                 }

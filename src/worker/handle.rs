@@ -8,8 +8,8 @@ use crate::clock::Clock;
 use crate::error::Result;
 use crate::util::runtime::{Executor, block_on};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 /// How long a shutdown waits after the grace period for releases and deletes to complete.
@@ -60,6 +60,46 @@ impl Worker {
     /// Whether the worker has ended by itself, so that [`join`](Self::join) would not wait.
     pub fn is_finished(&self) -> bool {
         self.pool.context.has_reached(Stage::Finished)
+    }
+
+    /// Returns a handle with which another thread, such as a signal handler's, can stop the worker.
+    pub fn stop_handle(&self) -> StopHandle {
+        StopHandle(Arc::downgrade(&self.pool))
+    }
+
+    /// Waits until the worker takes no more jobs: because of an error, because its queue has ended,
+    /// or because a [`StopHandle`] stopped it. Jobs may still be running, so follow this with
+    /// [`shutdown`](Self::shutdown).
+    ///
+    /// ```
+    /// use inqueue::{Job, Queue, Worker};
+    /// use std::time::Duration;
+    ///
+    /// let jobs = Queue::new("jobs")?;
+    /// let worker = Worker::builder(&jobs).spawn(|_: &Job| Ok(()))?;
+    /// let handle = worker.stop_handle();
+    /// std::thread::spawn(move || handle.stop()); // or from a signal handler's thread
+    ///
+    /// let outcome = worker.wait();
+    /// worker.shutdown(Duration::from_secs(30));
+    /// outcome?;
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The error that stopped the worker. It is returned only once, so a later `wait` or `join`
+    /// succeeds.
+    pub fn wait(&self) -> Result<()> {
+        block_on(self.wait_async())
+    }
+
+    /// The async form of [`wait`](Self::wait), for any runtime. It is cancel-safe and leaves the
+    /// worker running when dropped, so it can be raced against a signal in `select!`.
+    pub async fn wait_async(&self) -> Result<()> {
+        let context = &self.pool.context;
+        context.reporter.notify.wait_until(|| context.has_reached(Stage::Stopping)).await;
+        self.pool.fatal.lock().take().map_or(Ok(()), Err)
     }
 
     /// Waits until the queue is closed and drained, or shut down, and every job has ended.
@@ -116,7 +156,7 @@ impl Worker {
         matches!(context.executor, Executor::Threads)
             && !slots.is_empty()
             && slots.iter().all(|slot| slot.in_handler.load(Relaxed))
-            && context.backend.is_settled()
+            && context.is_settled()
     }
 }
 
@@ -129,5 +169,22 @@ impl Drop for Worker {
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Worker").field(&self.report()).finish()
+    }
+}
+
+/// Stops a [`Worker`] from another thread or task. See [`Worker::stop_handle`].
+#[derive(Clone, Debug)]
+pub struct StopHandle(Weak<Pool>);
+
+impl StopHandle {
+    /// Makes the worker take no more jobs, and tells the running ones that it is shutting down. It
+    /// does not wait, and does nothing if the worker has already stopped.
+    ///
+    /// It takes locks, so call it from a thread, as the `ctrlc` crate does, and not from a raw
+    /// signal handler.
+    pub fn stop(&self) {
+        if let Some(pool) = self.0.upgrade() {
+            pool.set_stage(Stage::Stopping);
+        }
     }
 }

@@ -56,13 +56,14 @@ pub(super) async fn call_in_parts(
     outcomes: &mut Vec<Outcome>,
 ) {
     let context = &slot.context;
-    let max_receives = context.backend.max_receives();
+    let max_receives = slot.queue().backend.max_receives();
     let mut failed_groups = FailedGroups::default();
     // Without a backoff the worker follows Lambda, where only the queue dead-letters.
     let is_final = |(job, outcome): (&Job, &Outcome)| {
         context.policy.backoff.is_some()
             && matches!(outcome, Outcome::Failed(failure)
-                if failure.is_permanent() || is_last_try(&job.view, max_receives))
+                if failure.is_permanent()
+                    || (!failure.is_postponed() && is_last_try(&job.view, max_receives)))
     };
     let mut singly_until = 0;
     while let rest @ [_, ..] = &mut jobs[outcomes.len()..] {
@@ -86,7 +87,7 @@ pub(super) async fn call_in_parts(
                 continue;
             }
         }
-        if context.backend.is_fifo() {
+        if slot.queue().backend.is_fifo() {
             for (job, outcome) in rest.iter().zip(&mut outcomes[start..]) {
                 if context.policy.keeps_order && failed_groups.contains(&job.view) {
                     *outcome = Outcome::Untried;
@@ -112,7 +113,9 @@ pub(super) async fn call(
         context.schedule_check(deadline);
     }
     slot.in_handler.store(true, Relaxed);
-    let telemetry = context.reporter.telemetry.call(&jobs[0].view, jobs.len());
+    let telemetry = slot.queue().reporter.telemetry.call(jobs);
+    #[cfg(feature = "tracing")]
+    telemetry.prepare_span(context.span_hook.as_ref(), jobs);
     let finished = {
         let mut running = pin!(None);
         let mut cancelled = None;
@@ -175,7 +178,7 @@ pub(crate) enum Outcome {
     Failed(Failure),
     Untried,
     /// The job must run in isolation, which is not possible for this long.
-    Postponed(Duration),
+    AwaitsIsolation(Duration),
 }
 
 /// What a handler returns.

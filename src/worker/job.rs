@@ -111,6 +111,8 @@ pub struct Failure(Box<(String, Retry)>);
 pub(super) enum Retry {
     WithBackoff,
     After(Duration),
+    /// After this delay, without counting the try.
+    Postponed(Duration),
     Never,
 }
 
@@ -123,6 +125,18 @@ impl Failure {
     /// A failure that is retried after `delay`, in place of the worker's backoff.
     pub fn retry_after(delay: Duration, reason: impl Display) -> Self {
         Self::with(reason, Retry::After(delay))
+    }
+
+    /// Runs the job again after `delay`, without spending one of its tries. Use it for a job that
+    /// cannot run yet, such as one that has met a rate limit.
+    ///
+    /// The job counts in [`Report::postponed`](crate::Report::postponed), and is not logged as a
+    /// failure. On a FIFO queue, the rest of its group waits for it.
+    ///
+    /// Amazon SQS cannot undo a receive. On a remote queue the receive therefore stays counted, and
+    /// a job that is postponed often enough is dead-lettered.
+    pub fn postpone(delay: Duration) -> Self {
+        Self::with("the job was postponed", Retry::Postponed(delay))
     }
 
     /// A failure that retrying cannot fix. The message moves to the dead-letter queue at once, with
@@ -139,6 +153,11 @@ impl Failure {
     /// Whether it was made by [`permanent`](Self::permanent).
     pub fn is_permanent(&self) -> bool {
         self.retry() == Retry::Never
+    }
+
+    /// Whether it was made by [`postpone`](Self::postpone).
+    pub fn is_postponed(&self) -> bool {
+        matches!(self.retry(), Retry::Postponed(_))
     }
 
     #[cold]

@@ -5,8 +5,8 @@ use super::backend::{
 };
 use super::report::{Disposition, Reporter};
 use crate::clock::Clock;
-use crate::config::ReceiveRequest;
 use crate::config::limits::{BATCH_LENGTH, Limits, VISIBILITY_TIMEOUT};
+use crate::config::{GroupLimit, ReceiveRequest};
 use crate::error::{Error, Result};
 use crate::message::{Delivery, ReceiptHandle};
 use crate::payload::{PayloadQueue, Payloads};
@@ -15,7 +15,7 @@ use crate::util::runtime::Executor;
 use std::sync::Arc;
 use std::time::Duration;
 
-struct LocalBackend {
+pub(crate) struct LocalBackend {
     queue: AnyQueue,
     clock: Clock,
     executor: Executor,
@@ -57,7 +57,45 @@ impl LocalBackend {
     fn request(&self, max: usize) -> ReceiveRequest<'static> {
         let visibility_timeout = Some(self.visibility_timeout);
         let cached_only = !matches!(self.executor, Executor::Threads);
-        ReceiveRequest { max, visibility_timeout, attempt_id: None, can_isolate: true, cached_only }
+        ReceiveRequest {
+            max,
+            visibility_timeout,
+            attempt_id: None,
+            can_isolate: true,
+            cached_only,
+            group_limit: None,
+        }
+    }
+
+    #[inline]
+    fn receive_into(&self, request: ReceiveRequest, deliveries: &mut Vec<Delivery>) -> Result<()> {
+        loop {
+            match self.queue.receive_into(request, deliveries) {
+                Err(error) if self.record_if_passed(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Receives without waiting for a message to arrive. Unlike [`Backend::receive`], it also
+    /// finds the messages that an async worker must first load from disk.
+    pub(super) async fn receive_available(
+        &self,
+        max: usize,
+        group_limit: Option<&dyn GroupLimit>,
+        deliveries: &mut Vec<Delivery>,
+    ) -> Result<()> {
+        let request = ReceiveRequest { group_limit, ..self.request(max) };
+        #[cfg(feature = "tokio")]
+        if request.cached_only && self.queue.loads_async() {
+            self.receive_into(request, deliveries)?;
+            if deliveries.is_empty() {
+                let loaded = self.queue.poll_cancellable_async(request, Duration::ZERO, &|| false);
+                deliveries.append(&mut loaded.await?);
+            }
+            return Ok(());
+        }
+        self.receive_into(ReceiveRequest { cached_only: false, ..request }, deliveries)
     }
 
     /// Returns whether the error is transient, and records it with the reporter if so.
@@ -97,12 +135,7 @@ impl Backend for LocalBackend {
     }
 
     fn receive(&self, max: usize, deliveries: &mut Vec<Delivery>) -> Result<()> {
-        loop {
-            match self.queue.receive_into(self.request(max), deliveries) {
-                Err(error) if self.record_if_passed(&error) => {}
-                outcome => return outcome,
-            }
-        }
+        self.receive_into(self.request(max), deliveries)
     }
 
     fn poll<'a>(
@@ -150,6 +183,7 @@ impl Backend for LocalBackend {
         let outcome = match *settlement {
             Settlement::Delete => self.queue.delete_before_receive(receipt),
             Settlement::Release => self.queue.release(receipt),
+            Settlement::Hide(delay, Disposition::Postponed) => self.queue.postpone(receipt, delay),
             Settlement::Hide(delay, _) => self.queue.back_off(receipt, delay),
             Settlement::Leave => Ok(()),
             Settlement::DeadLetter { ref reason, over_max_receives, otherwise } => {
@@ -209,13 +243,17 @@ impl Backend for LocalBackend {
     fn local(&self) -> Option<&AnyQueue> {
         Some(&self.queue)
     }
+
+    fn as_local(&self) -> Option<&LocalBackend> {
+        Some(self)
+    }
 }
 
 macro_rules! source_from {
     ($($queue:ty => $opened:ty),+) => {$(
         impl From<$queue> for Source {
             fn from(queue: $queue) -> Self {
-                Self(Arc::new(<$opened>::from(queue)))
+                Self::new(<$opened>::from(queue))
             }
         }
 

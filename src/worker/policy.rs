@@ -10,7 +10,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 /// How long to hide a message that failed permanently when there is no dead-letter queue.
-const KEPT_FOR: Duration = Duration::from_secs(15 * 60);
+pub(super) const KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 
 /// A safety margin below the maximum hold time, because the queue starts measuring that time
 /// earlier than the worker does.
@@ -69,6 +69,9 @@ impl Policy {
         max_receives: Option<u32>,
         hold: HoldTime,
     ) -> Settlement {
+        if let Retry::Postponed(delay) = failure.retry() {
+            return Settlement::Hide(delay.min(hold.left()), Disposition::Postponed);
+        }
         let tries = message.receive_count;
         let kept_for = KEPT_FOR.min(hold.left());
         let max_extra_tries =
@@ -84,7 +87,7 @@ impl Policy {
         };
         let delay = match failure.retry() {
             Retry::Never => return dead_letter(false, kept_for),
-            Retry::After(delay) => delay,
+            Retry::After(delay) | Retry::Postponed(delay) => delay,
             Retry::WithBackoff => {
                 let (id, _) = Uuid::from(message.stored.id(message.queue_id.key)).as_u64_pair();
                 backoff.delay(tries, mix64(id ^ u64::from(tries)))

@@ -1,23 +1,22 @@
 //! A worker's pool of slots, and the state that its parts share.
 
 use super::backend::Backend;
-use super::group_locks::GroupLocks;
+use super::group_concurrency::GroupConcurrency;
 use super::job::Job;
 use super::policy::{HoldTime, Policy};
 use super::report::{Report, Reporter};
-use crate::clock::{Clock, Span, Time};
-use crate::engine::{Isolation, Permit};
+use super::worker_queue::WorkerQueue;
+use crate::clock::{Clock, Time};
+use crate::engine::Permit;
 use crate::error::Error;
 use crate::message::{MessageId, ReceiptHandle};
-use crate::payload::Payloads;
 use crate::queue::AnyQueue;
 use crate::util::notify::Notify;
 use crate::util::runtime::Executor;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// The most threads that a worker adds in place of those that have passed the time limit.
 const MAX_REPLACEMENTS: usize = 256;
@@ -88,9 +87,9 @@ impl Pool {
         state.slots.extend(added.iter().map(|member| (member.id, member.slot.clone())));
         let too_many = self.recount(&state);
         drop(state);
-        self.context.reporter.telemetry.slots_changed(added.len() as f64);
+        self.context.slots_changed(added.len() as f64);
         if too_many {
-            self.context.backend.interrupt();
+            self.context.interrupt_polls();
         }
         added
     }
@@ -103,7 +102,7 @@ impl Pool {
         let too_many = self.recount(&state);
         drop(state);
         if too_many {
-            self.context.backend.interrupt();
+            self.context.interrupt_polls();
         }
     }
 
@@ -116,12 +115,14 @@ impl Pool {
         let by_seq_no: BTreeMap<_, _> =
             repeats().map(|(job, at)| (job.receipt.seq_no, at)).collect();
         let mut found = Vec::new();
+        let is_same_queue = |it: &&ReceiptHandle| it.queue == jobs[0].receipt.queue;
         for slot in self.state.lock().slots.values().filter(|slot| slot.in_handler.load(Relaxed)) {
             let held = slot.held.lock();
             if self.context.is_remote {
                 found.extend(held.ids.iter().filter_map(|id| by_id.get(id)));
             } else {
-                found.extend(held.receipts.iter().filter_map(|it| by_seq_no.get(&it.seq_no)));
+                let receipts = held.receipts.iter().filter(is_same_queue);
+                found.extend(receipts.filter_map(|it| by_seq_no.get(&it.seq_no)));
             }
         }
         found
@@ -144,14 +145,12 @@ impl Pool {
     pub(super) fn set_stage(&self, stage: Stage) {
         let context = &self.context;
         if context.stage.fetch_max(stage as u8, Relaxed) < stage as u8 {
-            context.backend.stop_receiving();
-            context.backend.interrupt();
+            context.backends().for_each(Backend::stop_receiving);
+            context.interrupt_polls();
             self.slots().iter().for_each(|slot| slot.notify.notify_all());
-            if let Some(group_locks) = &context.group_locks {
-                group_locks.unlocked.notify_all();
-            }
-            if let Some(isolation) = &context.isolation {
-                isolation.changed.notify_all();
+            for queue in &context.queues {
+                queue.group_locks.iter().for_each(|locks| locks.unlocked.notify_all());
+                queue.isolation.iter().for_each(|isolation| isolation.changed.notify_all());
             }
             context.reporter.notify.notify_all();
         }
@@ -212,7 +211,7 @@ impl PoolMember {
 impl Drop for PoolMember {
     fn drop(&mut self) {
         let reporter = &self.pool.context.reporter;
-        reporter.telemetry.slots_changed(-1.0);
+        self.pool.context.slots_changed(-1.0);
         let mut state = self.pool.state.lock();
         state.slots.remove(&self.id);
         state.leaving -= usize::from(self.leaving);
@@ -255,20 +254,17 @@ pub(super) enum Stage {
 /// atomics, because a reader first takes a lock, such as that of a `Notify`, which the writer takes
 /// after writing.
 pub(super) struct Context {
-    pub(super) backend: Arc<dyn Backend>,
+    /// The queues, in order of priority. There is at least one.
+    pub(super) queues: Box<[WorkerQueue]>,
     pub(super) clock: Clock,
     pub(super) executor: Executor,
     pub(super) policy: Policy,
-    /// Where to read payloads that this process did not write.
-    pub(super) payloads: Option<Payloads>,
+    /// The first queue's reporter, for whatever concerns the worker as a whole.
     pub(super) reporter: Arc<Reporter>,
-    /// Present for a FIFO queue, if more than one job can run at once.
-    pub(super) group_locks: Option<GroupLocks>,
-    /// Present for a durable queue.
-    pub(super) isolation: Option<Arc<Isolation>>,
+    pub(super) group_concurrency: Option<Arc<GroupConcurrency>>,
     pub(super) is_remote: bool,
-    /// Computed at the first job, because a remote queue's visibility timeout is not known earlier.
-    pub(super) heartbeat_interval: OnceLock<Span>,
+    #[cfg(feature = "tracing")]
+    pub(super) span_hook: Option<super::trace::SpanHook>,
     pub(super) stage: AtomicU8,
     /// When the supervisor next checks the slots. Only the supervisor moves this later.
     pub(super) next_check: AtomicU64,
@@ -282,18 +278,21 @@ impl Context {
         self.stage.load(Relaxed) >= stage as u8
     }
 
-    /// Returns whether the worker or its queue is shutting down. The queue is checked directly,
-    /// because when every slot is busy there is no receive to report its shutdown.
-    fn is_ending(&self) -> bool {
-        self.has_reached(Stage::Stopping)
-            || self.backend.local().is_some_and(AnyQueue::is_shut_down)
+    pub(super) fn backends(&self) -> impl Iterator<Item = &dyn Backend> {
+        self.queues.iter().map(|queue| &*queue.backend)
     }
 
-    /// A third of the visibility timeout, so that one heartbeat can be missed.
-    #[inline]
-    pub(super) fn heartbeat_interval(&self) -> Span {
-        let third = || (self.backend.visibility_timeout() / 3).max(Duration::from_millis(1)).into();
-        *self.heartbeat_interval.get_or_init(third)
+    /// Wakes the slots that are waiting for a message.
+    pub(super) fn interrupt_polls(&self) {
+        self.backends().for_each(Backend::interrupt);
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.backends().all(Backend::is_settled)
+    }
+
+    fn slots_changed(&self, change: f64) {
+        self.queues.iter().for_each(|queue| queue.reporter.telemetry.slots_changed(change));
     }
 
     /// Ensures that the supervisor runs a check by `time`. A scheduled check is not cancelled when
@@ -311,6 +310,8 @@ impl Context {
 pub(super) struct WorkerSlot {
     pub(super) context: Arc<Context>,
     pub(super) held: Mutex<HeldMessages>,
+    /// The index of the queue that the held messages are from. It changes only while none is held.
+    pub(super) queue_index: AtomicUsize,
     /// Whether the handler has been called, and has not returned.
     pub(super) in_handler: AtomicBool,
     /// Notified when the slot's job may have been interrupted.
@@ -351,15 +352,29 @@ impl WorkerSlot {
         Arc::new(Self {
             context,
             held: Default::default(),
+            queue_index: Default::default(),
             in_handler: Default::default(),
             notify: Default::default(),
         })
     }
 
+    /// The queue that the held messages are from.
+    #[inline]
+    pub(super) fn queue(&self) -> &WorkerQueue {
+        &self.context.queues[self.queue_index.load(Relaxed)]
+    }
+
+    /// Returns whether the worker or the job's queue is shutting down. The queue is checked
+    /// directly, because when every slot is busy there is no receive to report its shutdown.
+    fn is_ending(&self) -> bool {
+        self.context.has_reached(Stage::Stopping)
+            || self.queue().backend.local().is_some_and(AnyQueue::is_shut_down)
+    }
+
     pub(super) fn hold_time(&self, held: &HeldMessages, now: Time) -> HoldTime {
         HoldTime {
             elapsed: now.since(held.received),
-            longest: self.context.backend.max_hold_time(),
+            longest: self.queue().backend.max_hold_time(),
         }
     }
 
@@ -385,9 +400,9 @@ impl WorkerSlot {
         let mut held = self.held.lock();
         if self.is_late(&held) {
             Some(Interruption::TimedOut)
-        } else if !self.context.backend.is_in_flight(receipt) {
+        } else if !self.queue().backend.is_in_flight(receipt) {
             Some(Interruption::Lost)
-        } else if self.context.is_ending() {
+        } else if self.is_ending() {
             held.saw_shutdown = true;
             Some(Interruption::ShuttingDown)
         } else {

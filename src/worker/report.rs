@@ -5,10 +5,11 @@ use crate::error::Error;
 use crate::util::notify::Notify;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// What a worker has done since it started, and what it is doing.
 ///
-/// Each delivery is eventually counted in exactly one of the first six totals.
+/// Each delivery is eventually counted in exactly one of the first seven totals.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -23,6 +24,8 @@ pub struct Report {
     pub kept: u64,
     /// Messages released without being tried, or because a shutdown interrupted their job.
     pub released: u64,
+    /// Jobs that returned [`Failure::postpone`](crate::Failure::postpone), and will run again.
+    pub postponed: u64,
     /// Messages that the worker no longer held when it tried to settle them, or that the queue
     /// refused to settle.
     pub lost: u64,
@@ -51,24 +54,22 @@ pub(crate) enum Disposition {
     DeadLettered,
     Kept,
     Released,
+    Postponed,
     Lost,
 }
 
-/// Collects the report and the telemetry from all parts of a worker.
+/// Collects the report and the telemetry from all parts of a worker. Each of its queues has a
+/// reporter, and they share everything but the telemetry.
 pub(crate) struct Reporter {
-    pub(super) report: Mutex<Report>,
+    pub(super) report: Arc<Mutex<Report>>,
     pub(super) telemetry: Telemetry,
     /// Notified of any change that the supervisor, or a caller waiting for the worker, must check.
-    pub(crate) notify: Notify,
+    pub(crate) notify: Arc<Notify>,
 }
 
 impl Reporter {
-    pub(super) fn new(queue: &str) -> Self {
-        Self {
-            report: Mutex::default(),
-            telemetry: Telemetry::new(queue),
-            notify: Notify::default(),
-        }
+    pub(super) fn new(queue: &str, report: Arc<Mutex<Report>>, notify: Arc<Notify>) -> Self {
+        Self { report, telemetry: Telemetry::new(queue), notify }
     }
 
     pub(crate) fn record(&self, disposition: Disposition) {
@@ -80,6 +81,7 @@ impl Reporter {
             Disposition::DeadLettered => &mut report.dead_lettered,
             Disposition::Kept => &mut report.kept,
             Disposition::Released => &mut report.released,
+            Disposition::Postponed => &mut report.postponed,
             Disposition::Lost => &mut report.lost,
         } += 1;
     }

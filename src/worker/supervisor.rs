@@ -2,6 +2,7 @@
 //!
 //! It sleeps with no deadline while the worker is idle.
 
+use super::backend::Backend;
 use super::pool::{Pool, PoolMember, Stage, WorkerSlot};
 use crate::clock::{Span, Time};
 use crate::error::Result;
@@ -42,7 +43,7 @@ impl Supervisor {
 
     pub(super) async fn run(mut self) {
         let (pool, context) = (self.pool.clone(), self.pool.context.clone());
-        let is_over = || pool.is_empty() && context.backend.is_settled();
+        let is_over = || pool.is_empty() && context.is_settled();
         while !is_over() {
             let now = context.clock.time();
             if context.next_check.load(Relaxed) <= now.0 {
@@ -81,7 +82,8 @@ impl Supervisor {
             context.next_sample.store(Time::NEVER.0, Relaxed);
         } else if context.next_sample.load(Relaxed) <= now.0 {
             context.next_sample.store(now.plus(SAMPLE_INTERVAL).0, Relaxed);
-            self.size = self.scaler.resize(now, self.size, context.backend.backlog(), busy);
+            let backlog = context.backends().map(Backend::backlog).sum();
+            self.size = self.scaler.resize(now, self.size, backlog, busy);
             // If this fails, the existing slots keep running and the next sample tries again.
             self.resize_pool().unwrap_or_else(|error| context.reporter.record_error(&error));
         }
@@ -102,7 +104,8 @@ pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
     if held.receipts.is_empty() {
         return None;
     }
-    let interval = context.heartbeat_interval();
+    let queue = slot.queue();
+    let interval = queue.heartbeat_interval();
     let late = held.deadline.is_some_and(|deadline| deadline <= now);
     if late {
         slot.count_timeout(&mut held);
@@ -125,17 +128,17 @@ pub(super) fn check_slot(slot: &WorkerSlot, now: Time) -> Option<Time> {
         // job's is not, because its group would then run twice at once. Nor is a batch's, because
         // its healthy messages would use up their tries along with the bad one.
         let abandoned =
-            (is_grace_expired || (late && held.receipts.len() == 1)) && !context.backend.is_fifo();
+            (is_grace_expired || (late && held.receipts.len() == 1)) && !queue.backend.is_fifo();
         // Messages still waiting for the handler always get heartbeats. Otherwise they could use up
         // their tries without being run.
         let wanted = context.policy.heartbeat || !slot.in_handler.load(Relaxed);
-        let timeout = context.backend.visibility_timeout();
+        let timeout = queue.backend.visibility_timeout();
         let hidden = timeout.saturating_sub(now.since(held.hidden));
         if let Some(extension) = slot.hold_time(&held, now).extension(timeout, hidden)
             && wanted
             && !abandoned
         {
-            held.receipts.iter().for_each(|&receipt| context.backend.extend(receipt, extension));
+            held.receipts.iter().for_each(|&receipt| queue.backend.extend(receipt, extension));
             held.hidden = now;
         }
     }

@@ -2,6 +2,9 @@
 
 #![cfg_attr(not(all(feature = "metrics", feature = "tracing")), allow(unused_variables))]
 
+use super::job::Job;
+#[cfg(feature = "tracing")]
+use super::trace::{SpanHook, TraceParent};
 use crate::error::Error;
 use crate::message::MessageView;
 
@@ -15,7 +18,7 @@ pub(super) struct Telemetry {
 #[cfg(feature = "metrics")]
 struct Metrics {
     /// One counter for each `Disposition`, in declaration order.
-    jobs: [metrics::Counter; 6],
+    jobs: [metrics::Counter; 7],
     queue_errors: metrics::Counter,
     duration: metrics::Histogram,
     concurrency: metrics::Gauge,
@@ -41,9 +44,10 @@ impl Telemetry {
         }
     }
 
-    /// Starts a call on `count` jobs, of which `first` is the first.
+    /// Starts a call on `jobs`, which is not empty.
     #[inline]
-    pub(super) fn call(&self, first: &MessageView, count: usize) -> Call<'_> {
+    pub(super) fn call(&self, jobs: &[Job]) -> Call<'_> {
+        let (first, count) = (&jobs[0].view, jobs.len());
         Call {
             #[cfg(feature = "tracing")]
             span: tracing::info_span!(
@@ -54,6 +58,8 @@ impl Telemetry {
                 receive_count = first.receive_count,
                 group = first.stored.metadata.group(),
                 batch = (count > 1).then_some(count),
+                trace_id = TraceParent::of(&jobs[0]).map(|parent| parent.trace_id),
+                parent_id = TraceParent::of(&jobs[0]).map(|parent| parent.parent_id),
             ),
             #[cfg(feature = "metrics")]
             started: std::time::Instant::now(),
@@ -95,6 +101,15 @@ impl Telemetry {
 }
 
 impl Call<'_> {
+    /// Passes the span to the user's hook, if there is one and the span is enabled.
+    #[cfg(feature = "tracing")]
+    #[inline]
+    pub(super) fn prepare_span(&self, hook: Option<&SpanHook>, jobs: &[Job]) {
+        if let Some(hook) = hook.filter(|_| !self.span.is_disabled()) {
+            hook.call(&self.span, jobs);
+        }
+    }
+
     /// Runs a part of the call inside its span.
     #[inline]
     pub(super) fn within<T>(&self, part: impl FnOnce() -> T) -> T {
@@ -114,10 +129,36 @@ impl Drop for Call<'_> {
 #[cfg(feature = "metrics")]
 impl Metrics {
     fn new(queue: &str) -> Self {
+        use metrics::{Unit, describe_counter, describe_gauge, describe_histogram};
+        describe_counter!("inqueue_jobs_total", Unit::Count, "Jobs that have ended, by outcome");
+        describe_counter!(
+            "inqueue_worker_queue_errors_total",
+            Unit::Count,
+            "Calls of workers on the queue that failed"
+        );
+        describe_histogram!(
+            "inqueue_job_duration_seconds",
+            Unit::Seconds,
+            "Duration of each call of a handler"
+        );
+        describe_gauge!(
+            "inqueue_worker_concurrency",
+            Unit::Count,
+            "Handler calls that the queue's workers can run at once"
+        );
         let labels = [("queue", queue.to_owned())];
         let jobs = |outcome| metrics::counter!("inqueue_jobs_total", "queue" => queue.to_owned(), "outcome" => outcome);
         Self {
-            jobs: ["succeeded", "retried", "dead_lettered", "kept", "released", "lost"].map(jobs),
+            jobs: [
+                "succeeded",
+                "retried",
+                "dead_lettered",
+                "kept",
+                "released",
+                "postponed",
+                "lost",
+            ]
+            .map(jobs),
             queue_errors: metrics::counter!("inqueue_worker_queue_errors_total", &labels),
             duration: metrics::histogram!("inqueue_job_duration_seconds", &labels),
             concurrency: metrics::gauge!("inqueue_worker_concurrency", &labels),

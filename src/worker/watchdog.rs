@@ -31,7 +31,8 @@ pub(super) fn spawn(pool: &Arc<Pool>) -> Result<()> {
 /// Returns how long to wait before checking on the supervisor, or `None` if it has nothing
 /// scheduled.
 fn pause(pool: &Pool) -> Option<Span> {
-    let interval = pool.context.heartbeat_interval.get()?;
+    let intervals = pool.context.queues.iter().filter_map(|queue| queue.heartbeat_interval.get());
+    let interval = intervals.min_by_key(|interval| interval.0)?;
     (pool.context.next_check.load(Relaxed) != Time::NEVER.0).then_some(Span(interval.0 / 2))
 }
 

@@ -120,3 +120,16 @@ fn closing_a_broker_ends_its_queues_and_its_declarations() {
         refused!(q.broker.queue("new").build(), Error::Closed { .. });
     });
 }
+
+#[test]
+fn a_brokers_limits_are_the_default_of_its_queues() {
+    let broker = Broker::builder().limits(Limits::Relaxed).build();
+    let relaxed = broker.queue("relaxed").delay(HOUR).build().unwrap();
+    let strict = broker.queue("strict").limits(Limits::Sqs).build().unwrap();
+    assert_eq!([relaxed.config().limits, strict.config().limits], [Limits::Relaxed, Limits::Sqs]);
+    #[cfg(feature = "sqs")]
+    {
+        let created = inqueue::sqs::Sqs::with_broker(broker).create_queue("created", []).unwrap();
+        assert_eq!(created.config().limits, Limits::Sqs);
+    }
+}

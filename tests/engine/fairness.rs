@@ -49,7 +49,9 @@ fn a_tenant_with_no_more_than_a_tenth_of_what_is_in_flight_is_quiet() {
         flood(&q, "N", 40);
         q.put("late");
         hold(&q, 300);
-        assert_eq!(words(&q.take_n::<3>()), "N late N");
+        assert_eq!(q.stats().noisy_groups, 0);
+        assert_eq!(words(&q.take_n::<3>()), "late N N");
+        assert_eq!(q.stats().noisy_groups, 1);
     });
 }
 

@@ -7,18 +7,24 @@ mod batches;
 #[cfg(feature = "durable")]
 mod crashes;
 mod failures;
+mod fairness;
+mod group_concurrency;
 mod hanging;
 mod heartbeats;
 #[cfg(feature = "lambda")]
 mod lambda;
 #[cfg(feature = "aws-sdk")]
 mod moto;
+mod postponing;
+mod priority;
 #[cfg(feature = "aws-sdk")]
 mod remote;
 mod rig;
+mod run_for;
 mod scaling;
 mod stopping;
 mod suite;
 mod support;
 #[cfg(all(feature = "metrics", feature = "tracing"))]
 mod telemetry;
+mod waiting;

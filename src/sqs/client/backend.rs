@@ -168,7 +168,7 @@ impl Backend for Remote {
 
 impl From<RemoteQueue> for Source {
     fn from(queue: RemoteQueue) -> Self {
-        Self(Arc::new(queue))
+        Self::new(queue)
     }
 }
 
