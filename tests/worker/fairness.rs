@@ -9,7 +9,12 @@ fn send(queue: &Queue, group: &str, count: usize) {
 /// Runs every job, one at a time, and returns their bodies in order.
 fn run(queue: &Queue) -> Vec<String> {
     let mut seen = Vec::new();
-    Worker::builder(queue).run_until_idle(|job| Ok(seen.push(text(job)))).unwrap();
+    Worker::builder(queue)
+        .run_until_idle(|job| {
+            seen.push(text(job));
+            Ok(())
+        })
+        .unwrap();
     seen
 }
 

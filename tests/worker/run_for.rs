@@ -28,7 +28,12 @@ fn a_handler_that_moves_the_clock_ends_the_run() {
     let clock = ManualClock::new();
     let jobs = standard(&clock);
     send_numbers(&jobs, 10);
-    let report = Worker::builder(&jobs).run_for(secs(25), |_| Ok(clock.advance(secs(10)))).unwrap();
+    let report = Worker::builder(&jobs)
+        .run_for(secs(25), |_| {
+            clock.advance(secs(10));
+            Ok(())
+        })
+        .unwrap();
     assert_eq!((report.succeeded, report.released, jobs.stats().visible), (3, 0, 7));
 }
 

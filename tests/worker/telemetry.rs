@@ -156,7 +156,8 @@ fn spans_continue_the_senders_trace(written: &Log<u8>) {
         });
         let handler = |_: &Job| {
             assert_eq!(hooked.all(), [(id, tracing::Span::current().id())]);
-            Ok(tracing::info!("traced"))
+            tracing::info!("traced");
+            Ok(())
         };
         assert_eq!(builder.run_until_idle(handler).unwrap().succeeded, 1);
         let ids = if is_valid {
