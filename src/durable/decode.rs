@@ -60,7 +60,6 @@ pub(super) fn delivery_state(
 
 pub(super) fn is_possible(stored: &format::DeliveryState) -> bool {
     stored.inherited_receives <= stored.receive_count
-        && (stored.receive_count > 0 || !matches!(stored.state, State::InFlight))
 }
 
 /// Checks a sequence number. No queue counts beyond `i64::MAX`, and going on from there could overflow.

@@ -144,7 +144,7 @@ impl Slot {
     /// Undoes the count of the latest receive, whose job did not run.
     pub(super) fn uncount_receive(&mut self) {
         if self.recovery != Recovery::Reserved {
-            self.receive_count = (self.receive_count - 1).max(self.inherited_receives);
+            self.receive_count = self.receive_count.saturating_sub(1).max(self.inherited_receives);
         }
         self.recovery = match self.recovery {
             Recovery::Reserved | Recovery::Isolated => Recovery::Interrupted,

@@ -143,7 +143,7 @@ fn random_histories_with_tenants_lose_nothing_and_keep_their_counts() {
                         live.insert(q.send(message).unwrap().id(), tenant);
                     }
                     8..13 => held.extend(q.receive().unwrap()),
-                    13..18 if held.len() > 60 => {
+                    13..18 if held.len() > 100 => {
                         let delivery = held.swap_remove(rng.usize(..held.len()));
                         if rng.bool() {
                             q.delete(&delivery).unwrap();
