@@ -17,6 +17,11 @@ use std::time::Duration;
 static LINKING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 impl Engine {
+    /// Makes a new or restored queue deprioritize a tenant only at SQS's threshold.
+    pub(crate) fn use_sqs_fairness(&self) {
+        self.shards.iter().for_each(|shard| shard.state.lock().takes_turns = false);
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         self.with_all_locks(|shards| {

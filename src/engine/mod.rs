@@ -35,7 +35,7 @@ pub(crate) use registry::Registry;
 pub(crate) use send::Commit;
 pub(crate) use shards::Shard;
 pub(crate) use transaction::{DeleteStep, Removed, SendStep, Steps};
-pub(crate) use wait::{MessageWatch, WaitFor};
+pub(crate) use wait::WaitFor;
 #[cfg(feature = "tokio")]
 pub(crate) use waiters::WaiterKind;
 
@@ -203,11 +203,6 @@ impl Engine {
         }
         let expected = if kind == Kind::Fifo { "FIFO" } else { "standard" };
         Err(Error::WrongKind { queue: self.name.to_string(), expected })
-    }
-
-    /// Makes a new or restored queue deprioritize a tenant only at SQS's threshold.
-    pub(crate) fn use_sqs_fairness(&self) {
-        self.shards.iter().for_each(|shard| shard.state.lock().takes_turns = false);
     }
 
     pub(crate) fn wake_all(&self) {

@@ -145,39 +145,38 @@ impl Drop for Wait<'_> {
     }
 }
 
-/// A wait for a message, for a caller that waits on several queues at once and makes its own
-/// attempts. Dropping it forwards any wake-up that the caller did not use.
-pub(crate) struct MessageWatch<'q>(Wait<'q>);
-
-impl<'q> MessageWatch<'q> {
-    pub(crate) fn new(engine: &'q Engine, is_async: bool, may_decline: bool) -> Self {
+impl Engine {
+    /// Starts waiting for a message, for a caller that waits on several queues at once and makes
+    /// its own attempts. `may_decline` means that it may leave an available message and go on
+    /// waiting.
+    ///
+    /// Call the result before each attempt. It registers a waker for the next change, and returns
+    /// the time by which to make another attempt even if not woken. Dropping it forwards any
+    /// wake-up that the caller did not use.
+    pub(crate) fn watch_messages(
+        &self,
+        is_async: bool,
+        may_decline: bool,
+    ) -> impl FnMut(&Waker) -> Time + Send {
         // A waiter that may decline a message must not use up another waiter's wake-up.
         let kind = match (may_decline, is_async) {
             (true, _) => WaiterKind::Broadcast,
             (false, true) => WaiterKind::Future,
-            (false, false) => engine.thread_waiter_kind(),
+            (false, false) => self.thread_waiter_kind(),
         };
-        Self(Wait::new(engine, WaitFor::Message, kind, Duration::MAX))
-    }
-
-    /// Registers `waker` for the next change. Call it before each attempt. Returns the time by
-    /// which to make another attempt even if not woken.
-    pub(crate) fn register(&mut self, waker: &Waker) -> Time {
-        let engine = self.0.engine;
+        let mut wait = Wait::new(self, WaitFor::Message, kind, Duration::MAX);
         let advance = || {
-            for shard in 0..engine.shards.len() {
-                engine.with_shard(shard, |state| state.recompute_deadline());
+            for shard in 0..self.shards.len() {
+                self.with_shard(shard, |state| state.recompute_deadline());
             }
             Ok(None::<()>)
         };
-        match self.0.poll(waker, false, advance) {
+        move |waker| match wait.poll(waker, false, advance) {
             Ok(Step::Sleep(Some(time))) => time,
             _ => Time::NEVER,
         }
     }
-}
 
-impl Engine {
     fn thread_waiter_kind(&self) -> WaiterKind {
         // A sleeping thread cannot notice a paused runtime auto-advancing, so it must not own the
         // timer.

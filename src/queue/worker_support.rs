@@ -3,7 +3,7 @@
 use super::any::AnyQueue;
 use crate::clock::Time;
 use crate::config::ReceiveRequest;
-use crate::engine::{Isolation, MessageWatch, Operation, Phase, WaitFor};
+use crate::engine::{Isolation, Operation, Phase, WaitFor};
 use crate::error::Result;
 use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{Delivery, ReceiptHandle};
@@ -85,12 +85,6 @@ impl AnyQueue {
     #[cfg(feature = "tokio")]
     pub(crate) fn loads_async(&self) -> bool {
         self.engine.loads_async()
-    }
-
-    /// Starts waiting for a message without receiving it. `may_decline` means that the caller may
-    /// leave an available message in the queue and go on waiting.
-    pub(crate) fn watch_messages(&self, is_async: bool, may_decline: bool) -> MessageWatch<'_> {
-        MessageWatch::new(&self.engine, is_async, may_decline)
     }
 
     /// Wakes every waiting receive, so that it checks for cancellation.
