@@ -22,52 +22,50 @@ impl<F: FnMut()> Drop for OnDrop<F> {
 }
 
 #[test]
-fn deleting_a_queue_frees_an_expired_body_outside_the_brokers_lock() {
-    let clock = ManualClock::new();
-    let broker = open(&Broker::builder().clock(&clock), &FakeDisk::default());
-    let queue = broker.queue("jobs").retention(seconds(60)).build().unwrap();
-    let ((sender, names), inner) = (mpsc::channel(), broker.clone());
-    queue.send(Bytes::from_owner(OnDrop(move || sender.send(inner.list("")).unwrap()))).unwrap();
-    clock.advance(seconds(60));
-
-    let deleting = thread::spawn(move || broker.delete_queue("jobs"));
-    assert_eq!(names.recv_timeout(PATIENCE), Ok(Vec::new()));
-    deleting.join().unwrap().unwrap();
+fn a_send_frees_its_body_before_it_returns_and_outside_every_lock() {
+    let broker = open(&Broker::builder(), &FakeDisk::default());
+    let fifo = broker.fifo_queue("orders.fifo").dedup(Dedup::Off).build().unwrap();
+    for (queue, group) in [(jobs(&broker).into(), None), (AnyQueue::from(fifo), Some("g"))] {
+        let ((sender, seen), inner) = (mpsc::channel(), (broker.clone(), queue.clone()));
+        let look = move || sender.send((inner.0.list("").len(), inner.1.stats().visible)).unwrap();
+        let message = Message::new(Bytes::from_owner(OnDrop(look)));
+        let message = group.into_iter().fold(message, Message::group);
+        let sending = thread::spawn(move || queue.send_message(message).map(|_| queue));
+        assert_eq!(seen.recv_timeout(PATIENCE), Ok((2, 1)));
+        assert_eq!(sending.join().unwrap().unwrap().receive().unwrap().unwrap().body().len(), 2000);
+    }
 }
 
-/// A waiter's attempt frees an expired body, which lets the test act just after that attempt.
+/// Maintenance applies deadlines, and wakes no waiter itself.
 #[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
-async fn a_waiter_gets_a_message_that_reclaiming_made_visible_just_after_its_attempt() {
+async fn a_waiter_gets_a_message_that_maintenance_made_visible() {
     use std::task::{Context, Waker};
 
     let builder = Broker::builder().clock(inqueue::Clock::tokio()).segment_size(1024);
     let broker = open(&builder, &FakeDisk::default());
-    let builder = broker.queue("jobs").retention(seconds(60)).visibility_timeout(seconds(600));
-    let queue = builder.build().unwrap();
-    let reclaim_later = move || {
-        // Its first poll moves the clock.
-        let advance = std::pin::pin!(tokio::time::advance(seconds(5)));
-        _ = advance.poll(&mut Context::from_waker(Waker::noop()));
-        simulation::tend(&broker).unwrap();
-    };
-    queue.send(Bytes::from_owner(OnDrop(reclaim_later))).unwrap();
-    queue.receive().unwrap();
-    tokio::time::advance(seconds(55)).await;
-    queue.send(Message::new("delayed").delay(seconds(7))).unwrap();
+    let queue = jobs(&broker);
+    queue.send(Message::new("delayed").delay(seconds(2))).unwrap();
 
     let start = tokio::time::Instant::now();
-    let job = queue.receive_wait_async(seconds(20)).await.unwrap().unwrap();
-    assert_eq!((job.text().unwrap(), start.elapsed().as_secs()), ("delayed", 10));
+    let mut waiter = std::pin::pin!(queue.receive_wait_async(seconds(20)));
+    assert!(waiter.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    tokio::time::advance(seconds(5)).await;
+    simulation::tend(&broker).unwrap();
+    let job = waiter.await.unwrap().unwrap();
+    assert_eq!((job.text().unwrap(), start.elapsed().as_secs()), ("delayed", 5));
 }
 
 #[test]
 fn a_failure_that_only_a_background_thread_meets_ends_waiting_calls() {
     for failing in [Io::Sync, Io::SyncDirectory] {
         let (clock, disk) = (ManualClock::new(), FakeDisk::default());
-        let builder = Broker::builder().clock(&clock).sync_sends(false).segment_size(4096);
+        let builder = Broker::builder().clock(&clock).sync_sends(false).segment_size(1 << 16);
         let broker = simulation::open(builder, disk.handle()).unwrap();
         let (idle, busy) = (jobs(&broker), broker.queue("busy").build().unwrap());
+        busy.send(vec![b'x'; 40_000]).unwrap();
+        let is_synced = || open(&small(), &disk.image().after_total_loss()).get("busy");
+        eventually("it is synced", || is_synced().is_some_and(|it| it.stats().visible == 1));
         let (sender, outcome) = mpsc::channel();
         thread::spawn(move || sender.send(idle.receive_wait(Duration::MAX)));
         assert!(clock.wait_for_waiters(1, PATIENCE));
@@ -81,7 +79,8 @@ fn a_failure_that_only_a_background_thread_meets_ends_waiting_calls() {
             _ = held.recv();
             Err(ErrorKind::StorageFull.into())
         });
-        busy.send(vec![b'x'; if failing == Io::Sync { 1 } else { 4000 }]).unwrap();
+        // The directory is synced when a segment is started, which the large message does.
+        busy.send(vec![b'x'; if failing == Io::Sync { 1 } else { 30_000 }]).unwrap();
         drop(release);
         assert!(matches!(refusal(outcome.recv_timeout(PATIENCE).unwrap()), StoreError::Io { .. }));
     }

@@ -18,15 +18,18 @@ pub enum Io {
     Rename,
     Remove,
     SyncDirectory,
+    Open,
+    Read,
 }
 
-/// Runs before each call that changes the disk, and may refuse it.
+/// Runs before a call, and may refuse it.
 type Hook = Arc<dyn Fn(Io, &FakeDisk) -> io::Result<()> + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub struct FakeDisk {
     state: Arc<Mutex<Image>>,
     hook: Arc<Mutex<Option<Hook>>>,
+    read_hook: Arc<Mutex<Option<Hook>>>,
 }
 
 /// A name, and the file that it leads to.
@@ -41,6 +44,10 @@ pub struct Image {
     /// Each unsynced change to the directory: the name that went, and the one that came.
     renamings: Vec<(Option<String>, Option<Link>)>,
     created: usize,
+    /// How many more bytes the files may take, if there is a limit.
+    free: Option<usize>,
+    /// Whether another program takes every byte that is freed.
+    has_competitor: bool,
 }
 
 #[derive(Clone, Default)]
@@ -51,6 +58,33 @@ struct File {
 }
 
 impl FakeDisk {
+    /// Limits how many more bytes the files may take. Removing a file frees its bytes.
+    pub fn set_free_space(&self, bytes: Option<usize>) {
+        let mut state = self.state();
+        (state.free, state.has_competitor) = (bytes, false);
+    }
+
+    /// Has another program take all free space, now and whenever some is freed.
+    pub fn keep_full(&self) {
+        let mut state = self.state();
+        (state.free, state.has_competitor) = (Some(0), true);
+    }
+
+    /// Sets the hook for opening and reading files.
+    pub fn on_read(&self, hook: impl Fn(Io, &FakeDisk) -> io::Result<()> + Send + Sync + 'static) {
+        *self.read_hook.lock().unwrap() = Some(Arc::new(hook));
+    }
+
+    /// Edits a file behind the back of whoever has it open.
+    pub fn corrupt(&self, name: &str, edit: impl FnOnce(&mut Vec<u8>)) {
+        let mut state = self.state();
+        let id = state.id(name).unwrap();
+        let file = state.files.get_mut(&id).unwrap();
+        edit(&mut file.cached);
+        file.synced = file.cached.clone();
+    }
+
+    /// Sets the hook for the calls that change the disk.
     pub fn on_call(&self, hook: impl Fn(Io, &FakeDisk) -> io::Result<()> + Send + Sync + 'static) {
         *self.hook.lock().unwrap() = Some(Arc::new(hook));
     }
@@ -64,6 +98,7 @@ impl FakeDisk {
 
     pub fn clear_hook(&self) {
         *self.hook.lock().unwrap() = None;
+        *self.read_hook.lock().unwrap() = None;
     }
 
     pub fn handle(&self) -> Arc<dyn Disk> {
@@ -106,7 +141,8 @@ impl FakeDisk {
     }
 
     fn announce(&self, call: Io) -> io::Result<()> {
-        let hook = self.hook.lock().unwrap().clone();
+        let hook = if matches!(call, Io::Open | Io::Read) { &self.read_hook } else { &self.hook };
+        let hook = hook.lock().unwrap().clone();
         hook.map_or(Ok(()), |hook| hook(call, self))
     }
 }
@@ -140,10 +176,35 @@ impl Image {
 
     fn rename(&mut self, gone: Option<&str>, came: Option<(&str, usize)>) {
         let came = came.map(|(name, id)| (name.to_owned(), id));
-        gone.iter().for_each(|&name| _ = self.names.remove(name));
-        self.names.extend(came.clone());
+        let removed = gone.and_then(|name| self.names.remove(name));
+        let unlinked = came.clone().map_or(removed, |(name, id)| self.names.insert(name, id));
+        self.release(unlinked.map_or(0, |id| self.files[&id].cached.len()));
         self.renamings.push((gone.map(Into::into), came));
     }
+
+    fn release(&mut self, bytes: usize) {
+        if !self.has_competitor {
+            self.free = self.free.map(|free| free + bytes);
+        }
+    }
+
+    /// Changes a file's length, if the disk has room.
+    fn resize(&mut self, id: usize, length: impl FnOnce(usize) -> usize) -> io::Result<()> {
+        let Some(File { cached, .. }) = self.files.get_mut(&id) else { return Ok(()) };
+        let (old, new) = (cached.len(), length(cached.len()));
+        if let Some(free) = &mut self.free {
+            *free = free.checked_sub(new.saturating_sub(old)).ok_or(ErrorKind::StorageFull)?;
+        }
+        set_length(cached, new);
+        self.release(old.saturating_sub(new));
+        Ok(())
+    }
+}
+
+/// Like `Vec::resize`, which is slow in a debug build.
+fn set_length(bytes: &mut Vec<u8>, length: usize) {
+    bytes.truncate(length);
+    bytes.extend_from_slice(&vec![0; length - bytes.len()]);
 }
 
 impl File {
@@ -151,7 +212,7 @@ impl File {
         let (old, new) = (self.synced.len(), self.cached.len());
         let length = [old, new, new, rng.usize(old.min(new)..=old.max(new))][rng.usize(..4)];
         let mut bytes = self.synced.clone();
-        bytes.resize(length, 0);
+        set_length(&mut bytes, length);
         for write in &self.dirty {
             let (fate, split) = (rng.u8(..8), rng.usize(write.start..=write.end));
             // Apart, since how many bytes differ depends on random salts.
@@ -189,6 +250,7 @@ impl Disk for FakeDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        self.announce(Io::Open)?;
         Ok(Box::new(Handle { disk: self.clone(), id: self.state().id(name)? }))
     }
 
@@ -227,6 +289,7 @@ impl Handle {
 
 impl DiskFile for Handle {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.disk.announce(Io::Read)?;
         let state = self.disk.state();
         let contents = &state.files.get(&self.id).ok_or(ErrorKind::NotFound)?.cached;
         io::Read::read(&mut contents.get(offset as usize..).unwrap_or_default(), buffer)
@@ -237,8 +300,8 @@ impl DiskFile for Handle {
         let outcome = self.disk.announce(Io::Write);
         let bytes = if outcome.is_ok() { bytes } else { &bytes[..bytes.len() / 2] };
         let range = offset as usize..offset as usize + bytes.len();
+        self.disk.state().resize(self.id, |old| old.max(range.end))?;
         self.edit(|file| {
-            file.cached.resize(file.cached.len().max(range.end), 0);
             file.cached[range.clone()].copy_from_slice(bytes);
             file.dirty.push(range);
         });
@@ -247,14 +310,12 @@ impl DiskFile for Handle {
 
     fn allocate(&self, length: u64) -> io::Result<()> {
         self.disk.announce(Io::Allocate)?;
-        self.edit(|file| file.cached.resize(length as usize, 0));
-        Ok(())
+        self.disk.state().resize(self.id, |_| length as usize)
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {
         self.disk.announce(Io::Truncate)?;
-        self.edit(|file| file.cached.truncate(length as usize));
-        Ok(())
+        self.disk.state().resize(self.id, |old| old.min(length as usize))
     }
 
     /// It covers only what was written before it began. As on Linux, one that fails forgets
@@ -266,7 +327,7 @@ impl DiskFile for Handle {
         self.edit(|File { cached, synced, dirty }| {
             let writes: Vec<_> = dirty.drain(..covered.min(dirty.len())).collect();
             if outcome.is_ok() {
-                synced.resize(cached.len(), 0);
+                set_length(synced, cached.len());
                 for write in writes {
                     let write = write.start.min(cached.len())..write.end.min(cached.len());
                     synced[write.clone()].copy_from_slice(&cached[write]);

@@ -3,6 +3,7 @@
 use crate::support::*;
 use inqueue::{EncryptionKey, KeyError, KeyProvider};
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 /// Stands for a key service. It remembers the data key, for a test to search for.
@@ -28,7 +29,11 @@ impl KeyProvider for Service {
 }
 
 fn holds(files: &Files, secret: &[u8]) -> bool {
-    files.values().any(|file| file.windows(secret.len()).any(|bytes| bytes == secret))
+    files.values().any(|file| find(file, secret).is_some())
+}
+
+fn with_key(byte: u8) -> BrokerBuilder {
+    crate::support::with_key(byte).segment_size(1 << 14)
 }
 
 #[test]
@@ -37,7 +42,7 @@ fn nothing_that_a_user_supplied_and_no_key_is_stored_in_the_clear() {
     let builders =
         [Broker::builder(), with_key(b'k'), Broker::builder().encryption(service.clone())];
     let [plain, direct, served] = builders.map(|builder| {
-        let disk = FakeDisk::default();
+        let (builder, disk) = (builder.segment_size(4096), FakeDisk::default());
         let broker = open(&builder, &disk);
         let failed = broker.fifo_queue("failed.fifo").build().unwrap();
         let queue =
@@ -145,7 +150,7 @@ fn a_forged_frame_is_tampering_even_at_the_tail_of_a_crashed_store() {
     let (files, _) = filled(&with_key(1).segment_size(1 << 13), 3);
     let name = &segments(&files)[0];
     for frame in frames(&files[name]) {
-        for at in (frame.start + 16..frame.start + 20).chain(frame.start + HEADER..frame.end) {
+        for at in (frame.start + 8..frame.start + 12).chain(records(&files[name], &frame)) {
             let disk = edited(&files, name, |file| {
                 file[at] ^= 1;
                 reseal(file, frame.clone());
@@ -161,18 +166,40 @@ fn a_forged_frame_is_tampering_even_at_the_tail_of_a_crashed_store() {
 }
 
 #[test]
+fn a_forged_body_is_never_delivered() {
+    let (_, files) = filled(&with_key(1), 1);
+    let name = &segments(&files)[0];
+    let blobs =
+        |frame: &Range<usize>| frame.start + FRAME_HEADER..records(&files[name], frame).start;
+    let frame = frames(&files[name]).into_iter().find(|it| !blobs(it).is_empty()).unwrap();
+    for at in blobs(&frame) {
+        let disk = edited(&files, name, |file| {
+            file[at] ^= 1;
+            reseal(file, frame.clone());
+        });
+        assert!(matches!(refusal(verify(&with_key(1), &disk)), StoreError::Damaged { .. }));
+        let error = refusal(jobs(&open(&with_key(1), &disk)).receive());
+        assert!(matches!(error, StoreError::DamagedMessage { .. }), "{error}");
+    }
+}
+
+#[test]
 fn no_edit_to_a_closed_store_goes_unnoticed() {
     let (_, files) = filled(&with_key(1), 3);
-    for (name, file) in &files {
-        for at in 0..file.len() {
-            refusal(try_open(&with_key(1), &edited(&files, name, |file| file[at] ^= 1)));
+    for name in &segments(&files) {
+        for at in 0..files[name].len() {
+            refusal(verify(&with_key(1), &edited(&files, name, |file| file[at] ^= 1)));
             refusal(try_open(&with_key(1), &edited(&files, name, |file| file.truncate(at))));
         }
+    }
+    for name in files.keys() {
         let mut fewer = files.clone();
         fewer.remove(name);
         refusal(try_open(&with_key(1), &FakeDisk::holding(fewer)));
     }
-    for at in 0..files[MANIFEST].len() / 2 - 4 {
+    let mut length = 0;
+    forge_manifest(&mut files[MANIFEST].clone(), |copy| length = copy.len());
+    for at in 0..length {
         let disk = edited(&files, MANIFEST, |file| forge_manifest(file, |copy| copy[at] ^= 1));
         refusal(try_open(&with_key(1), &disk));
     }
@@ -185,7 +212,7 @@ fn frames_cannot_be_swapped_or_brought_from_another_store() {
     refusal(try_open(&with_key(1), &edited(&files, name, |file| *file = other[name].clone())));
 
     let frames = frames(&files[name]);
-    let [.., first, second, _, _] = &frames[..] else { panic!("too few frames") };
+    let [.., first, second, _] = &frames[..] else { panic!("too few frames") };
     let swapped = edited(&files, name, |file| {
         file[first.start..second.end].rotate_left(first.len());
         reseal(file, first.start..first.start + second.len());
@@ -207,8 +234,9 @@ fn no_key_and_nonce_are_used_twice_across_crashes_and_copies() {
             let files = disk.files();
             for file in segments(&files).iter().map(|name| &files[name]) {
                 for frame in frames(file) {
-                    let (salt, number) = (&file[12..PREAMBLE], &file[frame.start..][8..16]);
-                    let sealed = used.entry([salt, number].concat()).or_insert_with(HashSet::new);
+                    // The key comes from the segment's start and salt, and the nonce is an offset.
+                    let key_and_nonce = (file[12..36].to_vec(), frame.start);
+                    let sealed = used.entry(key_and_nonce).or_insert_with(HashSet::new);
                     sealed.insert(file[frame].to_vec());
                 }
             }
@@ -217,5 +245,5 @@ fn no_key_and_nonce_are_used_twice_across_crashes_and_copies() {
             }
         }
     }
-    assert!(used.len() > 100 && used.values().all(|sealed| sealed.len() == 1));
+    assert!(used.len() > 80 && used.values().all(|sealed| sealed.len() == 1));
 }

@@ -99,12 +99,14 @@ fn home() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/fixtures")
 }
 
+pub fn files_of(name: &str) -> Files {
+    files_in(home().join(name))
+}
+
 /// Copies a fixture, since opening a store writes to it.
 pub fn copy_of(name: &str) -> tempfile::TempDir {
     let dir = tempdir().unwrap();
-    files_in(home().join(name))
-        .iter()
-        .for_each(|(name, file)| fs::write(dir.path().join(name), file).unwrap());
+    files_of(name).iter().for_each(|(name, file)| fs::write(dir.path().join(name), file).unwrap());
     dir
 }
 
@@ -172,8 +174,8 @@ fn an_encrypted_store_asks_for_its_key_in_any_build() {
 
 #[test]
 fn what_the_sqs_protocol_stored_is_kept_by_a_program_that_does_not_use_it() {
-    let disk = FakeDisk::holding(files_in(home().join("v1-sqs")));
-    let before = segments(&disk.files());
+    let disk = FakeDisk::holding(files_of("v1-sqs"));
+    let before = Vec::from_iter(disk.files().into_keys().filter(|name| name != MANIFEST));
     let broker = open(&Broker::builder().segment_size(1024), &disk);
     let queue = broker.queue("jobs").build().unwrap();
     queue.send(vec![0; 10_000]).unwrap();

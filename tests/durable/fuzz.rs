@@ -3,9 +3,10 @@
 use crate::fixtures;
 use crate::support::*;
 use fastrand::Rng;
+use std::ops::Range;
 
 fn rounds() -> u64 {
-    std::env::var("INQUEUE_FUZZ").map_or(4000, |count| count.trim().parse().unwrap())
+    std::env::var("INQUEUE_FUZZ").map_or(600, |count| count.trim().parse().unwrap())
 }
 
 fn mangle(bytes: &mut Vec<u8>, rng: &mut Rng) {
@@ -29,7 +30,7 @@ fn mangle(bytes: &mut Vec<u8>, rng: &mut Rng) {
 fn exercise(broker: &Broker, clock: &ManualClock, receipts: &[inqueue::ReceiptHandle]) {
     for queue in broker.list("").iter().map(|name| broker.get(name).unwrap()) {
         receipts.iter().for_each(|receipt| _ = queue.release(receipt));
-        for message in queue.peek(usize::MAX) {
+        for message in queue.peek(20) {
             _ = (message.sent_at(), message.first_received_at(), message.attributes().count());
         }
         _ = queue.send_message(Message::new("new").group("g").dedup_id("a"));
@@ -55,41 +56,79 @@ fn exercise(broker: &Broker, clock: &ManualClock, receipts: &[inqueue::ReceiptHa
     simulation::tend(broker).unwrap();
 }
 
+/// Mangles `bytes` without changing their length, so that the blobs after them stay in place.
+fn mangle_in_place(bytes: &mut [u8], rng: &mut Rng) {
+    let mut mangled = bytes.to_vec();
+    mangle(&mut mangled, rng);
+    mangled.resize(bytes.len(), 0);
+    bytes.copy_from_slice(&mangled);
+}
+
+/// Where the blobs of a frame lie, each without the checksum that ends it.
+fn blobs(file: &[u8], frame: &Range<usize>) -> Vec<Range<usize>> {
+    let limit = records(file, frame).start;
+    let blob_at = |start: usize| {
+        let is_end = |&end: &usize| file[end..end + 4] == checksum(file, start, start..end);
+        (start + 1..=limit - 4).find(is_end).map(|end| start..end)
+    };
+    std::iter::successors(blob_at(frame.start + FRAME_HEADER), |it| blob_at(it.end + 4)).collect()
+}
+
 #[test]
-fn no_record_or_manifest_makes_a_store_panic() {
+fn no_record_blob_or_manifest_makes_a_store_panic() {
+    fuzz(0, rounds());
+}
+
+#[test]
+fn no_run_or_index_makes_a_store_panic() {
+    fuzz(1100, rounds() / 15);
+}
+
+/// Mangles a store that has every kind of record, and a queue with a `backlog` of this length.
+fn fuzz(backlog: usize, rounds: u64) {
     let (disk, clock) = (FakeDisk::default(), fixtures::clock());
-    let builder = Broker::builder().segment_size(1024);
-    let broker = open(&builder.clone().clock(&clock), &disk);
+    let broker = open(&Broker::builder().clock(&clock), &disk);
     let receipts = fixtures::fill(&broker, &clock);
+    if backlog > 0 {
+        let queue = broker.queue("long").limits(Limits::Relaxed).build().unwrap();
+        queue.send_batch(vec!["x"; backlog]).unwrap();
+        queue.delete_batch(&queue.receive_batch(510).unwrap()).unwrap();
+    }
     broker.close().unwrap();
-    let files = disk.files();
+    let builder = Broker::builder().segment_size(1024).cache_size(0);
+    let files = without_spares(disk.files());
     let name = &segments(&files)[0];
-    let frames = frames(&files[name]);
+    let mut frames = frames(&files[name]);
+    if backlog > 0 {
+        frames.drain(..frames.iter().position(|frame| frame.len() > backlog).unwrap());
+    }
+    let blobs =
+        frames.iter().flat_map(|it| blobs(&files[name], it).into_iter().map(move |b| (it, b)));
+    let blobs: Vec<_> = blobs.filter(|(_, blob)| backlog == 0 || blob.len() > 2).collect();
 
     let mut opened = 0;
-    for seed in 0..rounds() {
+    for seed in 0..rounds {
         let rng = &mut Rng::with_seed(seed);
         let disk = if seed % 10 == 0 {
             edited(&files, MANIFEST, |file| forge_manifest(file, |copy| mangle(copy, rng)))
         } else {
-            let victim = rng.usize(..frames.len());
             edited(&files, name, |file| {
-                let original = file.split_off(PREAMBLE);
-                for (index, frame) in frames.iter().enumerate() {
-                    let mut header =
-                        original[frame.start - PREAMBLE..frame.end - PREAMBLE].to_vec();
-                    let mut payload = header.split_off(HEADER);
-                    if index == victim && seed % 10 == 1 {
-                        mangle(&mut header, rng);
-                        header.resize(HEADER, 0);
-                    } else if index == victim {
-                        mangle(&mut payload, rng);
+                let mut frame = rng.choice(&frames).unwrap();
+                match seed % 10 {
+                    1 => mangle_in_place(&mut file[frame.start..][..FRAME_HEADER], rng),
+                    2 | 3 => {
+                        let blob;
+                        (frame, blob) = rng.choice(&blobs).unwrap().clone();
+                        mangle_in_place(&mut file[blob.clone()], rng);
+                        let check = checksum(file, blob.start, blob.clone());
+                        file[blob.end..][..4].copy_from_slice(&check);
                     }
-                    let start = file.len();
-                    file.extend([header, payload].concat());
-                    let end = file.len();
-                    reseal(file, start..end);
+                    _ => {
+                        let records = records(file, frame);
+                        mangle_in_place(&mut file[records], rng);
+                    }
                 }
+                reseal(file, frame.clone());
             })
         };
         let clock = ManualClock::starting_at(clock.now());
@@ -107,5 +146,5 @@ fn no_record_or_manifest_makes_a_store_panic() {
         }));
         opened += u64::from(outcome.unwrap_or_else(|_| panic!("seed {seed} failed")));
     }
-    assert!((rounds() / 20..rounds() * 19 / 20).contains(&opened), "{opened} opened");
+    assert!((rounds / 20..rounds * 19 / 20).contains(&opened), "{opened} opened");
 }

@@ -171,7 +171,6 @@ async fn tags_and_policies_that_cannot_be_read_are_neither_ignored_nor_overwritt
     call(&sqs, "CreateQueue", json!({"QueueName": "jobs", "tags": {"team": "billing"}})).await;
     sqs.broker().close().unwrap();
     let (sound, broken) = (br#""billing""#, b"123456789");
-    let find = |file: &[u8], text: &[u8]| file.windows(text.len()).position(|it| it == text);
     let disk = edited(&disk.files(), &segments(&disk.files())[0], |file| {
         let at = find(file, sound).unwrap();
         file[at..at + broken.len()].copy_from_slice(broken);

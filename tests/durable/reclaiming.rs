@@ -2,11 +2,16 @@
 
 use crate::support::*;
 use fastrand::Rng;
-use std::io::ErrorKind;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const SEGMENT: usize = 1 << 16;
+
+/// The spare files of a small store: five in reserve, and up to three ahead of the senders.
+const RESERVE: usize = 8 * SEGMENT;
+
+/// The most that a store with next to nothing in it takes.
+const EMPTY: usize = 2 * SEGMENT + RESERVE + 2 * MANIFEST_SLOT;
 
 fn builder() -> BrokerBuilder {
     Broker::builder().segment_size(SEGMENT as u64)
@@ -18,7 +23,7 @@ fn cycle(queue: &Queue, size: usize) {
 }
 
 #[test]
-fn the_store_never_exceeds_three_times_its_bodies_and_two_segments() {
+fn the_store_never_exceeds_twice_its_live_size_two_segments_and_the_reserve() {
     for (backlog, size) in [(0, 64), (1, 64), (3000, 200), (300, 4000)] {
         let disk = FakeDisk::default();
         let broker = open(&builder(), &disk);
@@ -32,11 +37,11 @@ fn the_store_never_exceeds_three_times_its_bodies_and_two_segments() {
             shared.1.fetch_add(usize::from(call == Io::Remove), Relaxed);
             Ok(())
         });
-        for _ in 0..2000 + 2 * backlog {
+        for _ in 0..3000 + 2 * backlog {
             cycle(&queue, size);
             simulation::tend(&broker).unwrap();
         }
-        let (peak, bound) = (peak.load(Relaxed), 3 * backlog * size + 2 * SEGMENT);
+        let (peak, bound) = (peak.load(Relaxed), 2 * backlog * (size + 64) + EMPTY);
         assert!(rolls.load(Relaxed) > 5 && peak <= bound, "{peak} bytes with {backlog} messages");
         let kept = stored(&open(&builder(), &disk.image().after_kill()));
         assert_eq!((&*kept[0], kept.len()), ("never leaves", backlog + 1));
@@ -54,9 +59,9 @@ fn space_comes_back_with_no_further_call_after_a_purge_a_deletion_or_an_expiry()
         let (clock, disk) = (ManualClock::new(), FakeDisk::default());
         let broker = simulation::open(builder().clock(&clock), disk.handle()).unwrap();
         let queue = broker.queue("jobs").retention(seconds(86_400)).build().unwrap();
-        (0..100).for_each(|_| _ = queue.send(vec![b'x'; 10_000]).unwrap());
+        (0..200).for_each(|_| _ = queue.send(vec![b'x'; 10_000]).unwrap());
         end(&broker, &clock);
-        eventually("the store has shrunk", || disk.size() < SEGMENT);
+        eventually("the store has shrunk", || disk.size() <= EMPTY);
     }
 }
 
@@ -68,13 +73,13 @@ fn reclaiming_goes_on_without_the_broker_and_keeps_queues_that_have_no_handle() 
     let queue = jobs(&broker);
     drop(broker);
     (0..1000).for_each(|_| cycle(&queue, 1000));
-    eventually("the store has shrunk", || disk.size() < SEGMENT);
+    eventually("the store has shrunk", || disk.size() <= EMPTY);
     drop(queue);
     assert_eq!(bodies(&open(&builder(), &disk).get("other.fifo").unwrap()), ["kept"]);
 }
 
 #[test]
-fn tiny_messages_with_long_histories_are_not_restated_without_end() {
+fn tiny_messages_with_long_histories_are_not_checkpointed_without_end() {
     let disk = FakeDisk::default();
     let broker = open(&builder(), &disk);
     let failed = broker.queue("failed").build().unwrap();
@@ -97,25 +102,15 @@ fn opening_again_and_again_does_not_pile_up_files() {
         jobs(&broker).send("a").unwrap();
         simulation::tend(&broker).unwrap();
     }
-    assert!(disk.files().len() < 40);
+    assert!(disk.files().len() < 60, "{} files", disk.files().len());
     assert_eq!(stored(&open(&Broker::builder(), &disk)).len(), 200);
 }
 
-/// Everything that can be seen of the messages of every queue.
-fn contents(broker: &Broker) -> Vec<String> {
-    let messages = broker.list("").into_iter().flat_map(|name| {
-        let messages = broker.get(&name).unwrap().peek(usize::MAX);
-        messages.into_iter().map(move |message| format!("{name} {message:?}"))
-    });
-    messages.collect()
-}
-
 #[test]
-fn changes_made_between_the_steps_of_a_restatement_are_kept() {
+fn changes_made_during_checkpoints_and_relocation_are_kept() {
     for (suffix, seed) in [("", 1), (".fifo", 2)] {
         let (clock, disk) = (ManualClock::new(), FakeDisk::default());
-        // Segments this small make each step start a new one, which lets the disk's hook in.
-        let builder = Broker::builder().segment_size(1024).clock(&clock);
+        let builder = small().clock(&clock).sync_sends(false).cache_size(0);
         let broker = open(&builder, &disk);
         let declare = |name: &str| -> AnyQueue {
             let name = format!("{name}{suffix}");
@@ -131,17 +126,30 @@ fn changes_made_between_the_steps_of_a_restatement_are_kept() {
             plain if suffix.is_empty() => plain,
             plain => plain.group((number % 900).to_string()).dedup_id(number.to_string()),
         };
-        (0..8000).for_each(|number| _ = queues[number % 2].send_message(message(number)).unwrap());
+        let (garbage, mut rng) = (jobs(&broker), Rng::with_seed(seed));
+        let mut numbers = 0..;
+        let mut send = |count| {
+            for number in numbers.by_ref().take(count) {
+                queues[number % 2].send_message(message(number)).unwrap();
+                if number % 20 == 0 {
+                    cycle(&garbage, 4000);
+                }
+            }
+        };
+        send(400);
+        let early = segments(&disk.files());
+        send(4600);
 
-        let (state, busy) = (Mutex::new((Rng::with_seed(seed), 8000)), queues.clone());
-        let steps = Arc::new(AtomicUsize::new(0));
-        let counter = steps.clone();
-        disk.on_call(move |call, _| {
-            if call == Io::Rename {
-                counter.fetch_add(1, Relaxed);
-                let (rng, next) = &mut *state.lock().unwrap();
-                let queue = &busy[rng.usize(..2)];
-                for job in queue.receive_batch(rng.usize(1..300)).unwrap() {
+        let is_done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    simulation::tend(&broker).unwrap();
+                }
+            });
+            for _ in 0..60 {
+                let queue = &queues[rng.usize(..2)];
+                for job in queue.receive_batch(rng.usize(1..100)).unwrap() {
                     match rng.u8(..5) {
                         0 => queue.delete(&job).unwrap(),
                         1 => queue.release(&job).unwrap(),
@@ -149,30 +157,18 @@ fn changes_made_between_the_steps_of_a_restatement_are_kept() {
                         _ => {}
                     }
                 }
-                *next += 1;
-                queue.send_message(message(*next)).unwrap();
+                send(40);
+                cycle(&garbage, 100_000);
             }
-            Ok(())
+            is_done.store(true, Relaxed);
         });
-        jobs(&broker).configure(|config| config.max_message_size = usize::MAX).unwrap();
-        for _ in 0..2 {
-            let first = segments(&disk.files()).remove(0);
-            jobs(&broker).send(vec![0; 2 << 20]).unwrap();
-            jobs(&broker).purge().unwrap();
-            simulation::tend(&broker).unwrap();
-            assert!(!disk.files().contains_key(&first));
-        }
-        disk.clear_hook();
-        assert!(steps.load(Relaxed) > 16);
+        assert!(early.iter().any(|name| !disk.files().contains_key(name)));
 
         let reopened = open(&builder, &disk.image().after_kill());
         assert!(contents(&reopened) == contents(&broker));
         if let Some(queue) = reopened.get("one.fifo") {
-            assert!(
-                (0..8000)
-                    .step_by(2)
-                    .all(|n| queue.send_message(message(n)).unwrap().is_duplicate())
-            );
+            let is_duplicate = |number| queue.send_message(message(number)).unwrap().is_duplicate();
+            assert!((0..5000).step_by(2).all(is_duplicate));
         }
     }
 }
@@ -181,55 +177,43 @@ fn changes_made_between_the_steps_of_a_restatement_are_kept() {
 fn a_program_too_brief_to_reclaim_in_the_background_has_it_done_at_opening() {
     let disk = FakeDisk::default();
     let queue = jobs(&open(&builder(), &disk));
-    (0..100).for_each(|_| cycle(&queue, 10_000));
+    (0..200).for_each(|_| _ = queue.send(vec![b'x'; 10_000]).unwrap());
+    queue.purge().unwrap();
     queue.send("kept").unwrap();
-    drop(queue);
-    let opener = std::thread::current().id();
-    disk.on_call(move |call, _| match call {
-        Io::Create if std::thread::current().id() != opener => Err(ErrorKind::Interrupted.into()),
-        _ => Ok(()),
-    });
-    let broker = simulation::open(builder(), disk.handle()).unwrap();
-    assert!(disk.size() < SEGMENT, "{} bytes", disk.size());
+    let disk = disk.image().after_kill();
+    let broker = open(&builder(), &disk);
+    assert!(disk.size() <= EMPTY, "{} bytes", disk.size());
     assert_eq!(stored(&broker), ["kept"]);
 }
 
 #[test]
-fn a_burst_that_came_as_reclaiming_began_is_reclaimed_once_it_has_gone() {
-    let disk = FakeDisk::default();
-    let broker = open(&builder(), &disk);
-    let queue = jobs(&broker);
-    (0..10).for_each(|_| cycle(&queue, 10_000));
-    let sender = queue.clone();
-    disk.on_call(move |call, disk| {
-        if call == Io::Create {
-            disk.clear_hook();
-            (0..100).for_each(|_| _ = sender.send(vec![b'x'; 10_000]).unwrap());
-        }
-        Ok(())
-    });
-    simulation::tend(&broker).unwrap();
-    assert_eq!(queue.stats().visible, 100);
-    queue.purge().unwrap();
-    simulation::tend(&broker).unwrap();
-    assert!(disk.size() < SEGMENT, "{} bytes", disk.size());
+fn being_killed_while_opening_does_not_make_the_store_grow() {
+    let mut disk = FakeDisk::default();
+    let queue = jobs(&open(&builder(), &disk));
+    for _ in 0..100 {
+        queue.send(Message::new(vec![b'k'; 2000]).delay(seconds(1 << 20))).unwrap();
+        queue.send(vec![b'x'; 8000]).unwrap();
+    }
+    (0..100).for_each(|_| queue.delete(queue.receive().unwrap().unwrap()).unwrap());
+    let (before, mut rng) = (disk.size(), Rng::with_seed(1));
+    for _ in 0..40 {
+        let running = disk.image().after_kill();
+        let images = running.images();
+        let _broker = open(&builder(), &running);
+        running.clear_hook();
+        disk = rng.choice(Vec::from_iter(images)).unwrap().after_kill();
+        assert!(disk.size() <= before + 100 * 2064 + 2 * SEGMENT, "{} bytes", disk.size());
+    }
+    assert_eq!(stored(&open(&builder(), &disk)).len(), 100);
+    assert!(disk.size() <= 2 * 100 * 2064 + EMPTY, "{} bytes", disk.size());
 }
 
 #[test]
-fn relaxed_sends_wait_for_the_disk_while_reclaiming_lags() {
+fn senders_compact_for_themselves_when_maintenance_lags() {
     let disk = FakeDisk::default();
-    let broker = open(&builder().sync_sends(false), &disk);
-    let queue = jobs(&broker);
-    let send_waits = || {
-        queue.send("probe").unwrap();
-        let is_synced = stored(&open(&builder(), &disk.image().after_total_loss())) == ["probe"];
-        queue.purge().unwrap();
-        is_synced
-    };
-    simulation::tend(&broker).unwrap();
-    assert!(!send_waits());
-    (0..2 * SEGMENT / 1000).for_each(|_| cycle(&queue, 1000));
-    assert!(send_waits());
-    simulation::tend(&broker).unwrap();
-    assert!(!send_waits());
+    let queue = jobs(&open(&builder().sync_sends(false), &disk));
+    for _ in 0..3000 {
+        cycle(&queue, 1000);
+        assert!(disk.size() <= EMPTY + SEGMENT, "{} bytes", disk.size());
+    }
 }

@@ -17,8 +17,10 @@ pub use tempfile::tempdir;
 pub type Files = BTreeMap<String, Vec<u8>>;
 
 pub const MANIFEST: &str = "inqueue.manifest";
-pub const PREAMBLE: usize = 28;
-pub const HEADER: usize = 28;
+pub const SEGMENT_HEADER: usize = 112;
+pub const FRAME_HEADER: usize = 20;
+/// The size of each of the manifest's two copies.
+pub const MANIFEST_SLOT: usize = 4096;
 
 /// Far longer than anything that a test waits for should take.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -32,6 +34,11 @@ pub fn with_key(byte: u8) -> BrokerBuilder {
     Broker::builder().encryption(inqueue::EncryptionKey::new([byte; 32]))
 }
 
+/// A builder whose files are small, and so quick to copy.
+pub fn small() -> BrokerBuilder {
+    Broker::builder().segment_size(1 << 14)
+}
+
 /// A builder for each way that this build can keep a store.
 pub fn builders() -> Vec<BrokerBuilder> {
     vec![
@@ -39,6 +46,11 @@ pub fn builders() -> Vec<BrokerBuilder> {
         #[cfg(feature = "encryption")]
         with_key(1),
     ]
+}
+
+/// [`builders`] with files of the size that [`small`] has.
+pub fn small_builders() -> impl Iterator<Item = BrokerBuilder> {
+    builders().into_iter().map(|builder| builder.segment_size(1 << 14))
 }
 
 /// Opens a store that has no threads.
@@ -63,6 +75,15 @@ pub fn stored(broker: &Broker) -> Vec<String> {
     broker.get("jobs").map(|queue| bodies(&queue)).unwrap_or_default()
 }
 
+/// Everything that can be seen of the messages of every queue.
+pub fn contents(broker: &Broker) -> Vec<String> {
+    let messages = broker.list("").into_iter().flat_map(|name| {
+        let messages = broker.get(&name).unwrap().peek(usize::MAX);
+        messages.into_iter().map(move |it| format!("{name} {it:?} {}", it.body().escape_ascii()))
+    });
+    messages.collect()
+}
+
 pub fn numbered(range: Range<usize>) -> Vec<String> {
     range.map(|number| format!("message {number}")).collect()
 }
@@ -76,9 +97,28 @@ pub fn filled(builder: &BrokerBuilder, count: usize) -> (Files, Files) {
         queue.send(body).unwrap();
         simulation::tend(&broker).unwrap();
     }
-    let before = disk.files();
+    let before = without_spares(disk.files());
     broker.close().unwrap();
-    (before, disk.files())
+    (before, without_spares(disk.files()))
+}
+
+/// Spare files hold no data, and a store is quicker to copy without them.
+pub fn without_spares(mut files: Files) -> Files {
+    files.retain(|name, _| !name.ends_with(".spare"));
+    files
+}
+
+/// Where `text` first occurs in `file`.
+pub fn find(file: &[u8], text: impl AsRef<[u8]>) -> Option<usize> {
+    file.windows(text.as_ref().len()).position(|bytes| bytes == text.as_ref())
+}
+
+pub fn verify(builder: &BrokerBuilder, disk: &FakeDisk) -> inqueue::Result<()> {
+    simulation::verify(builder.clone(), disk.handle())
+}
+
+pub fn salvage(builder: &BrokerBuilder, disk: &FakeDisk) -> inqueue::Salvage {
+    simulation::salvage(builder.clone(), disk.handle()).unwrap()
 }
 
 pub fn segments(files: &Files) -> Vec<String> {
@@ -116,31 +156,60 @@ pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
     }
 }
 
+/// The 32-bit field with this index in the header of the frame at `start`.
+fn field(segment: &[u8], start: usize, index: usize) -> usize {
+    u32::from_le_bytes(*segment[start + 4 * index..].first_chunk().unwrap()) as usize
+}
+
 /// Where a segment's frames lie, read as `docs/store-format.md` says.
 pub fn frames(segment: &[u8]) -> Vec<Range<usize>> {
     let frame_at = |start: usize| {
-        let header = segment.get(start..start + HEADER).filter(|header| *header != [0; HEADER])?;
-        Some(start..start + HEADER + u64::from_le_bytes(*header.first_chunk()?) as usize)
+        segment.get(start..start + FRAME_HEADER).filter(|header| *header != [0; FRAME_HEADER])?;
+        Some(start..start + FRAME_HEADER + field(segment, start, 0) + field(segment, start, 1))
     };
-    std::iter::successors(frame_at(PREAMBLE), |frame| frame_at(frame.end)).collect()
+    std::iter::successors(frame_at(SEGMENT_HEADER), |frame| frame_at(frame.end)).collect()
 }
 
-/// Gives an edited frame the length and the checksums that its new bytes call for.
+/// Where the records of a frame lie. Its blobs come before them.
+pub fn records(segment: &[u8], frame: &Range<usize>) -> Range<usize> {
+    frame.start + FRAME_HEADER + field(segment, frame.start, 0)..frame.end
+}
+
+fn mix(mut bits: u64) -> u64 {
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
+/// The value that the checks of whatever is stored at `offset` start from.
+fn seed(segment: &[u8], offset: usize) -> u64 {
+    let word = |at: usize| u64::from_le_bytes(*segment[at..].first_chunk().unwrap());
+    mix(mix(mix(word(20)) ^ word(28)) ^ (word(12) + offset as u64))
+}
+
+/// The checksum of `bytes`, for a blob or a frame that starts at `offset`.
+pub fn checksum(segment: &[u8], offset: usize, bytes: Range<usize>) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new_with_initial(seed(segment, offset) as u32);
+    hasher.update(&segment[bytes]);
+    hasher.finalize().to_le_bytes()
+}
+
+/// Gives an edited frame the checksums that its new bytes call for.
 pub fn reseal(segment: &mut [u8], frame: Range<usize>) {
-    let salt = segment[12..PREAMBLE].to_vec();
-    let check = |bytes: &[&[u8]]| crc32fast::hash(&[&salt[..], &bytes.concat()].concat());
-    let offset = (frame.start as u64).to_le_bytes();
-    let (header, payload) = segment[frame].split_at_mut(HEADER);
-    header[..8].copy_from_slice(&(payload.len() as u64).to_le_bytes());
-    header[20..24].copy_from_slice(&check(&[payload]).to_le_bytes());
-    let header_check = check(&[&header[..24], &offset]);
-    header[24..].copy_from_slice(&header_check.to_le_bytes());
+    let start = frame.start;
+    let payload = checksum(segment, start, start + FRAME_HEADER..frame.end);
+    segment[start + 12..][..4].copy_from_slice(&payload);
+    let word = |at: usize| u64::from_le_bytes(*segment[start + at..].first_chunk().unwrap());
+    let header = (mix(mix(seed(segment, start) ^ word(0)) ^ word(8)) as u32).max(1);
+    segment[start + 16..][..4].copy_from_slice(&header.to_le_bytes());
 }
 
 /// Edits both copies in a manifest, and corrects their checksums.
 pub fn forge_manifest(file: &mut Vec<u8>, edit: impl FnOnce(&mut Vec<u8>)) {
-    file.truncate(file.len() / 2 - 4);
+    let is_end = |&end: &usize| file[end..][..4] == crc32fast::hash(&file[..end]).to_le_bytes();
+    file.truncate((1..MANIFEST_SLOT).find(is_end).unwrap());
     edit(file);
     file.extend(crc32fast::hash(file).to_le_bytes());
+    file.resize(MANIFEST_SLOT, 0);
     *file = file.repeat(2);
 }
