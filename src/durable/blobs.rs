@@ -6,7 +6,6 @@ use super::log::Log;
 use crate::clock::Time;
 use crate::message::{SeqNo, StoredMessage};
 use crate::shard::{Location, Position, Run};
-use std::collections::BTreeMap;
 
 /// The most that a trailer and the bytes that end a blob add to the texts in them.
 const MAX_FRAMING: usize = 24;
@@ -101,10 +100,7 @@ pub(super) fn store_run(log: &Log, messages: &[format::Message]) -> Run {
     let mut index = Vec::new();
     format::append(&Vec::from_iter(messages.iter().map(delta)), &mut index);
 
-    let mut segments = BTreeMap::<Position, u64>::new();
-    for format::Message { location, .. } in messages {
-        *segments.entry(log.segment_start(location.position)).or_default() += location.footprint();
-    }
+    let segments = log.footprints(messages.iter().map(|message| message.location));
     let (first, last) = (messages[0], messages[messages.len() - 1]);
     Run {
         first: SeqNo(first.seq_no),

@@ -257,8 +257,8 @@ impl Persistence for Store {
         blobs::contents_size(message) as u64 + RECORDS_PER_SEND
     }
 
-    fn try_reserve(&self, bytes: u64) -> bool {
-        bytes <= MAX_SEND && self.shared.log.try_reserve(bytes)
+    fn try_reserve(&self, bytes: u64) -> Option<u64> {
+        if bytes <= MAX_SEND { self.shared.log.try_reserve(bytes) } else { None }
     }
 
     fn release(&self, bytes: u64) {

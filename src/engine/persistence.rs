@@ -48,8 +48,9 @@ pub(crate) trait Persistence: Any + Send + Sync {
     /// An upper bound on the disk space that sending a message takes.
     fn space_for(&self, message: &StoredMessage) -> u64;
 
-    /// Reserves disk space for a send, if that needs no I/O.
-    fn try_reserve(&self, bytes: u64) -> bool;
+    /// Reserves disk space for a send, if that needs no I/O. Returns how many bytes to
+    /// [`release`](Self::release) after the send.
+    fn try_reserve(&self, bytes: u64) -> Option<u64>;
 
     /// Ends a reservation.
     fn release(&self, bytes: u64);
@@ -157,7 +158,9 @@ pub(crate) struct Reservation<'s> {
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.store.release(self.bytes);
+        if self.bytes > 0 {
+            self.store.release(self.bytes);
+        }
     }
 }
 
@@ -323,15 +326,27 @@ impl Engine {
         &self,
         messages: impl IntoIterator<Item = &'m Message>,
     ) -> Result<Option<Reservation<'_>>> {
+        self.reserve_space_if(messages, || Ok(()))
+    }
+
+    /// Like [`reserve_space`](Self::reserve_space), but it allocates nothing if `check` fails.
+    #[inline]
+    pub(super) fn reserve_space_if<'m>(
+        &self,
+        messages: impl IntoIterator<Item = &'m Message>,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<Option<Reservation<'_>>> {
         let Some(store) = self.store() else { return Ok(None) };
         self.require_writable(Phase::Closed)?;
         let bytes = self.space_for(messages);
-        while !store.try_reserve(bytes) {
-            store
-                .make_room(bytes)
-                .or_else(|error| self.require_before(Phase::Closed).and(Err(error)))?;
+        loop {
+            if let Some(bytes) = store.try_reserve(bytes) {
+                return Ok(Some(Reservation { store, bytes }));
+            }
+            check()?;
+            let outcome = store.make_room(bytes);
+            self.require_before(Phase::Closed).and(outcome)?;
         }
-        Ok(Some(Reservation { store, bytes }))
     }
 
     /// Appends the changes of shards that are about to be unlocked.
@@ -381,7 +396,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) async fn make_room_for_async(&self, bytes: u64) -> Result<()> {
         let Some(StoreLink { store, .. }) = self.link() else { return Ok(()) };
-        if store.try_reserve(bytes) {
+        if let Some(bytes) = store.try_reserve(bytes) {
             store.release(bytes);
             return Ok(());
         }

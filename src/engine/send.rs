@@ -90,7 +90,10 @@ impl Engine {
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
         messages.iter().try_for_each(|message| message.check_form(self.queue_id.kind()))?;
-        if self.queue_id.kind() == Kind::Standard && self.push_to_inbox(messages, &mut on_sent)? {
+        if self.queue_id.kind() == Kind::Standard
+            && !self.is_durable()
+            && self.push_to_inbox(messages, &mut on_sent)?
+        {
             self.receivers.wake(messages.len());
             return Ok(());
         }
@@ -135,10 +138,11 @@ impl Engine {
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
         self.check_payload_refs(messages)?;
-        let _reservation = self.reserve_space(&*messages)?;
         if self.dedups_by_content() {
             messages.iter_mut().for_each(Message::set_content_dedup_id);
         }
+        let check = || self.config().check_messages(messages);
+        let _reservation = self.reserve_space_if(&*messages, check)?;
         let shard = self.shard_for(&messages[0].stored.metadata);
         if messages[1..].iter().all(|message| self.shard_for(&message.stored.metadata) == shard) {
             let outcome = self.with_shard(shard, |state| {

@@ -40,16 +40,21 @@ pub(super) struct Cache {
     extents: BTreeMap<Position, Arc<Extent>>,
     /// The keys of `extents`, oldest first.
     order: VecDeque<Position>,
+    /// The extent of the latest lookup, which is likely to be that of the next.
+    recent: Option<Arc<Extent>>,
 }
 
 impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, size: 0, extents: BTreeMap::new(), order: VecDeque::new() }
+        Self { capacity, size: 0, extents: BTreeMap::new(), order: VecDeque::new(), recent: None }
     }
 
     #[inline]
-    pub(super) fn get(&self, location: Location) -> Option<&[u8]> {
-        self.extent_of(location)?.get(location)
+    pub(super) fn get(&mut self, location: Location) -> Option<&[u8]> {
+        if self.recent.as_ref().is_none_or(|recent| recent.get(location).is_none()) {
+            self.recent = self.extent_of(location).cloned();
+        }
+        self.recent.as_ref()?.get(location)
     }
 
     /// The only extent that can hold `location`.
@@ -71,6 +76,7 @@ impl Cache {
 
     /// Removes the extents that start within `range`. Their keys stay in `order` for a while.
     pub(super) fn remove(&mut self, range: std::ops::Range<Position>) {
+        self.recent = None;
         while let Some((&start, extent)) = self.extents.range(range.clone()).next() {
             self.size -= extent.size();
             self.extents.remove(&start);
@@ -82,6 +88,7 @@ impl Cache {
     }
 
     pub(super) fn evict(&mut self) {
+        self.recent = None;
         for _ in 0..self.order.len() {
             if self.size <= self.capacity {
                 break;

@@ -7,9 +7,9 @@
 use super::Log;
 use super::segment::Salt;
 use crate::durable::Result;
-use crate::shard::Position;
+use crate::shard::{Location, Position};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -40,6 +40,20 @@ impl Log {
     /// The start of the segment that `position` is in.
     pub(in crate::durable) fn segment_start(&self, position: Position) -> Position {
         self.state.lock().segment_at(position).map_or(position, |file| file.segment.start)
+    }
+
+    /// The total footprint of `locations` in each segment that has any, by the segment's start.
+    pub(in crate::durable) fn footprints(
+        &self,
+        locations: impl Iterator<Item = Location>,
+    ) -> BTreeMap<Position, u64> {
+        let (state, mut totals) = (self.state.lock(), BTreeMap::new());
+        for location in locations {
+            let file = state.segment_at(location.position);
+            let start = file.map_or(location.position, |file| file.segment.start);
+            *totals.entry(start).or_default() += location.footprint();
+        }
+        totals
     }
 
     /// The position where the next frame will start.

@@ -74,6 +74,8 @@ pub(super) struct Log {
     is_reserve_in_use: AtomicBool,
     /// The bytes that sends in progress have reserved.
     reserved: AtomicU64,
+    /// A part of the active segment that small sends can take without locking `state`.
+    allowance: AtomicU64,
     /// Whether the latest attempt to write failed.
     has_failed_write: AtomicBool,
     /// With `syncing`: a sync has ended.
@@ -142,6 +144,7 @@ impl Log {
             retired: AtomicU64::new(0),
             is_reserve_in_use: AtomicBool::new(false),
             reserved: AtomicU64::new(0),
+            allowance: AtomicU64::new(0),
             has_failed_write: AtomicBool::new(false),
             sync_ended: Condvar::new(),
             sync_wanted: Condvar::new(),
@@ -205,7 +208,14 @@ impl State {
     /// The segment that `position` would be in.
     #[inline]
     fn segment_at(&self, position: Position) -> Option<&SegmentFile> {
-        self.segments.range(..=position).next_back().map(|(_, file)| file)
+        // Most positions are in the newest segment or the oldest, and those need no search.
+        let newest = self.segments.last_key_value().filter(|(start, _)| **start <= position);
+        let oldest = || {
+            let (start, file) = self.segments.first_key_value()?;
+            (*start..*start + file.used).contains(&position).then_some((start, file))
+        };
+        let found = newest.or_else(oldest).or_else(|| self.segments.range(..=position).next_back());
+        found.map(|(_, file)| file)
     }
 
     fn add_segment(&mut self, file: SegmentFile) {

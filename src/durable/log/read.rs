@@ -15,10 +15,13 @@ const OPEN_FILES: usize = 32;
 /// Two blobs are read with one call if no more than this many bytes lie between them.
 const MAX_GAP: u64 = 4096;
 
+/// A blob up to this size is checked under the lock, which is quicker than sharing its segment.
+const SMALL_BLOB: usize = 2048;
+
 impl State {
     /// The stored bytes of a blob, if they are in memory.
     #[inline]
-    fn stored(&self, location: Location) -> Option<&[u8]> {
+    fn stored(&mut self, location: Location) -> Option<&[u8]> {
         let tail = &self.tail;
         let unwritten = || tail.unwritten.iter().find_map(|(_, buffer)| buffer.get(location));
         tail.buffer.get(location).or_else(|| self.cache.get(location)).or_else(unwritten)
@@ -33,9 +36,13 @@ impl Log {
     /// Returns a blob's contents if it is in memory and intact. It does no I/O.
     #[inline]
     pub(in crate::durable) fn read_cached(&self, location: Location) -> Option<Vec<u8>> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         let mut blob = state.stored(location)?.to_vec();
-        let segment = state.segment_at(location.position)?.segment.clone();
+        let segment = &state.segment_at(location.position)?.segment;
+        if blob.len() <= SMALL_BLOB {
+            return segment.open_blob(location.position, &mut blob).ok().map(|()| blob);
+        }
+        let segment = segment.clone();
         drop(state);
         segment.open_blob(location.position, &mut blob).ok().map(|()| blob)
     }
@@ -90,7 +97,7 @@ impl Log {
         missing.sort_unstable_by_key(|location| location.position);
         let mut reads: Vec<(Arc<Segment>, Position, Position)> = Vec::new();
         let mut extents = Vec::new();
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         for location in missing {
             if state.stored(location).is_some() {
                 let extent = state.cache.extent_of(location);

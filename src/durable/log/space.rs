@@ -24,6 +24,9 @@ const RESERVE_FILES: usize = 5;
 /// How many spares are kept open, so that starting a segment needs no file descriptor.
 const OPEN_SPARES: usize = 8;
 
+/// The most that sends may take before the space is checked again.
+const MAX_ALLOWANCE: u64 = 128 << 10;
+
 /// A preallocated file.
 pub(super) struct Spare {
     name: String,
@@ -146,15 +149,21 @@ impl Log {
         self.state.lock().spares.checkpoint_size = bytes;
     }
 
-    /// Reserves allocated space for a send of `bytes`, if there is enough. It does no I/O.
+    /// Reserves allocated space for a send of `bytes`, if there is enough, and returns how many
+    /// bytes to [`release`](Self::release) afterwards. It does no I/O.
     #[inline]
-    pub(in crate::durable) fn try_reserve(&self, bytes: u64) -> bool {
-        let state = self.state.lock();
-        let has_room = self.has_room(&state, self.reserved.load(Relaxed) + bytes);
-        if has_room {
-            self.reserved.fetch_add(bytes, Relaxed);
+    pub(in crate::durable) fn try_reserve(&self, bytes: u64) -> Option<u64> {
+        if self.allowance.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok() {
+            return Some(0);
         }
-        has_room
+        let state = self.state.lock();
+        let reserved = self.reserved.load(Relaxed) + bytes;
+        self.has_room(&state, reserved).then(|| {
+            self.reserved.fetch_add(bytes, Relaxed);
+            let allowance = state.tail.room().saturating_sub(reserved) / 2;
+            self.allowance.store(allowance.min(MAX_ALLOWANCE), Relaxed);
+            bytes
+        })
     }
 
     /// Ends a reservation, after the send has appended its messages.

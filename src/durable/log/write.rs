@@ -196,6 +196,7 @@ impl Log {
         {
             file.used = previous.segment.offset(start);
         }
+        self.allowance.store(0, Relaxed);
         let needed = super::space::file_size_for(size);
         let spare = state.spares.take(needed);
         let allocated = spare.as_ref().map_or(self.unit(state).max(needed), |spare| spare.size);
