@@ -60,6 +60,7 @@ ranges! {
     MAX_MESSAGE_SIZE: usize = MaxMessageSize, (1024, MIB), SOME;
     MAX_RECEIVES: usize = MaxReceives, (1, 1000), SOME;
     CAPACITY: usize = Capacity, SOME, SOME;
+    CAPACITY_BYTES: usize = CapacityBytes, SOME, SOME;
     SHARDS: usize = Shards, (1, SeqNo::SHARDS), (1, SeqNo::SHARDS);
     BATCH_LENGTH: usize = BatchLength, (1, 10), SOME;
     BATCH_SIZE: usize = BatchSize, (0, MIB), (0, usize::MAX);

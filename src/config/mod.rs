@@ -82,6 +82,8 @@ pub struct Config {
     pub max_receives: Option<u32>,
     /// The most messages that the queue holds. Lowering it evicts nothing.
     pub capacity: Option<usize>,
+    /// The most bytes of messages that the queue holds. Lowering it evicts nothing.
+    pub capacity_bytes: Option<usize>,
     /// The ranges that the queue enforces.
     pub limits: Limits,
     /// How many separately locked parts the queue has. It cannot change.
@@ -104,6 +106,7 @@ impl Config {
             max_message_size: 256 * 1024,
             max_receives: None,
             capacity: None,
+            capacity_bytes: None,
             limits,
             shards: 1,
             dedup: match kind {
@@ -117,6 +120,12 @@ impl Config {
 
     fn standard_defaults() -> Self {
         Self::defaults(Kind::Standard, Limits::default())
+    }
+
+    /// Whether the queue has a capacity of either kind.
+    #[inline(always)]
+    pub(crate) fn is_bounded(&self) -> bool {
+        self.capacity.is_some() | self.capacity_bytes.is_some()
     }
 
     /// Whether messages ever expire.
@@ -134,6 +143,7 @@ impl Config {
         limits::MAX_MESSAGE_SIZE.check(self.limits, self.max_message_size)?;
         limits::MAX_RECEIVES.check(self.limits, self.max_receives.unwrap_or(1) as usize)?;
         limits::CAPACITY.check(self.limits, self.capacity.unwrap_or(1))?;
+        limits::CAPACITY_BYTES.check(self.limits, self.capacity_bytes.unwrap_or(1))?;
         limits::SHARDS.check(self.limits, self.shards)?;
         limits::DEDUP_WINDOW.check(self.limits, self.dedup_window)?;
 

@@ -22,6 +22,23 @@ pub(super) fn contents_size(message: &StoredMessage) -> usize {
     message.body.len() + attributes.len() + texts + MAX_FRAMING
 }
 
+/// The exact length of a message's blob, without its [framing](framing_len).
+pub(super) fn contents_len(message: &StoredMessage) -> usize {
+    let trailer_len = match trailer(message) {
+        Trailer { attributes: [], dedup_id: None, trace_header: None } => 0,
+        trailer => {
+            let size = postcard::ser_flavors::Size::default();
+            postcard::serialize_with_flavor(&trailer, size).unwrap_or(0) + size_of::<u32>()
+        }
+    };
+    message.body.len() + trailer_len
+}
+
+/// The length of the last byte of a message's blob, and of the checksum or tag that follows it.
+pub(super) fn framing_len(log: &Log) -> usize {
+    size_of_val(&PLAIN) + log.seal_len()
+}
+
 #[inline]
 fn trailer(message: &StoredMessage) -> Trailer<'_> {
     Trailer {

@@ -107,6 +107,7 @@ pub(super) fn definition(kind: Kind, name: &str, settings: &[Setting<'_>]) -> Op
                 properties.dead_letter_queue = Some(queue_name(kind, name)?.into());
             }
             Setting::Capacity(messages) => config.capacity = Some(size(messages)),
+            Setting::CapacityBytes(bytes) => config.capacity_bytes = Some(size(bytes)),
             Setting::RelaxedLimits => config.limits = Limits::Relaxed,
             Setting::Shards(count) => config.shards = count.into(),
             Setting::DedupById => config.dedup = Dedup::ById,

@@ -31,6 +31,14 @@ impl Recorder for ShardRecorder {
         blobs::store_contents(&self.log, message)
     }
 
+    fn contents_len(&self, message: &StoredMessage) -> u64 {
+        blobs::contents_len(message) as u64
+    }
+
+    fn framing_len(&self) -> u64 {
+        blobs::framing_len(&self.log) as u64
+    }
+
     fn store_run(&self, entries: &[BacklogEntry]) -> Run {
         let messages: Vec<_> = entries.iter().map(|it| entry(it, self.timebase)).collect();
         super::decode::run(blobs::store_run(&self.log, &messages), self.timebase)
@@ -181,6 +189,7 @@ fn settings(config: &Config) -> Vec<Setting<'static>> {
         max_message_size,
         max_receives,
         capacity,
+        capacity_bytes,
         limits,
         shards,
         dedup,
@@ -203,6 +212,7 @@ fn settings(config: &Config) -> Vec<Setting<'static>> {
     ];
     settings.extend(max_receives.map(Setting::MaxReceives));
     settings.extend(capacity.map(|capacity| Setting::Capacity(capacity as u64)));
+    settings.extend(capacity_bytes.map(|bytes| Setting::CapacityBytes(bytes as u64)));
     settings.extend((limits == Limits::Relaxed).then_some(Setting::RelaxedLimits));
     settings.extend((dedup_scope == DedupScope::Group).then_some(Setting::DedupByGroup));
     settings

@@ -119,6 +119,7 @@ pub(super) enum Setting<'a> {
     CreatedAt(u64),
     /// Bytes that belong to the layer of this name.
     Attachment(&'a str, #[serde(serialize_with = "as_bytes")] &'a [u8]),
+    CapacityBytes(u64),
 }
 
 /// A part of a message that is kept in memory.

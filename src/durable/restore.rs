@@ -99,7 +99,7 @@ impl Context<'_> {
                 state.pause_expiry();
                 state.restore(&mut inbox, backlog, slots, dedup, last);
                 state.record_seq_nos(&inbox);
-                engine.counters.capacity.add(state.config(), state.len());
+                engine.counters.capacity.add(state.config(), state.usage(&inbox));
             });
         }
     }

@@ -1,54 +1,96 @@
 //! Enforces a queue's capacity across all of its shards.
 
 use crate::config::Config;
-use crate::util::sync::{AtomicUsize, Ordering::Relaxed};
+use crate::shard::Usage;
+use crate::util::sync::{AtomicU64, AtomicUsize, Mutex, Ordering::Relaxed};
 
-/// The number of messages in all of a queue's shards.
+/// What all of a queue's shards hold.
 ///
-/// It is maintained only while the queue has a capacity. It is modified only under a shard's lock,
-/// and each caller passes that shard's copy of the configuration.
+/// Each count is maintained only while the queue has a capacity of that kind. It is modified only
+/// under a shard's lock, and each caller passes that shard's copy of the configuration.
 #[derive(Default)]
-pub(crate) struct CapacityCounter(AtomicUsize);
+pub(crate) struct CapacityCounter {
+    messages: AtomicUsize,
+    bytes: AtomicU64,
+    /// Held while reserving in a queue with a capacity in bytes, so that a send which passes only
+    /// one of the two checks cannot make another send fail.
+    reserving: Mutex<()>,
+}
 
 impl CapacityCounter {
-    /// Reserves capacity for `count` messages. Returns `false` if there is not enough.
+    /// Reserves the capacity that is `needed`. Returns `false` if there is not enough.
     ///
-    /// `freed` is the number of messages removed under the caller's locks. The counter includes
-    /// them until those locks are released.
+    /// `freed` is what is removed under the caller's locks. The counter includes it until those
+    /// locks are released.
     #[inline(always)]
     pub(super) fn reserve(
         &self,
         config: &Config,
-        freed: usize,
-        count: impl FnOnce() -> usize,
+        freed: Usage,
+        needed: impl FnOnce() -> Usage,
     ) -> bool {
-        config.capacity.is_none_or(|capacity| {
-            let (capacity, count) = (capacity.saturating_add(freed), count());
-            let add = |held: usize| held.checked_add(count).filter(|&total| total <= capacity);
-            count == 0 || self.0.fetch_update(Relaxed, Relaxed, add).is_ok()
-        })
-    }
-
-    /// Counts messages that are accepted even when the queue is full.
-    pub(crate) fn add(&self, config: &Config, count: usize) {
-        if config.capacity.is_some() {
-            self.0.fetch_add(count, Relaxed);
+        if !config.is_bounded() {
+            return true;
+        }
+        match (needed(), config.capacity_bytes) {
+            (Usage { messages: 0, .. }, _) => true,
+            (needed, None) => self.reserve_messages(config, freed, needed),
+            (needed, Some(capacity)) => self.reserve_both(config, capacity as u64, freed, needed),
         }
     }
 
     #[inline]
-    pub(crate) fn remove(&self, config: &Config, count: usize) {
+    fn reserve_messages(&self, config: &Config, freed: Usage, needed: Usage) -> bool {
+        config.capacity.is_none_or(|capacity| {
+            let capacity = capacity.saturating_add(freed.messages);
+            let add = |held: usize| held.checked_add(needed.messages).filter(|&it| it <= capacity);
+            self.messages.fetch_update(Relaxed, Relaxed, add).is_ok()
+        })
+    }
+
+    #[inline(never)]
+    fn reserve_both(&self, config: &Config, capacity: u64, freed: Usage, needed: Usage) -> bool {
+        let _reserving = self.reserving.lock();
+        let fits = self.bytes.load(Relaxed) + needed.bytes <= capacity.saturating_add(freed.bytes)
+            && self.reserve_messages(config, freed, needed);
+        if fits {
+            self.bytes.fetch_add(needed.bytes, Relaxed);
+        }
+        fits
+    }
+
+    /// Counts messages that are accepted even when the queue is full.
+    pub(crate) fn add(&self, config: &Config, usage: Usage) {
         if config.capacity.is_some() {
-            self.0.fetch_sub(count, Relaxed);
+            self.messages.fetch_add(usage.messages, Relaxed);
+        }
+        if config.capacity_bytes.is_some() {
+            self.bytes.fetch_add(usage.bytes, Relaxed);
         }
     }
 
-    /// Replaces the count with one that was computed while holding all of the queue's locks.
-    pub(super) fn reset(&self, count: usize) {
-        self.0.store(count, Relaxed);
+    #[inline]
+    pub(crate) fn remove(&self, config: &Config, usage: Usage) {
+        if config.capacity.is_some() {
+            self.messages.fetch_sub(usage.messages, Relaxed);
+        }
+        if config.capacity_bytes.is_some() {
+            self.bytes.fetch_sub(usage.bytes, Relaxed);
+        }
     }
 
+    /// Replaces the counts with ones that were computed while holding all of the queue's locks.
+    pub(super) fn reset(&self, usage: Usage) {
+        self.messages.store(usage.messages, Relaxed);
+        self.bytes.store(usage.bytes, Relaxed);
+    }
+
+    /// An upper bound on the number of messages that can be sent now.
     pub(super) fn room(&self, config: &Config) -> usize {
-        config.capacity.map_or(usize::MAX, |capacity| capacity.saturating_sub(self.0.load(Relaxed)))
+        let room = |capacity: usize| capacity.saturating_sub(self.messages.load(Relaxed));
+        match config.capacity_bytes {
+            Some(capacity) if self.bytes.load(Relaxed) >= capacity as u64 => 0,
+            _ => config.capacity.map_or(usize::MAX, room),
+        }
     }
 }

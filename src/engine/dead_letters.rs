@@ -172,7 +172,8 @@ impl Engine {
         dlq_source: DeadLetterSource,
     ) {
         let shard = self.shard_for(&message.view.stored.metadata);
-        self.counters.capacity.add(states[shard].config(), 1);
+        let usage = states[shard].stored_usage(&message.view.stored, message.location);
+        self.counters.capacity.add(states[shard].config(), usage);
         states[shard].insert_dead_letter(&mut self.shards[shard].inbox.lock(), message, dlq_source);
     }
 }

@@ -6,7 +6,7 @@ use crate::clock::Time;
 use crate::config::{Config, invalid_config};
 use crate::error::Result;
 use crate::message::Peeked;
-use crate::shard::Stats;
+use crate::shard::{Stats, Usage};
 use crate::util::cleanup;
 use crate::util::sync::Ordering;
 use std::mem;
@@ -141,12 +141,12 @@ impl Engine {
             if check_delays {
                 shards.iter().try_for_each(|(state, _)| state.check_retention(config.retention))?;
             }
-            let (mut held, mut first) = (0, None);
+            let (mut held, mut first) = (Usage::default(), None);
             for (state, inbox) in shards {
                 state.reconfigure(inbox, &config);
-                held += state.len() + inbox.len();
+                held = held + state.usage(inbox);
                 // `held` already excludes the messages that were just removed.
-                state.changes().freed = 0;
+                (state.changes().freed, state.changes().freed_bytes) = (0, 0);
                 first.get_or_insert(state);
             }
             self.counters.capacity.reset(held);

@@ -10,7 +10,7 @@ use crate::config::{Config, Dedup, Kind};
 use crate::error::{Error, Result};
 use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{Message, Sent};
-use crate::shard::{SendReason, ShardState};
+use crate::shard::{SendReason, ShardState, Usage};
 use std::ops::DerefMut;
 use std::slice;
 use std::time::Duration;
@@ -116,13 +116,13 @@ impl Engine {
         let now = self.clock.read(&mut inbox.cached_time);
         self.require_before(Phase::Closed)?;
         inbox.config.check_messages(messages)?;
-        let count = messages.len();
+        let needed = || messages.iter().map(|message| Usage::in_memory(&message.stored)).sum();
         // Take the slow path when an expiry is due, so that a queue with no receivers still
         // expires its messages.
         let simple = !inbox.is_due(now)
             && self.history().is_none()
             && messages.iter().all(|message| inbox.accepts(message));
-        if simple && self.counters.capacity.reserve(&inbox.config, 0, || count) {
+        if simple && self.counters.capacity.reserve(&inbox.config, Usage::default(), needed) {
             for message in messages {
                 on_sent(Sent::new(self.queue_id, inbox.push(message, now)));
             }
@@ -183,7 +183,7 @@ impl Engine {
         reason: SendReason,
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
-        let freed = states.iter_mut().map(|state| state.changes().freed).sum();
+        let freed = states.iter().map(|state| state.freed()).sum();
         let config = states[0].config();
         self.require_before(Phase::Closed)?;
         if config.dedup == Dedup::ByContent {
@@ -236,6 +236,6 @@ impl Engine {
     #[cold]
     pub(super) fn full_error(&self, config: &Config, messages: Vec<Message>) -> Error {
         let (queue, capacity) = (self.name.to_string(), config.capacity.unwrap_or(usize::MAX));
-        Error::Full { queue, capacity, messages }
+        Error::Full { queue, capacity, capacity_bytes: config.capacity_bytes, messages }
     }
 }

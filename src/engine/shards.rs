@@ -127,7 +127,7 @@ impl Engine {
     /// them.
     #[inline(always)]
     fn needs_notify(&self, state: &mut ShardState) -> bool {
-        let always = state.config().capacity.is_some() | state.is_recorded();
+        let always = state.config().is_bounded() | state.is_recorded();
         let changes = state.changes();
         let needed =
             always | self.receivers.any() | self.drain_waiters.any() | !changes.expired.is_empty();
@@ -157,12 +157,16 @@ impl Engine {
             expired: Vec::new(),
         };
         for mut state in states {
+            let freed = state.freed();
             let mut changes = mem::take(state.changes());
             notifications.available += changes.became_visible.min(state.available());
             if changes.freed > 0 {
-                notifications.freed += changes.freed;
+                // Any number of waiting messages may fit in the bytes that were freed.
+                let by_bytes = state.config().capacity_bytes.is_some();
+                notifications.freed =
+                    if by_bytes { usize::MAX } else { notifications.freed + freed.messages };
                 notifications.emptied |= state.len() == 0;
-                self.counters.capacity.remove(state.config(), changes.freed);
+                self.counters.capacity.remove(state.config(), freed);
             }
             if changes.deadline_moved_up {
                 notifications.next_deadline =

@@ -9,7 +9,7 @@ use crate::config::{Dedup, Kind};
 use crate::error::{Error, Result};
 use crate::faults::{QueueCall, ScriptedFault};
 use crate::message::{Message, ReceiptHandle, Sent, StoredMessage};
-use crate::shard::{SendReason, ShardState};
+use crate::shard::{SendReason, ShardState, Usage};
 use smallvec::SmallVec;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -221,7 +221,7 @@ fn admit(
         }
         state.config().check_messages(slice::from_ref(message))?;
         any_paused |= state.is_expiry_paused();
-        any_bounded |= state.config().capacity.is_some();
+        any_bounded |= state.config().is_bounded();
     }
     if any_paused {
         if !all_shards {
@@ -247,24 +247,25 @@ fn reserve_capacity(
 ) -> Admission {
     let mut order: SmallVec<[usize; 4]> = (0..sends.len()).collect();
     order.sort_by(|&a, &b| lock_order(sends[a].queue, sends[b].queue));
-    let mut reserved = SmallVec::<[(&Engine, usize); 2]>::new();
+    let mut reserved = SmallVec::<[(&Engine, Usage); 2]>::new();
     for indexes in order.chunk_by(|&a, &b| ptr::eq(sends[a].queue, sends[b].queue)) {
         let queue = sends[indexes[0]].queue;
         let (first, states) = locked.shards(queue);
-        let deleted = deletes.iter().filter(|it| ptr::eq(&*it.queue, queue)).count();
-        let freed = states.iter_mut().map(|state| state.changes().freed).sum::<usize>() + deleted;
-        let mut count = 0;
+        let (mut freed, mut needed) = (Usage::default(), Usage::default());
         for (shard, state) in (first..).zip(&*states) {
+            let deleted = deletes.iter().filter(|it| ptr::eq(&*it.queue, queue));
+            let deleted = deleted.map(|it| it.receipt).filter(|it| it.seq_no.shard() == shard);
+            freed = freed + state.freed() + deleted.map(|it| state.receipt_usage(it)).sum();
             let here = indexes.iter().map(|&index| &sends[index]).filter(|it| it.shard == shard);
-            count += state.count_new(here.map(|it| &*it.message), SendReason::Send);
+            needed = needed + state.count_new(here.map(|it| &*it.message), SendReason::Send);
         }
-        if !queue.counters.capacity.reserve(states[0].config(), freed, || count) {
-            for (queue, count) in reserved {
-                queue.counters.capacity.remove(locked.shards(queue).1[0].config(), count);
+        if !queue.counters.capacity.reserve(states[0].config(), freed, || needed) {
+            for (queue, usage) in reserved {
+                queue.counters.capacity.remove(locked.shards(queue).1[0].config(), usage);
             }
             return Admission::Full(indexes[0]);
         }
-        reserved.push((queue, count));
+        reserved.push((queue, needed));
     }
     Admission::Granted
 }

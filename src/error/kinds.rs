@@ -34,6 +34,7 @@ error_kinds! {
         MaxMessageSize: "maximum message size",
         MaxReceives: "maximum receive count",
         Capacity: "capacity",
+        CapacityBytes: "capacity in bytes",
         Shards: "shard count",
         DedupWindow: "deduplication window",
         BatchLength: "batch length",

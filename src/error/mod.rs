@@ -31,15 +31,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The queue is at its capacity. Sending again can succeed once messages are deleted.
     #[error(
-        "queue {queue:?} has no room for this send within its capacity of {capacity}; delete \
-         messages, wait for room with `send_wait`, or raise the capacity"
+        "queue {queue:?} has no room for this send within its capacity of {}; delete \
+         messages, wait for room with `send_wait`, or raise the capacity",
+        describe_capacity(*capacity, *capacity_bytes)
     )]
     #[non_exhaustive]
     Full {
         /// The queue's name.
         queue: String,
-        /// The most messages that it holds.
+        /// The most messages that it holds, or `usize::MAX` if only their bytes are limited.
         capacity: usize,
+        /// The most bytes that it holds, if that is limited.
+        capacity_bytes: Option<usize>,
         /// The messages that were not sent, in their order.
         messages: Vec<Message>,
     },
@@ -415,6 +418,14 @@ pub struct BatchFailure {
     pub index: usize,
     /// Why it failed.
     pub error: Error,
+}
+
+fn describe_capacity(messages: usize, bytes: Option<usize>) -> String {
+    match (messages, bytes) {
+        (_, None) => messages.to_string(),
+        (usize::MAX, Some(bytes)) => format!("{bytes} bytes"),
+        (_, Some(bytes)) => format!("{messages} messages and {bytes} bytes"),
+    }
 }
 
 fn first_failure(failures: &[BatchFailure]) -> String {

@@ -120,7 +120,9 @@ impl Engine {
                 && self.injector.should_inject(|faults| faults.duplicates)
             {
                 state.duplicate(delivery, &mut inbox());
-                self.counters.capacity.add(state.config(), 1);
+                self.counters
+                    .capacity
+                    .add(state.config(), state.receipt_usage(delivery.receipt_handle()));
             }
         }
     }

@@ -78,6 +78,7 @@ settings! {
     max_message_size: usize,
     max_receives: Option<u32>,
     capacity: Option<usize>,
+    capacity_bytes: Option<usize>,
     limits: Limits,
     shards: usize,
     dedup: Dedup,
@@ -160,6 +161,16 @@ impl<Q> QueueBuilder<Q> {
     /// default is unlimited.
     pub fn capacity(mut self, messages: usize) -> Self {
         self.settings.capacity = Some(Some(messages));
+        self
+    }
+
+    /// Like [`capacity`](Self::capacity), but limits the total [size](crate::Message::size) of the
+    /// messages. A queue can have both. The default is unlimited.
+    ///
+    /// A large payload counts only with its pointer. A durable queue counts what it stores, which
+    /// includes a deduplication id, a trace header and a few bytes to encode those and attributes.
+    pub fn capacity_bytes(mut self, bytes: usize) -> Self {
+        self.settings.capacity_bytes = Some(Some(bytes));
         self
     }
 

@@ -66,7 +66,9 @@ impl ShardState {
     /// Removes every message and every remembered id. They are returned so that the caller can drop
     /// them outside the lock.
     pub(crate) fn purge(&mut self, inbox: &mut Inbox) -> impl Sized + use<> {
-        self.changes.freed += self.len() + inbox.len();
+        let held = self.usage(inbox);
+        self.changes.freed += held.messages;
+        self.changes.freed_bytes += held.bytes;
         self.record_purge(inbox);
         let empty = SlotTable::new(self.queue_id.kind(), self.config.max_receives);
         let table = mem::replace(&mut self.table, empty);

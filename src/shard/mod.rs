@@ -28,6 +28,7 @@ mod stats;
 mod table;
 mod tenants;
 mod time_index;
+mod usage;
 
 pub(crate) use inbox::Inbox;
 pub(crate) use manage::{CandidateStatus, RedriveCandidate};
@@ -38,3 +39,4 @@ pub(crate) use settle::ExpiredReceipt;
 pub(crate) use slot::SortBy;
 pub(crate) use state::ShardState;
 pub use stats::{Counts, Stats};
+pub(crate) use usage::Usage;

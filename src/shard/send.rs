@@ -5,6 +5,7 @@ use super::inbox::Inbox;
 use super::persist::Location;
 use super::slot::{Slot, SortBy};
 use super::state::ShardState;
+use super::usage::Usage;
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::message::{DeadLetterSource, Message, MessageView, Metadata, Sent, SentId, SeqNo};
@@ -78,19 +79,19 @@ impl ShardState {
         Sent::new(self.queue_id, seq_no)
     }
 
-    /// Returns how many of `messages` are not duplicates, and so count against the capacity.
+    /// Returns the capacity that `messages` need. Duplicates need none.
     pub(crate) fn count_new<'a>(
         &self,
         messages: impl Iterator<Item = &'a Message>,
         reason: SendReason,
-    ) -> usize {
+    ) -> Usage {
         let mut earlier = HashSet::new();
         let is_new = |message: &&'a Message| {
             let metadata = &message.stored.metadata;
             self.duplicate_of(self.lookup(metadata).as_ref(), reason).is_none()
                 && DedupKey::of(metadata, &self.config).is_none_or(|id| earlier.insert(id))
         };
-        messages.filter(is_new).count()
+        messages.filter(is_new).map(|message| self.send_usage(message)).sum()
     }
 
     /// Inserts a dead letter. It keeps its id, timestamps and receive count, and is exempt from the

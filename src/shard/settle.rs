@@ -25,7 +25,7 @@ impl ShardState {
         receipt: ReceiptHandle,
         removed: &mut Option<StoredMessage>,
     ) -> Result<(), ExpiredReceipt> {
-        if !self.table.delete_fast(receipt.slot, receipt.seq_no, removed) {
+        if self.counts_bytes() || !self.table.delete_fast(receipt.slot, receipt.seq_no, removed) {
             return self.delete_indexed(&receipt, removed);
         }
         self.totals.deleted += 1;

@@ -182,6 +182,14 @@ impl Slot {
         }
     }
 
+    /// The length of the body, if only the copy of it is here.
+    pub(super) fn handed_out_len(&self) -> usize {
+        match &self.backup {
+            Backup::Copy(copy) if self.stored.body.is_empty() => copy.len(),
+            _ => 0,
+        }
+    }
+
     /// Where a durable queue has stored the body.
     #[inline]
     pub(super) fn location(&self) -> Option<Location> {

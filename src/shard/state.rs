@@ -99,6 +99,8 @@ pub(super) struct Tombstone {
 pub(crate) struct Changes {
     /// The number of messages that left the shard.
     pub(crate) freed: usize,
+    /// Their total size. It is accurate only if the queue has a capacity in bytes.
+    pub(crate) freed_bytes: u64,
     /// An upper bound on the number of messages that became receivable.
     pub(crate) became_visible: usize,
     /// Whether the next deadline became earlier.
@@ -215,10 +217,12 @@ impl ShardState {
 
     #[inline(never)]
     fn expire_ring(&mut self) {
-        while self.ring.front().is_some_and(|stored| self.expiry(stored.sent_at) <= self.now) {
-            self.changes.expired.extend(self.ring.pop_front());
+        while self.ring.front().is_some_and(|stored| self.expiry(stored.sent_at) <= self.now)
+            && let Some(stored) = self.ring.pop_front()
+        {
+            self.free_fresh(&stored);
+            self.changes.expired.push(stored);
             self.changes.expired_count += 1;
-            self.changes.freed += 1;
             self.totals.expired += 1;
         }
     }
@@ -276,6 +280,9 @@ impl ShardState {
     /// Removes an unindexed slot, and [clears](Slot::clear) it into `removed`.
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, removed: &mut Option<StoredMessage>) {
+        if self.counts_bytes() {
+            self.changes.freed_bytes += self.slot_usage(&self.table.slots[key]).bytes;
+        }
         self.record_removal(key);
         let ready = self.table.ready();
         self.table.remove(key, removed);

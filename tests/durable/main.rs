@@ -1,6 +1,7 @@
 //! Queues on disk. `tests/model` also crashes them at every I/O call, and compares with its model.
 
 mod background;
+mod capacity_bytes;
 mod damage;
 mod disk;
 #[cfg(feature = "encryption")]
@@ -16,3 +17,4 @@ mod reclaiming;
 mod reopening;
 mod support;
 mod syncing;
+mod transactions;

@@ -129,6 +129,11 @@ impl Log {
         Location { position, len: (buffer.bytes.len() - from) as u32 }
     }
 
+    /// How many bytes a blob's checksum or authentication tag adds to it.
+    pub(in crate::durable) fn seal_len(&self) -> usize {
+        if self.key.is_some() { SEAL } else { size_of::<u32>() }
+    }
+
     /// Appends records. A crash keeps all of them or none, and keeps them only together with
     /// everything appended before.
     ///

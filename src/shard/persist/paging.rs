@@ -85,6 +85,7 @@ impl ShardState {
     pub(in crate::shard) fn expire_backlog(&mut self) {
         let Some(mut recording) = self.recording.take() else { return };
         let (before, mut last) = (recording.backlog.len(), None);
+        let footprint = recording.backlog.footprint();
         let is_expired = |retention_start| self.expiry(retention_start) <= self.now;
         loop {
             let backlog = &mut recording.backlog;
@@ -105,8 +106,9 @@ impl ShardState {
             recording.add(Change::Trimmed(last));
         }
         let count = before - recording.backlog.len();
+        let footprint = footprint - recording.backlog.footprint();
         self.recording = Some(recording);
-        self.changes.freed += count;
+        self.free_from_backlog(count, footprint);
         self.changes.expired_count += count;
         self.totals.expired += count as u64;
     }

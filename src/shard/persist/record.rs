@@ -69,6 +69,12 @@ pub(crate) trait Recorder: Send {
     /// Appends a message's body, attributes, deduplication id and trace header to the log.
     fn store(&self, message: &StoredMessage) -> Location;
 
+    /// The length of the contents that [`store`](Self::store) would append.
+    fn contents_len(&self, message: &StoredMessage) -> u64;
+
+    /// How much longer a message's blob is than its contents.
+    fn framing_len(&self) -> u64;
+
     /// Appends the index of a run to the log.
     fn store_run(&self, entries: &[BacklogEntry]) -> Run;
 
@@ -198,6 +204,20 @@ impl Recording {
         self.slot_records += record_size(&slot.stored.metadata);
     }
 
+    /// The footprint of the blobs of all of the shard's messages.
+    pub(in crate::shard) fn footprint(&self) -> u64 {
+        self.slot_blobs + self.backlog.footprint()
+    }
+
+    /// The total length of the contents of `count` blobs that have this footprint.
+    pub(in crate::shard) fn contents_size(&self, footprint: u64, count: usize) -> u64 {
+        footprint.saturating_sub(count as u64 * (Location::OVERHEAD + self.recorder.framing_len()))
+    }
+
+    pub(in crate::shard) fn size_to_store(&self, message: &StoredMessage) -> u64 {
+        self.recorder.contents_len(message)
+    }
+
     /// The part of a message's metadata that stays in memory.
     pub(super) fn resident_part(&mut self, metadata: &Metadata) -> Metadata {
         let mut resident = metadata.group().map(|it| self.groups.get(it)).unwrap_or_default();
@@ -253,7 +273,7 @@ impl ShardState {
     }
 
     #[inline(always)]
-    pub(super) fn recording(&self) -> Option<&Recording> {
+    pub(in crate::shard) fn recording(&self) -> Option<&Recording> {
         self.recording.as_deref().filter(|_| cfg!(feature = "durable"))
     }
 

@@ -320,8 +320,8 @@ impl<'a> Settings<'a> {
         let is_high_throughput = self.attributes.throughput_per_group;
         let edit = |config: &mut Config| {
             // Keep the settings that have no SQS attribute: a native call may have changed them.
-            let Config { capacity, limits, dedup_window, .. } = *config;
-            *config = Config { capacity, limits, dedup_window, ..self.config };
+            let Config { capacity, capacity_bytes, limits, dedup_window, .. } = *config;
+            *config = Config { capacity, capacity_bytes, limits, dedup_window, ..self.config };
             let mut metadata = QueueMetadata::of(queue);
             move || {
                 (metadata.attributes, metadata.modified_at) = (self.attributes, modified_at);
