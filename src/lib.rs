@@ -92,7 +92,7 @@ pub use payload::BucketStore;
 pub use payload::{DirectoryStore, MemoryStore, PayloadKey, PayloadQueue, PayloadStore, Payloads};
 #[cfg(feature = "tokio")]
 pub use queue::Deliveries;
-pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder};
+pub use queue::{AnyQueue, FifoQueue, FifoQueueBuilder, Iter, Queue, QueueBuilder, Scan};
 pub use shard::{Counts, Stats};
 pub use topic::{Published, Subscription, Topic, TopicBuilder};
 pub use transaction::{LocalQueue, Transaction};

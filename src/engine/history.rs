@@ -139,12 +139,14 @@ impl Engine {
     #[cold]
     pub(super) fn copy_sent(&self, message: &Message, config: &Config) -> Option<Peeked> {
         let stored = self.history()?.0.lock().copy_in(&message.stored)?;
-        let is_delayed = !message.delay.unwrap_or(config.delay).is_zero();
-        let state = if is_delayed { MessageState::Delayed } else { MessageState::Visible };
         let (queue_id, now) = (self.queue_id, self.clock.time());
+        let wall = queue_id.timeline().wall(now);
+        let visible_at = wall.plus(message.delay.unwrap_or(config.delay));
+        let visible_at = (visible_at > wall).then_some(visible_at);
+        let state = visible_at.map_or(MessageState::Visible, |_| MessageState::Delayed);
         let stored = StoredMessage { sent_at: now, ..stored };
         let view = MessageView { stored, queue_id, receive_count: 0, first_received_at: now };
-        Some(Peeked { view, state })
+        Some(Peeked { view, state, visible_at })
     }
 
     #[cold]
@@ -168,7 +170,7 @@ impl Engine {
         let view = state.view_of(receipt);
         state.delete(receipt, removed)?;
         if let Some(view) = view {
-            let message = Peeked { view, state: MessageState::InFlight };
+            let message = Peeked { view, state: MessageState::InFlight, visible_at: None };
             history.0.lock().push(&self.name, MessageEvent::Deleted, message);
         }
         Ok(())
@@ -185,7 +187,7 @@ impl Engine {
                 contents.metadata.fields_mut().dedup_id = Some(id.to_text());
             }
         }
-        let message = Peeked { view: view.clone(), state: MessageState::Visible };
+        let message = Peeked { view: view.clone(), state: MessageState::Visible, visible_at: None };
         log.push(&self.name, MessageEvent::DeadLettered, message);
     }
 }

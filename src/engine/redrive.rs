@@ -1,12 +1,13 @@
 //! Redrive: sending the messages of a dead-letter queue back to be processed.
 
 use super::locked_queues::{Shards, with_queues};
-use super::{Engine, Persistence, Phase};
+use super::{Engine, Persistence, Phase, Scanner};
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::error::{Error, Result};
-use crate::message::{DeadLetterSource, Message, SeqNo, StoredMessage};
+use crate::message::{DeadLetterSource, Message, MessageState, Peeked, SeqNo, StoredMessage};
 use crate::shard::{CandidateStatus, RedriveCandidate, SendReason};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::{iter, ptr, slice};
 
@@ -64,6 +65,41 @@ impl Engine {
             }
         }
         self.redrive_all(&Vec::from_iter(candidates), chosen, &mut progress);
+        self.finish_redrive(progress)
+    }
+
+    /// Moves the visible messages for which `is_wanted` returns `true` to their source queues.
+    pub(crate) fn redrive_where(
+        &self,
+        mut is_wanted: impl FnMut(&Peeked) -> bool,
+    ) -> Result<usize> {
+        self.require_writable(Phase::Deleted)?;
+        let (mut scanner, mut progress) = (Scanner::new(self), RedriveProgress::default());
+        // The FIFO groups in which a chosen message was left, which later ones must not overtake.
+        let mut blocked = HashSet::<Box<str>>::new();
+        for found in iter::from_fn(|| scanner.next_page(self)).flatten() {
+            let found = match found {
+                Ok(it) if it.peeked.state == MessageState::Visible && is_wanted(&it.peeked) => it,
+                Ok(_) => continue,
+                Err(cause) => {
+                    progress.skip(1, cause);
+                    continue;
+                }
+            };
+            let group = found.peeked.group().filter(|_| self.queue_id.kind() == Kind::Fifo);
+            let left = progress.left;
+            match RedriveCandidate::chosen(&found) {
+                _ if group.is_some_and(|group| blocked.contains(group)) => progress.left += 1,
+                Some(candidate) => self.redrive_all(&[candidate], None, &mut progress),
+                // Every dead letter has a slot.
+                None => progress.skip(1, self.no_destination()),
+            }
+            blocked.extend(group.filter(|_| progress.left > left).map(Into::into));
+        }
+        self.finish_redrive(progress)
+    }
+
+    fn finish_redrive(&self, progress: RedriveProgress) -> Result<usize> {
         self.commit()?;
         match progress {
             RedriveProgress { moved, cause: None, .. } => Ok(moved),

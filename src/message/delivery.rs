@@ -270,10 +270,24 @@ pub enum MessageState {
 pub struct Peeked {
     pub(crate) view: MessageView,
     pub(crate) state: MessageState,
+    /// By the wall clock.
+    pub(crate) visible_at: Option<Time>,
 }
 
 impl Peeked {
     message_readers!();
+
+    /// A visible message that has never been received.
+    pub(crate) fn fresh(stored: StoredMessage, queue_id: QueueId) -> Self {
+        let view =
+            MessageView { stored, queue_id, receive_count: 0, first_received_at: Time::ZERO };
+        Self { view, state: MessageState::Visible, visible_at: None }
+    }
+
+    /// When a delayed or in-flight message becomes visible. It is `None` for a visible message.
+    pub fn visible_at(&self) -> Option<SystemTime> {
+        self.visible_at.map(SystemTime::from)
+    }
 
     /// The message's state at the time of the peek.
     pub fn state(&self) -> MessageState {

@@ -82,6 +82,13 @@ impl MessageId {
         Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
     }
 
+    /// The inverse of [`derive`](Self::derive). Returns `None` for another queue's id.
+    pub(crate) fn seq_no(self, queue: QueueKey) -> Option<SeqNo> {
+        let (high, low) = self.0.as_u64_pair();
+        let seq_no = SeqNo(unmix64((high & !0xffff) | (low & 0xffff)) ^ queue.identity().0);
+        (Self::derive(queue, seq_no) == self).then_some(seq_no)
+    }
+
     /// Formats the id for use as a deduplication id.
     pub(crate) fn to_text(self) -> CompactString {
         self.0.hyphenated().encode_lower(&mut Uuid::encode_buffer())[..].into()
@@ -94,6 +101,13 @@ pub(crate) fn mix64(mut bits: u64) -> u64 {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
+}
+
+/// The inverse of [`mix64`]. Each factor is the inverse of one of its factors, modulo 2^64.
+fn unmix64(mut bits: u64) -> u64 {
+    bits = (bits ^ (bits >> 31) ^ (bits >> 62)).wrapping_mul(0x3196_42b2_d24d_8ec3);
+    bits = (bits ^ (bits >> 27) ^ (bits >> 54)).wrapping_mul(0x96de_1b17_3f11_9089);
+    bits ^ (bits >> 30) ^ (bits >> 60)
 }
 
 impl From<MessageId> for Uuid {

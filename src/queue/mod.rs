@@ -5,6 +5,7 @@ mod any;
 mod asynchronous;
 mod builder;
 mod kinds;
+mod lookup;
 #[cfg(feature = "sqs")]
 mod sqs_support;
 #[cfg(feature = "tokio")]
@@ -14,6 +15,7 @@ mod worker_support;
 pub use any::{AnyQueue, Iter};
 pub use builder::{FifoQueueBuilder, QueueBuilder};
 pub use kinds::{FifoQueue, Queue};
+pub use lookup::Scan;
 #[cfg(feature = "tokio")]
 pub use stream::Deliveries;
 pub(crate) use worker_support::CancelCheck;

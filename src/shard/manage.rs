@@ -1,6 +1,7 @@
 //! Operations on a whole shard: reconfiguring, purging, and the source side of a redrive.
 
 use super::inbox::Inbox;
+use super::lookup::Found;
 use super::persist::Location;
 use super::slot::{Slot, SortBy};
 use super::state::{ShardState, Spans};
@@ -18,6 +19,17 @@ pub(crate) struct RedriveCandidate {
     pub(crate) seq_no: SeqNo,
     pub(crate) metadata: Metadata,
     slot: Key,
+    /// Whether it may leave before the messages that precede it in its FIFO group.
+    can_overtake: bool,
+}
+
+impl RedriveCandidate {
+    /// A message that was chosen individually. Returns `None` if it has no slot.
+    pub(crate) fn chosen(found: &Found) -> Option<Self> {
+        let StoredMessage { seq_no, sent_at, ref metadata, .. } = found.peeked.view.stored;
+        let (slot, metadata) = (found.slot?, metadata.clone());
+        Some(Self { retention_start: sent_at, seq_no, metadata, slot, can_overtake: true })
+    }
 }
 
 /// Whether a [`RedriveCandidate`] can be moved now.
@@ -99,6 +111,7 @@ impl ShardState {
                 seq_no: sort_key.seq_no,
                 metadata: stored.metadata.clone(),
                 slot: sort_key.key,
+                can_overtake: false,
             })
         });
         listed.collect()
@@ -130,7 +143,8 @@ impl ShardState {
         let slot = &self.table.slots[key];
         let (retention_start, metadata) =
             (slot.time(SortBy::Retention), slot.stored.metadata.clone());
-        RedriveCandidate { retention_start, seq_no: slot.stored.seq_no, metadata, slot: key }
+        let seq_no = slot.stored.seq_no;
+        RedriveCandidate { retention_start, seq_no, metadata, slot: key, can_overtake: false }
     }
 
     /// The part of a durable queue's candidate that is in memory, and where the rest is.
@@ -143,7 +157,9 @@ impl ShardState {
     pub(crate) fn candidate_status(&self, candidate: &RedriveCandidate) -> CandidateStatus<'_> {
         match self.table.slots.get(candidate.slot) {
             Some(slot) if slot.stored.seq_no != candidate.seq_no => CandidateStatus::Gone,
-            Some(Slot { state: MessageState::Visible, prev_in_group: None, stored, .. }) => {
+            Some(Slot { state: MessageState::Visible, prev_in_group, stored, .. })
+                if prev_in_group.is_none() || candidate.can_overtake =>
+            {
                 CandidateStatus::Movable(stored)
             }
             Some(Slot { state: MessageState::Visible, .. }) => CandidateStatus::Blocked,
@@ -153,7 +169,6 @@ impl ShardState {
 
     /// Removes a movable candidate, and returns it so that it can be dropped outside the lock.
     pub(crate) fn remove_redriven(&mut self, candidate: &RedriveCandidate) -> StoredMessage {
-        self.table.unindex(candidate.slot);
-        self.evict(candidate.slot)
+        self.remove_slot(candidate.slot)
     }
 }

@@ -11,7 +11,9 @@
 
 mod dedup;
 mod groups;
+mod id_index;
 mod inbox;
+mod lookup;
 mod manage;
 #[cfg_attr(not(feature = "durable"), allow(dead_code, unused_imports))]
 mod persist;
@@ -31,6 +33,7 @@ mod time_index;
 mod usage;
 
 pub(crate) use inbox::Inbox;
+pub(crate) use lookup::{Found, Fresh, FreshRemoval};
 pub(crate) use manage::{CandidateStatus, RedriveCandidate};
 pub(crate) use persist::*;
 pub(crate) use receive::DeliverySink;

@@ -5,7 +5,7 @@ use super::persist::Location;
 use super::state::ShardState;
 use super::tenants::Tenants;
 use crate::clock::Time;
-use crate::message::{MessageState, MessageView, Peeked};
+use crate::message::Peeked;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -117,22 +117,11 @@ impl ShardState {
     /// Returns a superset of the `max` oldest messages, except those in a backlog. Each comes with
     /// the start of its retention and, on a durable queue, the location of its body.
     pub(crate) fn peek(&self, inbox: &Inbox, max: usize) -> Vec<(Time, Peeked, Option<Location>)> {
-        let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max).map(|stored| {
-            let view = MessageView {
-                stored: stored.clone(),
-                queue_id: self.queue_id,
-                receive_count: 0,
-                first_received_at: Time::ZERO,
-            };
-            (stored.sent_at, Peeked { view, state: MessageState::Visible }, None)
-        });
+        let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max);
+        let fresh = fresh.map(|it| (it.sent_at, Peeked::fresh(it.clone(), self.queue_id), None));
         let slotted = self.table.iter().take(max).map(|sort_key| {
             let slot = &self.table.slots[sort_key.key];
-            (
-                sort_key.time,
-                Peeked { view: slot.view(self.queue_id), state: slot.state },
-                slot.location(),
-            )
+            (sort_key.time, slot.peek(self.queue_id), slot.location())
         });
         fresh.chain(slotted).collect()
     }

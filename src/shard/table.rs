@@ -1,6 +1,7 @@
 //! The slot table: a shard's slots, and the indexes that are kept consistent with their states.
 
 use super::groups::Groups;
+use super::id_index::{IdIndex, STEP};
 use super::slot::{IndexPosition, Slot, SortBy};
 use super::tenants::Tenants;
 use super::time_index::{ByAge, ByRetention, ByVisibleAt, SortKey, earlier};
@@ -37,6 +38,8 @@ pub(crate) struct SlotTable {
     /// The tenants of a standard queue, created when a message first has a group. Messages with a
     /// group are indexed there instead of in `ready` and `by_age`.
     pub(super) tenants: Option<Box<Tenants>>,
+    /// The slots by message id, created by the first lookup.
+    pub(super) ids: Option<Box<IdIndex>>,
     max_receives: Option<u32>,
     /// The number of visible messages that have reached `max_receives`.
     over_max_receives: usize,
@@ -56,6 +59,7 @@ impl SlotTable {
             failing: ByAge::default(),
             groups: (kind == Kind::Fifo).then(Box::default),
             tenants: None,
+            ids: None,
             max_receives,
             over_max_receives: 0,
         }
@@ -66,6 +70,9 @@ impl SlotTable {
     pub(super) fn insert(&mut self, fill: impl FnOnce(&mut Slot)) -> Key {
         let (key, slot) = self.slots.allocate();
         fill(slot);
+        if let Some(ids) = &mut self.ids {
+            ids.insert(key, slot);
+        }
         self.by_retention.insert(&mut self.slots, key);
         if let Some(groups) = &mut self.groups {
             groups.append(&mut self.slots, key);
@@ -133,6 +140,9 @@ impl SlotTable {
             tenants.remove(&mut self.slots, key, tenant, in_flight);
         }
         let slot = &mut self.slots[key];
+        if let Some(ids) = &mut self.ids {
+            ids.remove(key, slot);
+        }
         let retention = mem::take(&mut slot.positions[SortBy::Retention as usize]);
         let age = mem::take(&mut slot.positions[SortBy::Age as usize]);
         slot.clear(removed);
@@ -161,6 +171,9 @@ impl SlotTable {
         match slot.state {
             MessageState::InFlight if slot.fast_in_flight => {
                 slot.fast_in_flight = false;
+                if let Some(ids) = &mut self.ids {
+                    ids.insert(key, slot);
+                }
                 self.fast_in_flight.remove(&mut self.slots, key);
                 self.by_retention.insert(&mut self.slots, key);
             }
@@ -174,6 +187,19 @@ impl SlotTable {
                 self.ready.remove(&mut self.slots, key);
             }
         }
+    }
+
+    /// Adds a few more slots to `ids`, and returns whether it now has all of them.
+    pub(super) fn index_ids(&mut self) -> bool {
+        let is_built = self.ids.get_or_insert_default().build_step(&self.slots);
+        for _ in 0..STEP {
+            let Some(SortKey { key, time, .. }) = self.fast_in_flight.earliest(&self.slots) else {
+                return is_built;
+            };
+            self.unindex(key);
+            self.set_in_flight(key, time);
+        }
+        false
     }
 
     /// Makes an unindexed slot visible. FIFO groups are ordered by how long their heads have been

@@ -1,6 +1,7 @@
 //! Queues on disk. `tests/model` also crashes them at every I/O call, and compares with its model.
 
 mod background;
+mod by_id;
 mod capacity_bytes;
 mod damage;
 mod disk;

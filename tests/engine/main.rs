@@ -5,6 +5,7 @@ mod any_queue;
 mod asynchronous;
 mod batches;
 mod broker;
+mod by_id;
 mod callbacks;
 mod capacity;
 mod dead_letters;

@@ -5,7 +5,7 @@
 
 use super::{Location, Position};
 use crate::clock::Time;
-use crate::message::{MessageState, MessageView, Peeked, QueueId, SeqNo, StoredMessage};
+use crate::message::{Peeked, QueueId, SeqNo, StoredMessage};
 use std::collections::VecDeque;
 
 /// How many entries make a run.
@@ -28,9 +28,7 @@ impl BacklogEntry {
     }
 
     pub(crate) fn peek(&self, queue_id: QueueId) -> Peeked {
-        let (stored, first_received_at) = (self.message(), Time::ZERO);
-        let view = MessageView { stored, queue_id, receive_count: 0, first_received_at };
-        Peeked { view, state: MessageState::Visible }
+        Peeked::fresh(self.message(), queue_id)
     }
 }
 
@@ -134,7 +132,7 @@ impl Backlog {
     }
 
     /// The blocks that have an entry after `seq_no`, in order.
-    pub(super) fn blocks_after(&self, seq_no: SeqNo) -> impl Iterator<Item = &Block> {
+    pub(in crate::shard) fn blocks_after(&self, seq_no: SeqNo) -> impl Iterator<Item = &Block> {
         self.blocks.range(self.blocks.partition_point(|block| block.last() <= seq_no)..)
     }
 
@@ -235,8 +233,45 @@ impl Backlog {
         entries.get_mut(index)
     }
 
+    /// The run whose range includes `seq_no`.
+    pub(super) fn run_with(&self, seq_no: SeqNo) -> Option<&Run> {
+        let Block::Stored(run) = self.blocks.get(self.index_of(seq_no))? else { return None };
+        (run.first <= seq_no).then_some(run)
+    }
+
+    /// Removes the entry with this sequence number, if it is in memory.
+    pub(super) fn remove(&mut self, seq_no: SeqNo) -> Option<BacklogEntry> {
+        let block = self.index_of(seq_no);
+        let Block::Loaded(entries) = self.blocks.get_mut(block)? else { return None };
+        let index = entries.binary_search_by_key(&seq_no, |entry| entry.seq_no).ok()?;
+        let entry = entries.remove(index)?;
+        if entries.is_empty() {
+            self.blocks.remove(block);
+        }
+        self.len -= 1;
+        self.footprint -= entry.location.footprint();
+        Some(entry)
+    }
+
+    /// Replaces the block that has `seq_no` with one that has some of its messages, or removes it.
+    pub(super) fn replace_block(&mut self, seq_no: SeqNo, block: Option<Block>) {
+        let index = self.index_of(seq_no);
+        self.len += block.as_ref().map_or(0, Block::len);
+        self.footprint += block.as_ref().map_or(0, Block::footprint);
+        let old = match block {
+            Some(block) => Some(std::mem::replace(&mut self.blocks[index], block)),
+            None => self.blocks.remove(index),
+        };
+        self.len -= old.as_ref().map_or(0, Block::len);
+        self.footprint -= old.as_ref().map_or(0, Block::footprint);
+    }
+
     fn block_of(&mut self, seq_no: SeqNo) -> Option<&mut Block> {
-        let index = self.blocks.partition_point(|block| block.last() < seq_no);
+        let index = self.index_of(seq_no);
         self.blocks.get_mut(index)
+    }
+
+    fn index_of(&self, seq_no: SeqNo) -> usize {
+        self.blocks.partition_point(|block| block.last() < seq_no)
     }
 }

@@ -12,6 +12,7 @@
 mod backlog;
 mod paging;
 mod record;
+mod removal;
 mod restore;
 mod snapshot;
 

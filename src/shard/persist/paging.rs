@@ -216,8 +216,7 @@ impl ShardState {
     /// Removes the message of a receipt without counting a delete, and returns it.
     pub(crate) fn discard(&mut self, receipt: ReceiptHandle) -> Option<StoredMessage> {
         let key = self.slot_of(receipt).map(|_| self.key_of(receipt))?;
-        self.table.unindex(key);
-        Some(self.evict(key))
+        Some(self.remove_slot(key))
     }
 
     /// The backlog's first `max` or more messages, as entries and as runs.

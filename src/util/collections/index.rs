@@ -16,6 +16,11 @@ const TABLES: usize = 256;
 pub(crate) struct Digest(u32);
 
 impl Digest {
+    /// For a key that is already hashed, and that no outside input can choose.
+    pub(crate) fn from_hash(hash: u64) -> Self {
+        Self(hash as u32)
+    }
+
     /// Expands the digest to the 64-bit hash that `HashTable` expects. The low bits select the
     /// table and are the same throughout it, so they are rotated out of the way first.
     #[inline]

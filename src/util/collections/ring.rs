@@ -9,13 +9,16 @@ const CHUNK: usize = 512;
 pub(crate) struct Ring<T> {
     /// The first values, at most [`CHUNK`] of them. It is empty only if `rest` is empty too.
     head: VecDeque<T>,
-    /// The remaining values. Every chunk is full except the last, which is never empty.
+    /// The remaining values. No chunk is empty, and every chunk but the last is full unless values
+    /// have been [removed](Self::remove_sorted) from it.
     rest: VecDeque<Vec<T>>,
+    /// How many values the chunks of `rest`, except the last, are short of being full.
+    gaps: usize,
 }
 
 impl<T> Default for Ring<T> {
     fn default() -> Self {
-        Self { head: VecDeque::new(), rest: VecDeque::new() }
+        Self { head: VecDeque::new(), rest: VecDeque::new(), gaps: 0 }
     }
 }
 
@@ -28,7 +31,7 @@ impl<T> Ring<T> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         match self.rest.back() {
-            Some(last) => self.head.len() + (self.rest.len() - 1) * CHUNK + last.len(),
+            Some(last) => self.head.len() + (self.rest.len() - 1) * CHUNK - self.gaps + last.len(),
             None => self.head.len(),
         }
     }
@@ -47,7 +50,30 @@ impl<T> Ring<T> {
     pub(crate) fn skip_sorted(&self, early: impl Fn(&T) -> bool) -> impl Iterator<Item = &T> {
         let chunk = self.rest.partition_point(|chunk| chunk.last().is_some_and(&early));
         let head = self.head.range(self.head.partition_point(&early)..);
-        head.chain(self.rest.range(chunk..).flatten().skip_while(move |value| early(value)))
+        let mut chunks = self.rest.range(chunk..);
+        let first = chunks.next().map_or(&[][..], |first| &first[first.partition_point(&early)..]);
+        head.chain(first).chain(chunks.flatten())
+    }
+
+    /// Removes the value with this key from a ring that is sorted by key. It moves at most one
+    /// chunk's values, and leaves a gap there, so the ring must not be indexed afterwards.
+    pub(crate) fn remove_sorted<K: Ord>(&mut self, key: &K, key_of: impl Fn(&T) -> K) -> Option<T> {
+        if self.head.back().is_some_and(|last| *key <= key_of(last)) {
+            let index = self.head.binary_search_by_key(key, key_of).ok()?;
+            return if index == 0 { self.pop_front() } else { self.head.remove(index) };
+        }
+        let at = self.rest.partition_point(|it| it.last().is_some_and(|last| key_of(last) < *key));
+        let is_last = at + 1 == self.rest.len();
+        let chunk = self.rest.get_mut(at)?;
+        let index = chunk.binary_search_by_key(key, key_of).ok()?;
+        let value = chunk.remove(index);
+        self.gaps += usize::from(!is_last);
+        if chunk.is_empty() {
+            self.remove_chunk(at);
+        } else if !is_last && chunk.len() < chunk.capacity() / 2 {
+            chunk.shrink_to_fit();
+        }
+        Some(value)
     }
 
     #[inline(always)]
@@ -73,8 +99,7 @@ impl<T> Ring<T> {
         };
         let value = last.pop();
         if last.is_empty() {
-            self.rest.pop_back();
-            self.shrink();
+            self.remove_chunk(self.rest.len() - 1);
         }
         value
     }
@@ -89,16 +114,20 @@ impl<T> Ring<T> {
     #[cold]
     fn pop_chunk(&mut self) -> Option<T> {
         let last = self.head.pop_front();
-        self.head = self.rest.pop_front()?.into();
-        self.shrink();
+        self.head = self.remove_chunk(0)?.into();
         last
     }
 
     #[cold]
-    fn shrink(&mut self) {
+    fn remove_chunk(&mut self, index: usize) -> Option<Vec<T>> {
+        let chunk = self.rest.remove(index)?;
+        // If it was the last chunk, the gap that no longer counts is that of the new last one.
+        let uncounted = if index < self.rest.len() { Some(&chunk) } else { self.rest.back() };
+        self.gaps -= uncounted.map_or(0, |chunk| CHUNK - chunk.len());
         if self.rest.capacity() > 8 * (self.rest.len() + 1) {
             self.rest.shrink_to(2 * self.rest.len());
         }
+        Some(chunk)
     }
 }
 
@@ -154,6 +183,31 @@ mod tests {
                     let later = ring.skip_sorted(|&value| value <= model[index]);
                     assert!(later.eq(model.range(index + 1..)), "seed {seed}");
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn values_can_be_removed_from_the_middle() {
+        for seed in 0..8 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut ring, mut model) = (Ring::default(), VecDeque::new());
+            for step in 0..16_000u32 {
+                let push_percent = if step / 4_000 % 2 == 0 { 85 } else { 10 };
+                if rng.u32(..100) < push_percent || model.is_empty() {
+                    ring.push_back(step);
+                    model.push_back(step);
+                } else if rng.u32(..10) == 0 {
+                    assert_eq!(ring.pop_front(), model.pop_front(), "seed {seed}");
+                } else {
+                    // Removing at one place empties whole chunks.
+                    let places = [rng.usize(..model.len()), model.len() / 2, model.len() - 1];
+                    let value = model.remove(places[seed as usize % 3]).unwrap();
+                    assert_eq!(ring.remove_sorted(&value, |&it| it), Some(value), "seed {seed}");
+                    assert_eq!(ring.remove_sorted(&value, |&it| it), None, "seed {seed}");
+                }
+                assert_eq!((ring.len(), ring.front()), (model.len(), model.front()), "seed {seed}");
+                assert!(step % 200 > 0 || ring.iter().eq(&model), "seed {seed}");
             }
         }
     }
