@@ -97,8 +97,8 @@ pub use shard::{Counts, Stats};
 pub use topic::{Published, Subscription, Topic, TopicBuilder};
 pub use transaction::{LocalQueue, Transaction};
 pub use worker::{
-    Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source, Worker,
-    WorkerBuilder,
+    Backoff, BatchResult, BatchWorkerBuilder, Failure, Interruption, Job, Report, Source,
+    StopHandle, Worker, WorkerBuilder,
 };
 
 /// Runs the examples in the README and the manual as doctests.

@@ -30,7 +30,7 @@ mod worker_queue;
 
 pub use backend::Source;
 pub use builder::{BatchResult, BatchWorkerBuilder, WorkerBuilder};
-pub use handle::Worker;
+pub use handle::{StopHandle, Worker};
 pub use job::{Failure, Job};
 pub use policy::Backoff;
 pub use pool::Interruption;

@@ -8,7 +8,7 @@ fn a_stop_handle_ends_the_wait_and_running_jobs_still_finish() {
     send_numbers(&jobs, 2);
     let (gate, handler) = Gate::new();
     let worker = Worker::builder(&jobs).spawn(handler).unwrap();
-    let (running, handle) = (gate.next(), worker.stop_handle());
+    let (running, handle): (_, StopHandle) = (gate.next(), worker.stop_handle());
     let signal = handle.clone();
     std::thread::spawn(move || signal.stop());
     worker.wait().unwrap();
