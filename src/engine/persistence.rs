@@ -297,8 +297,12 @@ impl Engine {
     /// Fails if the queue has reached `phase`, or if its store cannot be changed now.
     #[inline(always)]
     pub(crate) fn require_writable(&self, phase: Phase) -> Result<()> {
-        let writable = self.store().map_or(Ok(()), Persistence::check_writable);
-        self.require_before(phase).and(writable)
+        if let Some(store) = self.store()
+            && let Err(error) = store.check_writable()
+        {
+            return self.require_before(phase).and(Err(error));
+        }
+        self.require_before(phase)
     }
 
     /// Refuses a pointer whose payload belongs to a queue outside this store.

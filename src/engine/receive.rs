@@ -134,7 +134,7 @@ impl Engine {
         let needs_all_locks = repeatable || self.injector.is_active();
         if needs_all_locks
             || self.shards.len() != 1
-            || !self.receive_with_one_lock(0, *request, sink)
+            || !self.receive_with_one_lock(0, request, sink)
         {
             self.receive_slow(*request, needs_all_locks || self.shards.len() == 1, sink)?;
         }
@@ -151,7 +151,7 @@ impl Engine {
     ) -> Result<()> {
         let mut shard_order = self.shard_order().peekable();
         while let Some(&shard) = shard_order.peek() {
-            if needs_all_locks || !self.receive_with_one_lock(shard, request, sink) {
+            if needs_all_locks || !self.receive_with_one_lock(shard, &request, sink) {
                 return self.receive_with_all_locks(shard_order, request, sink);
             }
             if sink.deliveries().len() >= request.max {
@@ -168,7 +168,7 @@ impl Engine {
     fn receive_with_one_lock(
         &self,
         shard: usize,
-        request: ReceiveRequest,
+        request: &ReceiveRequest,
         sink: &mut impl DeliverySink,
     ) -> bool {
         self.with_shard(
@@ -210,7 +210,7 @@ impl Engine {
                 if self.injector.is_active() {
                     self.receive_from_shard_with_faults(shard, state, request, sink, dead_letters);
                 } else {
-                    self.receive_from_shard(shard, state, request, sink, dead_letters);
+                    self.receive_from_shard(shard, state, &request, sink, dead_letters);
                 }
             }
             if let Some(id) = attempt_id {
@@ -226,12 +226,19 @@ impl Engine {
         &self,
         shard: usize,
         state: &mut ShardState,
-        request: ReceiveRequest,
+        request: &ReceiveRequest,
         sink: &mut impl DeliverySink,
         dead_letters: Option<&mut Vec<MovedMessage>>,
     ) {
         let before = state.delivered();
-        state.receive(request, || self.shards[shard].inbox.lock(), sink, dead_letters);
+        let inbox = &self.shards[shard].inbox;
+        state.receive(
+            request,
+            #[inline(always)]
+            || inbox.lock(),
+            sink,
+            dead_letters,
+        );
         self.advance_cursor(shard, before, state.delivered());
     }
 }

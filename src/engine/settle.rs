@@ -20,7 +20,7 @@ impl Engine {
         self.commit().map(|()| settled)
     }
 
-    pub(crate) fn delete(&self, &receipt: &ReceiptHandle) -> Result<()> {
+    pub(crate) fn delete(&self, receipt: &ReceiptHandle) -> Result<()> {
         self.delete_uncommitted(receipt)?;
         self.commit()?;
         self.inject_scripted(QueueCall::Delete, ScriptedFault::LoseReply)
@@ -28,7 +28,7 @@ impl Engine {
 
     /// Deletes a message, and leaves the [commit](Self::commit) to the caller.
     #[inline(always)]
-    pub(crate) fn delete_uncommitted(&self, receipt: ReceiptHandle) -> Result<()> {
+    pub(crate) fn delete_uncommitted(&self, &receipt: &ReceiptHandle) -> Result<()> {
         self.require_writable(Phase::Deleted)?;
         self.inject_call_faults(QueueCall::Delete)?;
         let mut removed = None;
@@ -43,11 +43,15 @@ impl Engine {
             },
         );
         outcome.map_err(|ExpiredReceipt| receipt.expired())?;
-        if removed.as_ref().is_some_and(has_payload) {
-            self.commit()?;
-            free_payloads(removed);
+        match removed {
+            Some(stored) if has_payload(&stored) => self.commit_and_free(stored),
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    #[cold]
+    fn commit_and_free(&self, stored: StoredMessage) -> Result<()> {
+        self.commit().map(|()| free_payloads(stored))
     }
 
     pub(crate) fn change_visibility(

@@ -111,10 +111,10 @@ impl Engine {
         if finds_any && self.injector.should_inject(|faults| faults.reordering) {
             let skipped =
                 state.set_aside(1 + self.injector.random_below(MAX_SKIPPED), &mut inbox());
-            self.receive_from_shard(shard, state, request, sink, dead_letters.as_deref_mut());
+            self.receive_from_shard(shard, state, &request, sink, dead_letters.as_deref_mut());
             state.put_back(skipped);
         }
-        self.receive_from_shard(shard, state, request, sink, dead_letters);
+        self.receive_from_shard(shard, state, &request, sink, dead_letters);
         for delivery in &sink.deliveries()[before..] {
             if state.can_duplicate(delivery)
                 && self.injector.should_inject(|faults| faults.duplicates)

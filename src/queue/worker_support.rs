@@ -33,7 +33,7 @@ impl AnyQueue {
     /// the next [`commit`](Self::commit).
     #[inline]
     pub(crate) fn delete_before_receive(&self, receipt: ReceiptHandle) -> Result<()> {
-        self.engine.delete_uncommitted(receipt)?;
+        self.engine.delete_uncommitted(&receipt)?;
         self.engine.inject_scripted(QueueCall::Delete, ScriptedFault::LoseReply)
     }
 

@@ -106,7 +106,7 @@ impl ShardState {
     #[inline(always)]
     pub(crate) fn receive<I: DerefMut<Target = Inbox>>(
         &mut self,
-        request: ReceiveRequest,
+        request: &ReceiveRequest,
         inbox: impl Fn() -> I,
         sink: &mut impl DeliverySink,
         mut dead_letters: Option<&mut Vec<MovedMessage>>,
@@ -148,24 +148,29 @@ impl ShardState {
     fn receive_run(
         &mut self,
         until: Time,
-        ReceiveRequest { max, can_isolate, cached_only, group_limit, .. }: ReceiveRequest,
+        &ReceiveRequest { max, can_isolate, cached_only, group_limit, .. }: &ReceiveRequest,
         sink: &mut impl DeliverySink,
         mut dead_letters: Option<&mut Vec<MovedMessage>>,
     ) -> bool {
         let can_deliver = |state: &Self, next| !cached_only || state.is_in_memory(next);
-        let first = self.peek_next_within(group_limit).filter(|&next| can_deliver(self, next));
-        if let (Some(tenants), Some(Next::Slot(key))) = (&mut self.table.tenants, first)
-            && let Some(tenant) = self.table.slots[key].tenant
-        {
-            // A receive from another shard may have taken the tenant's last permit meanwhile.
-            if group_limit.is_some_and(|limit| !limit.try_acquire(tenants.name(tenant))) {
-                return true;
+        let first = if self.fifo.is_some() {
+            let head = self.table.next_ready().map(|ready| ready.key);
+            head.filter(|&key| can_deliver(self, Next::Slot(key)))
+        } else {
+            let next = self.peek_next_within(group_limit).filter(|&next| can_deliver(self, next));
+            if let (Some(tenants), Some(Next::Slot(key))) = (&mut self.table.tenants, next)
+                && let Some(tenant) = self.table.slots[key].tenant
+            {
+                // A receive from another shard may have taken the tenant's last permit meanwhile.
+                if group_limit.is_some_and(|limit| !limit.try_acquire(tenants.name(tenant))) {
+                    return true;
+                }
+                if self.takes_turns {
+                    tenants.count_delivery(tenant);
+                }
             }
-            if self.takes_turns {
-                tenants.count_delivery(tenant);
-            }
-        }
-        let first = first.and_then(|next| self.move_to_slot(next));
+            next.and_then(|next| self.move_to_slot(next))
+        };
         let mut next = first;
         while let Some(key) = next.filter(|_| sink.deliveries().len() < max) {
             self.table.unindex(key);
@@ -219,7 +224,7 @@ impl ShardState {
     }
 
     #[inline(always)]
-    fn visibility(&self, request: ReceiveRequest) -> Span {
+    fn visibility(&self, request: &ReceiveRequest) -> Span {
         request
             .visibility_timeout
             .map_or(self.spans.visibility, |own| self.queue_id.timeline().span(own))
@@ -316,7 +321,7 @@ impl ShardState {
         sink: &mut impl DeliverySink,
     ) {
         let key = receipt.slot;
-        let until = self.now.plus(self.visibility(request));
+        let until = self.now.plus(self.visibility(&request));
         self.add_deadline(until);
         self.table.unindex(key);
         self.table.slots[key].received_at = self.now;

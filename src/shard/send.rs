@@ -178,14 +178,20 @@ impl ShardState {
     /// Puts a newly sent message in a slot.
     #[inline(always)]
     fn insert_sent(&mut self, message: &mut Message, now: Time, seq_no: SeqNo, delay_end: Time) {
-        let on_disk = self.is_recorded().then(|| self.store_for_slot(message, now, seq_no));
-        self.insert(delay_end, |slot| match on_disk.flatten() {
-            Some((stored, location)) => {
+        if self.is_recorded() {
+            return self.insert_stored(message, now, seq_no, delay_end);
+        }
+        self.insert(delay_end, |slot| slot.fill(message.take_stored(now, seq_no)));
+    }
+
+    #[inline(never)]
+    fn insert_stored(&mut self, message: &Message, now: Time, seq_no: SeqNo, delay_end: Time) {
+        if let Some((stored, location)) = self.store_for_slot(message, now, seq_no) {
+            self.insert(delay_end, |slot| {
                 slot.fill(stored);
                 slot.set_location(location);
-            }
-            None => slot.fill(message.take_stored(now, seq_no)),
-        });
+            });
+        }
     }
 
     #[inline(always)]
