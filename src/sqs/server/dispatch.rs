@@ -120,6 +120,21 @@ async fn run_action(
     Ok(reply)
 }
 
+/// Whether an action changes a queue without a call to the engine, which checks the store itself.
+fn changes_metadata(action: Action) -> bool {
+    use Action::*;
+    matches!(
+        action,
+        AddPermission
+            | CancelMessageMoveTask
+            | PurgeQueue
+            | RemovePermission
+            | StartMessageMoveTask
+            | TagQueue
+            | UntagQueue
+    )
+}
+
 /// Looks up the queue and authorizes the call. Runs before every action handler.
 fn prepare_call<'a>(
     service: &'a Service,
@@ -145,6 +160,9 @@ fn prepare_call<'a>(
         access.authorize(service).map_err(|denial| ACCESS_DENIED.with(denial.to_string()))?;
     }
     drop(metadata);
+    if changes_metadata(action) {
+        service.broker.registry().check_writable()?;
+    }
     Ok(Call { service, request, codec, caller, action, queue })
 }
 

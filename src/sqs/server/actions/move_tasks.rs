@@ -305,11 +305,13 @@ pub(crate) fn advance_all(broker: &Broker) {
 /// Restores state after a durable broker is reopened: its active tasks, and each queue's throughput
 /// mode, which the engine does not store.
 pub(crate) fn resume(broker: &Broker) {
+    // A read-only store shows its tasks as they were stored.
+    let can_move = broker.registry().check_writable().is_ok();
     let mut move_sources = AccountState::of(broker).move_sources.lock();
     for source in broker.list("").into_iter().filter_map(|name| broker.get(name)) {
         let mut metadata = QueueMetadata::of(&source);
         source.set_high_throughput(metadata.attributes.throughput_per_group);
-        if !move_sources.contains(&source) && metadata.active_task().is_some() {
+        if can_move && !move_sources.contains(&source) && metadata.active_task().is_some() {
             let task = &mut metadata.move_tasks[0];
             task.paced_until = broker.clock().now();
             spawn_ticker(broker.clone(), source.clone(), task.id.clone());
@@ -360,6 +362,10 @@ impl MoveTask {
                 Ok(false) if !source.is_fifo() => return MoveStatus::Completed,
                 // Time spent waiting for a locked group or for capacity earns no rate budget.
                 Ok(false) | Err(Error::Full { .. }) => {
+                    self.paced_until = pace_from(now, self.rate);
+                    break;
+                }
+                Err(error) if error.is_temporary_store_error() => {
                     self.paced_until = pace_from(now, self.rate);
                     break;
                 }
