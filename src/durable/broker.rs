@@ -144,8 +144,11 @@ impl BrokerBuilder {
 
     /// Opens a store without starting its threads.
     pub(super) fn open_in(&self, directory: Directory, access: Access) -> Result<Broker> {
-        let (broker, store) =
-            self.restore(self.opener(directory)?.open(access)?, NUMBERS_SKIPPED)?;
+        let opened = self.opener(directory)?.open(access)?;
+        // The first segment needs a spare too, or a disk that fills would stop it from growing.
+        // A store that is read-only or has no room goes without.
+        _ = opened.log.allocate_ahead();
+        let (broker, store) = self.restore(opened, NUMBERS_SKIPPED)?;
         if access != Access::ReadOnly {
             // A program that soon ends would never let the maintenance thread finish.
             store.shared.maintain(Occasion::Opening)?;

@@ -86,6 +86,9 @@ impl Shared {
     pub(super) fn make_room(&self, bytes: u64) -> Result<()> {
         if self.log.space().used > self.size_bound.load(Relaxed) {
             self.maintain(Occasion::Routine)?;
+        } else {
+            // The reserve must grow with the queues even if the maintenance thread lags.
+            self.log.set_checkpoint_size(self.measure().records);
         }
         match self.log.allocate_for(bytes) {
             Err(StoreError::DiskFull { .. }) => self.maintain(Occasion::Routine)?,
@@ -115,7 +118,12 @@ impl Shared {
     ) -> bool {
         let (segment, live) = (self.log.options().segment_size, size.blobs + size.records);
         let (allowed_garbage, allowed_replay) = match occasion {
-            _ if is_disk_full => (size.records / 4 + space.unit, u64::MAX),
+            _ if is_disk_full => {
+                // The live size is an estimate, whose error can hide more garbage than the reserve
+                // holds. What has been taken from the reserve is known exactly.
+                let (_, taken) = self.log.space_since_checkpoint();
+                return garbage.max(taken) > size.records / 4 + space.unit;
+            }
             Occasion::Routine => (live / 2 + segment, (4 * size.records).max(2 * segment)),
             Occasion::Opening => (live + segment, u64::MAX),
             Occasion::Closing => (live / 2 + segment, 2 * size.records + space.unit / 16),
@@ -127,7 +135,8 @@ impl Shared {
     /// that deletes nothing could so use up the reserve, and nothing could be deleted any more.
     fn limit_dequeuing(&self, is_disk_full: bool, live: u64, checkpoint: u64) {
         let Space { used, spare, unit, .. } = self.log.space();
-        let is_tight = spare + used.saturating_sub(live) < checkpoint / 4 * 9 + 4 * unit;
+        let reclaimable = used.saturating_sub(live).max(self.log.space_since_checkpoint().0);
+        let is_tight = spare + reclaimable < checkpoint / 4 * 9 + 4 * unit;
         let is_paused = is_disk_full && is_tight && checkpoint > unit / 4 + (64 << 10);
         self.is_dequeuing_paused.store(is_paused, Relaxed);
     }

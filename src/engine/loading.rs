@@ -29,9 +29,14 @@ impl Engine {
         self.receive_from_shards(request, sink)?;
         while can_read && sink.deliveries().is_empty() && self.has_available_for(request) {
             self.load_runs(store, request.max)?;
-            if !self.any_shard(|state| state.peek_next().is_some()) && self.has_available() {
-                // The disk is too full for another message to leave the backlog.
-                store.make_room(0)?;
+            let is_paused =
+                || !self.any_shard(|state| state.peek_next().is_some()) && self.has_available();
+            if is_paused() {
+                // The disk was too full for another message to leave the backlog. There may be
+                // room for that now, even if there is none for a send.
+                store
+                    .make_room(0)
+                    .or_else(|error| if is_paused() { Err(error) } else { Ok(()) })?;
             }
             self.receive_from_shards(request, sink)?;
         }
@@ -193,8 +198,11 @@ mod asynchronous {
                 found => Ok(Some(found)),
             };
             let (mut start, mut cached, mut cached_only) = (None, None, true);
+            let mut is_first = true;
             loop {
-                let mut outcome = try_once(cached_only)?;
+                // Otherwise a batch would stop short at the first message that is not cached.
+                let loads_first = std::mem::take(&mut is_first) && self.is_partly_cold(request.max);
+                let mut outcome = if loads_first { Some(None) } else { try_once(cached_only)? };
                 drop(cached.take());
                 if outcome.is_none() {
                     let now = (Instant::now(), self.clock.time());
@@ -213,6 +221,15 @@ mod asynchronous {
                     (outcome, _) => return Ok(outcome.flatten()),
                 }
             }
+        }
+
+        /// Whether a batch of `max` would need a message that is not in memory.
+        fn is_partly_cold(&self, max: usize) -> bool {
+            max > 1
+                && self.any_shard(|state| {
+                    state.run_to_load(max).is_some()
+                        || state.upcoming().take(max).any(|location| !state.is_cached(location))
+                })
         }
 
         /// Caches what the next receive needs, until the result is dropped. Returns `None` if that

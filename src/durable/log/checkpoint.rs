@@ -67,6 +67,18 @@ impl Log {
         self.position().0.saturating_sub(start.0)
     }
 
+    /// The space taken by the segments that were started since the latest checkpoint began, and by
+    /// those started since it ended.
+    pub(in crate::durable) fn space_since_checkpoint(&self) -> (u64, u64) {
+        let file = self.manifest.lock();
+        let start = file.manifest.checkpoint;
+        let end = file.manifest.segment_table.map_or(start, |table| table.position);
+        drop(file);
+        let state = self.state.lock();
+        let since = |from| state.segments.range(from..).map(|(_, file)| self.cost_of(file)).sum();
+        (since(start), since(end))
+    }
+
     /// Returns the start of a new checkpoint. Only one may be in progress at a time.
     pub(in crate::durable) fn begin_checkpoint(&self) -> Position {
         let mut state = self.state.lock();

@@ -261,6 +261,9 @@ impl Log {
         if !is_disk_full || size < file_size_for(0) {
             return self.directory.remove(name);
         }
+        // A segment that was started without a spare is only as long as what was written to it.
+        let files = self.directory.list()?;
+        let size = files.iter().find(|(found, _)| found == name).map_or(size, |file| file.1);
         let spare = self.state.lock().spares.new_name();
         self.directory.rename(name, &spare)?;
         // Otherwise a crash could leave later contents under the old name.

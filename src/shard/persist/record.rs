@@ -13,8 +13,12 @@ use crate::shard::state::ShardState;
 use crate::util::collections::Key;
 use std::collections::HashMap;
 
-/// About how long the record of a slot or of a deduplication id is, apart from its text.
+/// About how long a record is, apart from its text.
 pub(super) const RECORD_SIZE: u64 = 40;
+
+/// The same for a slot whose message has been received. The reserve for a full disk is sized by
+/// it, so it must not be too low.
+const SLOT_RECORD_SIZE: u64 = 56;
 
 pub(crate) enum Change<'a> {
     /// A message is in the backlog.
@@ -262,7 +266,7 @@ fn record_size(metadata: &Metadata) -> u64 {
         metadata.payload().map(|payload| payload.key()),
     ];
     let id = metadata.id().map_or(0, |id| size_of_val(&id));
-    RECORD_SIZE + (id + texts.into_iter().flatten().map(str::len).sum::<usize>()) as u64
+    SLOT_RECORD_SIZE + (id + texts.into_iter().flatten().map(str::len).sum::<usize>()) as u64
 }
 
 /// The hooks that every change passes through. For a queue in memory, each costs one branch.
