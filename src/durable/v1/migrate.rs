@@ -26,6 +26,12 @@ use std::time::Duration;
 /// The retention that version 1 stored for a queue that named none.
 const DEFAULT_RETENTION: Duration = Duration::from_secs(4 * 86_400);
 
+/// The most that a record without text takes, with the record that names its queue.
+const SMALL_RECORD: u64 = 32;
+
+/// The size of a manifest, unless its wrapped key is very long.
+const MANIFEST_SIZE: u64 = 8 << 10;
+
 /// A version 1 store that has been read once, and found to be whole or salvageable.
 pub(in crate::durable) struct Migration {
     journal: Journal,
@@ -161,6 +167,13 @@ fn resident_fields<'a>(present: &Present<'a>) -> Vec<format::Field<'a>> {
     present.fields.iter().filter_map(resident).collect()
 }
 
+/// The length of a value's encoding.
+fn length(value: &impl serde::Serialize) -> u64 {
+    let mut bytes = Vec::new();
+    format::append(value, &mut bytes);
+    bytes.len() as u64
+}
+
 fn owns_payload(present: &Present<'_>) -> bool {
     present.fields.iter().any(|field| matches!(field, Field::OwnsPayload(_)))
 }
@@ -194,7 +207,7 @@ impl Migration {
 
     /// About how many bytes of free space the migration needs.
     pub(in crate::durable) fn space_needed(&self, options: LogOptions) -> Result<u64> {
-        let (mut blobs, mut records) = (0, 0);
+        let (mut blobs, mut records, mut largest) = (0, 0, 0);
         self.journal.replay(|frame| {
             for_each_record(frame, |key, record| {
                 match record {
@@ -206,17 +219,34 @@ impl Migration {
                         {
                             let extras = contents(&present, Bytes::new());
                             let extras = extras.as_ref().map_or(0, blobs::contents_size);
-                            blobs += (present.body.len() + extras) as u64 + Location::OVERHEAD;
-                            records += if is_in(&shard.slotted) { Location::OVERHEAD } else { 0 };
+                            let blob = (present.body.len() + extras) as u64 + Location::OVERHEAD;
+                            (blobs, largest) = (blobs + blob, largest.max(blob));
+                            if is_in(&shard.slotted) {
+                                records += Location::OVERHEAD + length(&resident_fields(&present));
+                            }
                         }
                     }
-                    Record::Accepted(_) => records += Location::OVERHEAD,
-                    _ => {}
+                    Record::Updated { seq_no, .. } => {
+                        let shard = self.shards.get(&(key.0, SeqNo(seq_no).shard()));
+                        let is_live =
+                            shard.is_some_and(|it| it.slotted.range_with(seq_no).is_some());
+                        records += if is_live { Location::OVERHEAD } else { 0 };
+                    }
+                    Record::Removed { .. } => {}
+                    Record::Defined { name, settings } => {
+                        records += Location::OVERHEAD + length(&(name, settings));
+                    }
+                    Record::Accepted(accepted) => records += SMALL_RECORD + length(&accepted),
+                    _ => records += SMALL_RECORD,
                 }
                 Ok(())
             })
         })?;
-        Ok(blobs + records + Log::reserve_for(blobs + records, records, options))
+        // The end of a segment is unused if the next message does not fit there. A store's first
+        // segments, of which there are about 64, are smaller than the rest.
+        let unused = (blobs + records).min(largest * (64 + blobs / options.segment_size));
+        let log = blobs + records + unused;
+        Ok(log + Log::reserve_for(log, records, options) + MANIFEST_SIZE)
     }
 
     /// Writes the new log into `target`, and last of all its manifest.
