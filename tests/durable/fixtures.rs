@@ -105,9 +105,7 @@ pub fn files_of(name: &str) -> Files {
 
 /// Copies a fixture, since opening a store writes to it.
 pub fn copy_of(name: &str) -> tempfile::TempDir {
-    let dir = tempdir().unwrap();
-    files_of(name).iter().for_each(|(name, file)| fs::write(dir.path().join(name), file).unwrap());
-    dir
+    directory_of(&files_of(name))
 }
 
 fn check(name: &str, builder: BrokerBuilder) {

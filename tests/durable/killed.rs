@@ -9,7 +9,9 @@ use std::process::{Command, Stdio};
 use std::time::UNIX_EPOCH;
 use std::{env, thread};
 
-const KILLS: u64 = 200;
+const KILLS: u64 = 100;
+/// How many messages the first victim finds: enough for runs, and more than most caches hold.
+const BACKLOG: usize = 1600;
 const DIR: &str = "INQUEUE_TEST_VICTIM_DIR";
 const ROUND: &str = "INQUEUE_TEST_VICTIM_ROUND";
 
@@ -17,7 +19,8 @@ const ROUND: &str = "INQUEUE_TEST_VICTIM_ROUND";
 fn builder(round: u64) -> BrokerBuilder {
     // Timeouts end between one victim and the next, and never under one.
     let clock = ManualClock::starting_at(UNIX_EPOCH + seconds(60 * round));
-    builders().pop().unwrap().clock(clock).segment_size(8192).sync_sends(round.is_multiple_of(2))
+    let builder = builders().pop().unwrap().clock(clock).segment_size(8192);
+    builder.cache_size([0, 4096, 1 << 20][round as usize % 3]).sync_sends(round.is_multiple_of(2))
 }
 
 /// Works until it is killed, and reports each call that it is about to make or has made.
@@ -87,6 +90,15 @@ fn nothing_is_lost_or_invented() {
     }
     let (dir, mut rng) = (tempdir().unwrap(), Rng::with_seed(5));
     let mut reported: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    let backlog =
+        (0..BACKLOG / 2).flat_map(|number| ["a", "b"].map(|half| format!("{number}{half}")));
+    let backlog = BTreeSet::from_iter(backlog);
+    let queue = builder(0).open(&dir).unwrap().queue("jobs").shards(2).build().unwrap();
+    for batch in Vec::from_iter(&backlog).chunks(10) {
+        queue.send_batch(batch.iter().copied()).unwrap();
+    }
+    drop(queue);
+    reported.extend(["sending", "sent"].map(|event| (event.into(), backlog.clone())));
     for round in 0..KILLS {
         let report = kill_one(dir.path(), round, &mut rng);
         for line in report.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
@@ -117,5 +129,6 @@ fn nothing_is_lost_or_invented() {
         let lost = reported.get("sent").into_iter().flatten().find(|body| !is_accounted_for(body));
         assert_eq!(lost, None);
     }
-    assert!(reported["sent"].len() > 1000);
+    assert!(reported["sent"].len() > BACKLOG + 1000);
+    builder(KILLS).verify(&dir).unwrap();
 }

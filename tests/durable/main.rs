@@ -1,19 +1,27 @@
 //! Queues on disk. `tests/model` also crashes them at every I/O call, and compares with its model.
 
 mod background;
+mod backlog;
+mod buffering;
 mod by_id;
 mod capacity_bytes;
+#[cfg(feature = "tokio")]
+mod cold_reads;
 mod damage;
+mod damaged_messages;
 mod disk;
 #[cfg(feature = "encryption")]
 mod encryption;
 mod failures;
 mod fixtures;
+mod full_disk;
 mod fuzz;
 mod killed;
+mod migration;
 mod opening;
 #[cfg(feature = "sqs")]
 mod protocol;
+mod read_only;
 mod reclaiming;
 mod reopening;
 mod support;

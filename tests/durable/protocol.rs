@@ -188,3 +188,69 @@ async fn tags_and_policies_that_cannot_be_read_are_neither_ignored_nor_overwritt
     assert_eq!(try_call(&sqs, "CreateQueue", source).await.0, 500);
     assert_eq!(try_call(&sqs, "DeleteQueue", json!({"QueueUrl": "jobs"})).await.0, 500);
 }
+
+#[tokio::test]
+async fn a_read_only_store_answers_questions_and_refuses_every_change() {
+    let (dir, clock) = (fixtures::copy_of("v1-sqs"), fixtures::clock());
+    clock.advance(seconds(600));
+    for _format in [1, 2] {
+        let before = files_in(&dir);
+        let sqs = Sqs::with_broker(Broker::builder().clock(&clock).open_read_only(&dir).unwrap());
+        let look = async || {
+            let all = json!({"QueueUrl": "jobs", "AttributeNames": ["All"]});
+            [
+                call(&sqs, "ListQueues", json!({})).await,
+                call(&sqs, "ListQueueTags", json!({"QueueUrl": "jobs"})).await,
+                call(&sqs, "GetQueueAttributes", all).await,
+                call(&sqs, "ListMessageMoveTasks", json!({"SourceArn": FAILED})).await,
+            ]
+        };
+        let seen = look().await;
+        assert_eq!(seen[1]["Tags"]["team"], "billing");
+        let task = &seen[3]["Results"][0]["TaskHandle"];
+        for (action, mut input) in [
+            ("CreateQueue", json!({"QueueName": "new"})),
+            ("SendMessage", json!({"MessageBody": "a"})),
+            ("ReceiveMessage", json!({})),
+            ("TagQueue", json!({"Tags": {"a": "b"}})),
+            ("UntagQueue", json!({"TagKeys": ["team"]})),
+            ("SetQueueAttributes", json!({"Attributes": {"DelaySeconds": "7"}})),
+            ("SetQueueAttributes", json!({"Attributes": {"KmsMasterKeyId": "alias/other"}})),
+            (
+                "AddPermission",
+                json!({"Label": "new", "AWSAccountIds": ["111122223333"], "Actions": ["*"]}),
+            ),
+            ("RemovePermission", json!({"Label": "partner"})),
+            ("CancelMessageMoveTask", json!({"TaskHandle": task})),
+            ("PurgeQueue", json!({})),
+            ("DeleteQueue", json!({})),
+        ] {
+            input["QueueUrl"] = "jobs".into();
+            let (status, output) = try_call(&sqs, action, input).await;
+            assert!(status == 500 && output.to_string().contains("read"), "{action}: {output}");
+            assert_eq!(look().await, seen, "{action}");
+        }
+        clock.advance(seconds(10));
+        assert_eq!(look().await[3], seen[3]);
+        sqs.broker().close().unwrap();
+        assert!(files_in(&dir) == before);
+        drop(Broker::builder().clock(&clock).open(&dir).unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_move_task_waits_for_a_full_disk_to_have_room() {
+    let (disk, clock) = (FakeDisk::default(), fixtures::clock());
+    let sqs = Sqs::with_broker(open(&small().sync_sends(false).clock(&clock), &disk));
+    fill(&sqs, &clock).await;
+    disk.keep_full();
+    let filler = sqs.broker().queue("filler").build().unwrap();
+    while filler.send("x").is_ok() {}
+    for (moved, status) in [(2, "RUNNING"), (5, "COMPLETED")] {
+        clock.advance(seconds(5));
+        let tasks = call(&sqs, "ListMessageMoveTasks", json!({"SourceArn": FAILED})).await;
+        assert_eq!(tasks["Results"][0]["Status"], status);
+        assert_eq!(stored(sqs.broker()), numbered(0..moved));
+        disk.set_free_space(None);
+    }
+}

@@ -49,7 +49,7 @@ pub fn builders() -> Vec<BrokerBuilder> {
 }
 
 /// [`builders`] with files of the size that [`small`] has.
-pub fn small_builders() -> impl Iterator<Item = BrokerBuilder> {
+pub fn small_builders() -> impl Iterator<Item = BrokerBuilder> + Clone {
     builders().into_iter().map(|builder| builder.segment_size(1 << 14))
 }
 
@@ -86,6 +86,24 @@ pub fn contents(broker: &Broker) -> Vec<String> {
 
 pub fn numbered(range: Range<usize>) -> Vec<String> {
     range.map(|number| format!("message {number}")).collect()
+}
+
+/// Sends numbered messages, in batches of 100.
+pub fn send_all(queue: &Queue, numbers: Range<usize>) {
+    numbered(numbers).chunks(100).for_each(|batch| _ = queue.send_batch(batch).unwrap());
+}
+
+/// Receives and deletes up to `count` messages, `batch` at a time, and returns their bodies.
+pub fn take(queue: &AnyQueue, count: usize, batch: usize) -> Vec<String> {
+    let mut bodies = Vec::new();
+    while bodies.len() < count
+        && let jobs = queue.receive_batch(batch.min(count - bodies.len())).unwrap()
+        && !jobs.is_empty()
+    {
+        bodies.extend(jobs.iter().map(|job| job.text().unwrap().to_owned()));
+        queue.delete_batch(&jobs).unwrap();
+    }
+    bodies
 }
 
 /// A store whose queue `jobs` was sent `count` numbered messages, before and after it was closed.
@@ -145,6 +163,12 @@ pub fn files_in(dir: impl AsRef<Path>) -> Files {
         (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
     };
     fs::read_dir(dir).unwrap().map(file).collect()
+}
+
+pub fn directory_of(files: &Files) -> tempfile::TempDir {
+    let dir = tempdir().unwrap();
+    files.iter().for_each(|(name, file)| fs::write(dir.path().join(name), file).unwrap());
+    dir
 }
 
 /// Waits for something that another thread brings about.
