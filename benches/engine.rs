@@ -8,9 +8,10 @@ mod workloads;
 use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode};
-use inqueue::Dedup;
+use inqueue::{Broker, Dedup};
 
-use workloads::{BODY_LEN, Workload, backlog, failure, fifo, standard};
+use workloads::lookup::Held::{Delayed, Visible};
+use workloads::{BODY_LEN, Workload, backlog, failure, fifo, lookup, standard};
 
 /// A benchmark's group and name, and how to set it up.
 type Benchmark = (&'static str, &'static str, fn() -> Workload);
@@ -34,6 +35,10 @@ const BENCHMARKS: &[Benchmark] = &[
     ("backlog", "100k_turning_over", || backlog::in_flight_turnover(100_000)),
     ("backlog", "stats", || backlog::stats(1_000_000)),
     ("backlog", "peek_10", || backlog::peek(1_000_000)),
+    ("by_id", "find_1m_queued", || lookup::find(&Broker::new(), Visible, 1_000_000)),
+    ("by_id", "find_1m_delayed", || lookup::find(&Broker::new(), Delayed, 1_000_000)),
+    ("by_id", "remove_1m_queued", || lookup::remove(&Broker::new(), Visible, 1_000_000)),
+    ("by_id", "remove_1m_delayed", || lookup::remove(&Broker::new(), Delayed, 1_000_000)),
     ("failure", "redelivery", failure::redelivery),
     ("failure", "dead_letter_by_count", failure::dead_letter_by_count),
     ("failure", "dead_letter_by_call", failure::dead_letter_by_call),

@@ -6,6 +6,7 @@
 pub mod backlog;
 pub mod failure;
 pub mod fifo;
+pub mod lookup;
 pub mod standard;
 
 use std::hint::black_box;

@@ -164,6 +164,7 @@ pub(crate) fn check_name(kind: NameKind, text: &str) -> Result<()> {
         NameKind::Group | NameKind::DedupId | NameKind::AttemptId => {
             (1..=128).contains(&text.len()) && all_bytes(text, |byte| byte.is_ascii_graphic())
         }
+        NameKind::UniqueKey => (1..=128).contains(&text.len()),
         NameKind::TraceHeader => is_trace_header(text),
         NameKind::Account => text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit()),
         NameKind::Region => is_label(text),

@@ -22,6 +22,14 @@ impl Message {
     }
 
     fn check_metadata(&self, kind: Kind) -> Result<()> {
+        if let Some(scheduling) = self.stored.metadata.scheduling() {
+            let key = scheduling.unique_key.as_deref();
+            if kind == Kind::Fifo {
+                let option = if key.is_some() { "`unique_key`" } else { "`deliver_at`" };
+                return Err(Error::UnsupportedOption { option, queue_kind: "a FIFO queue" });
+            }
+            key.map_or(Ok(()), |key| check_name(NameKind::UniqueKey, key))?;
+        }
         match self.stored.metadata.group() {
             Some(group) => check_name(NameKind::Group, group)?,
             None if kind == Kind::Fifo => return Err(Error::MissingGroup),
@@ -88,7 +96,7 @@ impl Config {
         }
         message
             .delay
-            .filter(|_| !message.skip_delay_check)
+            .filter(|_| !message.skip_delay_check && message.stored.metadata.deliver_at().is_none())
             .map_or(Ok(()), |delay| self.check_delay(delay))
     }
 }

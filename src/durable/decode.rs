@@ -86,6 +86,9 @@ pub(super) fn metadata(
                 metadata.rare_mut().dlq_source = Some(source);
             }
             Field::Payload { bucket, key } => payload = Some(Box::new((bucket.into(), key.into()))),
+            Field::DeliverAt(_) | Field::UniqueKey(_) if kind == Kind::Fifo => return None,
+            Field::DeliverAt(wall) => metadata.scheduling_mut().deliver_at = Some(Time(wall)),
+            Field::UniqueKey(key) => metadata.scheduling_mut().unique_key = Some(key.into()),
         }
     }
     Some((metadata, payload))

@@ -160,6 +160,8 @@ fn fields(metadata: &Metadata) -> Vec<Field<'_>> {
             reason: source.reason.as_deref(),
         }),
         metadata.payload().map(|it| Field::Payload { bucket: it.bucket(), key: it.key() }),
+        metadata.deliver_at().map(|time| Field::DeliverAt(time.0)),
+        metadata.unique_key().map(Field::UniqueKey),
     ];
     fields.into_iter().flatten().collect()
 }

@@ -138,6 +138,9 @@ pub(super) enum Field<'a> {
         bucket: &'a str,
         key: &'a str,
     },
+    /// The wall-clock time at which it is due.
+    DeliverAt(#[serde(with = "le")] u64),
+    UniqueKey(&'a str),
 }
 
 /// The other times are differences from `received_at`, which makes them short.

@@ -141,7 +141,8 @@ impl Engine {
         let stored = self.history()?.0.lock().copy_in(&message.stored)?;
         let (queue_id, now) = (self.queue_id, self.clock.time());
         let wall = queue_id.timeline().wall(now);
-        let visible_at = wall.plus(message.delay.unwrap_or(config.delay));
+        let delayed = wall.plus(message.delay.unwrap_or(config.delay));
+        let visible_at = message.stored.metadata.deliver_at().unwrap_or(delayed);
         let visible_at = (visible_at > wall).then_some(visible_at);
         let state = visible_at.map_or(MessageState::Visible, |_| MessageState::Delayed);
         let stored = StoredMessage { sent_at: now, ..stored };

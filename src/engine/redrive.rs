@@ -249,6 +249,14 @@ impl Engine {
                     CandidateStatus::Blocked | CandidateStatus::Gone => continue,
                 };
                 let states = locked.shards(destination).1;
+                let metadata = &message.stored.metadata;
+                if let Some(key) = metadata.unique_key()
+                    && states[destination.shard_for(metadata)].key_holder(metadata).is_some()
+                {
+                    let (queue, key) = (destination.name.to_string(), key.into());
+                    progress.skip(1, Error::UniqueKeyTaken { queue, key });
+                    continue;
+                }
                 let messages = slice::from_mut(message);
                 match destination.enqueue(states, 0, messages, SendReason::Redrive, |_| {}) {
                     Ok(()) => {
@@ -267,6 +275,9 @@ impl Engine {
         if metadata.rare().is_some() {
             let rare = metadata.rare_mut();
             (rare.id, rare.dlq_source) = (None, None);
+            // Only the unique key is kept, since the message is past its time.
+            rare.scheduling.take_if(|it| it.unique_key.is_none());
+            rare.scheduling.iter_mut().for_each(|it| it.deliver_at = None);
         }
         if self.queue_id.kind() == Kind::Fifo {
             metadata.fields_mut().dedup_id = Some(stored.id(self.queue_id.key).to_text());

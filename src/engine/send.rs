@@ -195,7 +195,7 @@ impl Engine {
         let index_of = |m: &Message| if several { self.shard_for(&m.stored.metadata) } else { 0 };
         let count_new = || {
             let count_in = |(index, state): (usize, &ShardState)| {
-                state.count_new(messages.iter().filter(|m| index_of(m) == index), reason)
+                state.count_new(messages.iter().filter(|m| index_of(m) == index), reason, |_| false)
             };
             states.iter().map(|state| &**state).enumerate().map(count_in).sum()
         };

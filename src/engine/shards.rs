@@ -215,16 +215,17 @@ impl Engine {
 const DELIVERIES_PER_VISIT: u64 = 16;
 
 impl Engine {
-    /// Selects the shard for a message. A FIFO group always maps to the same shard. On a standard
-    /// queue each thread sends to one shard, which preserves the order of that thread's messages.
+    /// Selects the shard for a message. A FIFO group or a unique key always maps to the same shard.
+    /// Otherwise each thread sends to one shard, which preserves the order of its messages.
     #[inline]
     pub(super) fn shard_for(&self, metadata: &Metadata) -> usize {
+        let by_hash = |text| (hash(text) % self.shards.len() as u64) as usize;
         match (self.shards.len(), self.queue_id.kind()) {
             (1, _) => 0,
-            (_, Kind::Standard) => self.thread_shard(),
-            (count, Kind::Fifo) => {
-                (hash(metadata.group().unwrap_or_default()) % count as u64) as usize
+            (_, Kind::Standard) => {
+                metadata.unique_key().map_or_else(|| self.thread_shard(), by_hash)
             }
+            (_, Kind::Fifo) => by_hash(metadata.group().unwrap_or_default()),
         }
     }
 
@@ -266,8 +267,8 @@ impl Engine {
     }
 }
 
-/// A stable hash. A stored group must map to the same shard in every later release, which the
-/// standard library's hasher does not guarantee.
+/// A stable hash. A stored group or key must map to the same shard in every later release, which
+/// the standard library's hasher does not guarantee.
 fn hash(group: &str) -> u64 {
     let word = |chunk: &[u8]| chunk.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
     group.as_bytes().chunks(8).fold(0, |hash, chunk| mix64(hash ^ word(chunk)))

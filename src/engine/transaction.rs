@@ -255,9 +255,11 @@ fn reserve_capacity(
         for (shard, state) in (first..).zip(&*states) {
             let deleted = deletes.iter().filter(|it| ptr::eq(&*it.queue, queue));
             let deleted = deleted.map(|it| it.receipt).filter(|it| it.seq_no.shard() == shard);
-            freed = freed + state.freed() + deleted.map(|it| state.receipt_usage(it)).sum();
+            freed = freed + state.freed() + deleted.clone().map(|it| state.receipt_usage(it)).sum();
             let here = indexes.iter().map(|&index| &sends[index]).filter(|it| it.shard == shard);
-            needed = needed + state.count_new(here.map(|it| &*it.message), SendReason::Send);
+            let is_deleted = |seq_no| deleted.clone().any(|it| it.seq_no == seq_no);
+            let here = here.map(|it| &*it.message);
+            needed = needed + state.count_new(here, SendReason::Send, is_deleted);
         }
         if !queue.counters.capacity.reserve(states[0].config(), freed, || needed) {
             for (queue, usage) in reserved {

@@ -67,6 +67,7 @@ error_kinds! {
         Service: "AWS service name",
         Arn: "ARN",
         Host: "host name",
+        UniqueKey: "unique key",
     }
 }
 
@@ -86,6 +87,7 @@ impl NameKind {
                 "1 to 128 ASCII letters, digits and punctuation marks, without spaces"
             }
             Self::Host => "one name with no wildcard, as in `sqs.example.test`",
+            Self::UniqueKey => "1 to 128 bytes of text",
             Self::Account => "12 digits",
             Self::Role => "1 to 64 ASCII letters, digits and `+=,.@_-`, after any path and its `/`",
             Self::Service => "a host name in lower case, as in `sns.amazonaws.com`",

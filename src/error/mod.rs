@@ -225,6 +225,32 @@ pub enum Error {
         id: String,
     },
 
+    /// A message has an option that only a standard queue in this process can honour.
+    #[error(
+        "{queue_kind} cannot honour {option}; leave it out, or use a standard queue in this process"
+    )]
+    #[non_exhaustive]
+    UnsupportedOption {
+        /// The option, as the error's text names it.
+        option: &'static str,
+        /// `a FIFO queue` or `an SQS queue`.
+        queue_kind: &'static str,
+    },
+
+    /// A redrive left a message, because its destination has another with the same
+    /// [unique key](crate::Message::unique_key).
+    #[error(
+        "queue {queue:?} already has a message with the unique key {key:?}; remove one of the two, \
+         or redrive when that one has left"
+    )]
+    #[non_exhaustive]
+    UniqueKeyTaken {
+        /// The destination's name.
+        queue: String,
+        /// The key.
+        key: String,
+    },
+
     /// A queue of one kind was given where the other is needed.
     #[error("queue {queue:?} is not a {expected} queue; use one that is")]
     #[non_exhaustive]

@@ -139,6 +139,11 @@ macro_rules! message_readers {
             self.view.stored.metadata.dedup_id()
         }
 
+        /// The [unique key](crate::Message::unique_key), if the sender set one.
+        pub fn unique_key(&self) -> Option<&str> {
+            self.view.stored.metadata.unique_key()
+        }
+
         /// On a FIFO queue, a number that increases within the group.
         pub fn sequence(&self) -> Option<u128> {
             self.view.sequence()

@@ -10,7 +10,7 @@ use crate::config::Kind;
 use crate::util::text::BytesExcerpt;
 use bytes::Bytes;
 use std::borrow::Cow;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fmt, mem};
 
 /// A message to send: a body, with optional attributes, group, deduplication id and delay.
@@ -51,6 +51,41 @@ impl Message {
     /// A FIFO queue refuses any delay but zero, and applies its own regardless.
     pub fn delay(mut self, delay: Duration) -> Self {
         self.delay = Some(delay);
+        self
+    }
+
+    /// Hides the message until `time`, in place of any delay. A time in the past means now.
+    ///
+    /// It can be any time, under either [`Limits`](crate::Limits), and the message's retention
+    /// starts when it is due. On the system clock it follows the wall clock, across restarts and
+    /// while the machine sleeps.
+    ///
+    /// A FIFO queue refuses it. A `RemoteQueue` accepts a time up to 15 minutes ahead.
+    pub fn deliver_at(mut self, time: SystemTime) -> Self {
+        self.stored.metadata.scheduling_mut().deliver_at = Some(time.into());
+        self
+    }
+
+    /// Sets a key of 1 to 128 bytes, which at most one message in the queue can have.
+    ///
+    /// While a message with this key is delayed, visible or in flight, sending another stores
+    /// nothing and returns a [duplicate](Sent::is_duplicate) with the first one's id. The key is free
+    /// as soon as that message leaves the queue. A FIFO queue and a `RemoteQueue` refuse it.
+    ///
+    /// ```
+    /// use inqueue::{Message, Queue};
+    /// use std::time::{Duration, SystemTime};
+    ///
+    /// let jobs = Queue::new("jobs")?;
+    /// let tomorrow = SystemTime::now() + Duration::from_secs(86_400);
+    /// let report = Message::new("report").deliver_at(tomorrow).unique_key("daily-report");
+    /// let (first, second) = (jobs.send(&report)?, jobs.send(&report)?);
+    /// assert!(second.is_duplicate());
+    /// assert_eq!(second.id(), first.id());
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    pub fn unique_key(mut self, key: impl AsRef<str>) -> Self {
+        self.stored.metadata.scheduling_mut().unique_key = Some(key.as_ref().into());
         self
     }
 
@@ -107,6 +142,16 @@ impl Message {
     /// The message's own [delay](Self::delay), if it has one.
     pub fn get_delay(&self) -> Option<Duration> {
         self.delay
+    }
+
+    /// The [time at which it is due](Self::deliver_at), if it has one.
+    pub fn get_deliver_at(&self) -> Option<SystemTime> {
+        self.stored.metadata.deliver_at().map(SystemTime::from)
+    }
+
+    /// The [unique key](Self::unique_key), if it has one.
+    pub fn get_unique_key(&self) -> Option<&str> {
+        self.stored.metadata.unique_key()
     }
 
     /// The [group](Self::group), if it has one.
@@ -193,6 +238,8 @@ impl fmt::Debug for Message {
         f.debug_struct("Message")
             .field("body", &BytesExcerpt(&self.stored.body))
             .field("delay", &self.delay)
+            .field("deliver_at", &self.get_deliver_at())
+            .field("unique_key", &self.get_unique_key())
             .field("group", &self.stored.metadata.group())
             .field("dedup_id", &self.stored.metadata.dedup_id())
             .field("attributes", &Vec::from_iter(self.attributes()))
@@ -235,7 +282,8 @@ impl Sent {
         (self.kind == Kind::Fifo).then(|| self.seq_no.sequence())
     }
 
-    /// Whether a FIFO queue had seen this deduplication id, and so stored nothing.
+    /// Whether the queue stored nothing, because it had seen this deduplication id or has a message
+    /// with this [unique key](Message::unique_key).
     pub fn is_duplicate(&self) -> bool {
         self.duplicate
     }

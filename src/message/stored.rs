@@ -64,12 +64,21 @@ pub(crate) struct RareFields {
     pub(crate) trace_header: Option<Box<str>>,
     pub(crate) dlq_source: Option<DeadLetterSource>,
     payload: Option<Arc<dyn PayloadRef>>,
+    pub(crate) scheduling: Option<Box<Scheduling>>,
     /// For an exported pointer, the SHA-256 of the body that it replaced. It is used only by the
     /// send, and is not stored on disk.
     pub(crate) content_digest: Option<Box<[u8; 32]>>,
     /// The sequence number that a remote queue assigned.
     #[cfg(feature = "aws-sdk")]
     pub(crate) sequence: Option<Box<u128>>,
+}
+
+/// The options that only a standard queue in this process has.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scheduling {
+    /// By the wall clock.
+    pub(crate) deliver_at: Option<Time>,
+    pub(crate) unique_key: Option<CompactString>,
 }
 
 /// Where a dead letter came from.
@@ -132,6 +141,25 @@ impl Metadata {
     #[inline]
     pub(crate) fn dlq_source(&self) -> Option<&DeadLetterSource> {
         self.rare()?.dlq_source.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn scheduling(&self) -> Option<&Scheduling> {
+        self.rare()?.scheduling.as_deref()
+    }
+
+    pub(crate) fn scheduling_mut(&mut self) -> &mut Scheduling {
+        self.rare_mut().scheduling.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(crate) fn deliver_at(&self) -> Option<Time> {
+        self.scheduling()?.deliver_at
+    }
+
+    #[inline]
+    pub(crate) fn unique_key(&self) -> Option<&str> {
+        self.scheduling()?.unique_key.as_deref()
     }
 
     /// The reference to the large payload that the body points at, if this process owns it.

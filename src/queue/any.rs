@@ -309,7 +309,8 @@ impl AnyQueue {
     ///
     /// Returns [`Error::RedriveIncomplete`] if some messages could not be moved, because their
     /// destination was full, closed or deleted, or rejected them, or because they were sent
-    /// directly to this queue and have no source.
+    /// directly to this queue and have no source, or because their
+    /// [unique key](Message::unique_key) is taken.
     pub fn redrive(&self) -> Result<usize> {
         self.engine.redrive(None)
     }

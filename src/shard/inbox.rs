@@ -50,10 +50,13 @@ impl Inbox {
     }
 
     /// Returns whether a message can wait in the ring without a slot, which requires that it has no
-    /// delay and no tenant.
+    /// delay, no tenant and no scheduling option.
     #[inline(always)]
     pub(crate) fn accepts(&self, message: &Message) -> bool {
-        self.delay_of(message).is_zero() && message.stored.metadata.group().is_none()
+        let metadata = &message.stored.metadata;
+        self.delay_of(message).is_zero()
+            && metadata.group().is_none()
+            && metadata.scheduling().is_none()
     }
 
     /// Enqueues a message that the inbox [accepts](Self::accepts).

@@ -91,7 +91,7 @@ impl ShardState {
         let removed = [&mut self.ring, &mut inbox.ring]
             .into_iter()
             .find_map(|ring| ring.remove_sorted(&seq_no, |stored| stored.seq_no));
-        self.changes.freed += usize::from(removed.is_some());
+        removed.iter().for_each(|stored| self.free_fresh(stored));
         self.refill(inbox);
         removed.map_or(FreshRemoval::Absent, FreshRemoval::Removed)
     }
@@ -140,7 +140,10 @@ impl Slot {
         } else {
             MessageView { stored: copy(&self.stored), queue_id, receive_count, first_received_at }
         };
-        let visible_at = queue_id.timeline().wall(self.time(SortBy::VisibleAt));
+        let scheduled =
+            self.stored.metadata.deliver_at().filter(|_| state == MessageState::Delayed);
+        let visible_at =
+            scheduled.unwrap_or_else(|| queue_id.timeline().wall(self.time(SortBy::VisibleAt)));
         Peeked { view, state, visible_at: (state != MessageState::Visible).then_some(visible_at) }
     }
 }

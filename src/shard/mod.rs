@@ -20,6 +20,7 @@ mod persist;
 mod receive;
 mod recovery;
 mod retention;
+mod schedule;
 mod send;
 mod settle;
 mod slot;
@@ -30,6 +31,7 @@ mod stats;
 mod table;
 mod tenants;
 mod time_index;
+mod unique_keys;
 mod usage;
 
 pub(crate) use inbox::Inbox;

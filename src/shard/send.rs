@@ -9,7 +9,7 @@ use super::usage::Usage;
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::message::{DeadLetterSource, Message, MessageView, Metadata, Sent, SentId, SeqNo};
-use crate::util::collections::Lookup;
+use crate::util::collections::{Key, Lookup};
 use std::collections::HashSet;
 
 /// Why a message is being sent.
@@ -34,6 +34,13 @@ pub(crate) struct MovedMessage {
     pub(crate) reason: Option<&'static str>,
 }
 
+#[derive(Clone, Copy)]
+struct SendTimes {
+    sent_at: Time,
+    retention_start: Time,
+    delay_end: Time,
+}
+
 impl ShardState {
     /// Enqueues a standard queue's message, delayed or not. `now` is the inbox's time.
     pub(crate) fn send_standard(
@@ -52,16 +59,26 @@ impl ShardState {
                 return Sent::new(self.queue_id, seq_no);
             }
         }
-        let (seq_no, delay) = (inbox.next_seq_no(), inbox.delay_of(message));
         self.count_send(message);
+        if let Some(original) = self.key_holder(&message.stored.metadata) {
+            self.totals.deduplicated += 1;
+            return Sent { duplicate: true, ..Sent::new(self.queue_id, original) };
+        }
+        let (seq_no, delay) = (inbox.next_seq_no(), inbox.delay_of(message));
         if inbox.accepts(message) && message.stored.metadata.payload().is_none() {
             self.enqueue_stored(message, now, seq_no);
             return Sent::new(self.queue_id, seq_no);
         }
         // The inbox reads the clock separately, so its time may be slightly ahead of the state's.
-        let delay_ends_at =
-            if delay.is_zero() { now.min(self.now) } else { self.deadline(now, delay) };
-        self.insert_sent(message, now, seq_no, delay_ends_at);
+        let (retention_start, delay_end) =
+            match message.stored.metadata.deliver_at().map(|wall| self.schedule(wall)) {
+                Some(due) if due > self.now => (due, due),
+                None if !delay.is_zero() => (now, self.deadline(now, delay)),
+                _ => (now, now.min(self.now)),
+            };
+        let times = SendTimes { sent_at: now, retention_start, delay_end };
+        let key = self.insert_sent(message, seq_no, times);
+        self.table.hold_unique_key(key);
         Sent::new(self.queue_id, seq_no)
     }
 
@@ -75,19 +92,30 @@ impl ShardState {
             return original;
         }
         let seq_no = self.assign_seq_no(lookup, &message.stored.metadata);
-        self.insert_sent(message, self.now, seq_no, self.now.plus(self.spans.delay));
+        let (sent_at, delay_end) = (self.now, self.now.plus(self.spans.delay));
+        self.insert_sent(
+            message,
+            seq_no,
+            SendTimes { sent_at, retention_start: sent_at, delay_end },
+        );
         Sent::new(self.queue_id, seq_no)
     }
 
-    /// Returns the capacity that `messages` need. Duplicates need none.
+    /// Returns the capacity that `messages` need. Duplicates need none. The messages for which
+    /// `is_deleted` is true will have left, and freed their keys, before these are sent.
     pub(crate) fn count_new<'a>(
         &self,
         messages: impl Iterator<Item = &'a Message>,
         reason: SendReason,
+        is_deleted: impl Fn(SeqNo) -> bool,
     ) -> Usage {
-        let mut earlier = HashSet::new();
+        let (mut earlier, mut earlier_keys) = (HashSet::new(), None::<HashSet<&str>>);
         let is_new = |message: &&'a Message| {
             let metadata = &message.stored.metadata;
+            if let Some(key) = metadata.unique_key() {
+                return self.key_holder(metadata).is_none_or(&is_deleted)
+                    && earlier_keys.get_or_insert_default().insert(key);
+            }
             self.duplicate_of(self.lookup(metadata).as_ref(), reason).is_none()
                 && DedupKey::of(metadata, &self.config).is_none_or(|id| earlier.insert(id))
         };
@@ -141,6 +169,12 @@ impl ShardState {
         self.totals.sent_bytes += message.size() as u64;
     }
 
+    /// Returns the message that holds the unique key in `metadata`, if there is one.
+    #[inline]
+    pub(crate) fn key_holder(&self, metadata: &Metadata) -> Option<SeqNo> {
+        self.table.key_holder(metadata.unique_key()?)
+    }
+
     /// Searches the deduplication window, if the queue has one.
     #[inline]
     fn lookup(&self, metadata: &Metadata) -> Option<Lookup> {
@@ -177,25 +211,30 @@ impl ShardState {
 
     /// Puts a newly sent message in a slot.
     #[inline(always)]
-    fn insert_sent(&mut self, message: &mut Message, now: Time, seq_no: SeqNo, delay_end: Time) {
-        if self.is_recorded() {
-            return self.insert_stored(message, now, seq_no, delay_end);
+    fn insert_sent(&mut self, message: &mut Message, seq_no: SeqNo, times: SendTimes) -> Key {
+        if self.is_recorded()
+            && let Some(key) = self.insert_stored(message, seq_no, times)
+        {
+            return key;
         }
-        self.insert(delay_end, |slot| slot.fill(message.take_stored(now, seq_no)));
+        self.insert(times.delay_end, |slot| {
+            slot.fill(message.take_stored(times.sent_at, seq_no));
+            slot.times[SortBy::Retention as usize] = times.retention_start;
+        })
     }
 
     #[inline(never)]
-    fn insert_stored(&mut self, message: &Message, now: Time, seq_no: SeqNo, delay_end: Time) {
-        if let Some((stored, location)) = self.store_for_slot(message, now, seq_no) {
-            self.insert(delay_end, |slot| {
-                slot.fill(stored);
-                slot.set_location(location);
-            });
-        }
+    fn insert_stored(&mut self, message: &Message, seq_no: SeqNo, times: SendTimes) -> Option<Key> {
+        let (stored, location) = self.store_for_slot(message, times.sent_at, seq_no)?;
+        Some(self.insert(times.delay_end, |slot| {
+            slot.fill(stored);
+            slot.set_location(location);
+            slot.times[SortBy::Retention as usize] = times.retention_start;
+        }))
     }
 
     #[inline(always)]
-    fn insert(&mut self, delay_ends_at: Time, fill: impl FnOnce(&mut Slot)) {
+    fn insert(&mut self, delay_ends_at: Time, fill: impl FnOnce(&mut Slot)) -> Key {
         let ready = self.table.ready();
         let key = self.table.insert(fill);
         let expiry = self.expiry(self.table.slots[key].time(SortBy::Retention));
@@ -207,5 +246,6 @@ impl ShardState {
         } else {
             expiry
         });
+        key
     }
 }

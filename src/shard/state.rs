@@ -41,6 +41,9 @@ pub(crate) struct ShardState {
     /// The shard's running totals. The other fields of `Stats` are computed on demand.
     pub(crate) totals: Stats,
     pub(super) changes: Changes,
+    /// While messages are [scheduled](super::schedule) on the system clock, the offset of the wall
+    /// clock from which their deadlines were computed.
+    pub(super) wall_offset: Option<i64>,
     /// The backlog and the pending records. `None` unless the queue is durable.
     pub(super) recording: Option<Box<Recording>>,
     /// The cached clock reading, for use by the holder of the state lock.
@@ -130,6 +133,7 @@ impl ShardState {
             fifo: (queue_id.kind() == Kind::Fifo).then(|| Box::new(fifo())),
             totals: Stats::default(),
             changes: Changes::default(),
+            wall_offset: None,
             recording: None,
             cached_time: CachedTime::default(),
             config,
@@ -229,6 +233,7 @@ impl ShardState {
 
     #[inline(never)]
     pub(super) fn apply_deadlines(&mut self) {
+        self.follow_wall_clock();
         self.expire_ring();
         self.expire_backlog();
         while let Some(sort_key) = self.table.next_to_expire()
@@ -255,7 +260,8 @@ impl ShardState {
         let retention_start =
             retention_start.into_iter().chain(self.ring.front().map(|e| e.sent_at)).min();
         let expiry = retention_start.map_or(Time::NEVER, |since| self.expiry(since));
-        self.next_deadline = expiry.min(self.backlog_expiry()).min(self.table.next_promotion());
+        let promotion = self.table.next_promotion().min(self.next_wall_check());
+        self.next_deadline = expiry.min(self.backlog_expiry()).min(promotion);
     }
 
     /// Moves the next deadline earlier if the given one precedes it.

@@ -46,7 +46,7 @@ pub struct Stats {
     pub deleted: u64,
     /// Receives that returned no message.
     pub empty_receives: u64,
-    /// Sends that a FIFO queue recognised as duplicates, and did not store.
+    /// Sends that were duplicates, by deduplication id or unique key, and were not stored.
     pub deduplicated: u64,
     /// Messages moved from this queue to its dead-letter queue.
     pub dead_lettered: u64,

@@ -5,6 +5,7 @@ use super::id_index::{IdIndex, STEP};
 use super::slot::{IndexPosition, Slot, SortBy};
 use super::tenants::Tenants;
 use super::time_index::{ByAge, ByRetention, ByVisibleAt, SortKey, earlier};
+use super::unique_keys::UniqueKeys;
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::message::{MessageState, SeqNo, StoredMessage};
@@ -40,6 +41,8 @@ pub(crate) struct SlotTable {
     pub(super) tenants: Option<Box<Tenants>>,
     /// The slots by message id, created by the first lookup.
     pub(super) ids: Option<Box<IdIndex>>,
+    /// Created when a message first has a unique key.
+    unique_keys: Option<Box<UniqueKeys>>,
     max_receives: Option<u32>,
     /// The number of visible messages that have reached `max_receives`.
     over_max_receives: usize,
@@ -60,6 +63,7 @@ impl SlotTable {
             groups: (kind == Kind::Fifo).then(Box::default),
             tenants: None,
             ids: None,
+            unique_keys: None,
             max_receives,
             over_max_receives: 0,
         }
@@ -143,6 +147,9 @@ impl SlotTable {
         if let Some(ids) = &mut self.ids {
             ids.remove(key, slot);
         }
+        if let Some(unique_keys) = &mut self.unique_keys {
+            unique_keys.remove(key, slot);
+        }
         let retention = mem::take(&mut slot.positions[SortBy::Retention as usize]);
         let age = mem::take(&mut slot.positions[SortBy::Age as usize]);
         slot.clear(removed);
@@ -187,6 +194,28 @@ impl SlotTable {
                 self.ready.remove(&mut self.slots, key);
             }
         }
+    }
+
+    /// Has a new slot hold its message's unique key, if it has one.
+    pub(super) fn hold_unique_key(&mut self, key: Key) {
+        if let Some(unique_key) = self.slots[key].held_key() {
+            self.unique_keys.get_or_insert_default().insert(unique_key, key);
+        }
+    }
+
+    /// The sequence number of the message that holds a unique key.
+    pub(super) fn key_holder(&self, unique_key: &str) -> Option<SeqNo> {
+        Some(self.slots[self.unique_keys.as_ref()?.holder(&self.slots, unique_key)?].stored.seq_no)
+    }
+
+    pub(super) fn set_retention_start(&mut self, key: Key, time: Time) {
+        self.by_retention.remove(&mut self.slots, key);
+        self.slots[key].times[SortBy::Retention as usize] = time;
+        self.by_retention.insert(&mut self.slots, key);
+    }
+
+    pub(super) fn delayed_keys(&self) -> impl Iterator<Item = Key> {
+        self.delayed.iter(&self.slots).map(|sort_key| sort_key.key)
     }
 
     /// Adds a few more slots to `ids`, and returns whether it now has all of them.

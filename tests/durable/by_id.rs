@@ -96,6 +96,16 @@ fn removals_survive_compaction_and_kills() {
 }
 
 #[test]
+fn removing_a_backlog_frees_exactly_its_bytes() {
+    let broker = open(&Broker::builder(), &FakeDisk::default());
+    let queue = broker.queue("jobs").capacity_bytes(200_000).build().unwrap();
+    let fill = || (0..).take_while(|_| queue.send([1; 100]).is_ok()).count();
+    let count = fill();
+    assert_eq!(queue.remove_where(|_| true).unwrap(), count);
+    assert!(count > 1500 && fill() == count);
+}
+
+#[test]
 fn a_scan_of_large_messages_returns_each_once() {
     let broker = open(&Broker::builder(), &FakeDisk::default());
     let queue = jobs(&broker);

@@ -24,6 +24,7 @@ mod protocol;
 mod read_only;
 mod reclaiming;
 mod reopening;
+mod scheduling;
 mod support;
 mod syncing;
 mod transactions;

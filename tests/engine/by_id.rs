@@ -69,6 +69,16 @@ fn remove_wakes_a_sender_that_waits_for_capacity() {
 }
 
 #[test]
+fn remove_frees_a_message_s_bytes() {
+    each_queue(|q| {
+        q.set(|c| c.capacity_bytes = Some(5000));
+        for _ in 0..3 {
+            assert!(q.remove(q.send(vec![1; 3000]).unwrap().id()).unwrap());
+        }
+    });
+}
+
+#[test]
 fn an_id_follows_its_message_into_the_dead_letter_queue() {
     each_queue(|q| {
         let failed = q.failing_after(1);

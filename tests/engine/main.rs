@@ -25,6 +25,7 @@ mod receipts;
 mod receiving;
 mod redrive;
 mod retention;
+mod scheduling;
 mod sending;
 mod serialization;
 mod statistics;

@@ -64,6 +64,14 @@ fn without_a_heartbeat_a_long_job_loses_its_message_and_leaves_the_next_holder_a
 }
 
 #[test]
+fn removing_a_running_job_interrupts_it() {
+    let jobs = standard(ManualClock::new());
+    let (_worker, _gate, running) = start(&jobs, |worker| worker);
+    assert!(jobs.remove(running.job.id()).unwrap());
+    assert_eq!(running.job.interruption(), Some(Interruption::Lost));
+}
+
+#[test]
 fn a_purge_loses_the_message() {
     let jobs = standard(ManualClock::new());
     let (_worker, _gate, running) = start(&jobs, |worker| worker);

@@ -357,3 +357,18 @@ async fn heartbeats_continue_while_a_handler_blocks_the_runtime() {
     let report = worker.unwrap().shutdown_async(PATIENCE).await;
     assert_eq!((report.succeeded, server.local.stats().received), (1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_remote_queue_schedules_only_what_a_delay_can_express() {
+    let server = Server::with(0);
+    let due_in = |span| Message::new("a").deliver_at(std::time::SystemTime::now() + span);
+    for message in [due_in(HOUR), Message::new("a").unique_key("report")] {
+        let outcome = server.jobs.send_async(message).await;
+        assert!(matches!(outcome, Err(Error::UnsupportedOption { .. })), "{outcome:?}");
+    }
+    server.jobs.send_async(due_in(secs(600))).await.unwrap();
+    sleep(secs(500)).await;
+    assert_eq!(server.local.stats().delayed, 1);
+    sleep(secs(101)).await;
+    assert_eq!(server.local.stats().visible, 1);
+}

@@ -228,6 +228,9 @@ impl Recording {
         if let Some(payload) = metadata.payload() {
             resident.set_payload(Some(payload.clone()));
         }
+        if let Some(scheduling) = metadata.scheduling() {
+            *resident.scheduling_mut() = scheduling.clone();
+        }
         resident
     }
 }
@@ -260,6 +263,7 @@ fn record_size(metadata: &Metadata) -> u64 {
     let texts = [
         metadata.group(),
         metadata.dedup_id(),
+        metadata.unique_key(),
         source.map(|source| &*source.name),
         source.and_then(|source| source.reason.as_deref()),
         metadata.payload().map(|payload| payload.bucket()),
@@ -303,6 +307,11 @@ impl ShardState {
             recording.count_slot(&state.table.slots[key]);
             recording.add_slot(&state.table.slots[key]);
         });
+    }
+
+    /// Records all of a slot again, which is the only way to change when its retention started.
+    pub(in crate::shard) fn record_slot(&mut self, key: Key) {
+        self.record(|recording, state| recording.add_slot(&state.table.slots[key]));
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ impl ShardState {
         }
         let Some(entry) = recording.backlog.remove(seq_no) else { return FreshRemoval::Absent };
         recording.add_removal(&entry);
-        self.changes.freed += 1;
+        self.free_from_backlog(1, entry.location.footprint());
         FreshRemoval::Removed(entry.message())
     }
 
@@ -44,7 +44,8 @@ impl ShardState {
             recording.add(Change::Run(shorter));
         }
         recording.backlog.replace_block(run.first, shorter.map(Block::Stored));
-        self.changes.freed += removed.len();
+        let footprint = removed.iter().map(|entry| entry.location.footprint()).sum();
+        self.free_from_backlog(removed.len(), footprint);
         Some(removed.iter().map(|entry| entry.seq_no).collect())
     }
 }

@@ -32,6 +32,7 @@ impl ShardState {
             }
             None => inbox.last_seq_no = last,
         }
+        self.reschedule_all();
         self.next_deadline = Time::ZERO;
     }
 
@@ -50,6 +51,7 @@ impl ShardState {
                 slot.recovery = Recovery::Interrupted;
             }
         });
+        self.table.hold_unique_key(key);
         match state.state {
             MessageState::Visible => self.table.set_visible(key, state.visible_at),
             MessageState::InFlight => self.table.set_in_flight(key, state.visible_at),

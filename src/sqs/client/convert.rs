@@ -31,13 +31,13 @@ pub(super) fn entry(
         return Err(Error::MessageTooLarge { size, limit });
     }
     limits::ATTRIBUTE_COUNT.check(Limits::Sqs, message.attributes().len())?;
-    limits::DELAY.check(Limits::Sqs, message.delay.unwrap_or_default())?;
+    let delay = delay(message)?;
 
     let metadata = &message.stored.metadata;
     let mut entry = sdk::SendMessageBatchRequestEntry::builder()
         .id(index.to_string())
         .message_body(sqs_text(message.body()).ok_or(Error::BodyNotSqsText)?)
-        .set_delay_seconds(message.delay.filter(|_| kind == Kind::Standard).map(whole_seconds))
+        .set_delay_seconds(delay.filter(|_| kind == Kind::Standard).map(whole_seconds))
         .set_message_group_id(metadata.group().map(Into::into))
         .set_message_deduplication_id(metadata.dedup_id().map(Into::into));
     for (name, attribute) in message.attributes() {
@@ -54,6 +54,23 @@ pub(super) fn entry(
         entry = entry.message_system_attributes(name, complete(value.string_value(header).build()));
     }
     Ok(complete(entry.build()))
+}
+
+/// Returns the delay to ask SQS for, and refuses the scheduling options that no delay can express.
+fn delay(message: &Message) -> Result<Option<Duration>> {
+    let refuse = |option| Err(Error::UnsupportedOption { option, queue_kind: "an SQS queue" });
+    if message.get_unique_key().is_some() {
+        return refuse("`unique_key`");
+    }
+    let Some(time) = message.get_deliver_at() else {
+        limits::DELAY.check(Limits::Sqs, message.delay.unwrap_or_default())?;
+        return Ok(message.delay);
+    };
+    let delay = time.duration_since(std::time::SystemTime::now()).unwrap_or_default();
+    if delay > limits::DELAY.max(Limits::Sqs) {
+        return refuse("a `deliver_at` that is more than 15 minutes ahead");
+    }
+    Ok(Some(delay))
 }
 
 /// Unwraps the result of an SDK builder, which fails only if a required member was never set.

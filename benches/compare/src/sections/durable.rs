@@ -14,6 +14,7 @@ use crate::row::{Figures, Row};
 use crate::target::{Scale, Target};
 use crate::timing::{alternate, median, nanos};
 use crate::unit::Unit;
+use crate::workloads::lookup::{self, Held};
 use crate::workloads::standard::{batches_on, cycle_on};
 use crate::workloads::{Workload, consume, fresh_body};
 
@@ -116,6 +117,10 @@ pub fn other_workloads() -> Section {
         row("100,000 queues, each found by name", |broker| scale::by_name(broker, 100_000)),
         row("`configure`", |broker| configuring(&broker, 0)),
         row("`configure`, 1M queued", |broker| configuring(&broker, MILLION)),
+        row("`find`, 1M queued", |broker| lookup::find(&broker, Held::Visible, MILLION))
+            .target(Target::at_most(1e6, None)),
+        row("`remove`, 1M queued", |broker| lookup::remove(&broker, Held::Visible, MILLION))
+            .target(Target::at_most(1e6, None)),
     ];
     Section {
         title: "On disk, other workloads",

@@ -1,8 +1,12 @@
 //! The other operations, each against the simplest comparable one.
 
+use inqueue::Broker;
+
 use super::{MILLION, Section};
 use crate::peers::channel;
 use crate::row::Row;
+use crate::target::Target;
+use crate::workloads::lookup::{self, Held};
 use crate::workloads::{BATCH, BODY_LEN, Workload, backlog, failure, standard};
 
 pub fn section() -> Section {
@@ -22,6 +26,10 @@ pub fn section() -> Section {
             beside_cycle("Redrive, 1,000 at a time", failure::redrive),
             large_queue("`stats`, 1M queued", backlog::stats),
             large_queue("`peek(10)`, 1M queued", backlog::peek),
+            by_id("`find`, 1M queued", lookup::find, Held::Visible),
+            by_id("`find`, 1M delayed", lookup::find, Held::Delayed),
+            by_id("`remove`, 1M queued", lookup::remove, Held::Visible),
+            by_id("`remove`, 1M delayed", lookup::remove, Held::Delayed),
             Row::compare(
                 "Building one of 10,000 idle queues",
                 standard::building,
@@ -43,4 +51,10 @@ fn large_body(case: &str, len: usize) -> Row {
 
 fn large_queue(case: &str, workload: fn(usize) -> Workload) -> Row {
     Row::compare(case, move || workload(MILLION), "10 queued", move || workload(BATCH))
+}
+
+fn by_id(case: &str, call: fn(&Broker, Held, usize) -> Workload, held: Held) -> Row {
+    let among = move |count| move || call(&Broker::new(), held, count);
+    Row::compare(case, among(MILLION), "10 queued", among(BATCH))
+        .target(Target::at_most(10_000.0, None))
 }
