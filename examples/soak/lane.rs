@@ -13,6 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const MOMENT: Duration = Duration::from_millis(5);
+const BACKLOG: usize = 2_500;
 
 #[derive(Clone, Copy)]
 pub struct Round {
@@ -22,6 +23,8 @@ pub struct Round {
     pub purges: bool,
     /// Otherwise the round leaves its backlog for the next.
     pub drains: bool,
+    /// Whether it ends by sending a long backlog, which the next round finds on disk.
+    pub adds_backlog: bool,
 }
 
 pub struct Lane {
@@ -95,15 +98,30 @@ impl Lane {
         }
         worker.shutdown(Duration::from_secs(30));
         self.ledger.lock().consumers_stopped();
-        Ok(())
+        if round.adds_backlog { self.add_backlog() } else { Ok(()) }
+    }
+
+    /// Sends more than a durable broker's cache holds, and enough for runs to be stored.
+    fn add_backlog(&self) -> Result<()> {
+        self.queue.set_faults(Faults::none())?;
+        self.queue.configure(|config| (config.capacity, config.delay) = (None, Duration::ZERO))?;
+        let message = |group: usize| {
+            let number = self.ledger.lock().issue();
+            let message = Message::new(body(number, 64));
+            match self.queue.is_fifo() {
+                true => message.group(group.to_string()).dedup_id(number.to_string()),
+                false => message,
+            }
+        };
+        (0..BACKLOG / 10)
+            .try_for_each(|_| self.queue.send_message_batch((0..10).map(message)).map(drop))
     }
 
     fn produce(&self, mut rng: Rng, end: Instant) -> Result<()> {
         while Instant::now() < end {
             let _sending = self.sending.lock();
             let number = self.ledger.lock().issue();
-            let mut body = vec![0; if rng.u8(..10) == 0 { 2_000 } else { 64 }];
-            body[..8].copy_from_slice(&number.to_le_bytes());
+            let body = body(number, if rng.u8(..10) == 0 { 2_000 } else { 64 });
             let (message, group) = (Message::new(body), rng.u8(..50).to_string());
             let message = match rng.u8(..4) {
                 _ if self.queue.is_fifo() => message.group(group).dedup_id(number.to_string()),
@@ -177,6 +195,12 @@ impl Lane {
         self.ledger.lock().drained();
         Ok(())
     }
+}
+
+fn body(number: u64, size: usize) -> Vec<u8> {
+    let mut body = vec![0; size];
+    body[..8].copy_from_slice(&number.to_le_bytes());
+    body
 }
 
 /// Enters a delivery in the ledger, and returns its message's number.

@@ -25,6 +25,8 @@ const ROUND: Duration = Duration::from_millis(500);
 const CYCLE: u64 = 4;
 /// A round that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// Each round has a cache of up to this size, which is less than a backlog takes.
+const MAX_CACHE: usize = 128 << 10;
 const SHAPES: [(bool, usize); 4] = [(false, 1), (false, 4), (true, 1), (true, 4)];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -50,12 +52,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut next_report = Duration::ZERO;
     for number in 0.. {
         let (purges, drains) = (number % CYCLE == 0, number % CYCLE == CYCLE - 1);
-        let on_disk = Broker::open(&store)?;
+        let adds_backlog = number % CYCLE == 1;
+        let on_disk = Broker::builder().cache_size(seeds.usize(..=MAX_CACHE)).open(&store)?;
         let places =
             [&in_memory, &on_disk].into_iter().flat_map(|b| SHAPES.map(|shape| (b, shape)));
         thread::scope(|scope| {
             let run = |((broker, (fifo, shards)), ledger): ((_, _), &Arc<_>)| {
-                let round = Round { seed: seeds.u64(..), length: ROUND, purges, drains };
+                let round =
+                    Round { seed: seeds.u64(..), length: ROUND, purges, drains, adds_backlog };
                 let ledger = Arc::clone(ledger);
                 scope.spawn(move || Lane::declare(broker, fifo, shards, ledger)?.run(round))
             };
@@ -63,6 +67,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             lanes.into_iter().try_for_each(|lane| lane.join().expect("no panic"))
         })?;
         on_disk.close()?;
+        Broker::verify(&store)?;
         progress.send(())?;
 
         let mut tally = Tally::default();

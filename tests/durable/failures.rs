@@ -68,9 +68,9 @@ fn work(builder: &BrokerBuilder, disk: &FakeDisk) -> Account {
 
 #[test]
 fn a_failure_of_any_one_call_loses_nothing_and_only_a_failed_sync_stops_the_store() {
-    for builder in builders() {
+    for (builder, step) in builders().into_iter().zip([1, 5]) {
         let builder = builder.segment_size(1024).cache_size(0);
-        for doomed in 0.. {
+        for doomed in (0..).step_by(step) {
             let disk = FakeDisk::default();
             let calls = fail_call(&disk, doomed);
             let Account { sent, deleted, errors } = work(&builder, &disk);

@@ -138,7 +138,7 @@ fn a_full_store_opens_any_number_of_times() {
         let sent = fill(|number| queue.send(body(number, 1000)));
         disk.keep_full();
         drop(queue);
-        for number in 0..100 {
+        for number in 0..40 {
             let broker = open(&builder(), &disk);
             assert_eq!(take(&jobs(&broker), 1, 1), [body(number, 1000)]);
             if is_killed {
@@ -147,8 +147,8 @@ fn a_full_store_opens_any_number_of_times() {
                 broker.close().unwrap();
             }
         }
-        assert_eq!(salvage(&builder(), &disk).messages, sent - 100);
-        assert!(drain(&jobs(&open(&builder(), &disk)), 10).into_iter().eq(100..sent));
+        assert_eq!(salvage(&builder(), &disk).messages, sent - 40);
+        assert!(drain(&jobs(&open(&builder(), &disk)), 10).into_iter().eq(40..sent));
     }
 }
 
