@@ -90,10 +90,10 @@ impl Engine {
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
         messages.iter().try_for_each(|message| message.check_form(self.queue_id.kind()))?;
-        if self.queue_id.kind() == Kind::Standard
-            && !self.is_durable()
-            && self.push_to_inbox(messages, &mut on_sent)?
-        {
+        let may_skip_state = self.queue_id.kind() == Kind::Standard
+            && messages[0].stored.metadata.group().is_none()
+            && !self.is_durable();
+        if may_skip_state && self.push_to_inbox(messages, &mut on_sent)? {
             self.receivers.wake(messages.len());
             return Ok(());
         }
