@@ -137,12 +137,15 @@ impl Engine {
         messages: &mut [Message],
         mut on_sent: impl FnMut(Sent),
     ) -> Result<()> {
-        self.check_payload_refs(messages)?;
         if self.dedups_by_content() {
             messages.iter_mut().for_each(Message::set_content_dedup_id);
         }
-        let check = || self.config().check_messages(messages);
-        let _reservation = self.reserve_space_if(&*messages, check)?;
+        let _reservation;
+        if self.is_durable() {
+            self.check_payload_refs(messages)?;
+            let check = || self.config().check_messages(messages);
+            _reservation = self.reserve_space_if(&*messages, check)?;
+        }
         let shard = self.shard_for(&messages[0].stored.metadata);
         if messages[1..].iter().all(|message| self.shard_for(&message.stored.metadata) == shard) {
             let outcome = self.with_shard(shard, |state| {
@@ -154,6 +157,7 @@ impl Engine {
                 // Retry under all locks. The capacity may be occupied by expired messages in an
                 // inbox or in another shard.
                 None | Some(Err(Error::Full { .. })) => {}
+                Some(Ok(())) => return Ok(()),
                 Some(outcome) => return outcome,
             }
         }

@@ -12,15 +12,15 @@ pub(super) fn is_oversized(length: usize, capacity: usize) -> bool {
 }
 
 /// Converts a buffer without copying it, unless it is oversized.
-#[inline]
+#[inline(always)]
 pub(super) fn trim_vec(buffer: Vec<u8>) -> Bytes {
-    if is_oversized(buffer.len(), buffer.capacity()) { copy(buffer) } else { buffer.into() }
+    Bytes::from(if is_oversized(buffer.len(), buffer.capacity()) { copy(buffer) } else { buffer })
 }
 
 /// Like [`trim_vec`]. A shared buffer is never copied, since that would free nothing.
 pub(super) fn trim_bytes(bytes: Bytes) -> Bytes {
     match bytes.try_into_mut() {
-        Ok(buffer) if is_oversized(buffer.len(), buffer.capacity()) => copy(buffer),
+        Ok(buffer) if is_oversized(buffer.len(), buffer.capacity()) => copy(buffer).into(),
         Ok(buffer) => buffer.freeze(),
         Err(shared) => shared,
     }
@@ -28,6 +28,6 @@ pub(super) fn trim_bytes(bytes: Bytes) -> Bytes {
 
 /// Copies instead of shrinking in place, which could fragment the heap.
 #[cold]
-fn copy(buffer: impl AsRef<[u8]>) -> Bytes {
-    Bytes::copy_from_slice(buffer.as_ref())
+fn copy(buffer: impl AsRef<[u8]>) -> Vec<u8> {
+    buffer.as_ref().to_vec()
 }

@@ -55,7 +55,7 @@ impl DeliverySink for Vec<Delivery> {
         if self.capacity() == 0 {
             *self = Vec::with_capacity(max.min(16));
         }
-        self.resize_with(index + 1, || Delivery::blank(queue_id));
+        self.extend(std::iter::once_with(|| Delivery::blank(queue_id)));
         &mut self[index]
     }
 
