@@ -129,6 +129,7 @@ impl Engine {
             return self.with_all_shards(|states| action(states, None));
         };
         let mut moved = Vec::new();
+        let is_reported = self.subscribers.was_used() || target.subscribers.was_used();
         let result = with_queues([(self, Shards::All), (&*target, Shards::All)], |locked| {
             let ours = locked.shards(self).1;
             let mut messages = Vec::new();
@@ -136,9 +137,11 @@ impl Engine {
                 action(ours, (!target.has_reached(Phase::Closed)).then_some(&mut messages));
             let theirs = locked.shards(&target).1;
             for message in messages {
-                let id = message.view.stored.id(self.queue_id.key);
                 let reason = reason.or(message.reason);
-                moved.push((id, message.view.receive_count, reason));
+                if is_reported {
+                    let id = message.view.stored.id(self.queue_id.key);
+                    moved.push((id, message.view.receive_count, reason));
+                }
                 let dlq_source = DeadLetterSource {
                     name: self.name.clone(),
                     queue: self.weak_self.clone(),

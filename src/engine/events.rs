@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 /// Something that happened in a queue, as reported by [`events`](crate::AnyQueue::events).
@@ -124,7 +124,10 @@ impl Drop for Registration {
 }
 
 #[derive(Default)]
-pub(crate) struct Subscribers(Arc<Mutex<List>>);
+pub(crate) struct Subscribers {
+    list: Arc<Mutex<List>>,
+    was_used: AtomicBool,
+}
 
 /// A reference to [`Subscribers`] that does not keep their channels connected.
 #[derive(Clone)]
@@ -148,17 +151,23 @@ struct Subscriber {
 impl Subscribers {
     pub(crate) fn subscribe(&self, capacity: usize) -> Events {
         let (sender, receiver) = crossbeam_channel::unbounded();
-        let mut list = self.0.lock();
+        self.was_used.store(true, Relaxed);
+        let mut list = self.list.lock();
         list.last_id += 1;
         let id = list.last_id;
         list.subscribers.insert(id, Subscriber { sender, capacity, gap: None });
-        let registration = Registration { list: Arc::downgrade(&self.0), id };
+        let registration = Registration { list: Arc::downgrade(&self.list), id };
         Events { receiver, _registration: Arc::new(registration) }
+    }
+
+    /// Whether there has ever been a subscriber. It takes no lock.
+    pub(super) fn was_used(&self) -> bool {
+        self.was_used.load(Relaxed)
     }
 
     /// Sends `events` to every subscriber. The iterator is not consumed if there are none.
     pub(crate) fn publish(&self, events: impl Iterator<Item = Event>) {
-        let subscribers = &mut self.0.lock().subscribers;
+        let subscribers = &mut self.list.lock().subscribers;
         if !subscribers.is_empty() {
             events
                 .for_each(|event| subscribers.retain(|_, subscriber| subscriber.try_send(&event)));
@@ -166,12 +175,12 @@ impl Subscribers {
     }
 
     pub(super) fn downgrade(&self) -> WeakSubscribers {
-        WeakSubscribers(Arc::downgrade(&self.0))
+        WeakSubscribers(Arc::downgrade(&self.list))
     }
 
     /// Disconnects every subscriber.
     pub(crate) fn end(&self) {
-        self.0.lock().subscribers.clear();
+        self.list.lock().subscribers.clear();
     }
 }
 
@@ -179,24 +188,24 @@ impl Subscribers {
 #[cfg(feature = "durable")]
 impl Subscribers {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.lock().subscribers.is_empty()
+        self.list.lock().subscribers.is_empty()
     }
 
     /// Whether any subscriber would get the next event.
     pub(crate) fn has_room(&self) -> bool {
-        self.0.lock().subscribers.values().any(|it| it.sender.len() < it.capacity)
+        self.list.lock().subscribers.values().any(|it| it.sender.len() < it.capacity)
     }
 
     /// Tells every subscriber that it has missed `count` events.
     pub(crate) fn miss(&self, count: u64) {
-        self.0.lock().subscribers.retain(|_, subscriber| subscriber.miss(count));
+        self.list.lock().subscribers.retain(|_, subscriber| subscriber.miss(count));
     }
 }
 
 impl WeakSubscribers {
     #[cfg_attr(not(feature = "durable"), expect(dead_code))]
     pub(crate) fn upgrade(&self) -> Option<Subscribers> {
-        self.0.upgrade().map(Subscribers)
+        self.0.upgrade().map(|list| Subscribers { list, was_used: AtomicBool::new(true) })
     }
 }
 

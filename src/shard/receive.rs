@@ -120,8 +120,13 @@ impl ShardState {
             && span <= self.spans.visibility
             && self.table.can_receive_fast(until);
         while sink.deliveries().len() < request.max {
-            if self.fifo.is_none() && self.ring.is_empty() && !self.is_recorded() {
-                self.refill(&mut inbox());
+            let takes_turns = self.takes_turns && self.table.tenants.is_some();
+            if takes_turns || (self.fifo.is_none() && self.ring.is_empty() && !self.is_recorded()) {
+                let mut inbox = inbox();
+                self.refill(&mut inbox);
+                if let Some(tenants) = self.table.tenants.as_mut().filter(|_| takes_turns) {
+                    tenants.set_last_sent(inbox.last_seq_no);
+                }
             }
             if use_fast_path && self.table.ready() == 0 {
                 let Some((key, slot)) = self.table.receive_fast(&mut self.ring, until) else {
@@ -130,13 +135,8 @@ impl ShardState {
                 slot.count_receive(self.now);
                 slot.deliver(key, sink.add(self.queue_id, request.max));
                 self.totals.received += 1;
-            } else {
-                if let Some(tenants) = self.table.tenants.as_mut().filter(|_| self.takes_turns) {
-                    tenants.set_last_sent(inbox().last_seq_no);
-                }
-                if !self.receive_run(until, request, sink, dead_letters.as_deref_mut()) {
-                    break;
-                }
+            } else if !self.receive_run(until, request, sink, dead_letters.as_deref_mut()) {
+                break;
             }
             self.add_deadline(until);
         }

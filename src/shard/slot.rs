@@ -7,6 +7,7 @@ use crate::message::{MessageState, MessageView, QueueId, SeqNo, StoredMessage};
 use crate::util::collections::Key;
 use bytes::Bytes;
 use std::mem;
+use std::num::NonZeroU32;
 
 /// Up to this size, a second copy of a body costs less than a reference count.
 const SMALL_BODY: usize = 128;
@@ -25,7 +26,7 @@ pub(crate) struct Slot {
     /// The slot's time in each index, by [`SortBy`].
     pub(super) times: [Time; 3],
     /// The slot's position in each index, by [`SortBy`].
-    pub(super) positions: [IndexPosition; 3],
+    pub(super) positions: [PackedPosition; 3],
     /// When the latest delivery began, or [`Time::NEVER`] once a worker has ended it with a backoff.
     pub(super) received_at: Time,
     pub(super) first_received_at: Time,
@@ -74,15 +75,58 @@ pub(crate) enum SortBy {
 }
 
 /// A slot's position in a time index.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) enum IndexPosition {
-    #[default]
     Absent,
-    List {
-        prev: Option<Key>,
-        next: Option<Key>,
-    },
+    List { prev: Option<Key>, next: Option<Key> },
     Heap(u32),
+}
+
+/// An [`IndexPosition`] without its tag, which would add 12 bytes to every slot. The default is
+/// [`IndexPosition::Absent`].
+#[derive(Clone, Copy, Default)]
+pub(super) struct PackedPosition {
+    /// In a list, the previous key or [`Self::HEAD`]. Otherwise `None`.
+    prev: Option<Key>,
+    /// In a list, the next key. In a heap, the position plus one.
+    next: Option<Key>,
+}
+
+impl PackedPosition {
+    const HEAD: Key = Key(NonZeroU32::MAX);
+
+    #[inline(always)]
+    pub(super) fn list(prev: Option<Key>, next: Option<Key>) -> Self {
+        Self { prev: prev.or(Some(Self::HEAD)), next }
+    }
+
+    #[inline(always)]
+    pub(super) fn heap(position: u32) -> Self {
+        Self { prev: None, next: NonZeroU32::new(position + 1).map(Key) }
+    }
+
+    /// Changes the previous slot of a position in a list.
+    #[inline(always)]
+    pub(super) fn set_prev(&mut self, prev: Option<Key>) {
+        self.prev = prev.or(Some(Self::HEAD));
+    }
+
+    /// Changes the next slot of a position in a list.
+    #[inline(always)]
+    pub(super) fn set_next(&mut self, next: Option<Key>) {
+        self.next = next;
+    }
+
+    #[inline(always)]
+    pub(super) fn unpack(self) -> IndexPosition {
+        match (self.prev, self.next) {
+            (Some(prev), next) => {
+                IndexPosition::List { prev: (prev != Self::HEAD).then_some(prev), next }
+            }
+            (None, Some(Key(position))) => IndexPosition::Heap(position.get() - 1),
+            (None, None) => IndexPosition::Absent,
+        }
+    }
 }
 
 impl Slot {

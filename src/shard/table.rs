@@ -2,7 +2,7 @@
 
 use super::groups::Groups;
 use super::id_index::{IdIndex, STEP};
-use super::slot::{IndexPosition, Slot, SortBy};
+use super::slot::{PackedPosition, Slot, SortBy};
 use super::tenants::Tenants;
 use super::time_index::{ByAge, ByRetention, ByVisibleAt, SortKey, earlier};
 use super::unique_keys::UniqueKeys;
@@ -106,7 +106,7 @@ impl SlotTable {
         slot.state = MessageState::InFlight;
         slot.fast_in_flight = true;
         slot.times[SortBy::VisibleAt as usize] = until;
-        slot.positions[SortBy::VisibleAt as usize] = IndexPosition::List { prev, next: None };
+        slot.positions[SortBy::VisibleAt as usize] = PackedPosition::list(prev, None);
         self.fast_in_flight.append(&mut self.slots, key);
         self.last_fast_deadline = until;
         Some((key, &mut self.slots[key]))

@@ -4,7 +4,7 @@
 //! timeout. Those are appended to a linked list in constant time, and only the rest go into a
 //! min-heap. Each slot records its own position, so a removal leaves no tombstone.
 
-use super::slot::{IndexPosition, Slot, SortBy};
+use super::slot::{IndexPosition, PackedPosition, Slot, SortBy};
 use crate::clock::Time;
 use crate::message::SeqNo;
 use crate::util::collections::{Key, Ring, Slab};
@@ -71,7 +71,7 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         if self.last.is_some_and(|last| Self::sort_key(slots, last) > Self::sort_key(slots, key)) {
             return self.heap_push(slots, key);
         }
-        slots[key].positions[SORT_BY] = IndexPosition::List { prev: self.last, next: None };
+        slots[key].positions[SORT_BY] = PackedPosition::list(self.last, None);
         self.append(slots, key);
     }
 
@@ -80,7 +80,7 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
     #[inline(always)]
     pub(super) fn append(&mut self, slots: &mut Slab<Slot>, key: Key) {
         match self.last.replace(key) {
-            Some(last) => Self::set_next(&mut slots[last], Some(key)),
+            Some(last) => slots[last].positions[SORT_BY].set_next(Some(key)),
             None => self.first = Some(key),
         }
         self.len += 1;
@@ -98,24 +98,24 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
     pub(super) fn set_indexed(&mut self, slots: &mut Slab<Slot>, key: Key, wanted: bool) {
         if !wanted {
             self.remove(slots, key);
-        } else if matches!(slots[key].positions[SORT_BY], IndexPosition::Absent) {
+        } else if matches!(slots[key].positions[SORT_BY].unpack(), IndexPosition::Absent) {
             self.insert(slots, key);
         }
     }
 
     /// Repairs the list or the heap around the position that a slot has left.
     #[inline(always)]
-    pub(super) fn unlink(&mut self, slots: &mut Slab<Slot>, position: IndexPosition) {
-        match position {
+    pub(super) fn unlink(&mut self, slots: &mut Slab<Slot>, position: PackedPosition) {
+        match position.unpack() {
             IndexPosition::Absent => return,
             IndexPosition::Heap(position) => self.heap_remove(slots, position as usize),
             IndexPosition::List { prev, next } => {
                 match prev {
-                    Some(prev) => Self::set_next(&mut slots[prev], next),
+                    Some(prev) => slots[prev].positions[SORT_BY].set_next(next),
                     None => self.first = next,
                 }
                 match next {
-                    Some(next) => Self::set_prev(&mut slots[next], prev),
+                    Some(next) => slots[next].positions[SORT_BY].set_prev(prev),
                     None => self.last = prev,
                 }
             }
@@ -131,7 +131,7 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         let mut frontier: BinaryHeap<_> = starts.map(Reverse).collect();
         std::iter::from_fn(move || {
             let Reverse(sort_key) = frontier.pop()?;
-            match slots[sort_key.key].positions[SORT_BY] {
+            match slots[sort_key.key].positions[SORT_BY].unpack() {
                 IndexPosition::List { next, .. } => {
                     frontier.extend(next.map(|key| Reverse(Self::sort_key(slots, key))));
                 }
@@ -149,20 +149,6 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
     fn sort_key(slots: &Slab<Slot>, key: Key) -> SortKey {
         let slot = &slots[key];
         SortKey { time: slot.times[SORT_BY], seq_no: slot.stored.seq_no, key }
-    }
-
-    #[inline(always)]
-    fn set_next(slot: &mut Slot, neighbour: Option<Key>) {
-        if let IndexPosition::List { next, .. } = &mut slot.positions[SORT_BY] {
-            *next = neighbour;
-        }
-    }
-
-    #[inline(always)]
-    fn set_prev(slot: &mut Slot, neighbour: Option<Key>) {
-        if let IndexPosition::List { prev, .. } = &mut slot.positions[SORT_BY] {
-            *prev = neighbour;
-        }
     }
 
     fn heap_push(&mut self, slots: &mut Slab<Slot>, key: Key) {
@@ -210,7 +196,7 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
 
     fn heap_set(&mut self, slots: &mut Slab<Slot>, position: usize, sort_key: SortKey) {
         self.heap[position] = sort_key;
-        slots[sort_key.key].positions[SORT_BY] = IndexPosition::Heap(position as u32);
+        slots[sort_key.key].positions[SORT_BY] = PackedPosition::heap(position as u32);
     }
 }
 
