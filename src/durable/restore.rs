@@ -10,7 +10,7 @@ use crate::clock::{Clock, Time};
 use crate::engine::{DeadLetterLink, Engine, Persistence, Registry};
 use crate::error::Result;
 use crate::faults::Faults;
-use crate::message::{Metadata, QueueId, SeqNo, StoredMessage};
+use crate::message::{MessageState, Metadata, QueueId, SeqNo, StoredMessage};
 use crate::payload;
 use crate::shard::{Backlog, Block, DedupRecord, DeliveryState, Location, RUN_LENGTH};
 use compact_str::CompactString;
@@ -121,6 +121,9 @@ impl Context<'_> {
             Some(stored) => decode::delivery_state(&stored, entry.retention_start, timebase),
             None => DeliveryState::fresh(entry.retention_start),
         };
+        if delivery_state.state == MessageState::InFlight {
+            self.store.isolation.get_or_init(Arc::default);
+        }
         (StoredMessage { metadata, ..entry.message() }, entry.location, delivery_state)
     }
 

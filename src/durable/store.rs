@@ -78,7 +78,7 @@ pub(super) struct Store {
     buffers_writes: bool,
     /// `Some` if the store had not been closed. It holds the time of the first receive since.
     first_receive_after_crash: Option<OnceLock<Instant>>,
-    isolation: Arc<Isolation>,
+    pub(super) isolation: OnceLock<Arc<Isolation>>,
 }
 
 /// The part of a store that its background threads hold too.
@@ -143,7 +143,7 @@ impl Store {
             syncs_sends: options.syncs_sends && !options.buffers_writes,
             buffers_writes: options.buffers_writes,
             first_receive_after_crash: (!replayed.was_closed).then(OnceLock::new),
-            isolation: Arc::default(),
+            isolation: OnceLock::new(),
         }
     }
 
@@ -312,8 +312,8 @@ impl Persistence for Store {
         self.shared.failure().map(Error::Store)
     }
 
-    fn isolation(&self) -> &Arc<Isolation> {
-        &self.isolation
+    fn isolation(&self) -> Option<&Arc<Isolation>> {
+        self.isolation.get()
     }
 
     fn close(&self) -> Result<()> {

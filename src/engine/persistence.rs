@@ -73,8 +73,9 @@ pub(crate) trait Persistence: Any + Send + Sync {
     /// The failure that stopped the store, if there was one.
     fn failure(&self) -> Option<Error>;
 
-    /// The lock that all jobs of the broker share.
-    fn isolation(&self) -> &Arc<Isolation>;
+    /// The lock that all jobs of the broker share. There is none if no message was in flight when
+    /// the store was opened, since no job will then have to run alone.
+    fn isolation(&self) -> Option<&Arc<Isolation>>;
 
     fn close(&self) -> Result<()>;
 }

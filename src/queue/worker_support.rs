@@ -113,9 +113,9 @@ impl AnyQueue {
         self.engine.change_visibility_with(receipt, |state| state.postpone(receipt, delay))
     }
 
-    /// Returns the lock shared by all jobs of a durable broker, or `None` for an in-memory queue.
+    /// Returns the lock shared by all jobs of a durable broker, if it needs one.
     pub(crate) fn isolation(&self) -> Option<Arc<Isolation>> {
-        self.engine.store().map(|store| store.isolation().clone())
+        self.engine.store()?.isolation().cloned()
     }
 
     /// Returns `true` if this delivery must run in isolation. Call
