@@ -35,7 +35,7 @@ use std::{fmt, mem};
 /// assert_eq!(mails.peek(10).len(), 1);
 /// # inqueue::Result::<()>::Ok(())
 /// ```
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[must_use = "a transaction does nothing until it is committed"]
 pub struct Transaction {
     deletes: SmallVec<[DeleteStep; 1]>,

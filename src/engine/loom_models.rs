@@ -1,4 +1,4 @@
-//! Loom models of waiting and of moves between queues.
+//! Loom models of waiting, of moves between queues and of transactions.
 //!
 //! Loom runs each model under every interleaving, up to a bound on preemptions that
 //! `LOOM_MAX_PREEMPTIONS` can raise. Its condvar never times out, so a lost wake-up shows as a
@@ -333,6 +333,79 @@ mod dead_letters {
             let moved = redriver.join().unwrap();
             assert_eq!(moved + received, 1);
             assert_eq!((held(&jobs), held(&failed)), (moved, received));
+        });
+    }
+}
+
+mod transactions {
+    use super::*;
+    use crate::Transaction;
+
+    /// Queues that each hold one message in flight.
+    fn in_flight<const N: usize>(clock: &ManualClock, names: [&str; N]) -> [(Queue, Delivery); N] {
+        names.map(|name| {
+            let queue = standard(name, clock).capacity(2).build().unwrap();
+            queue.send(name).unwrap();
+            let delivery = receive(&queue);
+            (queue, delivery)
+        })
+    }
+
+    /// Starts a transaction that deletes a message and sends it to each of the `targets`.
+    fn forward((source, job): &(Queue, Delivery), targets: &[&Queue]) -> JoinHandle<bool> {
+        let mut step = Transaction::new();
+        step.delete(source, job);
+        targets.iter().for_each(|target| _ = step.send(target, job));
+        start(move || step.commit().is_ok())
+    }
+
+    #[test]
+    fn transactions_that_name_queues_in_any_order_do_not_deadlock() {
+        explore(2, |clock| {
+            let [a, b, c] = in_flight(clock, ["a", "b", "c"]);
+            let steps = [forward(&a, &[&b.0, &a.0]), forward(&c, &[&c.0, &a.0])];
+            let last = forward(&b, &[&c.0, &b.0]);
+            assert!(last.join().unwrap() && steps.into_iter().all(|step| step.join().unwrap()));
+            assert_eq!([held(&a.0), held(&b.0), held(&c.0)], [2; 3]);
+        });
+    }
+
+    #[test]
+    fn the_fast_path_passes_itself_and_the_general_one() {
+        explore(3, |clock| {
+            let [a, b] = in_flight(clock, ["a", "b"]);
+            let steps = [forward(&a, &[&b.0]), forward(&b, &[&a.0])];
+            assert!(steps.into_iter().all(|step| step.join().unwrap()));
+            assert_eq!([held(&a.0), held(&b.0)], [1, 1]);
+        });
+        explore(3, |clock| {
+            let [a, b] = in_flight(clock, ["a", "b"]);
+            let steps = [forward(&b, &[&a.0]), forward(&a, &[&b.0, &a.0])];
+            assert!(steps.into_iter().all(|step| step.join().unwrap()));
+            assert_eq!([held(&a.0), held(&b.0)], [2, 1]);
+        });
+    }
+
+    #[test]
+    fn a_transaction_and_a_dead_letter_never_both_take_a_message() {
+        explore(3, |clock| {
+            let [jobs, failed] = in_flight(clock, ["jobs", "failed"]);
+            jobs.0.set_dead_letter_queue(&failed.0, 1).unwrap();
+            let step = forward(&jobs, &[&failed.0, &jobs.0]);
+            let moved = jobs.0.dead_letter(&jobs.1, "broken").is_ok();
+            assert_ne!(step.join().unwrap(), moved);
+            assert_eq!((held(&jobs.0), held(&failed.0)), (usize::from(!moved), 2));
+        });
+    }
+
+    #[test]
+    fn whoever_is_woken_by_the_send_sees_the_delete() {
+        explore(3, |clock| {
+            let [source, target] = in_flight(clock, ["source", "target"]);
+            let step = forward(&source, &[&target.0]);
+            assert_eq!(bodies([poll(&target.0)]), ["source"]);
+            assert_eq!(held(&source.0), 0);
+            assert!(step.join().unwrap());
         });
     }
 }

@@ -15,6 +15,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::{ptr, slice};
 
+#[derive(Clone)]
 pub(crate) struct DeleteStep {
     pub(crate) queue: Arc<Engine>,
     pub(crate) receipt: ReceiptHandle,

@@ -308,7 +308,7 @@ impl Peeked {
 
 impl MessageView {
     /// A new message with this one's body, attributes, group and trace header.
-    fn to_message(&self) -> Message {
+    pub(crate) fn to_message(&self) -> Message {
         let mut message = Message::from(&self.stored.body);
         message.stored.metadata = self.stored.metadata.for_forwarding();
         message

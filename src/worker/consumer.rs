@@ -1,6 +1,7 @@
 //! One slot's loop: receive messages, load their payloads, call the handler, settle.
 
 use super::backend::{Settlement, is_transient};
+use super::follow_ups;
 use super::group_concurrency::GroupPermits;
 use super::group_locks::HeldGroups;
 use super::handler::{Batching, Handler, Outcome, call, call_in_parts};
@@ -247,6 +248,9 @@ impl Consumer {
             } else {
                 call_in_parts(slot, handler, self.batching, jobs, &[], outcomes).await;
             }
+            if self.has_uncommitted() {
+                Box::pin(self.commit_follow_ups()).await;
+            }
             while !self.settle_and_receive() {
                 self.pause().await;
             }
@@ -274,12 +278,25 @@ impl Consumer {
             call_in_parts(slot, handler, self.batching, jobs, &loaded.failures, outcomes).await;
         }
         outcomes.resize(count, Outcome::Untried);
+        if self.has_uncommitted() {
+            Box::pin(self.commit_follow_ups()).await;
+        }
         while !self.settle_and_receive() {
             self.pause().await;
         }
         if loaded.has_payloads() {
             self.context().executor.run_blocking(|| cleanup::inline(|| drop(loaded))).await;
         }
+    }
+
+    #[inline]
+    fn has_uncommitted(&self) -> bool {
+        self.buffers.outcomes.iter().any(|outcome| matches!(outcome, Outcome::Uncommitted(_)))
+    }
+
+    async fn commit_follow_ups(&mut self) {
+        let Buffers { jobs, outcomes, given_up, .. } = &mut self.buffers;
+        follow_ups::commit_all(&self.member.slot, jobs, outcomes, given_up.as_mut()).await;
     }
 
     /// Returns the index of the first held job that must run in isolation.
@@ -430,7 +447,8 @@ impl Buffers {
         for (index, (job, outcome)) in self.jobs.iter().zip(&self.outcomes).skip(done).enumerate() {
             let settlement = match outcome {
                 Outcome::Done => Settlement::Delete,
-                Outcome::Untried => Settlement::Release,
+                Outcome::Untried | Outcome::Uncommitted(_) => Settlement::Release,
+                Outcome::Settled(_) => Settlement::Leave,
                 Outcome::AwaitsIsolation(delay) => Settlement::Hide(*delay, Disposition::Released),
                 Outcome::Failed(failure) => {
                     let settlement = settlement_after_failure(slot, held, job, failure);
@@ -440,7 +458,11 @@ impl Buffers {
                     }
                 }
             };
-            match queue.backend.settle(job.receipt, &settlement) {
+            let settled = match outcome {
+                Outcome::Settled(disposition) => Ok(Some(*disposition)),
+                _ => queue.backend.settle(job.receipt, &settlement),
+            };
+            match settled {
                 Ok(Some(Disposition::Succeeded)) => {
                     held.succeeded += 1;
                     queue.reporter.telemetry.settled(Disposition::Succeeded as usize, 1);

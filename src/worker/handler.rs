@@ -3,6 +3,8 @@
 use super::job::{Failure, Job};
 use super::policy::{FailedGroups, is_last_try};
 use super::pool::{Interruption, Stage, WorkerSlot};
+use super::report::Disposition;
+use crate::transaction::Transaction;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
@@ -112,6 +114,7 @@ pub(super) async fn call(
         slot.held.lock().deadline = Some(deadline);
         context.schedule_check(deadline);
     }
+    let first_outcome = outcomes.len();
     slot.in_handler.store(true, Relaxed);
     let telemetry = slot.queue().reporter.telemetry.call(jobs);
     #[cfg(feature = "tracing")]
@@ -149,6 +152,9 @@ pub(super) async fn call(
         })
     };
     slot.in_handler.store(false, Relaxed);
+    if slot.follow_ups.any() {
+        slot.follow_ups.attach(jobs, &mut outcomes[first_outcome..]);
+    }
     let late = context.policy.time_limit.is_some() && {
         let mut held = slot.held.lock();
         let late = slot.is_late(&held);
@@ -179,6 +185,17 @@ pub(crate) enum Outcome {
     Untried,
     /// The job must run in isolation, which is not possible for this long.
     AwaitsIsolation(Duration),
+    /// The job succeeded, and must be deleted in one transaction with these sends.
+    Uncommitted(Box<Transaction>),
+    /// Its transaction has ended, and there is nothing left to do with the message.
+    Settled(Disposition),
+}
+
+impl Outcome {
+    #[inline]
+    pub(super) fn is_success(&self) -> bool {
+        matches!(self, Self::Done | Self::Uncommitted(_) | Self::Settled(Disposition::Succeeded))
+    }
 }
 
 /// What a handler returns.

@@ -3,8 +3,10 @@
 use super::pool::{Interruption, WorkerSlot};
 use crate::error::{Error, Result};
 use crate::message::{
-    Attribute, Delivery, MessageId, MessageView, ReceiptHandle, message_readers, shorten_reason,
+    Attribute, Delivery, Message, MessageId, MessageView, ReceiptHandle, message_readers,
+    shorten_reason,
 };
+use crate::transaction::LocalQueue;
 use bytes::Bytes;
 use serde::Deserialize;
 use std::any::Any;
@@ -63,6 +65,33 @@ impl Job {
         self.view.queue_id.timeline().timestamp(self.view.first_received_at)
     }
 
+    /// Sends a message if the job succeeds, in one [`Transaction`](crate::Transaction) with the
+    /// job's delete. So a chain of jobs neither drops nor doubles a step, even if the process is
+    /// killed. A job can make any number of such sends, before its handler returns.
+    ///
+    /// A job that fails, or has lost its message, sends nothing. While `queue` or the disk is full,
+    /// the worker keeps the job hidden and retries the commit, without spending a try. Any other
+    /// refusal fails the job with that reason. That includes a `queue` which is not kept in the
+    /// same place as the job's own, and a job from a remote queue.
+    ///
+    /// ```
+    /// use inqueue::{Job, ManualClock, Queue, Worker};
+    ///
+    /// let jobs = Queue::builder("jobs").clock(ManualClock::new()).build()?;
+    /// let mails = Queue::new("mails")?;
+    /// jobs.send("order 1")?;
+    ///
+    /// Worker::builder(&jobs).run_until_idle(|job: &Job| {
+    ///     job.send_on_success(&mails, format!("receipt for {}", job.text()?));
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(mails.peek(1)[0].text()?, "receipt for order 1");
+    /// # inqueue::Result::<()>::Ok(())
+    /// ```
+    pub fn send_on_success(&self, queue: &impl LocalQueue, message: impl Into<Message>) {
+        self.slot.follow_ups.add(self.receipt, queue, message.into());
+    }
+
     /// Why the job should stop early, if it should.
     pub fn interruption(&self) -> Option<Interruption> {
         self.slot.interruption(self.receipt)
@@ -79,6 +108,13 @@ impl Job {
     /// shutdown, by the next heartbeat. Cancel-safe.
     pub async fn interrupted(&self) -> Interruption {
         self.slot.notify.wait_for(|| self.interruption()).await
+    }
+}
+
+/// A message to send on, as from a [`Delivery`].
+impl From<&Job> for Message {
+    fn from(job: &Job) -> Self {
+        job.view.to_message()
     }
 }
 

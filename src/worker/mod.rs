@@ -9,6 +9,7 @@ mod backend;
 mod builder;
 mod config;
 mod consumer;
+mod follow_ups;
 mod group_concurrency;
 mod group_locks;
 mod handle;

@@ -119,7 +119,7 @@ impl FailedGroups {
     }
 
     pub(super) fn record(&mut self, message: &MessageView, outcome: &Outcome) {
-        if !matches!(outcome, Outcome::Done) {
+        if !outcome.is_success() {
             self.0.extend(message.stored.metadata.group().map(Into::into));
         }
     }

@@ -1,6 +1,7 @@
 //! A worker's pool of slots, and the state that its parts share.
 
 use super::backend::Backend;
+use super::follow_ups::FollowUps;
 use super::group_concurrency::GroupConcurrency;
 use super::job::Job;
 use super::policy::{HoldTime, Policy};
@@ -316,6 +317,7 @@ pub(super) struct WorkerSlot {
     pub(super) in_handler: AtomicBool,
     /// Notified when the slot's job may have been interrupted.
     pub(super) notify: Notify,
+    pub(super) follow_ups: FollowUps,
 }
 
 /// The messages that a slot currently holds. Heartbeats and settling both happen under this lock,
@@ -355,6 +357,7 @@ impl WorkerSlot {
             queue_index: Default::default(),
             in_handler: Default::default(),
             notify: Default::default(),
+            follow_ups: Default::default(),
         })
     }
 

@@ -17,6 +17,7 @@ mod fixtures;
 mod full_disk;
 mod fuzz;
 mod killed;
+mod killed_chain;
 mod migration;
 mod opening;
 #[cfg(feature = "sqs")]

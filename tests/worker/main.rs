@@ -4,6 +4,7 @@ mod alarms;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod batches;
+mod chains;
 #[cfg(feature = "durable")]
 mod crashes;
 mod failures;
