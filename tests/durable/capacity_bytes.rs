@@ -51,6 +51,8 @@ fn every_way_of_leaving_frees_exactly_the_message() {
             fill(jobs, bytes);
             jobs.purge().unwrap();
 
+            let sent = jobs.send_message(sized(jobs, bytes)).unwrap();
+            assert!(jobs.remove(sent.id()).unwrap());
             jobs.send_message(sized(jobs, bytes)).unwrap();
             jobs.dead_letter(jobs.receive().unwrap().unwrap(), "broken").unwrap();
             fill(failed, CAPACITY - bytes);
@@ -140,11 +142,13 @@ fn a_long_backlog_counts_after_a_restart_until_it_expires() {
         let broker = open(&builder, &disk);
         let queue = broker.queue("jobs").limits(Limits::Relaxed).retention(seconds(600));
         let queue = queue.capacity_bytes(CAPACITY).build().unwrap();
-        queue.send_batch(["abc"; 2000]).unwrap();
+        let sent = queue.send_batch(["abc"; 2000]).unwrap();
         queue.receive().unwrap().unwrap();
 
         let queue = open(&builder, &disk.image().after_kill()).get("jobs").unwrap();
         fill(&queue, CAPACITY - 6000);
+        assert!(queue.remove(sent[1000].id()).unwrap());
+        fill(&queue, 3);
         clock.advance(seconds(600));
         fill(&queue, CAPACITY);
     }

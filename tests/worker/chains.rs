@@ -20,7 +20,7 @@ fn blocked_worker(jobs: &Queue, target: &Queue) -> (Worker, Arc<AtomicUsize>) {
         Ok(())
     });
     let worker = worker.unwrap();
-    eventually(|| worker.report().last_error.is_some());
+    eventually(|| worker.report().queue_errors > 0);
     (worker, calls)
 }
 

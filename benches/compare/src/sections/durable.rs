@@ -179,7 +179,7 @@ fn on_disk(builder: BrokerBuilder, work: fn(Queue) -> Workload) -> Workload {
     in_store(builder, |broker| work(broker.queue("bench").build().unwrap()))
 }
 
-fn in_store(builder: BrokerBuilder, work: impl FnOnce(Broker) -> Workload) -> Workload {
+pub(super) fn in_store(builder: BrokerBuilder, work: impl FnOnce(Broker) -> Workload) -> Workload {
     let dir = temp_dir();
     let work = work(builder.open(&dir).unwrap());
     // In this order, the store is closed before its directory is removed.

@@ -22,6 +22,7 @@ mod sdk;
 #[cfg(feature = "server")]
 mod server;
 mod threads;
+mod transactions;
 mod waking;
 mod workers;
 
@@ -60,6 +61,7 @@ pub fn all() -> Vec<Section> {
         #[cfg(feature = "durable")]
         durable::other_workloads(),
         features::section(),
+        transactions::section(),
         #[cfg(feature = "sdk")]
         sdk::section(),
         #[cfg(feature = "sdk")]
