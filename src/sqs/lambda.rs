@@ -13,6 +13,7 @@ use crate::worker::{
 };
 use aws_lambda_events::encodings::Base64Data;
 use aws_lambda_events::sqs::{SqsEvent, SqsMessage, SqsMessageAttribute};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::HashSet;
@@ -111,7 +112,8 @@ impl LambdaWorkerBuilder {
         self
     }
 
-    /// Sets the `eventSourceARN`, from which `awsRegion` is also taken. By default the queue is in
+    /// Sets the `eventSourceARN`, from which `awsRegion` is also taken. By default a local queue
+    /// has the account and region of its broker's [`Sqs`](super::Sqs). Any other queue is in
     /// account 123456789012 and region us-east-1.
     pub fn source_arn(mut self, arn: impl AsRef<str>) -> Self {
         self.source_arn = Some(arn.as_ref().trim().into());
@@ -165,12 +167,19 @@ impl LambdaWorkerBuilder {
             let allowed = "at most 10 without a window, as in Lambda";
             return Err(out_of_range(Quantity::BatchLength, batching.size, allowed));
         }
-        let arn = self.source_arn.clone().unwrap_or_else(|| Address::default().arn(name));
+        let arn = self.source_arn.clone().unwrap_or_else(|| self.default_address().arn(name));
         let address = QueueArn::parse(&arn).map(QueueArn::address).ok_or_else(|| {
             let form = "arn:aws:sqs:<region>:<account>:<name>";
             invalid_config(name, format!("the source ARN {:?} is not {form}", excerpt(&arn)))
         })?;
         Ok(Arc::new(Mapping { address, arn, reports_failures: self.reports_failures }))
+    }
+
+    /// Returns the address of the latest `Sqs` on the queue's broker, if there is one.
+    fn default_address(&self) -> Address {
+        let queue = self.config.source.0.first().and_then(|queue| queue.local_queue());
+        let registry = queue.and_then(|queue| queue.engine.registry.as_ref()?.upgrade());
+        registry.map(|it| it.extensions.get::<Mutex<Address>>().lock().clone()).unwrap_or_default()
     }
 }
 

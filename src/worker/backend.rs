@@ -54,6 +54,12 @@ pub(crate) trait OpenBackend: Send + Sync {
         None
     }
 
+    /// Returns the queue, if it is in this process.
+    #[cfg(feature = "lambda")]
+    fn local_queue(&self) -> Option<&crate::queue::AnyQueue> {
+        None
+    }
+
     /// Opens a backend for one worker.
     fn open(&self, setup: BackendSetup) -> Result<Arc<dyn Backend>>;
 }

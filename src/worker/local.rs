@@ -24,6 +24,11 @@ pub(crate) struct LocalBackend {
 }
 
 impl OpenBackend for AnyQueue {
+    #[cfg(feature = "lambda")]
+    fn local_queue(&self) -> Option<&AnyQueue> {
+        Some(self)
+    }
+
     fn name(&self) -> &str {
         self.name()
     }
@@ -39,6 +44,11 @@ impl OpenBackend for AnyQueue {
 }
 
 impl OpenBackend for PayloadQueue {
+    #[cfg(feature = "lambda")]
+    fn local_queue(&self) -> Option<&AnyQueue> {
+        Some(&self.queue)
+    }
+
     fn name(&self) -> &str {
         self.queue.name()
     }

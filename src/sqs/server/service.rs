@@ -366,6 +366,7 @@ pub(crate) struct Service {
 impl Service {
     fn new(broker: Broker, settings: SqsBuilder) -> Self {
         let SqsBuilder { address, quotas, faults, history_limit, .. } = settings;
+        *broker.registry().extensions.get::<Mutex<Address>>().lock() = address.clone();
         Self {
             initial_faults: faults.unwrap_or_else(|| broker.registry().names.lock().faults.clone()),
             calls: CallLog::new(history_limit),
