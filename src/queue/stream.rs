@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::message::Delivery;
 use futures_core::{FusedStream, Stream};
 use std::fmt;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::task::coop;
@@ -55,7 +55,7 @@ impl Stream for Deliveries {
     type Item = Result<Delivery>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        ready!(coop::poll_proceed(cx)).made_progress();
+        ready!(pin!(coop::consume_budget()).poll(cx));
         if let Self { queue: Some(queue), waiting: None } = &*self {
             let mut delivery = None;
             let outcome = queue.engine.receive(&FIRST_ATTEMPT, &mut delivery);
