@@ -186,3 +186,18 @@ fn spare_capacity_in_bodies_and_attribute_values_is_not_kept() {
         assert_eq!(value, roomy().as_bytes());
     }
 }
+
+#[cfg(feature = "aws-sdk")]
+#[tokio::test]
+async fn sdk_clients_leave_nothing_behind() {
+    let sqs = inqueue::sqs::Sqs::builder().history_limit(0).build().unwrap();
+    let use_clients = async |count| {
+        for _ in 0..count {
+            sqs.client().list_queues().send().await.unwrap();
+        }
+        LIVE.get()
+    };
+    let before = use_clients(50).await;
+    let kept = use_clients(500).await - before;
+    assert!(kept <= 8 * KIB, "{kept} bytes were kept");
+}

@@ -14,7 +14,9 @@ use aws_runtime::user_agent::UserAgentInterceptor;
 use aws_sdk_sqs::config::auth::{self, ResolveAuthScheme};
 use aws_sdk_sqs::config::endpoint::{self, Endpoint, EndpointFuture, ResolveEndpoint};
 use aws_sdk_sqs::config::http::{HttpRequest, HttpResponse};
-use aws_sdk_sqs::config::interceptors::BeforeSerializationInterceptorContextRef;
+use aws_sdk_sqs::config::interceptors::{
+    BeforeSerializationInterceptorContextRef, BeforeTransmitInterceptorContextMut,
+};
 use aws_sdk_sqs::config::retry::{RetryConfig, RetryPartition};
 use aws_sdk_sqs::config::{
     BehaviorVersion, ConfigBag, Credentials, FrozenLayer, HttpClient, IdentityCache, Intercept,
@@ -24,6 +26,7 @@ use aws_sdk_sqs::config::{
 use aws_sdk_sqs::error::{BoxError, ConnectorError};
 use aws_sdk_sqs::{Client, Config};
 use aws_smithy_runtime::client::auth::no_auth::NO_AUTH_SCHEME_ID;
+use aws_smithy_runtime::client::retries::TokenBucket;
 use aws_smithy_runtime_api::client::auth::AuthSchemeOptionsFuture;
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
@@ -139,8 +142,10 @@ impl Sqs {
             ))
             .auth_scheme_resolver(Unsigned)
             .identity_cache(IdentityCache::no_cache())
-            // The SDK keeps one retry budget for each partition name.
-            .retry_partition(RetryPartition::new(Uuid::new_v4().to_string()))
+            // Older SDKs do not retry unless they are told to.
+            .retry_config(RetryConfig::standard())
+            .retry_partition(RetryPartition::new(OwnRetryBudget::PARTITION))
+            .interceptor(OwnRetryBudget::new())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
             .interceptor(DisableNetworkInterceptors::new())
             .build()
@@ -243,6 +248,44 @@ struct FixedEndpoint(Endpoint);
 impl ResolveEndpoint for FixedEndpoint {
     fn resolve_endpoint<'a>(&'a self, _: &'a endpoint::Params) -> EndpointFuture<'a> {
         EndpointFuture::ready(Ok(self.0.clone()))
+    }
+}
+
+/// Gives a configuration a retry budget that is freed with it.
+///
+/// The SDK keeps a budget for each partition name until the process ends. So all configurations
+/// name one partition, and this replaces its budget once the SDK has looked it up.
+#[derive(Debug)]
+struct OwnRetryBudget(FrozenLayer);
+
+impl OwnRetryBudget {
+    const PARTITION: &str = "inqueue";
+
+    fn new() -> Self {
+        let mut layer = Layer::new("inqueue retry budget");
+        layer.store_put(TokenBucket::default());
+        // Adaptive retries, which are off by default, look up their rate limiter by this name.
+        layer.store_put(RetryPartition::new(Uuid::new_v4().to_string()));
+        Self(layer.freeze())
+    }
+}
+
+impl Intercept for OwnRetryBudget {
+    fn name(&self) -> &'static str {
+        "OwnRetryBudget"
+    }
+
+    fn modify_before_retry_loop(
+        &self,
+        _: &mut BeforeTransmitInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        config: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        // A partition that the user has chosen keeps its budget.
+        if config.load::<RetryPartition>() == Some(&RetryPartition::new(Self::PARTITION)) {
+            config.push_shared_layer(self.0.clone());
+        }
+        Ok(())
     }
 }
 
