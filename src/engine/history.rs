@@ -24,8 +24,13 @@ use std::sync::Arc;
 const BYTES_PER_ENTRY: usize = 1 << 10;
 const MIN_BYTES: usize = 64 << 20;
 
-/// The most messages of a durable queue's backlog that are read when a history starts.
-const MAX_DURABLE_BACKLOG: usize = 1000;
+/// How much of a durable queue's backlog is read when a history starts: one message for this many
+/// entries of its limit, and at least `MIN_DURABLE_BACKLOG`.
+const ENTRIES_PER_DURABLE_MESSAGE: usize = 100;
+const MIN_DURABLE_BACKLOG: usize = 1000;
+
+/// How many messages of a backlog are read first. Each further read is twice as long.
+const FIRST_READ: usize = 16;
 
 /// What happened to a message.
 #[derive(Clone, Copy)]
@@ -69,6 +74,32 @@ impl History {
     pub(crate) fn clear(&self) {
         self.0.lock().restart(None);
     }
+
+    /// Copies up to `max` of the oldest messages that a queue already holds. Returns `false` if
+    /// there is no room for another backlog. Backlogs leave half of the bytes for new messages.
+    fn copy_backlog(&self, queue: &Engine, max: usize) -> bool {
+        // Short reads come first, because a long one could load far more than fits.
+        let mut count = 0;
+        while count < max {
+            count = count.saturating_mul(2).max(FIRST_READ).min(max);
+            let messages = queue.peek(count);
+            for message in &messages {
+                let (stored, mut log) = (&message.view.stored, self.0.lock());
+                if log.contents.contains_key(&message.id()) {
+                    continue;
+                }
+                if log.overflow.is_some() || log.bytes + size(stored) > log.max_bytes() / 2 {
+                    return false;
+                }
+                log.bytes += size(stored);
+                log.contents.insert(message.id(), deep_copy(stored));
+            }
+            if messages.len() < count {
+                break;
+            }
+        }
+        true
+    }
 }
 
 impl Log {
@@ -76,10 +107,14 @@ impl Log {
         *self = Self { limit: self.limit, overflow, ..Self::default() };
     }
 
-    /// Stores and returns a copy of a message, unless the history overflows.
+    fn max_bytes(&self) -> usize {
+        self.limit.saturating_mul(BYTES_PER_ENTRY).max(MIN_BYTES)
+    }
+
+    /// Counts a message's bytes and returns a copy of it, unless the history overflows.
     fn copy_in(&mut self, original: &StoredMessage) -> Option<StoredMessage> {
-        self.bytes += original.body.len() + original.metadata.attributes_size();
-        let max_bytes = self.limit.saturating_mul(BYTES_PER_ENTRY).max(MIN_BYTES);
+        self.bytes += size(original);
+        let max_bytes = self.max_bytes();
         if self.bytes > max_bytes {
             self.restart(self.overflow.or(Some(Overflow::Bytes(max_bytes))));
         }
@@ -104,6 +139,10 @@ impl Log {
     }
 }
 
+fn size(message: &StoredMessage) -> usize {
+    message.body.len() + message.metadata.attributes_size()
+}
+
 fn deep_copy(original: &StoredMessage) -> StoredMessage {
     let mut metadata = original.metadata.clone();
     metadata.forget_payload();
@@ -116,14 +155,11 @@ impl Registry {
         let history = self.history.get_or_init(Arc::default);
         history.0.lock().limit = limit;
         let queues: Vec<_> = self.names.lock().queues.values().cloned().collect();
+        let max_durable = (limit / ENTRIES_PER_DURABLE_MESSAGE).max(MIN_DURABLE_BACKLOG).min(limit);
+        let mut has_room = true;
         for queue in queues.iter().filter(|queue| queue.history.set(history.clone()).is_ok()) {
-            let max = if queue.is_durable() { limit.min(MAX_DURABLE_BACKLOG) } else { limit };
-            for message in queue.peek(max) {
-                let mut log = history.0.lock();
-                if let Some(copy) = log.copy_in(&message.view.stored) {
-                    log.contents.entry(message.id()).or_insert(copy);
-                }
-            }
+            let max = if queue.is_durable() { max_durable } else { limit };
+            has_room = has_room && history.copy_backlog(queue, max);
         }
         history.clone()
     }

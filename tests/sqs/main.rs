@@ -10,6 +10,7 @@ mod dead_letters;
 mod faults;
 mod fifo;
 mod fuzz;
+mod history;
 mod move_tasks;
 mod native;
 mod permissions;
@@ -19,6 +20,7 @@ mod queues;
 mod receipts;
 mod receiving;
 mod retention;
+mod retry_budget;
 mod scripted_faults;
 mod sending;
 #[cfg(feature = "cli")]

@@ -143,7 +143,7 @@ impl Sqs {
     }
 
     /// Returns the messages that were deleted from the queue, in order. A delete that removed
-    /// nothing is not listed, and neither are purged or expired messages.
+    /// nothing is not listed, and neither are messages that were purged, removed or expired.
     ///
     /// # Panics
     ///
@@ -174,8 +174,7 @@ impl Sqs {
                 incomplete(format_args!("more than {limit} bytes of messages were sent"))
             }
             Err(Overflow::Backlog) => incomplete(format_args!(
-                "a queue already held more messages than the limit, or more than 1,000 on disk, \
-                 when the `Sqs` was built"
+                "the queues held more messages than it could copy when the `Sqs` was built"
             )),
         }
     }
