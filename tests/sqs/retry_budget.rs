@@ -4,17 +4,18 @@ use crate::support::*;
 use aws_sdk_sqs::config::retry::RetryPartition;
 use inqueue::sqs::{Action, Refusal};
 
-/// Makes calls that fail until the SDK no longer retries them.
+/// Makes calls that fail until the SDK has used up its budget.
 async fn use_up_budget(sqs: &Sqs, client: &Client) {
     sqs.fault(Action::ListQueues).times(usize::MAX).refuse(Refusal::Internal);
-    for _ in 0..100 {
+    for _ in 0..110 {
         client.list_queues().send().await.unwrap_err();
     }
-    sqs.reset();
 }
 
 async fn is_retried(sqs: &Sqs, client: &Client) -> bool {
-    sqs.fail_next(Action::ListQueues, Refusal::Internal);
+    // The SDK refunds a call's last retry, so even a used budget has one left.
+    sqs.reset();
+    sqs.fault(Action::ListQueues).times(2).refuse(Refusal::Internal);
     client.list_queues().send().await.is_ok()
 }
 
