@@ -1,11 +1,15 @@
 //! A common interface to a queue and a channel, so that the same code can measure both.
 
+use std::cell::Cell;
 use std::hint::black_box;
 use std::time::Duration;
 
-use inqueue::{Delivery, Queue};
+use inqueue::{AnyQueue, Dedup, Delivery, FifoQueue, Queue};
 
 use crate::peers::channel::Channel;
+use crate::workloads::fifo;
+
+const WAIT: Duration = Duration::from_secs(20);
 
 pub trait Transport: Sync {
     type Received;
@@ -21,26 +25,84 @@ pub trait Transport: Sync {
     fn is_drained(&self) -> bool;
 }
 
-impl Transport for Queue {
+/// A way of sending to a queue. All are received from in the same way.
+pub trait Producer: Sync {
+    fn produce(&self, body: Vec<u8>);
+
+    fn queue(&self) -> &AnyQueue;
+}
+
+impl Producer for Queue {
+    #[inline]
+    fn produce(&self, body: Vec<u8>) {
+        black_box(self.send(body).unwrap());
+    }
+
+    fn queue(&self) -> &AnyQueue {
+        self
+    }
+}
+
+/// A queue with a capacity, whose senders wait for room.
+pub struct Bounded(pub Queue);
+
+impl Producer for Bounded {
+    #[inline]
+    fn produce(&self, body: Vec<u8>) {
+        black_box(self.0.send_wait(body, WAIT).unwrap());
+    }
+
+    fn queue(&self) -> &AnyQueue {
+        &self.0
+    }
+}
+
+/// A FIFO queue without deduplication. Each thread sends to its groups in turn.
+pub struct Grouped {
+    queue: FifoQueue,
+    groups: Vec<String>,
+}
+
+impl Grouped {
+    pub fn new() -> Self {
+        let groups = (0..1000).map(|group| format!("group-{group}")).collect();
+        Self { queue: fifo::queue(Dedup::Off), groups }
+    }
+}
+
+impl Producer for Grouped {
+    #[inline]
+    fn produce(&self, body: Vec<u8>) {
+        thread_local!(static NEXT: Cell<usize> = const { Cell::new(0) });
+        let group = &self.groups[NEXT.replace((NEXT.get() + 1) % self.groups.len())];
+        black_box(self.queue.send(group, body).unwrap());
+    }
+
+    fn queue(&self) -> &AnyQueue {
+        &self.queue
+    }
+}
+
+impl<P: Producer> Transport for P {
     type Received = Delivery;
 
     #[inline]
     fn push(&self, body: Vec<u8>) {
-        black_box(self.send(body).unwrap());
+        self.produce(body);
     }
 
     #[inline]
     fn pop(&self) -> Delivery {
-        self.receive_wait(Duration::from_secs(20)).unwrap().expect("a message arrives")
+        self.queue().receive_wait(WAIT).unwrap().expect("a message arrives")
     }
 
     #[inline]
     fn ack(&self, delivery: Delivery) {
-        self.delete(black_box(&delivery)).unwrap();
+        self.queue().delete(black_box(&delivery)).unwrap();
     }
 
     fn is_drained(&self) -> bool {
-        self.wait_drained(Duration::ZERO)
+        self.queue().wait_drained(Duration::ZERO)
     }
 }
 

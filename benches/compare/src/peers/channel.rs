@@ -7,7 +7,7 @@ use crate::workloads::{BATCH, Workload, fresh_body};
 
 pub const NAME: &str = "crossbeam-channel";
 
-/// Both ends of an unbounded channel.
+/// Both ends of a channel.
 pub struct Channel {
     pub sender: Sender<Vec<u8>>,
     pub receiver: Receiver<Vec<u8>>,
@@ -16,6 +16,11 @@ pub struct Channel {
 impl Channel {
     pub fn new() -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded();
+        Self { sender, receiver }
+    }
+
+    pub fn bounded(capacity: usize) -> Self {
+        let (sender, receiver) = crossbeam_channel::bounded(capacity);
         Self { sender, receiver }
     }
 

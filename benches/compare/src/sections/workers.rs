@@ -43,6 +43,11 @@ pub fn section() -> Section {
         threads("FIFO, 2 threads", fifo_backlog, 2),
         row("Batches of 10", backlog, batch_worker, manual_batch_loop),
         row("1 task", backlog, async_worker, manual_async_loop),
+        Row::new("2 threads", "1 thread", Unit::Nanoseconds, || {
+            let on = |count| move || drain(backlog, move |queue| worker(queue, count));
+            alternate(ROUNDS, median, on(2), on(1))
+        })
+        .target(Target::within(1.5, 1.0)),
         peer("1 thread", |queue| worker(queue, 1)),
         peer("1 task", async_worker),
     ];
