@@ -180,3 +180,21 @@ async fn an_async_job_sends_through_a_payload_store() {
     let delivery = large.receive_wait_async(PATIENCE).await.unwrap().unwrap();
     assert_eq!((delivery.body().len(), bodies(&jobs).len()), (300_000, 0));
 }
+
+#[test]
+fn a_job_arms_its_successor_under_its_own_key() {
+    for (shards, capacity) in [(1, None), (4, None), (4, Some(1))] {
+        let jobs = Queue::builder("jobs").clock(ManualClock::new()).shards(shards).build().unwrap();
+        jobs.configure(|config| config.capacity = capacity).unwrap();
+        let clock = jobs.clock().clone();
+        let next = || Message::new("report").deliver_at(clock.now() + HOUR).unique_key("hourly");
+        jobs.send(next()).unwrap();
+        let report = Worker::builder(&jobs).run_for(5 * HOUR, |job: &Job| {
+            assert_eq!(jobs.send(next())?.id(), job.id());
+            job.send_on_success(&jobs, next());
+            Ok(())
+        });
+        assert_eq!((report.unwrap().succeeded, jobs.stats().delayed), (5, 1));
+        assert!(jobs.send(next()).unwrap().is_duplicate());
+    }
+}
