@@ -116,6 +116,8 @@ pub(super) struct Replayed {
 enum Level {
     Buffered,
     Written,
+    /// Written, after waiting for the disk because too much is unsynced.
+    Throttled,
     Synced,
 }
 
@@ -178,7 +180,8 @@ impl Store {
             first.is_some_and(|it| it.get_or_init(Instant::now).elapsed() < CAUTION_AFTER_CRASH)
         };
         match operation {
-            Operation::Send if self.syncs_sends || log.is_behind() => Level::Synced,
+            Operation::Send if self.syncs_sends => Level::Synced,
+            Operation::Send if log.is_behind() => Level::Throttled,
             _ if !self.buffers_writes || log.is_write_behind() => Level::Written,
             Operation::Redelivery => Level::Written,
             Operation::Receive if is_after_crash() => Level::Written,
@@ -282,6 +285,7 @@ impl Persistence for Store {
         let outcome = match self.level(operation) {
             Level::Buffered => log.check_running(),
             Level::Written => log.write(),
+            Level::Throttled => log.catch_up(),
             Level::Synced => log.sync(),
         };
         self.finish_commit(operation, outcome)
@@ -294,7 +298,7 @@ impl Persistence for Store {
             let outcome = match self.level(Operation::Send) {
                 Level::Buffered => log.check_running(),
                 Level::Written => log.write(),
-                Level::Synced => log.sync_async().await,
+                Level::Throttled | Level::Synced => log.sync_async().await,
             };
             self.finish_commit(Operation::Send, outcome)
         })

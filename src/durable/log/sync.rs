@@ -32,12 +32,32 @@ impl Log {
     /// Whether so much is unsynced that senders should wait for the disk.
     #[inline]
     pub(in crate::durable) fn is_behind(&self) -> bool {
-        self.written().0.saturating_sub(self.synced().0) > self.options.segment_size
+        self.unsynced() > self.options.segment_size
+    }
+
+    /// Whether a sync should begin at once, so that senders do not come to wait for the disk.
+    pub(super) fn is_sync_urgent(&self) -> bool {
+        self.unsynced() > self.options.segment_size / 4
+    }
+
+    #[inline]
+    fn unsynced(&self) -> u64 {
+        self.written().0.saturating_sub(self.synced().0)
+    }
+
+    /// Blocks until the log is no longer [behind](Self::is_behind), and then writes it. A sync that
+    /// is in progress may be enough, so the disk is kept busy while the caller goes on.
+    pub(in crate::durable) fn catch_up(&self) -> Result<()> {
+        self.sync_to(Position(self.written().0.saturating_sub(self.options.segment_size)))?;
+        self.write()
     }
 
     /// Blocks until everything appended so far is on the disk.
     pub(in crate::durable) fn sync(&self) -> Result<()> {
-        let end = self.end()?;
+        self.sync_to(self.end()?)
+    }
+
+    fn sync_to(&self, end: Position) -> Result<()> {
         let mut syncing = self.syncing.lock();
         while self.synced() < end {
             self.check_running()?;
@@ -155,7 +175,8 @@ impl Log {
             self.sync_ended.wait(&mut syncing);
         } else if !syncing.wakers.is_empty() {
             self.lead_sync(syncing)?;
-        } else if let Some(due) = due.filter(|&due| due > Instant::now()) {
+        } else if let Some(due) = due.filter(|&due| due > Instant::now() && !self.is_sync_urgent())
+        {
             self.sync_wanted.wait_until(&mut syncing, due);
         } else if self.end()? > self.synced() {
             self.lead_sync(syncing)?;

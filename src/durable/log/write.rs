@@ -190,6 +190,9 @@ impl Log {
         self.retired.store(full.end().0, Relaxed);
         tail.unwritten.push_back((active, full.clone()));
         state.cache.insert(full);
+        if self.is_sync_urgent() {
+            self.sync_wanted.notify_one();
+        }
     }
 
     #[cold]
