@@ -201,3 +201,16 @@ async fn sdk_clients_leave_nothing_behind() {
     let kept = use_clients(500).await - before;
     assert!(kept <= 8 * KIB, "{kept} bytes were kept");
 }
+
+#[test]
+fn scanning_and_finding_plain_messages_take_little_and_leave_nothing() {
+    let q = standard(&ManualClock::new());
+    (0..100_000).for_each(|_| _ = q.send(vec![1; 64]).unwrap());
+    let before = LIVE.get();
+    assert_keeps_at_most(KIB, || {
+        for message in q.scan() {
+            assert!(q.find(message.unwrap().id()).unwrap().is_some());
+            assert!(LIVE.get() - before < 256 * KIB);
+        }
+    });
+}

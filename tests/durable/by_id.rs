@@ -73,15 +73,16 @@ fn removals_survive_compaction_and_kills() {
             let queue = jobs(&broker);
             assert!(scanned(&queue).into_iter().eq(model.iter().map(usize::to_string)));
             for _ in 0..3 {
-                for n in next..next + rng.usize(..2000) {
+                for _ in 0..rng.usize(..2000) {
                     let delay = if rng.u32(..20) == 0 { seconds(60) } else { Duration::ZERO };
-                    queue.send(Message::new(n.to_string()).delay(delay)).unwrap();
-                    model.push(n);
-                    next = n + 1;
+                    queue.send(Message::new(next.to_string()).delay(delay)).unwrap();
+                    model.push(next);
+                    next += 1;
                 }
                 queue.receive_batch(rng.usize(1..300)).unwrap();
                 let (start, step) = (rng.usize(..=next), rng.usize(1..4));
-                let is_wanted = |n: usize| (start..start + 1500).contains(&n) && n % step == 0;
+                let is_wanted =
+                    |n: usize| (start..start + 1500).contains(&n) && n.is_multiple_of(step);
                 let removed = queue.remove_where(|it| is_wanted(it.json().unwrap())).unwrap();
                 assert_eq!(removed, model.extract_if(.., |n| is_wanted(*n)).count(), "seed {seed}");
                 if rng.bool() {
