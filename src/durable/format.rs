@@ -75,6 +75,15 @@ pub(super) enum Record<'a> {
         key: &'a [u8],
         value: Option<&'a [u8]>,
     },
+    /// A part of the records of a change that is too long for one frame.
+    Fragment {
+        #[serde(with = "le")]
+        id: u64,
+        offset: u64,
+        is_last: bool,
+        #[serde(serialize_with = "as_bytes")]
+        bytes: &'a [u8],
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -25,6 +25,7 @@ mod encode;
 mod expiries;
 mod file_system;
 mod format;
+mod fragments;
 mod handle;
 mod log;
 mod memory_disk;

@@ -5,6 +5,7 @@
 
 use super::decode::{self, Definition, PayloadName, is_possible, require};
 use super::format::{self, Accepted, Record};
+use super::fragments::Fragments;
 use super::log::{Log, Mode};
 use super::tables::Tables;
 use super::timebase::{ClockReading, ClockReadings};
@@ -26,6 +27,7 @@ pub(super) struct Replay {
     groups: SharedGroups,
     clock: Option<ClockReadings>,
     tables: Tables,
+    fragments: Fragments,
     /// The indexes that a salvage could not read. It went on without their runs.
     pub(super) damaged_indexes: Vec<Location>,
 }
@@ -91,12 +93,17 @@ impl Replay {
             groups: SharedGroups::default(),
             clock: None,
             tables: Tables::default(),
+            fragments: Fragments::default(),
             damaged_indexes: Vec::new(),
         }
     }
 
     /// Applies the records of one frame, and returns whether they were well formed.
-    pub(super) fn apply(&mut self, log: &Log, mut records: &[u8]) -> Result<bool> {
+    pub(super) fn apply(&mut self, log: &Log, records: &[u8]) -> Result<bool> {
+        self.apply_records(log, records, true)
+    }
+
+    fn apply_records(&mut self, log: &Log, mut records: &[u8], is_frame: bool) -> Result<bool> {
         let mut queue = None;
         while !records.is_empty() {
             let Ok((record, rest)) = postcard::take_from_bytes(records) else { return Ok(false) };
@@ -107,6 +114,14 @@ impl Replay {
                     self.clock.get_or_insert(ClockReadings::new(reading)).observe(reading);
                 }
                 Record::Entry { table, key, value } => self.tables.set(table, key, value),
+                Record::Fragment { .. } if !is_frame => return Ok(false),
+                Record::Fragment { id, offset, is_last, bytes } => {
+                    if let Some(change) = self.fragments.add(id, offset, is_last, bytes)
+                        && !self.apply_records(log, &change, false)?
+                    {
+                        return Ok(false);
+                    }
+                }
                 Record::Queue(key) => queue = Some(QueueKey(key).identity()),
                 record => match valid(queue).and_then(|key| self.change(log, key, record)) {
                     Ok(()) => {}
@@ -121,7 +136,10 @@ impl Replay {
     fn change(&mut self, log: &Log, key: QueueKey, record: Record<'_>) -> Result<(), Failure> {
         let (queue, kind) = (self.queues.entry(key.0).or_default(), kind(key));
         match record {
-            Record::Clock { .. } | Record::Queue(_) | Record::Entry { .. } => {}
+            Record::Clock { .. }
+            | Record::Queue(_)
+            | Record::Entry { .. }
+            | Record::Fragment { .. } => {}
             Record::Defined { name, settings } => {
                 self.definitions += 1;
                 let definition = valid(decode::definition(kind, name, &settings))?;

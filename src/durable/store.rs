@@ -382,7 +382,7 @@ impl Shared {
             self.next_clock_record.store(now.plus(CLOCK_INTERVAL).0, Relaxed);
             self.record_clock();
         }
-        self.log.append(&all.bytes, &all.references);
+        super::fragments::append(&self.log, &all.bytes, &all.references);
         clear(all);
     }
 

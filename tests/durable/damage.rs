@@ -1,5 +1,6 @@
 //! Torn tails, damage and salvage.
 
+use crate::disk::Image;
 use crate::support::*;
 
 /// Returns the file and the offset that the error names.
@@ -47,6 +48,21 @@ fn a_batch_is_whole_or_absent() {
         let broker = open(&builder, &edited(&files, name, |file| file.truncate(length)));
         assert_eq!(stored(&broker).len(), if length == batch.end { 10 } else { 0 });
     }
+}
+
+#[test]
+fn a_batch_that_takes_many_segments_is_whole_or_absent() {
+    let (builder, disk) = (Broker::builder().segment_size(1024), FakeDisk::default());
+    let queue = jobs(&open(&builder, &disk));
+    queue.send_batch(numbered(0..200)).unwrap();
+    let (batch, images) = (queue.receive_batch(200).unwrap(), disk.images());
+    queue.delete_batch(&batch).unwrap();
+    queue.send_batch(numbered(0..300)).unwrap();
+    disk.clear_hook();
+    let count = |image: Image| stored(&open(&builder, &image.after_kill())).len();
+    let mut counts = Vec::from_iter(images.into_iter().chain([disk.image()]).map(count));
+    counts.dedup();
+    assert_eq!(counts, [200, 0, 300]);
 }
 
 #[test]

@@ -60,6 +60,34 @@ fn a_fifo_backlog_drains_while_another_program_takes_every_freed_byte() {
 }
 
 #[test]
+fn a_backlog_whose_every_job_fails_can_still_be_drained() {
+    for size in [8, 1000] {
+        let disk = disk_of(30 * SEGMENT);
+        let broker = open(&builder(), &disk);
+        let failed = broker.queue("failed").build().unwrap();
+        let queue = broker.queue("jobs").dead_letter_queue(&failed, 1).build().unwrap();
+        let sent = fill(|number| queue.send(body(number, size)));
+        disk.keep_full();
+        let mut drained = Vec::new();
+        while drained.len() < sent {
+            // Dead letters take more space than a backlog, so receives may pause until some go.
+            while let Ok(Some(job)) = queue.receive() {
+                queue.dead_letter(&job, "a reason of some length").unwrap();
+            }
+            let dead = drain(&failed, 1);
+            assert!(
+                !dead.is_empty(),
+                "stuck at {} of {sent}: {:?}",
+                drained.len(),
+                queue.receive()
+            );
+            drained.extend(dead);
+        }
+        assert!(drained.into_iter().eq(0..sent));
+    }
+}
+
+#[test]
 fn a_consumer_that_deletes_nothing_does_not_use_up_the_reserve() {
     let (clock, disk) = (ManualClock::new(), disk_of(30 * SEGMENT));
     let queue = jobs(&open(&builder().clock(&clock), &disk));
@@ -119,6 +147,24 @@ fn a_backlog_drains_beside_messages_that_make_every_checkpoint_long() {
     let sent = fill(|number| queue.send(body(number, 8)));
     disk.keep_full();
     assert!(sent > 2000 && drain(&queue, 1).into_iter().eq(0..sent));
+}
+
+#[test]
+fn a_change_that_is_larger_than_any_segment_can_be_written() {
+    let (clock, disk) = (ManualClock::new(), disk_of(100 * SEGMENT));
+    let broker = open(&builder().clock(&clock), &disk);
+    let queue =
+        broker.queue("jobs").limits(Limits::Relaxed).retention(seconds(100)).build().unwrap();
+    let sent = fill(|number| queue.send(Message::new(body(number, 8)).delay(seconds(1))));
+    disk.keep_full();
+    clock.advance(seconds(1));
+    assert_eq!(queue.receive_batch(1000).unwrap().len(), 1000);
+    let reopened = open(&builder().clock(&clock), &disk.image().after_kill());
+    assert_eq!(jobs(&reopened).stats().in_flight, 1000);
+    clock.advance(seconds(100));
+    assert!(queue.receive().unwrap().is_none() && queue.stats().expired == sent as u64);
+    queue.send("room again").unwrap();
+    assert_eq!(stored(&open(&builder(), &disk.image().after_kill())), ["room again"]);
 }
 
 #[test]

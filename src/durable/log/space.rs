@@ -117,6 +117,12 @@ impl Log {
         unit_for(state.allocated, self.options)
     }
 
+    /// The most that should be appended in one piece. Every spare has room for several such.
+    #[inline]
+    pub(in crate::durable) fn max_append(&self) -> usize {
+        (unit_for(0, self.options) / 4) as usize
+    }
+
     /// About how much space a log of `size` bytes allocates beyond them.
     pub(in crate::durable) fn reserve_for(size: u64, checkpoint: u64, options: LogOptions) -> u64 {
         checkpoint / 2 * 5 + (RESERVE_FILES as u64 + 2) * unit_for(size, options)
