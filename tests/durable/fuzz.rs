@@ -92,7 +92,7 @@ fn fuzz(backlog: usize, rounds: u64) {
     if backlog > 0 {
         let queue = broker.queue("long").limits(Limits::Relaxed).build().unwrap();
         queue.send_batch(vec!["x"; backlog]).unwrap();
-        queue.delete_batch(&queue.receive_batch(510).unwrap()).unwrap();
+        queue.delete_batch(queue.receive_batch(510).unwrap()).unwrap();
     }
     broker.close().unwrap();
     let builder = Broker::builder().segment_size(1024).cache_size(0);
