@@ -12,8 +12,8 @@
 //! A terminal shows a progress bar. Ctrl-C stops cleanly, with the statistics so far and status
 //! 130, and a second one stops at once.
 //!
-//! With `--store`, the queues are kept in the directory STORE. If the run is stopped or killed,
-//! the same command resumes it, and repeats only the files that were in hand. A run that finishes
+//! With `--store`, the queues are kept in the directory STORE. If the run is stopped or killed, the
+//! same command resumes it, and repeats only the files that were in progress. A run that finishes
 //! leaves the store empty.
 
 use indicatif::{ProgressBar, ProgressStyle};

@@ -208,7 +208,7 @@ impl Transaction {
         error
     }
 
-    /// Waits until the steps that have been applied are as safe as the separate calls would be.
+    /// Waits until the steps that have been applied are as durable as the separate calls would be.
     #[inline]
     fn confirm(&mut self) -> Result<()> {
         if let Some(queue) = &self.unconfirmed {

@@ -1,4 +1,4 @@
-//! Many threads on one queue and the system's clock, with every delivery checked against a ledger.
+//! Many threads on one queue and the system's clock, with every delivery checked against a record.
 //!
 //! No check depends on how fast a thread runs: a slow machine only makes the tests longer.
 
@@ -189,13 +189,13 @@ struct Record {
     failures: u32,
 }
 
-/// A consumer writes here *before* it gives a message up, so the ledger is never behind the queue.
-struct Ledger {
+/// A consumer writes here *before* it gives a message up, so the tracker is never behind the queue.
+struct Tracker {
     records: Vec<Record>,
     faults: Faults,
 }
 
-impl Ledger {
+impl Tracker {
     /// Whether a message has been sent round through the dead-letter queue, out of its turn.
     fn has_left_its_place(&self, n: usize) -> bool {
         Outcome::of(n).is_dead_lettered() && self.records[n].failures == Outcome::of(n).failures()
@@ -229,28 +229,28 @@ impl Ledger {
 
 /// Works through a batch. At the first failure it releases the rest, last first, so that no
 /// group has two consumers at once.
-fn work(jobs: &AnyQueue, ledger: &Mutex<Ledger>, batch: &[Delivery]) {
-    let ledger = || ledger.lock().unwrap();
+fn work(jobs: &AnyQueue, tracker: &Mutex<Tracker>, batch: &[Delivery]) {
+    let tracker = || tracker.lock().unwrap();
     let known: Vec<_> =
-        batch.iter().filter_map(|job| Some((ledger().receive(job)?, job))).collect();
+        batch.iter().filter_map(|job| Some((tracker().receive(job)?, job))).collect();
     let mut rest = known.into_iter();
     while let Some((n, job)) = rest.next() {
         if jobs.is_fifo() {
-            ledger().check_order(n);
+            tracker().check_order(n);
         }
         let outcome = Outcome::of(n);
-        if ledger().records[n].failures == outcome.failures() {
-            ledger().records[n].deleted = true;
+        if tracker().records[n].failures == outcome.failures() {
+            tracker().records[n].deleted = true;
             jobs.delete(job).unwrap();
             continue;
         }
         for (untried, job) in rest.by_ref().rev() {
-            ledger().records[untried].hidden_until = None;
+            tracker().records[untried].hidden_until = None;
             jobs.release(job).unwrap();
         }
         let pause = if outcome == Outcome::TimesOutOnce { MOMENT } else { Duration::ZERO };
-        ledger().records[n].failures += 1;
-        ledger().records[n].hidden_until = Some(Instant::now() + pause);
+        tracker().records[n].failures += 1;
+        tracker().records[n].hidden_until = Some(Instant::now() + pause);
         match outcome {
             Outcome::ReleasedOnce => jobs.release(job).unwrap(),
             Outcome::Rejected => jobs.dead_letter(job, "rejected").unwrap(),
@@ -259,14 +259,14 @@ fn work(jobs: &AnyQueue, ledger: &Mutex<Ledger>, batch: &[Delivery]) {
     }
 }
 
-fn every_message_meets_its_fate(kind: Kind, shards: usize) {
+fn every_message_is_accounted_for(kind: Kind, shards: usize) {
     const TOTAL: usize = 15_000;
     let queues = queues(kind, shards);
     let records = vec![Record::default(); TOTAL];
-    let ledger = Mutex::new(Ledger { records, faults: Faults::default() });
-    run(&queues, TOTAL, HOUR, |_, batch| work(&queues.0, &ledger, &batch));
+    let tracker = Mutex::new(Tracker { records, faults: Faults::default() });
+    run(&queues, TOTAL, HOUR, |_, batch| work(&queues.0, &tracker, &batch));
 
-    let Ledger { records, mut faults } = ledger.into_inner().unwrap();
+    let Tracker { records, mut faults } = tracker.into_inner().unwrap();
     faults.lost = records.iter().filter(|record| !record.deleted).count();
     assert_eq!(faults, Faults::default());
     let dead_letters = (0..TOTAL).filter(|&n| Outcome::of(n).is_dead_lettered()).count() as u64;
@@ -333,8 +333,8 @@ macro_rules! for_each_queue {
     ($($name:ident: $kind:ident, $shards:literal;)+) => {$(
         mod $name {
             #[test]
-            fn every_message_meets_its_fate() {
-                super::every_message_meets_its_fate(super::Kind::$kind, $shards);
+            fn every_message_is_accounted_for() {
+                super::every_message_is_accounted_for(super::Kind::$kind, $shards);
             }
 
             #[test]

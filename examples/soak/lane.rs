@@ -1,6 +1,6 @@
 //! One round of traffic on a queue and its dead-letter queue.
 
-use crate::ledger::Ledger;
+use crate::tracker::Tracker;
 use fastrand::Rng;
 use inqueue::{
     AnyQueue, Broker, DedupScope, Error, Failure, Faults, Job, Message, QueueCall, ReceiveOptions,
@@ -30,7 +30,7 @@ pub struct Round {
 pub struct Lane {
     queue: AnyQueue,
     failed: AnyQueue,
-    ledger: Arc<Mutex<Ledger>>,
+    tracker: Arc<Mutex<Tracker>>,
     /// Held through a send, so that a purge falls between two.
     sending: Mutex<()>,
 }
@@ -40,7 +40,7 @@ impl Lane {
         broker: &Broker,
         fifo: bool,
         shards: usize,
-        ledger: Arc<Mutex<Ledger>>,
+        tracker: Arc<Mutex<Tracker>>,
     ) -> Result<Self> {
         let name = format!("soak-{shards}");
         let (queue, failed) = if fifo {
@@ -56,23 +56,23 @@ impl Lane {
             let queue = broker.queue(name).shards(shards).dead_letter_queue(&failed, 3).build()?;
             (queue.into(), failed.into())
         };
-        Ok(Self { queue, failed, ledger, sending: Mutex::new(()) })
+        Ok(Self { queue, failed, tracker, sending: Mutex::new(()) })
     }
 
     pub fn run(&self, round: Round) -> Result<()> {
         let mut rng = Rng::with_seed(round.seed);
         self.queue.configure(|config| config.capacity = Some(1_000))?;
-        let (ledger, fifo, job_rng) =
-            (self.ledger.clone(), self.queue.is_fifo(), Mutex::new(rng.fork()));
+        let (tracker, fifo, job_rng) =
+            (self.tracker.clone(), self.queue.is_fifo(), Mutex::new(rng.fork()));
         let worker = Worker::builder(&self.queue).autoscale(1..=4, 50).backoff(MOMENT);
         let worker = worker.spawn(move |job: &Job| {
-            let number = record_delivery(&ledger, fifo, job.body(), job.group(), job.dedup_id());
+            let number = record_delivery(&tracker, fifo, job.body(), job.group(), job.dedup_id());
             let roll = job_rng.lock().u8(..100);
             match roll {
                 0..4 => return Err("a passing failure".into()),
                 4 => return Err(Failure::permanent("a lasting failure")),
                 5 => std::panic::resume_unwind(Box::new("a panic")),
-                _ => ledger.lock().done(number),
+                _ => tracker.lock().done(number),
             }
             Ok(())
         })?;
@@ -97,7 +97,7 @@ impl Lane {
             self.drain()?;
         }
         worker.shutdown(Duration::from_secs(30));
-        self.ledger.lock().consumers_stopped();
+        self.tracker.lock().consumers_stopped();
         if round.adds_backlog { self.add_backlog() } else { Ok(()) }
     }
 
@@ -106,7 +106,7 @@ impl Lane {
         self.queue.set_faults(Faults::none())?;
         self.queue.configure(|config| (config.capacity, config.delay) = (None, Duration::ZERO))?;
         let message = |group: usize| {
-            let number = self.ledger.lock().issue();
+            let number = self.tracker.lock().issue();
             let message = Message::new(body(number, 64));
             match self.queue.is_fifo() {
                 true => message.group(group.to_string()).dedup_id(number.to_string()),
@@ -120,7 +120,7 @@ impl Lane {
     fn produce(&self, mut rng: Rng, end: Instant) -> Result<()> {
         while Instant::now() < end {
             let _sending = self.sending.lock();
-            let number = self.ledger.lock().issue();
+            let number = self.tracker.lock().issue();
             let body = body(number, if rng.u8(..10) == 0 { 2_000 } else { 64 });
             let (message, group) = (Message::new(body), rng.u8(..50).to_string());
             let message = match rng.u8(..4) {
@@ -138,7 +138,7 @@ impl Lane {
 
     /// A loop written by hand, beside the worker.
     fn consume(&self, mut rng: Rng, stop: &AtomicBool) -> Result<()> {
-        let Self { queue, ledger, .. } = self;
+        let Self { queue, tracker, .. } = self;
         while !stop.load(Relaxed) {
             let options = ReceiveOptions::max(rng.usize(1..=10)).wait(MOMENT);
             let mut batch = passing(queue.receive_batch(options))?.unwrap_or_default();
@@ -146,8 +146,8 @@ impl Lane {
             for delivery in &batch {
                 let (group, dedup_id) = (delivery.group(), delivery.dedup_id());
                 let number =
-                    record_delivery(ledger, queue.is_fifo(), delivery.body(), group, dedup_id);
-                ledger.lock().done(number);
+                    record_delivery(tracker, queue.is_fifo(), delivery.body(), group, dedup_id);
+                tracker.lock().done(number);
             }
             while passing(queue.delete_batch(&batch))?.is_none() {}
             // From the back, so that a FIFO group is not unlocked with a part of it still held.
@@ -169,7 +169,7 @@ impl Lane {
                 if let Some(_between_sends) = self.sending.try_lock_for(MOMENT) {
                     queue.purge()?;
                     failed.purge()?;
-                    self.ledger.lock().purge();
+                    self.tracker.lock().purge();
                 }
             }
             1 => queue.set_faults(Faults::usual(rng.u64(..)))?,
@@ -192,7 +192,7 @@ impl Lane {
         while !(self.queue.wait_drained(MOMENT) && self.failed.wait_drained(Duration::ZERO)) {
             passing(self.failed.redrive())?;
         }
-        self.ledger.lock().drained();
+        self.tracker.lock().drained();
         Ok(())
     }
 }
@@ -203,9 +203,9 @@ fn body(number: u64, size: usize) -> Vec<u8> {
     body
 }
 
-/// Enters a delivery in the ledger, and returns its message's number.
+/// Records a delivery, and returns its message's number.
 fn record_delivery(
-    ledger: &Mutex<Ledger>,
+    tracker: &Mutex<Tracker>,
     fifo: bool,
     body: &[u8],
     group: Option<&str>,
@@ -214,7 +214,7 @@ fn record_delivery(
     let number = u64::from_le_bytes(*body.first_chunk().expect("a body starts with its number"));
     // A redriven message has another deduplication id, and has left its place in the order.
     let in_order = fifo && dedup_id == Some(&number.to_string());
-    ledger.lock().delivered(number, group.filter(|_| in_order));
+    tracker.lock().delivered(number, group.filter(|_| in_order));
     number
 }
 

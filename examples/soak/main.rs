@@ -8,17 +8,17 @@
 
 mod heap;
 mod lane;
-mod ledger;
+mod tracker;
 
 use inqueue::Broker;
 use lane::{Lane, Round};
-use ledger::{Ledger, Tally};
 use parking_lot::Mutex;
 use std::error::Error;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
+use tracker::{Tally, Tracker};
 
 const ROUND: Duration = Duration::from_millis(500);
 /// The rounds from one drain to the next.
@@ -47,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     });
 
     let in_memory = Broker::new();
-    let ledgers: [Arc<Mutex<Ledger>>; 2 * SHAPES.len()] = Default::default();
+    let trackers: [Arc<Mutex<Tracker>>; 2 * SHAPES.len()] = Default::default();
     let (mut seeds, start) = (fastrand::Rng::with_seed(seed), Instant::now());
     let mut next_report = Duration::ZERO;
     for number in 0.. {
@@ -57,13 +57,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         let places =
             [&in_memory, &on_disk].into_iter().flat_map(|b| SHAPES.map(|shape| (b, shape)));
         thread::scope(|scope| {
-            let run = |((broker, (fifo, shards)), ledger): ((_, _), &Arc<_>)| {
+            let run = |((broker, (fifo, shards)), tracker): ((_, _), &Arc<_>)| {
                 let round =
                     Round { seed: seeds.u64(..), length: ROUND, purges, drains, adds_backlog };
-                let ledger = Arc::clone(ledger);
-                scope.spawn(move || Lane::declare(broker, fifo, shards, ledger)?.run(round))
+                let tracker = Arc::clone(tracker);
+                scope.spawn(move || Lane::declare(broker, fifo, shards, tracker)?.run(round))
             };
-            let lanes: Vec<_> = places.zip(&ledgers).map(run).collect();
+            let lanes: Vec<_> = places.zip(&trackers).map(run).collect();
             lanes.into_iter().try_for_each(|lane| lane.join().expect("no panic"))
         })?;
         on_disk.close()?;
@@ -71,7 +71,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         progress.send(())?;
 
         let mut tally = Tally::default();
-        ledgers.iter().for_each(|ledger| tally += ledger.lock().tally);
+        trackers.iter().for_each(|tracker| tally += tracker.lock().tally);
         let is_last = !tally.is_clean() || (drains && start.elapsed() >= length);
         if is_last || (drains && start.elapsed() >= next_report) {
             next_report += length / 15;

@@ -25,7 +25,8 @@ const MIN_SEGMENT_SIZE: u64 = 1024;
 pub struct Salvage {
     /// How many messages the store now holds.
     pub messages: usize,
-    /// What could not be read. The messages sent there are lost, and those deleted there are back.
+    /// What could not be read. Messages whose sends were recorded there are lost, and messages
+    /// whose deletes were recorded there are in their queues again.
     pub losses: Vec<Loss>,
     /// The queues whose names and settings were lost, by the names that they now have.
     pub renamed: Vec<String>,
@@ -37,8 +38,8 @@ pub struct Salvage {
 impl BrokerBuilder {
     /// Whether a send waits until its message is on the disk, as it does by default.
     ///
-    /// If not, it has the terms of every other change: it survives the process being killed, and
-    /// reaches the disk within 50 ms. A power cut can then lose the latest sends.
+    /// If not, a send has the same guarantees as every other change: it survives the process being
+    /// killed, and reaches the disk within 50 ms. A power cut can then lose the latest sends.
     pub fn sync_sends(mut self, sync: bool) -> Self {
         self.store.syncs_sends = sync;
         self
@@ -71,7 +72,8 @@ impl BrokerBuilder {
         self
     }
 
-    /// Encrypts a new store under `key`, or opens one that is. It needs the feature `encryption`.
+    /// Encrypts a new store under `key`, or opens one that is encrypted under it. It needs the
+    /// feature `encryption`.
     ///
     /// ```
     /// use inqueue::{Broker, EncryptionKey};
@@ -88,22 +90,22 @@ impl BrokerBuilder {
         self
     }
 
-    /// Opens the store in `dir`, on the terms of [`Broker::open`].
+    /// Opens the store in `dir` with these settings. See [`Broker::open`].
     pub fn open(self, dir: impl AsRef<Path>) -> Result<Broker> {
         start(self.open_in(self.lock(dir.as_ref(), Access::Create)?, Access::Create)?)
     }
 
-    /// Opens the store in `dir`, on the terms of [`Broker::open_existing`].
+    /// Opens the store in `dir` with these settings. See [`Broker::open_existing`].
     pub fn open_existing(self, dir: impl AsRef<Path>) -> Result<Broker> {
         start(self.open_in(self.lock(dir.as_ref(), Access::Existing)?, Access::Existing)?)
     }
 
-    /// Opens the store in `dir`, on the terms of [`Broker::open_read_only`].
+    /// Opens the store in `dir` with these settings. See [`Broker::open_read_only`].
     pub fn open_read_only(self, dir: impl AsRef<Path>) -> Result<Broker> {
         self.open_in(self.lock(dir.as_ref(), Access::ReadOnly)?, Access::ReadOnly)
     }
 
-    /// Checks the store in `dir`, on the terms of [`Broker::verify`].
+    /// Checks the store in `dir` with these settings. See [`Broker::verify`].
     pub fn verify(self, dir: impl AsRef<Path>) -> Result<()> {
         self.verify_in(self.lock(dir.as_ref(), Access::ReadOnly)?)
     }
@@ -122,8 +124,8 @@ impl BrokerBuilder {
     ///
     /// # Errors
     ///
-    /// Those of [`Broker::open`], but for damage. An encrypted store is beyond saving if both
-    /// copies of its manifest are lost, since they hold its data key.
+    /// The same as [`Broker::open`], except that damage is not an error. An encrypted store cannot
+    /// be recovered if both copies of its manifest are lost, since they hold its data key.
     pub fn salvage(self, dir: impl AsRef<Path>) -> Result<Salvage> {
         self.salvage_in(self.lock(dir.as_ref(), Access::Existing)?)
     }
@@ -145,12 +147,13 @@ impl BrokerBuilder {
     /// Opens a store without starting its threads.
     pub(super) fn open_in(&self, directory: Directory, access: Access) -> Result<Broker> {
         let opened = self.opener(directory)?.open(access)?;
-        // The first segment needs a spare too, or a disk that fills would stop it from growing.
-        // A store that is read-only or has no room goes without.
+        // Preallocate the first segment too, so that it stays writable if the disk fills. This
+        // fails harmlessly if the store is read-only or the disk is already full.
         _ = opened.log.allocate_ahead();
         let (broker, store) = self.restore(opened, NUMBERS_SKIPPED)?;
         if access != Access::ReadOnly {
-            // A program that soon ends would never let the maintenance thread finish.
+            // Compact now, because a short-lived program may always exit before the maintenance
+            // thread finishes.
             store.shared.maintain(Occasion::Opening)?;
             store.shared.log.sync()?;
         }
@@ -260,7 +263,7 @@ impl Broker {
         Self::builder().open_read_only(dir)
     }
 
-    /// Reads and checks every byte of a store that is in use, and changes nothing.
+    /// Reads and checks every byte that a store still depends on, and changes nothing.
     ///
     /// Opening checks a store's records and the lengths of its files, but a body is checked only
     /// when it is read.

@@ -50,7 +50,7 @@ impl Checker<'_> {
                 bytes += message.location.footprint();
                 batch.push(message);
             }
-            // A failure is met again, for the very blob that it concerns.
+            // If prefetching fails, the read of the affected blob reports the error.
             let _cached = log.prefetch(batch.iter().map(|message| message.location));
             for message in batch {
                 match blobs::read_contents(log, message.location, &mut StoredMessage::default()) {
@@ -66,7 +66,7 @@ impl Checker<'_> {
         Ok(damaged)
     }
 
-    /// Neighbouring blobs make one loss, so that a missing segment is not a loss for each message.
+    /// Adjacent blobs are merged into one `Loss`, so that a missing segment is reported once.
     fn add_loss(&mut self, location: Location, problem: &'static str) {
         let loss = self.recovery.blob_loss(location, problem);
         match self.losses.last_mut() {

@@ -76,7 +76,7 @@ impl DataKey {
         Ok(Self(EncryptionKey::new(random()?)))
     }
 
-    /// Also tries the way back, since a store whose key cannot be unwrapped is lost.
+    /// Also checks that the result unwraps, since a store whose key cannot be unwrapped is lost.
     pub(super) fn wrap(&self, provider: &Provider) -> Result<Vec<u8>, KeyError> {
         let key = &*self.0.0;
         let wrapped = provider.0.wrap(key)?;

@@ -20,11 +20,11 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// Each check scans all queues, so the interval grows with their number.
 const CHECK_INTERVAL_PER_QUEUE: Duration = Duration::from_micros(250);
 
-/// The state of whoever is compacting.
+/// The state kept between compactions. Its lock allows only one at a time.
 #[derive(Default)]
 pub(super) struct Compactor {
-    /// The garbage that the latest compaction left. Only what is added to it can make another due,
-    /// so a poor estimate of the live size cannot cause compactions without end.
+    /// The garbage that the latest compaction left. Only garbage beyond this triggers another, so a
+    /// poor estimate of the live size cannot cause an endless loop of compactions.
     remaining_garbage: u64,
 }
 
@@ -131,8 +131,9 @@ impl Shared {
         garbage > allowed_garbage || self.log.replay_size() > allowed_replay
     }
 
-    /// A message that leaves the backlog makes each checkpoint longer. On a full disk, a consumer
-    /// that deletes nothing could so use up the reserve, and nothing could be deleted any more.
+    /// Pauses receives from backlogs while the reserve is nearly used up. Each message that leaves
+    /// a backlog makes checkpoints longer, so on a full disk a consumer that never deletes could
+    /// exhaust the reserve, after which even deletes would fail.
     fn limit_dequeuing(&self, is_disk_full: bool, live: u64, checkpoint: u64) {
         let Space { used, spare, unit, .. } = self.log.space();
         let reclaimable = used.saturating_sub(live).max(self.log.space_since_checkpoint().0);
@@ -247,7 +248,7 @@ impl Shared {
         Ok(usage)
     }
 
-    /// Keeps the log's buffers and its spare files in step with a long run of appends.
+    /// Flushes the log and allocates spare files during a long series of appends.
     fn flush(&self) -> Result<()> {
         if self.log.has_used_reserve() {
             // On a full disk this fails, and the reserve is there for that case.
@@ -266,7 +267,7 @@ impl Shared {
 
     fn relocate_shard(&self, shard: &Shard, victims: &BTreeSet<Position>) -> Result<()> {
         let mut cursor = self.with_shard(shard, |state| state.cursor(&shard.inbox.lock()));
-        // No pin is needed, as segments are removed only by whoever is compacting.
+        // No pin is needed, as segments are removed only by the thread that is compacting.
         while let Some(items) = self.with_shard(shard, |state| state.live_step(&mut cursor)) {
             for item in items {
                 if self.is_closing.load(Relaxed) {

@@ -1,5 +1,4 @@
-//! Turning the parts of a record into the engine's values. `None` means that no release can have
-//! written the input.
+//! Turning the parts of a record into the engine's values. `None` means that the input is invalid.
 
 use super::format::{self, Field, Setting, State};
 use super::timebase::Timebase;

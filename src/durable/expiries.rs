@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// A queue, as far as it takes to publish its events.
+/// The parts of a queue that are needed to publish its events.
 pub(super) struct EventSource {
     pub(super) name: Arc<str>,
     pub(super) key: QueueKey,
@@ -31,7 +31,8 @@ impl Expiries {
         }
     }
 
-    /// Publishes the events. Unless it `can_read`, it stops at the first that needs the disk.
+    /// Publishes the events. If `can_read` is false, it stops at the first whose body is not
+    /// cached.
     pub(super) fn publish(&self, log: &Log, can_read: bool) {
         loop {
             let mut pending = self.0.lock();

@@ -86,7 +86,8 @@ impl<'o> Opener<'o> {
                     return Ok(Opened { log: recovery.into_read_only(), image, was_closed });
                 }
                 let log = recovery.resume()?;
-                // A crash can interrupt a migration after its last step but one.
+                // A migration may have crashed after saving the new manifest, and before removing
+                // the old segments.
                 self.remove_files(v1::is_segment)?;
                 Ok(Opened { log, image, was_closed })
             }

@@ -57,8 +57,9 @@ impl ClockReadings {
     /// The store time at which to open, when the wall clock shows `wall`.
     ///
     /// If the clock was behind when the store was last open, its advance since then may be time
-    /// that passed, or a correction. A store with messages that `can_expire` takes it for a
-    /// correction. Any other takes the likelier reading, so that its delays and timeouts still end.
+    /// that passed, or a correction. If messages `can_expire`, it is treated as a correction, so
+    /// that none expires early. Otherwise the likelier explanation is used, so that delays and
+    /// timeouts still end.
     fn resume_at(self, wall: u64, can_expire: bool) -> u64 {
         let Self { latest, highest } = self;
         let advance = wall.saturating_sub(latest.wall);
@@ -77,7 +78,7 @@ impl ClockReadings {
 #[derive(Clone, Copy)]
 pub(super) struct Timebase {
     timeline: Timeline,
-    /// Store time less the broker's.
+    /// Store time minus the broker's time.
     shift: i128,
 }
 
@@ -122,7 +123,7 @@ fn read(clock: &Clock) -> (Time, u64) {
     (now, clock.timeline().wall(now).0)
 }
 
-/// A deadline that never comes stays so.
+/// `Time::NEVER` is preserved.
 fn shifted(time: u64, by: i128) -> u64 {
     if time == Time::NEVER.0 {
         return time;

@@ -1,8 +1,8 @@
 //! Lets one job run while no other job of its broker does.
 //!
 //! A crash interrupts every running job, and does not say which of them caused it. Running each
-//! one's last try alone does. But a job may hang, or wait for another, so its permit is weakened
-//! as it [ages](Permit::age).
+//! one's last try alone identifies it. But a job may hang, or wait for another, so a permit
+//! excludes fewer jobs as it [ages](Permit::age).
 
 use crate::clock::Time;
 use crate::util::notify::Notify;
@@ -45,7 +45,7 @@ enum Holder {
     Overdue,
 }
 
-/// The answer to a request that has no more reason to wait.
+/// The outcome of a request for a permit, once it has stopped waiting.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Admission {
     Granted,

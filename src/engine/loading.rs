@@ -44,7 +44,7 @@ impl Engine {
         let operation = if is_repeat { Operation::Redelivery } else { Operation::Receive };
         let outcome = self.load_deliveries(store, sink).and_then(|()| store.commit(operation));
         if outcome.is_err() {
-            self.take_back(sink);
+            self.undo_deliveries(sink);
         }
         outcome
     }
@@ -119,7 +119,7 @@ impl Engine {
 
     /// Undoes the deliveries of a receive that has failed.
     #[cold]
-    fn take_back<S: DeliverySink>(&self, sink: &mut S) {
+    fn undo_deliveries<S: DeliverySink>(&self, sink: &mut S) {
         for receipt in std::mem::take(sink).deliveries().iter().map(Delivery::receipt_handle) {
             // It fails only if the message is no longer in flight.
             _ = self.with_shard(receipt.seq_no.shard(), |state| state.release(receipt));
@@ -214,8 +214,9 @@ mod asynchronous {
                 match (outcome, self.weak_self.upgrade()) {
                     (Some(None), Some(engine)) => {
                         cached = unblock(move || engine.fill_cache(request.max)).await;
-                        // After a failure, a receive that reads meets it again and reports it.
-                        // With a group limit, the next message may be too far back to have been cached.
+                        // If caching failed, the next attempt reads from disk and reports the
+                        // error. It also reads if there is a group limit, since the next message
+                        // may then be too far back to have been cached.
                         cached_only = cached.is_some() && request.group_limit.is_none();
                     }
                     (outcome, _) => return Ok(outcome.flatten()),
@@ -223,7 +224,7 @@ mod asynchronous {
             }
         }
 
-        /// Whether a batch of `max` would need a message that is not in memory.
+        /// Returns whether a batch of `max` would need a message that is not in memory.
         fn is_partly_cold(&self, max: usize) -> bool {
             max > 1
                 && self.any_shard(|state| {

@@ -58,7 +58,7 @@ pub(crate) trait Persistence: Any + Send + Sync {
     /// Allocates disk space for a send, compacting first if necessary.
     fn make_room(&self, bytes: u64) -> Result<()>;
 
-    /// Makes everything appended so far as safe as `operation` promises.
+    /// Writes or syncs everything appended so far, as `operation` requires.
     fn commit(&self, operation: Operation) -> Result<()>;
 
     /// Like [`commit`](Self::commit) for a send, but it does not block while the disk syncs.
@@ -99,7 +99,7 @@ pub(crate) trait Reader: Send + Sync {
     fn set_aside(&self, error: &Error, at: Location, queue: &str, id: MessageId) -> Option<Error>;
 }
 
-/// The kinds of call that differ in how safe they must be when they return.
+/// The kinds of call whose durability guarantees differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Operation {
     Send,
@@ -127,7 +127,7 @@ pub(crate) struct StoredQueue {
 /// What defines a queue besides its name and its `Config`.
 #[derive(Clone, Default)]
 pub(crate) struct QueueProperties {
-    /// By the wall clock.
+    /// A wall-clock time.
     pub(crate) created_at: Time,
     pub(crate) dead_letter_queue: Option<Arc<str>>,
     /// Opaque data of higher layers, by the layer's name. It is kept even if this build does not

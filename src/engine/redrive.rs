@@ -191,7 +191,7 @@ impl Engine {
             }
             progress.unwritten += messages.iter().map(Message::size).sum::<usize>();
             if progress.unwritten >= REDRIVE_BYTES / 8 {
-                // The commit at the end of the redrive reports a failure that lasts.
+                // If the failure persists, the commit at the end of the redrive reports it.
                 (progress.unwritten, _) = (0, self.commit());
             }
         }

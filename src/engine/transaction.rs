@@ -40,8 +40,8 @@ pub(crate) struct Steps<'t> {
 pub(crate) type Removed = SmallVec<[StoredMessage; 1]>;
 
 /// Whether the steps can be applied under the locks that are held.
-enum Admission {
-    Granted,
+enum CheckResult {
+    Ready,
     /// The queue of the send at this index has no room.
     Full(usize),
     /// A queue has not been used since its store was opened, and resuming its expiry takes all of
@@ -147,9 +147,9 @@ impl Steps<'_> {
                 (deletes.iter().map(|it| (&*it.queue, Shards::One(it.receipt.seq_no.shard()))))
                     .chain(sends.iter().map(|it| (it.queue, shards(it.shard))))
                     .collect();
-            let admission = with_queues(requests, |locked| -> Result<_> {
-                let admission = admit(locked, deletes, &mut sends, all_shards)?;
-                if let Admission::Granted = admission {
+            let checked = with_queues(requests, |locked| -> Result<_> {
+                let checked = admit(locked, deletes, &mut sends, all_shards)?;
+                if let CheckResult::Ready = checked {
                     for delete in deletes {
                         let state = locked.shard(&delete.queue, delete.receipt.seq_no.shard());
                         delete.apply(state, removed);
@@ -159,17 +159,17 @@ impl Steps<'_> {
                         sent.push(queue.store_message(state, *shard, message, SendReason::Send));
                     }
                 }
-                Ok(admission)
+                Ok(checked)
             })?;
-            match admission {
-                Admission::Granted => return Ok(()),
-                Admission::Full(index) if all_shards => {
+            match checked {
+                CheckResult::Ready => return Ok(()),
+                CheckResult::Full(index) if all_shards => {
                     let full = sends[index].queue;
                     let refused = sends.iter().filter(|it| ptr::eq(it.queue, full));
                     let messages = refused.map(|it| it.message.clone()).collect();
                     return Err(full.full_error(&full.config(), messages));
                 }
-                Admission::Full(_) | Admission::NeedsAllShards => all_shards = true,
+                CheckResult::Full(_) | CheckResult::NeedsAllShards => all_shards = true,
             }
         }
     }
@@ -204,13 +204,13 @@ fn reject_repeated_receipts(deletes: &[DeleteStep]) -> Result<()> {
 }
 
 /// Checks every step against the locked shards, and reserves capacity for the sends. Unless it
-/// returns [`Admission::Granted`], nothing stays reserved.
+/// returns [`CheckResult::Ready`], nothing stays reserved.
 fn admit(
     locked: &mut LockedQueues<'_>,
     deletes: &[DeleteStep],
     sends: &mut [Routed<'_>],
     all_shards: bool,
-) -> Result<Admission> {
+) -> Result<CheckResult> {
     check_receipts(locked, deletes)?;
     let (mut any_paused, mut any_bounded) = (false, false);
     for Routed { queue, shard, message } in &mut *sends {
@@ -226,12 +226,12 @@ fn admit(
     }
     if any_paused {
         if !all_shards {
-            return Ok(Admission::NeedsAllShards);
+            return Ok(CheckResult::NeedsAllShards);
         }
         sends.iter().for_each(|it| it.queue.resume_expiry(locked.shards(it.queue).1));
         check_receipts(locked, deletes)?;
     }
-    Ok(if any_bounded { reserve_capacity(locked, deletes, sends) } else { Admission::Granted })
+    Ok(if any_bounded { reserve_capacity(locked, deletes, sends) } else { CheckResult::Ready })
 }
 
 fn check_receipts(locked: &mut LockedQueues<'_>, deletes: &[DeleteStep]) -> Result<()> {
@@ -245,7 +245,7 @@ fn reserve_capacity(
     locked: &mut LockedQueues<'_>,
     deletes: &[DeleteStep],
     sends: &[Routed<'_>],
-) -> Admission {
+) -> CheckResult {
     let mut order: SmallVec<[usize; 4]> = (0..sends.len()).collect();
     order.sort_by(|&a, &b| lock_order(sends[a].queue, sends[b].queue));
     let mut reserved = SmallVec::<[(&Engine, Usage); 2]>::new();
@@ -266,9 +266,9 @@ fn reserve_capacity(
             for (queue, usage) in reserved {
                 queue.counters.capacity.remove(locked.shards(queue).1[0].config(), usage);
             }
-            return Admission::Full(indexes[0]);
+            return CheckResult::Full(indexes[0]);
         }
         reserved.push((queue, needed));
     }
-    Admission::Granted
+    CheckResult::Ready
 }

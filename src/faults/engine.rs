@@ -110,7 +110,7 @@ impl Engine {
         };
         if finds_any && self.injector.should_inject(|faults| faults.reordering) {
             let skipped =
-                state.set_aside(1 + self.injector.random_below(MAX_SKIPPED), &mut inbox());
+                state.skip_next(1 + self.injector.random_below(MAX_SKIPPED), &mut inbox());
             self.receive_from_shard(shard, state, &request, sink, dead_letters.as_deref_mut());
             state.put_back(skipped);
         }

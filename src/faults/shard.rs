@@ -6,19 +6,19 @@ use crate::util::collections::Key;
 
 /// Visible messages that are hidden from receives until they are [put back](ShardState::put_back).
 #[must_use]
-pub(crate) struct SetAside(Vec<Key>);
+pub(crate) struct Skipped(Vec<Key>);
 
 impl ShardState {
     /// Hides the first `count` messages, or FIFO groups, from a receive.
-    pub(crate) fn set_aside(&mut self, count: usize, inbox: &mut Inbox) -> SetAside {
+    pub(crate) fn skip_next(&mut self, count: usize, inbox: &mut Inbox) -> Skipped {
         let unindex_next = |_| {
             self.refill(inbox);
             self.next_visible().inspect(|&key| self.table.unindex(key))
         };
-        SetAside((0..count).map_while(unindex_next).collect())
+        Skipped((0..count).map_while(unindex_next).collect())
     }
 
-    pub(crate) fn put_back(&mut self, SetAside(keys): SetAside) {
+    pub(crate) fn put_back(&mut self, Skipped(keys): Skipped) {
         for key in keys {
             self.table.set_visible(key, self.table.slots[key].time(SortBy::VisibleAt));
         }

@@ -48,10 +48,10 @@ impl SeqNo {
         self.0 as usize % Self::SHARDS
     }
 
-    /// Advances to the shard's next number, whose counter is at least `floor`.
+    /// Advances to the shard's next number, whose counter is at least `minimum`.
     #[inline]
-    pub(crate) fn advance(&mut self, floor: u64) -> SeqNo {
-        self.0 = (self.0 + Self::SHARDS as u64).max(floor << 8 | self.shard() as u64);
+    pub(crate) fn advance(&mut self, minimum: u64) -> SeqNo {
+        self.0 = (self.0 + Self::SHARDS as u64).max(minimum << 8 | self.shard() as u64);
         *self
     }
 

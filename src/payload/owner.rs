@@ -79,7 +79,7 @@ impl Owner {
             storage.put(Table::Payloads, &entry, location);
             if !storage.sync() {
                 storage.remove(Table::Payloads, &entry);
-                // These report the cause, unless it has already passed.
+                // One of these returns the underlying error, unless it was transient.
                 queue.engine.require_writable(Phase::Closed)?;
                 queue.engine.commit()?;
                 let cause = std::io::Error::other("the durable broker could not record it");

@@ -41,7 +41,8 @@ impl Found {
 /// Consecutive fresh messages.
 pub(crate) enum Fresh {
     InMemory(Vec<Found>),
-    /// They have to be read from disk. Those whose retention started before the time have expired.
+    /// A run that must be read from disk. Messages whose retention started before the given time
+    /// have expired.
     Stored(Run, Time),
 }
 

@@ -77,8 +77,8 @@ impl ShardState {
             self.table.unindex(key);
             let slot = &mut self.table.slots[key];
             slot.receive_count = slot.receive_count.saturating_add(1);
-            // Receives from before the queue had this limit are set aside, so that the count shows
-            // the next opening that the extra try was made.
+            // Receives from before the queue had this limit are excluded, so that after a restart
+            // the count shows that the extra try was made.
             let max = self.config.max_receives.unwrap_or(u32::MAX);
             slot.inherited_receives += slot.receives_here().saturating_sub(max.saturating_add(1));
             slot.recovery = Recovery::Isolated;

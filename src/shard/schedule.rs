@@ -98,8 +98,8 @@ mod tests {
 
     const HOUR: Duration = Duration::from_secs(3600);
 
-    /// A test cannot set the date. It has the same effect to change the message's time, and the
-    /// offset that the shard remembers.
+    /// A test cannot set the date. Changing the message's time and the offset that the shard
+    /// remembers has the same effect.
     #[test]
     fn a_step_of_the_wall_clock_is_noticed_within_the_check_interval() {
         let config = Config { retention: HOUR, ..Config::defaults(Kind::Standard, Limits::Sqs) };

@@ -196,7 +196,7 @@ impl SlotTable {
         }
     }
 
-    /// Has a new slot hold its message's unique key, if it has one.
+    /// Indexes a new slot by its message's unique key, if it has one.
     pub(super) fn hold_unique_key(&mut self, key: Key) {
         if let Some(unique_key) = self.slots[key].held_key() {
             self.unique_keys.get_or_insert_default().insert(unique_key, key);

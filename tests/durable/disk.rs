@@ -214,13 +214,13 @@ impl File {
         let mut bytes = self.synced.clone();
         set_length(&mut bytes, length);
         for write in &self.dirty {
-            let (fate, split) = (rng.u8(..8), rng.usize(write.start..=write.end));
-            // Apart, since how many bytes differ depends on random salts.
+            let (outcome, split) = (rng.u8(..8), rng.usize(write.start..=write.end));
+            // A separate generator, since the number of bytes that differ depends on random salts.
             let mut noise = rng.fork();
             // Writing a byte's own value over it cannot harm it.
             let changed = |&at: &usize| self.synced.get(at) != Some(&self.cached[at]);
             for at in (write.start..write.end.min(length).min(new)).filter(changed) {
-                match fate {
+                match outcome {
                     0 => {}
                     1 if at >= split => {}
                     2 if at >= split => bytes[at] = noise.u8(..),
@@ -295,7 +295,7 @@ impl DiskFile for Handle {
         io::Read::read(&mut contents.get(offset as usize..).unwrap_or_default(), buffer)
     }
 
-    /// One that fails has written half.
+    /// A failed write stores the first half of its bytes.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let outcome = self.disk.announce(Io::Write);
         let bytes = if outcome.is_ok() { bytes } else { &bytes[..bytes.len() / 2] };

@@ -148,7 +148,7 @@ fn an_encrypted_store_of_version_1_opens() {
 
 /// It was sent one large message, and then the pointer to an exported one.
 #[test]
-fn a_store_of_version_1_frees_only_the_payloads_that_it_leased() {
+fn a_store_of_version_1_frees_only_the_payloads_that_it_owned() {
     let (dir, store) = (copy_of("v1-payloads"), MemoryStore::new());
     let queue = Broker::builder().clock(clock()).open(&dir).unwrap().get("jobs").unwrap();
     let key = |pointer: &Peeked| -> PayloadKey {

@@ -145,8 +145,8 @@ async fn a_failed_disk_is_an_internal_error() {
 #[tokio::test]
 async fn a_crash_keeps_all_of_a_change_of_attributes_or_none() {
     let (disk, clock) = (FakeDisk::default(), ManualClock::new());
-    let by_hand = |disk| Sqs::with_broker(open(&Broker::builder().clock(&clock), &disk));
-    let sqs = by_hand(disk.clone());
+    let sqs_on = |disk| Sqs::with_broker(open(&Broker::builder().clock(&clock), &disk));
+    let sqs = sqs_on(disk.clone());
     call(&sqs, "CreateQueue", json!({"QueueName": "jobs"})).await;
     let images = disk.images();
     let attributes = json!({"DelaySeconds": "7", "KmsMasterKeyId": "alias/key"});
@@ -157,7 +157,7 @@ async fn a_crash_keeps_all_of_a_change_of_attributes_or_none() {
     for image in images.try_iter().chain([disk.image()]) {
         let input =
             json!({"QueueUrl": "jobs", "AttributeNames": ["DelaySeconds", "KmsMasterKeyId"]});
-        let found = call(&by_hand(image.after_kill()), "GetQueueAttributes", input).await;
+        let found = call(&sqs_on(image.after_kill()), "GetQueueAttributes", input).await;
         outcomes.push(found["Attributes"].clone());
     }
     outcomes.dedup();

@@ -1,4 +1,4 @@
-//! After reopening, all is as it was.
+//! Reopening a store restores its state.
 
 use crate::support::*;
 use inqueue::{Attribute, Faults};
@@ -335,7 +335,7 @@ fn a_clock_that_is_put_right_after_stepping_back_expires_nothing_early() {
     store.declare().send("a").unwrap();
     store.restart_at(SystemTime::UNIX_EPOCH);
     store.broker.close().unwrap();
-    // A salvage restates everything, so the record of the true time must be restated too.
+    // A salvage writes a checkpoint, which must include the record of the true time.
     simulation::salvage(Broker::builder().clock(&store.clock), store.disk.handle()).unwrap();
     // Time counts again from the first opening with the clock right.
     for (after, left) in [(500, 1), (599, 1), (600, 0)] {

@@ -100,7 +100,7 @@ fn relaxed_sends_wait_only_once_a_whole_segment_is_unsynced() {
 }
 
 #[test]
-fn a_quiet_store_vouches_for_its_last_send() {
+fn an_idle_store_records_that_its_last_send_is_synced() {
     let disk = FakeDisk::default();
     let queue = jobs(&simulation::open(Broker::builder(), disk.handle()).unwrap());
     queue.send("precious").unwrap();

@@ -123,7 +123,7 @@ fn a_long_poll_is_woken_for_a_noisy_tenants_message() {
     });
 }
 
-/// The counts are kept up through every change of state, so they must match a recount.
+/// The counts are updated at every change of state, so they must match a recount.
 #[test]
 fn random_histories_with_tenants_lose_nothing_and_keep_their_counts() {
     for seed in 0..10 {

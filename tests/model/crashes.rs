@@ -12,7 +12,7 @@ use crate::{compare, seeds};
 use fastrand::Rng;
 use inqueue::{Broker, BrokerBuilder, ManualClock, simulation};
 
-/// How many of the usual seeds take the time of one history of crashes.
+/// One history of crashes takes about as long as this many ordinary ones.
 const COST: u64 = 75;
 
 /// How many further steps a reopened broker must agree on.

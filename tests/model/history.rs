@@ -1,4 +1,4 @@
-//! Makes up histories. It looks at the model only to find receipts worth using.
+//! Generates random histories. It looks at the model only to find receipts worth using.
 
 use crate::model::Model;
 use crate::step::*;
@@ -23,7 +23,7 @@ pub struct History {
     shape: Shape,
     groups: u16,
     taken: usize,
-    /// The looks that end the history, last first.
+    /// The read-only steps that end the history, in reverse order.
     closing: Vec<Step>,
 }
 

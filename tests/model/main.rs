@@ -19,7 +19,7 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use step::{Kind, Outcome};
 
-/// How many of the usual seeds take the time of one long history.
+/// One long history takes about as long as this many ordinary ones.
 const LONG_HISTORY_COST: u64 = 150;
 
 fn seeds(cost: u64) -> Range<u64> {

@@ -33,7 +33,7 @@ struct Queue {
     accepted: Vec<Accepted>,
     attempts: Vec<Attempt>,
     /// FIFO messages that were received, and left without being deleted.
-    departed: Vec<Stored>,
+    tombstones: Vec<Stored>,
     totals: Stats,
     closed: bool,
     shut_down: bool,
@@ -62,8 +62,8 @@ struct Stored {
     dedup_id: Option<Key>,
     sent_at: Millis,
     /// When its retention began, and when its delay ends.
-    kept_since: Millis,
-    opens_at: Millis,
+    retention_start: Millis,
+    delay_ends_at: Millis,
     receive_count: u32,
     receives_here: u32,
     first_received_at: Option<Millis>,
@@ -115,7 +115,7 @@ impl Stored {
     fn state(&self, now: Millis) -> MessageState {
         match self.lease {
             Some(lease) if now < lease.until => MessageState::InFlight,
-            None if now < self.opens_at => MessageState::Delayed,
+            None if now < self.delay_ends_at => MessageState::Delayed,
             _ => MessageState::Visible,
         }
     }
@@ -150,22 +150,22 @@ impl Queue {
     /// Removes messages other than by deleting them.
     fn evict(&mut self, leaves: impl Fn(&Stored) -> bool) -> Vec<Stored> {
         let evicted: Vec<_> = self.messages.extract_if(.., |message| leaves(message)).collect();
-        self.departed.extend(evicted.iter().filter(|message| message.lease.is_some()).cloned());
-        self.departed.drain(..self.departed.len().saturating_sub(DEPARTURES_KEPT));
+        self.tombstones.extend(evicted.iter().filter(|message| message.lease.is_some()).cloned());
+        self.tombstones.drain(..self.tombstones.len().saturating_sub(DEPARTURES_KEPT));
         evicted
     }
 
     fn expire(&mut self, now: Millis) {
         let Settings { retention, dedup_window, .. } = self.settings;
         self.totals.expired +=
-            self.evict(|m| m.kept_since.saturating_add(retention) <= now).len() as u64;
+            self.evict(|m| m.retention_start.saturating_add(retention) <= now).len() as u64;
         self.accepted.retain(|accepted| now < accepted.at + dedup_window);
         self.attempts.retain(|attempt| now < attempt.at + ATTEMPT_WINDOW);
     }
 
     fn oldest_first(&self) -> Vec<&Stored> {
         let mut messages: Vec<_> = self.messages.iter().collect();
-        messages.sort_by_key(|message| message.kept_since);
+        messages.sort_by_key(|message| message.retention_start);
         messages
     }
 }
@@ -390,8 +390,8 @@ impl Model {
             content,
             dedup_id,
             sent_at: self.now,
-            kept_since: self.now,
-            opens_at: self.now + delay.unwrap_or(self.queues[q].settings.delay),
+            retention_start: self.now,
+            delay_ends_at: self.now + delay.unwrap_or(self.queues[q].settings.delay),
             receive_count: 0,
             receives_here: 0,
             first_received_at: None,
@@ -424,7 +424,7 @@ impl Model {
         messages.iter().for_each(|m| groups[usize::from(m.content.group.unwrap())].push(m));
         groups.retain(|group| !group.is_empty());
         groups.sort_by_key(|group| {
-            (group[0].lease.map_or(group[0].kept_since, |lease| lease.until), group[0].arrival)
+            (group[0].lease.map_or(group[0].retention_start, |lease| lease.until), group[0].arrival)
         });
         let visible = groups.iter().flat_map(|g| g.iter().take_while(|m| m.is_visible(self.now)));
         visible.map(|message| message.arrival).collect()
@@ -508,13 +508,21 @@ impl Model {
             message.dedup_id = Some(Key::Message(message.id));
         }
         if self.kind == Kind::Fifo || self.queues[q].settings.retention == FOR_EVER {
-            message.kept_since = self.now;
+            message.retention_start = self.now;
         }
         self.arrivals += 1;
-        let (arrival, opens_at, source) = (self.arrivals, self.now, Some(q));
+        let (arrival, delay_ends_at, source) = (self.arrivals, self.now, Some(q));
         self.store(
             target,
-            Stored { arrival, opens_at, receives_here: 0, lease: None, source, reason, ..message },
+            Stored {
+                arrival,
+                delay_ends_at,
+                receives_here: 0,
+                lease: None,
+                source,
+                reason,
+                ..message
+            },
         );
     }
 
@@ -574,7 +582,7 @@ impl Model {
         let receipt = self.receipt(q, label)?;
         let queue = &mut self.queues[q];
         if self.kind == Kind::Fifo {
-            let mut known = queue.messages.iter().chain(&queue.departed);
+            let mut known = queue.messages.iter().chain(&queue.tombstones);
             let message = known.find(|message| message.arrival == receipt.arrival);
             let in_force = message.is_none_or(|message| message.is_held_by(receipt, self.now));
             require(in_force, Refusal::ReceiptExpired)?;
@@ -639,7 +647,8 @@ impl Model {
         let is_linked = new.max_receives.is_some() == new.dead_letter_queue.is_some();
         require(is_linked, Refusal::InvalidConfig)?;
         let expires_unseen = |m: &Stored| {
-            m.state(self.now) == MessageState::Delayed && m.opens_at - m.kept_since >= new.retention
+            m.state(self.now) == MessageState::Delayed
+                && m.delay_ends_at - m.retention_start >= new.retention
         };
         // A FIFO queue's messages take on the new delay.
         let is_safe =
@@ -649,7 +658,7 @@ impl Model {
         self.queues[q].settings = new;
         for message in &mut self.queues[q].messages {
             if self.kind == Kind::Fifo && message.lease.is_none() && message.source.is_none() {
-                message.opens_at = message.sent_at + new.delay;
+                message.delay_ends_at = message.sent_at + new.delay;
             }
         }
         Ok(())
@@ -666,7 +675,7 @@ impl Model {
             let is_poison = self.kind == Kind::Standard && message.receives_here > 3;
             message.state(self.now) != MessageState::Delayed && !is_poison
         });
-        let age = |message: &Stored| Duration::from_millis(self.now - message.opens_at);
+        let age = |message: &Stored| Duration::from_millis(self.now - message.delay_ends_at);
         stats.oldest_age = aging.map(age).max();
         let opened = messages.iter().filter(|m| m.state(self.now) != MessageState::Delayed);
         stats.oldest_age_with_retries = opened.map(age).max();

@@ -277,7 +277,7 @@ fn an_async_send_outside_a_runtime_is_an_error() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_spent_message_that_the_server_does_not_move_still_backs_off() {
+async fn a_message_over_max_receives_that_the_server_does_not_move_still_backs_off() {
     let server = Server::with(1);
     server.dead_letters(2);
     server.sqs.broker().delete_queue("failed").unwrap();

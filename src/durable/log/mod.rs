@@ -78,11 +78,11 @@ pub(super) struct Log {
     allowance: AtomicU64,
     /// Whether the latest attempt to write failed.
     has_failed_write: AtomicBool,
-    /// With `syncing`: a sync has ended.
+    /// Notified when a sync ends. Its mutex is `syncing`.
     sync_ended: Condvar,
-    /// With `syncing`: the sync thread has work.
+    /// Notified when the sync thread has work. Its mutex is `syncing`.
     sync_wanted: Condvar,
-    /// With `state`: the maintenance thread has work.
+    /// Notified when the maintenance thread has work. Its mutex is `state`.
     maintenance_wanted: Condvar,
     /// Why nothing more can be written: a failed sync, closing, or being read-only.
     stopped: OnceLock<StoreError>,
@@ -106,7 +106,7 @@ struct State {
 
 struct SegmentFile {
     segment: Arc<Segment>,
-    /// How many bytes of the file hold data. It is not kept up for the newest segment.
+    /// How many bytes of the file hold data. It is not updated for the newest segment.
     used: u64,
     allocated: u64,
 }

@@ -95,7 +95,8 @@ impl Log {
 }
 
 impl Recovery {
-    /// Reads the manifest and the segments' headers. `listing` is the directory's.
+    /// Reads the manifest and the segments' headers. `listing` has the name and the length of each
+    /// file in the directory.
     pub(in crate::durable) fn new(
         directory: Directory,
         listing: &[(String, u64)],
@@ -212,7 +213,7 @@ impl Recovery {
         self.was_closed
     }
 
-    /// Passes the records of each frame since the checkpoint to `apply`, in order. It returns
+    /// Passes the records of each frame since the checkpoint to `apply`, in order. `apply` returns
     /// whether they were well formed.
     pub(in crate::durable) fn replay(
         &mut self,
@@ -444,7 +445,7 @@ impl Recovery {
         let unreadable = self.files.keys().filter(|start| !state.segments.contains_key(start));
         let unreadable = unreadable.map(|&start| file_name(start)).collect();
         drop(state);
-        // Until the checkpoint, no manifest may call the damaged part of the log complete.
+        // Until the next checkpoint, no manifest may mark the damaged part of the log as complete.
         self.log.manifest.lock().manifest.is_closed = false;
         Ok((self.log, unreadable))
     }

@@ -108,7 +108,7 @@ fn for_each_record(
     Ok(true)
 }
 
-/// Returns `None` for a record that no release can have written.
+/// Returns `None` for a malformed record.
 fn check(kind: Kind, record: &Record<'_>) -> Option<()> {
     match record {
         Record::Defined { name, settings } => _ = decode::definition(kind, name, settings)?,

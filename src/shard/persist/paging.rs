@@ -17,7 +17,7 @@ pub(in crate::shard) const READ_AHEAD_SLOTS: usize = 64;
 /// How often waiters look at a run that has expired in part, until the store has loaded it.
 const PARTIAL_EXPIRY_CHECK: Duration = Duration::from_secs(1);
 
-/// Messages that have expired, as far as it takes to report them.
+/// What is needed to report messages that have expired.
 pub(crate) enum Expired {
     Message(MessageId, Location),
     Run(Run),

@@ -139,7 +139,8 @@ impl DeliveryState {
         }
     }
 
-    /// Leaves out the times that have no meaning yet, which the slot's previous message left.
+    /// Omits the times that are not set yet, since the slot still holds those of its previous
+    /// message.
     pub(super) fn of(slot: &Slot) -> Self {
         let Slot { state, receive_count, inherited_receives, deliveries, .. } = *slot;
         let retention_start = slot.time(SortBy::Retention);

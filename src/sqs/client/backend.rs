@@ -137,8 +137,12 @@ impl Backend for Remote {
         self.receiver.outbox.extend(receipt, timeout);
     }
 
-    fn settle(&self, receipt: ReceiptHandle, order: &Settlement) -> Result<Option<Disposition>> {
-        Ok(self.receiver.settle(receipt, order))
+    fn settle(
+        &self,
+        receipt: ReceiptHandle,
+        settlement: &Settlement,
+    ) -> Result<Option<Disposition>> {
+        Ok(self.receiver.settle(receipt, settlement))
     }
 
     fn is_settled(&self) -> bool {

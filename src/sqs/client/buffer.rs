@@ -135,16 +135,16 @@ impl FifoBatchSize {
         &mut self,
         group: &str,
         lease: &Lease,
-        order: &Settlement,
+        settlement: &Settlement,
         leases: &Leases,
     ) {
         let now = leases.clock.time();
-        if matches!(order, Settlement::Delete) && lease.view.receive_count == 1 {
+        if matches!(settlement, Settlement::Delete) && lease.view.receive_count == 1 {
             self.failing.remove(group);
             self.last_success = Some(now.since(lease.started_at));
         } else {
             let backoff =
-                if let Settlement::Hide(delay, _) = *order { delay } else { Duration::ZERO };
+                if let Settlement::Hide(delay, _) = *settlement { delay } else { Duration::ZERO };
             self.failing.insert(group.into(), now.plus(backoff).plus(leases.visibility_timeout()));
             self.reset();
         }

@@ -122,12 +122,12 @@ impl Outbox {
         self: &Arc<Self>,
         receipt: ReceiptHandle,
         lease: Lease,
-        order: &Settlement,
+        settlement: &Settlement,
         urgency: Urgency,
     ) -> Option<Disposition> {
-        let kind = match *order {
-            Settlement::Leave => return Some(order.disposition()),
-            Settlement::Delete => OpKind::Delete(order.disposition()),
+        let kind = match *settlement {
+            Settlement::Leave => return Some(settlement.disposition()),
+            Settlement::Delete => OpKind::Delete(settlement.disposition()),
             Settlement::Hide(delay, disposition) => OpKind::Hide(delay, disposition),
             // The server should already have moved this message, so the redrive policy or its
             // dead-letter queue no longer exists.
@@ -139,7 +139,7 @@ impl Outbox {
             // The server moves a message that is out of receives. Unlike a copy, that keeps the
             // message's id and allows a redrive.
             Settlement::Release | Settlement::DeadLetter { over_max_receives: true, .. } => {
-                OpKind::Hide(Duration::ZERO, order.disposition())
+                OpKind::Hide(Duration::ZERO, settlement.disposition())
             }
             Settlement::DeadLetter { ref reason, otherwise, .. } => {
                 OpKind::DeadLetter { reason: reason.clone(), otherwise }

@@ -133,7 +133,11 @@ impl Receiver {
 
     /// Settles a job and, on a FIFO queue, decides what happens to the messages behind it. Returns
     /// the job's outcome if that is known without a call.
-    pub(super) fn settle(&self, receipt: ReceiptHandle, order: &Settlement) -> Option<Disposition> {
+    pub(super) fn settle(
+        &self,
+        receipt: ReceiptHandle,
+        settlement: &Settlement,
+    ) -> Option<Disposition> {
         let leases = self.leases();
         let mut state = self.state.lock();
         let was_held = leases.is_in_flight(receipt);
@@ -142,22 +146,22 @@ impl Receiver {
         };
         let group = lease.view.stored.metadata.group().filter(|_| leases.connection.is_fifo());
         let Some(group) = group else {
-            return self.outbox.settle(receipt, lease, order, Urgency::Batched);
+            return self.outbox.settle(receipt, lease, settlement, Urgency::Batched);
         };
-        state.fifo_batch_size.record(group, &lease, order, leases);
+        state.fifo_batch_size.record(group, &lease, settlement, leases);
 
         // Several workers can each receive a failing message together with those behind it, which
         // then reach their last receive without having run. The failing one is never delivered
         // again, so they run now: releasing them would dead-letter them.
         let may_start = |next: &Delivery| {
-            matches!(order, Settlement::Delete)
+            matches!(settlement, Settlement::Delete)
                 || (leases.is_last_receive(&lease.view) && leases.is_last_receive(&next.view))
         };
         let advanced = was_held && state.buffer.advance(group, receipt, may_start);
         // The server delivers no more of this group until the message is settled.
         let urgency = if state.buffer.ready() == 0 { Urgency::Now } else { Urgency::Batched };
-        let disposition = self.outbox.settle(receipt, lease, order, urgency);
-        if !was_held || !matches!(order, Settlement::Delete) {
+        let disposition = self.outbox.settle(receipt, lease, settlement, urgency);
+        if !was_held || !matches!(settlement, Settlement::Delete) {
             self.release_stalled(&mut state);
         }
         drop(state);

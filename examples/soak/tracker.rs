@@ -1,10 +1,10 @@
-//! The account of one queue's messages, kept apart from the queue.
+//! Tracks one queue's messages, independently of the queue.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::AddAssign;
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Tracker {
     /// Messages are numbered from 0, in the order that they are sent.
     issued: u64,
     /// Sent, and neither done nor purged.
@@ -31,7 +31,7 @@ pub struct Tally {
     pub out_of_order: u64,
 }
 
-impl Ledger {
+impl Tracker {
     pub fn issue(&mut self) -> u64 {
         self.owed.insert(self.issued);
         self.issued += 1;
@@ -66,7 +66,7 @@ impl Ledger {
         self.gone_before = self.purged_before;
     }
 
-    /// The queue and its dead-letter queue are empty, so whatever is still owed is lost.
+    /// The queue and its dead-letter queue are empty, so any message that is still outstanding is lost.
     pub fn drained(&mut self) {
         self.tally.lost += std::mem::take(&mut self.owed).len() as u64;
     }
