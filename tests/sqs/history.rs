@@ -76,7 +76,7 @@ async fn messages_on_disk_are_listed_with_their_bodies() {
         receive.visibility_timeout(0).send().await.unwrap();
     }
     assert_eq!(failed.native().redrive().unwrap(), 1);
-    jobs.native().delete(&jobs.native().receive().unwrap().unwrap()).unwrap();
+    jobs.native().delete(jobs.native().receive().unwrap().unwrap()).unwrap();
 
     let listed = [sqs.sent("jobs"), sqs.dead_lettered("jobs"), sqs.deleted("jobs")].concat();
     assert_eq!(listed.iter().map(|it| it.text().unwrap()).collect::<Vec<_>>(), ["poison"; 4]);

@@ -118,7 +118,7 @@ async fn a_delay_that_the_protocol_set_beyond_the_retention_blocks_no_other_chan
 #[cfg(feature = "lambda")]
 #[tokio::test]
 async fn a_lambda_event_has_the_account_and_region_of_the_service() {
-    let broker = inqueue::Broker::builder().clock(&inqueue::ManualClock::new()).build();
+    let broker = inqueue::Broker::builder().clock(inqueue::ManualClock::new()).build();
     let builder = Sqs::builder().broker(broker).account("111122223333").region("eu-west-1");
     let sqs = builder.build().unwrap();
     let jobs = Queue::new(&sqs, "jobs", &[]).await;
@@ -128,7 +128,7 @@ async fn a_lambda_event_has_the_account_and_region_of_the_service() {
         records.extend(event.records);
         async { Ok::<_, String>(()) }
     };
-    inqueue::Worker::builder(&jobs.native()).lambda().run_until_idle_async(handler).await.unwrap();
+    inqueue::Worker::builder(jobs.native()).lambda().run_until_idle_async(handler).await.unwrap();
     assert_eq!(
         records[0].event_source_arn.as_deref(),
         Some("arn:aws:sqs:eu-west-1:111122223333:jobs")
