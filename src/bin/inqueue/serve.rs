@@ -1,7 +1,7 @@
 //! `inqueue serve`.
 
 use crate::Result;
-use inqueue::Broker;
+use crate::key_file::KeyFile;
 use inqueue::sqs::Sqs;
 use std::io::{self, Write};
 use std::net::{AddrParseError, IpAddr, Ipv4Addr};
@@ -11,6 +11,7 @@ use std::path::PathBuf;
 ///
 /// The first line of output is the server's URL. Any credentials are accepted.
 #[derive(clap::Args)]
+#[command(mut_arg("key_file", |it| it.requires("store")))]
 pub struct Serve {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 9324, value_parser = |text: &str| text.trim().parse::<u16>())]
@@ -43,6 +44,9 @@ pub struct Serve {
     /// Keep the queues on disk in this directory, on the system clock
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
+
+    #[command(flatten)]
+    key_file: KeyFile,
 }
 
 impl Serve {
@@ -63,7 +67,7 @@ impl Serve {
         if let Some(dir) = &self.store {
             // Check the settings first, so that a mistake in them creates no store.
             self.create_queues(&builder.clone().build()?)?;
-            builder = builder.broker(Broker::open(dir)?);
+            builder = builder.broker(self.key_file.builder()?.open(dir)?);
         }
         let sqs = builder.build()?;
         self.create_queues(&sqs)?;
