@@ -5,6 +5,7 @@ use super::store::{Shared, Store};
 use super::tables::Table;
 use crate::engine::Persistence;
 use crate::message::StorageId;
+use crate::shard::ShardState;
 use std::any::Any;
 use std::sync::{Arc, Weak};
 
@@ -45,6 +46,29 @@ impl StorageHandle {
     /// reaches the disk within 50 ms or at the next [`sync`](Self::sync).
     pub(crate) fn put(&self, table: Table, key: &[u8], value: &[u8]) {
         self.set(table, key, Some(value));
+    }
+
+    /// Sets an entry, and appends it together with the pending records of the locked `states`. A
+    /// crash keeps both or neither. `store` must be the one that this handle refers to.
+    pub(crate) fn put_with<'s>(
+        &self,
+        store: &dyn Persistence,
+        states: impl Iterator<Item = &'s mut ShardState>,
+        table: Table,
+        key: &[u8],
+        value: &[u8],
+    ) {
+        let Some(shared) = self.0.upgrade() else { return };
+        let mut states: Vec<_> = states.collect();
+        let mut all_pending = states.iter_mut().rev().filter_map(|state| state.pending_records());
+        let Some(last) = all_pending.find(|it| !it.is_deleted && !it.bytes.is_empty()) else {
+            return self.put(table, key, value);
+        };
+        Record::Entry { table: table as u8, key, value: Some(value) }.add_to(&mut last.bytes);
+        // The lock keeps a checkpoint from writing the entry before the records.
+        let mut tables = shared.tables.lock();
+        tables.set(table as u8, key, Some(value));
+        store.append(&mut states.into_iter());
     }
 
     /// Removes an entry of a table, on the terms of [`put`](Self::put).

@@ -13,6 +13,10 @@ const STEP: usize = 256;
 pub(crate) enum Table {
     /// The large payloads that the store is responsible for freeing.
     Payloads = 0,
+    Topics = 1,
+    Subscriptions = 2,
+    /// The deduplication ids that FIFO topics have seen recently.
+    Publishes = 3,
 }
 
 /// A table's number, and a key in it.

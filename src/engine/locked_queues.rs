@@ -73,6 +73,12 @@ impl<'q> LockedQueues<'q> {
         &mut states[shard - first]
     }
 
+    /// Returns every locked state.
+    #[cfg(feature = "durable")]
+    pub(crate) fn states(&mut self) -> impl Iterator<Item = &mut ShardState> {
+        self.states.iter_mut().map(|state| &mut **state)
+    }
+
     fn position(&self, engine: &Engine) -> usize {
         // Comparing addresses is faster than comparing names, and most callers lock few queues.
         let early = self.queues.iter().take(4).position(|queue| ptr::eq(queue.engine, engine));

@@ -5,6 +5,7 @@ pub(crate) mod dead_letters;
 mod events;
 #[cfg(feature = "tracing")]
 mod expiry_log;
+mod fan_out;
 mod history;
 mod isolation;
 mod loading;
@@ -29,9 +30,11 @@ mod waiters;
 pub(crate) use dead_letters::DeadLetterLink;
 pub(crate) use events::WeakSubscribers;
 pub use events::{Event, Events, Missed};
+pub(crate) use fan_out::send_together;
 #[cfg(feature = "sqs")]
 pub(crate) use history::{History, MessageEvent, Overflow};
 pub(crate) use isolation::{Admission, Isolation, Permit};
+pub(crate) use locked_queues::LockedQueues;
 pub(crate) use persistence::*;
 pub(crate) use registry::Registry;
 pub(crate) use scan::Scanner;

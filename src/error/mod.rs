@@ -396,7 +396,17 @@ pub enum Error {
         receipt: Option<String>,
     },
 
-    /// An identity policy, or a principal's condition key, cannot be evaluated.
+    /// The broker has no topic of this name, or the topic has been deleted.
+    #[error(
+        "there is no topic named {topic:?}; names are case-sensitive, and `list_topics` shows them"
+    )]
+    #[non_exhaustive]
+    TopicNotFound {
+        /// The topic's name.
+        topic: String,
+    },
+
+    /// A filter policy, an identity policy or a principal's condition key cannot be evaluated.
     #[error("the policy is refused: {problem}")]
     #[non_exhaustive]
     InvalidPolicy {

@@ -14,6 +14,7 @@
 //! | duplicate and reorder messages as SQS does | [`Sqs::set_faults`] |
 //! | refuse or delay a call, or lose its reply | [`Sqs::fault`] |
 //! | check calls against access policies | [`Principal`], [`Sqs::explain`] |
+//! | test code that publishes to SNS | `Sqs::sdk_config`, [`SnsAction`], [`SqsBuilder::check_topic_policies`] |
 //! | count calls | [`Sqs::usage`] |
 //! | run a [`Worker`](crate::Worker) on real SQS | `RemoteQueue`, with the `aws-sdk` feature |
 
@@ -30,7 +31,7 @@ pub use client::{RemoteQueue, RemoteSent};
 pub use iam::{Decision, PolicyKind, Principal, Reason, Statement};
 #[cfg(feature = "lambda")]
 pub use lambda::LambdaWorkerBuilder;
-pub use protocol::{Action, BatchAction};
+pub use protocol::{Action, BatchAction, SnsAction};
 pub use server::{AnyAction, Call, FaultBuilder, LostReply, Refusal, Sqs, SqsBuilder, Usage};
 #[cfg(feature = "server")]
 pub use server::{Server, ServerBuilder};

@@ -1,23 +1,24 @@
 //! The public `Topic` handle and its builder.
 
-use super::publish::{Authorizer, Published, Subscriber, TopicInner};
+use super::publish::{Authorizer, Published, Request};
+use super::state::{Settings, Target, TopicInner};
 use super::subscription::Subscription;
+use crate::broker::Broker;
 use crate::config::limits::check_name;
 use crate::config::{Dedup, Kind, invalid_config};
-#[cfg(doc)]
-use crate::error::Error;
-use crate::error::{NameKind, Result, Undelivered};
-use crate::message::{Message, QueueKey};
+use crate::error::{Error, NameKind, Result, Undelivered};
+use crate::message::Message;
 use crate::queue::{AnyQueue, Queue};
 #[cfg(feature = "tokio")]
 use crate::util::runtime::unblock;
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, mem};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Publishes each message to every subscribed queue, which all share its body.
 ///
-/// Clones share one topic. It stores nothing: a queue gets what is published while it is
-/// subscribed.
+/// Clones share one topic. It keeps no messages: a queue gets what is published while it is
+/// subscribed. A topic from [`Broker::topic`] can be found by name, and a durable broker stores it.
 ///
 /// ```
 /// use inqueue::{Queue, Topic};
@@ -37,7 +38,9 @@ use std::{fmt, mem};
 /// deduplication id twice within 5 minutes, or within its own window if it has one.
 #[derive(Clone)]
 pub struct Topic {
-    inner: Arc<TopicInner>,
+    pub(crate) inner: Arc<TopicInner>,
+    /// Keeps the store open. The topic itself cannot, since the broker owns it.
+    _broker: Option<Broker>,
 }
 
 /// A builder for a [`Topic`].
@@ -48,6 +51,7 @@ pub struct TopicBuilder {
     dedup: Option<Dedup>,
     arn: String,
     authorizer: Option<Authorizer>,
+    broker: Option<Broker>,
 }
 
 impl TopicBuilder {
@@ -63,41 +67,56 @@ impl TopicBuilder {
         Self { arn, authorizer: Some(authorizer), ..self }
     }
 
-    /// Builds the topic.
+    pub(super) fn on_broker(self, broker: Broker) -> Self {
+        Self { broker: Some(broker), ..self }
+    }
+
+    /// Builds the topic, or returns the broker's topic of this name.
     ///
     /// # Errors
     ///
     /// Those of [`Topic::new`], and [`Error::InvalidConfig`] for a standard topic that is to
-    /// deduplicate.
+    /// deduplicate, or if the topic exists with another `dedup`. The first declaration that names
+    /// it after a store is opened replaces the stored setting.
     pub fn build(self) -> Result<Topic> {
-        let Self { name, dedup, arn, authorizer } = self;
+        let Self { name, dedup: specified, arn, authorizer, broker } = self;
         check_name(NameKind::Topic, &name)?;
         let kind = Kind::of_name(&name);
-        let dedup = match dedup {
-            _ if kind == Kind::Fifo => dedup.unwrap_or_default(),
+        let dedup = match specified {
+            _ if kind == Kind::Fifo => specified.unwrap_or_default(),
             None | Some(Dedup::Off) => Dedup::Off,
             Some(_) => {
                 let problem = "a standard topic does not deduplicate; end its name in `.fifo`";
                 return Err(invalid_config(&name, problem));
             }
         };
-        let key = QueueKey::random();
-        Ok(Topic {
-            inner: Arc::new(TopicInner {
-                name,
-                arn,
-                kind,
-                dedup,
-                authorizer,
-                subscribers: Default::default(),
-                key,
-                envelopes: Default::default(),
-            }),
-        })
+        let settings = Settings { dedup, ..Settings::new(kind) };
+        let Some(broker) = broker else {
+            let inner = TopicInner { authorizer, ..TopicInner::new(name, arn, settings) };
+            return Ok(Topic::new_handle(Arc::new(inner), None));
+        };
+        let (inner, _) = broker.get_or_create_topic(&name, arn, settings)?;
+        let may_change = specified.is_some() && inner.awaits_declaration.swap(false, Relaxed);
+        let current = inner.settings.read().dedup;
+        if specified.is_some() && current != dedup {
+            if !may_change {
+                let problem = format!("the topic exists with `dedup` {current:?}, not {dedup:?}");
+                return Err(invalid_config(&name, problem));
+            }
+            inner.configure(|settings| {
+                settings.dedup = dedup;
+                Ok::<_, Error>(())
+            })?;
+        }
+        inner.commit().map(|()| Topic::new_handle(inner, Some(broker)))
     }
 }
 
 impl Topic {
+    pub(super) fn new_handle(inner: Arc<TopicInner>, broker: Option<Broker>) -> Self {
+        Self { inner, _broker: broker }
+    }
+
     /// A topic with no subscribers.
     ///
     /// # Errors
@@ -112,7 +131,7 @@ impl Topic {
     pub fn builder(name: impl AsRef<str>) -> TopicBuilder {
         let name = name.as_ref().to_owned();
         let arn = format!("arn:aws:sns:us-east-1:123456789012:{name}");
-        TopicBuilder { name, dedup: None, arn, authorizer: None }
+        TopicBuilder { name, dedup: None, arn, authorizer: None, broker: None }
     }
 
     /// The topic's name.
@@ -128,48 +147,55 @@ impl Topic {
     /// Subscribes a queue, or a [`Subscription`]. If the queue is already subscribed, the new
     /// subscription replaces the old one, so the queue never gets a message twice.
     ///
+    /// A durable broker stores the subscription, unless it has a closure, a payload store or a queue
+    /// outside that broker.
+    ///
     /// # Errors
     ///
     /// [`Error::WrongKind`] for a FIFO queue on a standard topic. A FIFO topic feeds both kinds.
     pub fn subscribe(&self, subscription: impl Into<Subscription>) -> Result<()> {
-        let subscription = subscription.into();
+        let Subscription { queue, options } = subscription.into();
         if self.inner.kind == Kind::Standard {
-            Queue::try_from(subscription.queue.clone())?;
+            Queue::try_from(queue.clone())?;
         }
-        let mut new = Subscriber::new(subscription, &self.inner);
-        let mut subscribers = self.inner.subscribers.write();
-        match subscribers.iter_mut().find(|old| old.subscription.queue == new.subscription.queue) {
-            Some(old) => {
-                new.inherit_from(old);
-                mem::swap(old, &mut new);
+        let mut subscribers = self.inner.edit_subscribers()?;
+        let replaced = match subscribers.position_of(&queue) {
+            Some(index) => Some(subscribers.replace(index, options)),
+            None => {
+                subscribers.add(Target::Queue(queue), options);
+                None
             }
-            None => subscribers.push(new),
-        }
-        Ok(())
+        };
+        // A closure's destructor runs under no lock.
+        drop((subscribers, replaced));
+        self.inner.commit()
     }
 
-    /// Ends a queue's subscription, and returns whether it had one.
+    /// Ends a queue's subscription, and returns whether it did. It does not if the queue has none,
+    /// or if the topic's store is closed, has failed or is read-only.
     pub fn unsubscribe(&self, queue: &AnyQueue) -> bool {
-        let mut subscribers = self.inner.subscribers.write();
-        let position =
-            subscribers.iter().position(|subscriber| subscriber.subscription.queue == *queue);
-        position.map(|position| subscribers.remove(position)).is_some()
+        let Ok(mut subscribers) = self.inner.edit_subscribers() else { return false };
+        let removed = subscribers.position_of(queue).map(|index| subscribers.remove(index));
+        drop(subscribers);
+        removed.is_some() && self.inner.commit().is_ok()
     }
 
     /// The subscribed queues, in the order that they subscribed.
     pub fn subscribers(&self) -> Vec<AnyQueue> {
         let subscribers = self.inner.subscribers.read();
-        subscribers.iter().map(|subscriber| subscriber.subscription.queue.clone()).collect()
+        subscribers.iter().filter_map(|subscriber| self.inner.queue_of(subscriber)).collect()
     }
 
     /// Sends a message to each subscriber whose filters it passes. It never waits for room.
+    ///
+    /// After a crash, the message is in all of a store's queues that accepted it, or in none.
     ///
     /// # Errors
     ///
     /// [`Error::Undelivered`] if some subscribers refused it, for instance because they are full,
     /// closed or deleted. After any other error, such as [`Error::EmptyBody`], none has it.
     pub fn publish(&self, message: impl Into<Message>) -> Result<Published> {
-        self.inner.publish(&mut message.into(), None)
+        self.inner.publish(&mut message.into(), Request::default())
     }
 
     /// Like [`publish`](Self::publish), with a `Subject` for the subscribers that take envelopes.
@@ -178,7 +204,8 @@ impl Topic {
         subject: impl AsRef<str>,
         message: impl Into<Message>,
     ) -> Result<Published> {
-        self.inner.publish(&mut message.into(), Some(subject.as_ref()))
+        let request = Request { subject: Some(subject.as_ref()), protocol: None };
+        self.inner.publish(&mut message.into(), request)
     }
 
     /// Sends a message to the subscribers that missed it and are still subscribed, and to no

@@ -1,79 +1,47 @@
 //! Publishing one message to a topic's subscribers.
+//!
+//! A queue in memory that takes the message unchanged is sent it at once. Every other send is
+//! prepared first, so that those to one store can be made together.
 
-use super::envelope::{self, EnvelopeHeader};
-use super::subscription::Subscription;
-use crate::clock::Time;
+use super::dedup::{self, DedupHistory};
+use super::envelope::{Envelope, EnvelopeHeader};
+use super::filter::{Candidate, FilterPolicy, Mismatch};
+use super::state::{Subscriber, Target, TopicInner};
 use crate::config::limits::DEFAULT_DEDUP_WINDOW;
 use crate::config::{Dedup, Kind};
+use crate::engine::{Engine, LockedQueues, Operation, Persistence, send_together};
 use crate::error::{Error, Miss, Result, Undelivered};
-use crate::message::{Message, MessageId, QueueKey, SeqNo};
-use crate::payload::{Payloads, WrittenPayloads, with_original_messages};
+use crate::message::{Message, MessageId, Sent, SeqNo, StorageId};
+use crate::payload::{WrittenPayloads, with_original_messages};
 use crate::queue::AnyQueue;
-use crate::util::collections::{ExpiringMap, Lookup};
 use compact_str::CompactString;
-use parking_lot::{Mutex, RwLock};
+use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use uuid::Uuid;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How many times a publish through the protocol repeats a send that met an injected fault.
+const MAX_RETRIES: usize = 100;
 
 /// Decides whether the topic may send to a queue.
 pub(crate) type Authorizer = Arc<dyn Fn(&AnyQueue) -> Result<()> + Send + Sync>;
 
-/// The state behind every handle to a topic.
-pub(super) struct TopicInner {
-    pub(super) name: String,
-    pub(super) arn: String,
-    pub(super) kind: Kind,
-    pub(super) dedup: Dedup,
-    pub(super) authorizer: Option<Authorizer>,
-    /// A FIFO topic publishes under the write lock, so that every queue sees the same order.
-    pub(super) subscribers: RwLock<Vec<Subscriber>>,
-    /// Combined with a count of the envelopes created, this gives each envelope its id.
-    pub(super) key: QueueKey,
-    pub(super) envelopes: AtomicU64,
-}
-
-pub(super) struct Subscriber {
-    id: Uuid,
-    pub(super) subscription: Subscription,
-    /// Present if the topic deduplicates, since the queue's own `dedup` can change at any time.
-    recent: Option<Mutex<RecentIds>>,
-    /// Whether the queue receives each message exactly as it was published.
-    is_plain: bool,
-}
-
-impl Subscriber {
-    pub(super) fn new(subscription: Subscription, inner: &TopicInner) -> Self {
-        let needs_dedup = inner.dedup != Dedup::Off;
-        let is_plain = subscription.queue.is_fifo() == (inner.kind == Kind::Fifo)
-            && !(needs_dedup
-                || subscription.enveloped
-                || subscription.payloads.is_some()
-                || inner.authorizer.is_some());
-        Self {
-            id: Uuid::new_v4(),
-            subscription,
-            recent: needs_dedup.then(Mutex::default),
-            is_plain,
-        }
-    }
-
-    /// Takes over the identity and the recent deduplication ids of the same queue's `old`
-    /// subscription, so that retries and deduplication still apply.
-    pub(super) fn inherit_from(&mut self, old: &mut Subscriber) {
-        self.id = old.id;
-        self.recent = old.recent.take();
-    }
-}
-
-/// The result of a successful publish.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The result of a successful publish. Two results are equal if their counts are.
+#[derive(Clone, Copy, Debug)]
 pub struct Published {
+    id: MessageId,
+    pub(crate) seq_no: SeqNo,
     delivered: usize,
     duplicates: usize,
 }
 
 impl Published {
+    /// The message's id, which its envelopes have as `MessageId`. Each queue gives its own copy
+    /// another id. If a broker's FIFO topic dropped the message as a duplicate, this is the id of
+    /// the original.
+    pub fn id(&self) -> MessageId {
+        self.id
+    }
+
     /// How many queues stored the message.
     pub fn delivered(&self) -> usize {
         self.delivered
@@ -83,36 +51,67 @@ impl Published {
     pub fn duplicates(&self) -> usize {
         self.duplicates
     }
+
+    fn count(&mut self, sent: Sent) {
+        *(if sent.is_duplicate() { &mut self.duplicates } else { &mut self.delivered }) += 1;
+    }
 }
 
-/// The state of one publish: the subscribers that missed the message, and values that are computed
-/// once and shared between subscribers. Most publishes need none of it.
-#[derive(Default)]
-struct PublishState {
-    misses: Vec<Miss>,
-    seq_no: Option<SeqNo>,
-    envelope: Option<Message>,
-    written: WrittenPayloads,
+impl Default for Published {
+    fn default() -> Self {
+        Self { id: uuid::Uuid::nil().into(), seq_no: SeqNo(0), delivered: 0, duplicates: 0 }
+    }
+}
+
+impl PartialEq for Published {
+    fn eq(&self, other: &Self) -> bool {
+        (self.delivered, self.duplicates) == (other.delivered, other.duplicates)
+    }
+}
+
+impl Eq for Published {}
+
+/// What the SNS protocol adds to a publish. With it, deduplication is by topic and comes before
+/// filtering, a miss is reported instead of returned, and the caller must commit.
+#[derive(Clone, Copy)]
+pub(crate) struct Protocol<'a> {
+    pub(crate) topic_arn: &'a str,
+    pub(crate) signature_version: &'a str,
+    /// SNS leaves the sequence number out of a structured message's envelope.
+    pub(crate) is_structured: bool,
+    pub(crate) admit: &'a dyn Fn(&AnyQueue, &Message) -> Result<()>,
+    pub(crate) report: &'a dyn Fn(&Subscriber, Skipped<'_>),
+}
+
+/// Why a subscriber, or its dead-letter queue, did not get a message.
+#[cfg_attr(not(feature = "sqs"), allow(dead_code))]
+pub(crate) enum Skipped<'a> {
+    Filtered(&'a FilterPolicy, Mismatch),
+    External,
+    Refused { queue: &'a str, error: &'a Error },
+}
+
+/// A message's surroundings in one publish.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Request<'a> {
+    pub(crate) subject: Option<&'a str>,
+    pub(crate) protocol: Option<Protocol<'a>>,
+}
+
+/// What a FIFO topic remembers of one publish.
+#[cfg_attr(not(feature = "durable"), allow(dead_code))]
+pub(super) struct Remembered<'a> {
+    pub(super) key: &'a str,
+    pub(super) original: Option<(MessageId, SeqNo)>,
+    /// The queues that stored the message, and whether each of them deduplicates.
+    pub(super) queues: Vec<(&'a AnyQueue, bool)>,
 }
 
 impl TopicInner {
     #[inline]
-    pub(super) fn publish(
-        &self,
-        message: &mut Message,
-        subject: Option<&str>,
-    ) -> Result<Published> {
+    pub(crate) fn publish(&self, message: &mut Message, request: Request<'_>) -> Result<Published> {
         message.check_form(self.kind)?;
-        match self.dedup {
-            Dedup::ById if message.stored.metadata.dedup_id().is_none() => {
-                return Err(Error::MissingDedupId);
-            }
-            Dedup::ByContent => message.set_content_dedup_id(),
-            _ => {}
-        }
-        self.fan_out(message, subject, None, |subscriber, message| {
-            subscriber.subscription.accepts(message)
-        })
+        self.fan_out(message, request, None)
     }
 
     pub(super) fn retry(&self, undelivered: Box<Undelivered>) -> Result<Published> {
@@ -120,164 +119,460 @@ impl TopicInner {
             return Err(Error::Undelivered(undelivered));
         }
         let Undelivered { misses, mut message, subject, seq_no, .. } = *undelivered;
-        self.fan_out(&mut message, subject.as_deref(), seq_no, |subscriber, _| {
-            misses.iter().any(|miss| miss.subscription == subscriber.id)
-        })
+        let request = Request { subject: subject.as_deref(), protocol: None };
+        self.fan_out(&mut message, request, seq_no.map(|seq_no| (seq_no, &misses[..])))
     }
 
     #[inline(always)]
     fn fan_out(
         &self,
         message: &mut Message,
-        subject: Option<&str>,
-        seq_no: Option<SeqNo>,
-        is_due: impl Fn(&Subscriber, &Message) -> bool,
+        request: Request<'_>,
+        retry: Option<(SeqNo, &[Miss])>,
     ) -> Result<Published> {
-        let (shared_lock, sole_lock);
-        let subscribers: &[Subscriber] = if self.kind == Kind::Standard {
-            shared_lock = self.subscribers.read();
-            &shared_lock
-        } else {
-            sole_lock = self.subscribers.write();
-            &sole_lock
-        };
-        let mut published = Published::default();
-        let mut state =
-            seq_no.map(|it| Box::new(PublishState { seq_no: Some(it), ..Default::default() }));
-        for (index, subscriber) in subscribers.iter().enumerate() {
-            if !is_due(subscriber, message) {
-                continue;
-            }
-            let queue = &subscriber.subscription.queue;
-            let is_duplicate = if !subscriber.is_plain {
-                self.deliver(subscriber, message, subject, state.get_or_insert_default())
-            } else if index + 1 == subscribers.len() && state.is_none() {
-                // This is the last subscriber, so the queue can take the message without a clone.
-                // We need it again only if the send fails.
-                queue.send_by_ref(message).map(|sent| sent.is_duplicate())
-            } else {
-                queue.send_message(message.clone()).map(|sent| sent.is_duplicate())
-            };
-            match is_duplicate {
-                Ok(false) => published.delivered += 1,
-                Ok(true) => published.duplicates += 1,
-                Err(error) => {
-                    let miss =
-                        Miss { queue: queue.name().into(), error, subscription: subscriber.id };
-                    state.get_or_insert_default().misses.push(miss);
-                }
-            }
+        let subscribers = self.subscribers.read();
+        self.require_exists()?;
+        if self.storage.is_some() {
+            self.require_writable()?;
         }
-        match state {
-            Some(state) if !state.misses.is_empty() => {
-                Err(self.undelivered(message, subject, *state))
-            }
-            _ => Ok(published),
+        let mut history = (self.kind == Kind::Fifo).then(|| self.history.lock());
+        let dedup =
+            history.as_mut().map(|it| self.deduplication(message, it)).transpose()?.flatten();
+        let original = dedup.as_ref().and_then(|dedup| dedup.original);
+        if let Some((id, seq_no)) = original.filter(|_| request.protocol.is_some()) {
+            return Ok(Published { id, seq_no, ..Published::default() });
         }
-    }
-
-    #[cold]
-    fn undelivered(&self, message: &Message, subject: Option<&str>, state: PublishState) -> Error {
-        Error::Undelivered(Box::new(Undelivered {
+        let next = || SeqNo(self.next_seq_no.fetch_add(1, Relaxed));
+        let seq_no = retry.map_or_else(next, |(seq_no, _)| seq_no);
+        let id = MessageId::derive(self.key, seq_no);
+        let published = Published { id, seq_no, delivered: 0, duplicates: 0 };
+        let mut fan_out = FanOut { topic: self, request, dedup, published, work: None };
+        fan_out.visit(&subscribers, message, retry.map(|(_, misses)| misses));
+        if fan_out.work.is_none() && fan_out.dedup.is_none() {
+            return Ok(fan_out.published);
+        }
+        let (mut published, mut work) = fan_out.send_prepared(&subscribers, message);
+        if let Some(original) = original.filter(|_| published.delivered == 0) {
+            (published.id, published.seq_no) = original;
+        }
+        // Waiting for the disk under no lock lets concurrent publishes share a sync.
+        drop(history);
+        drop(subscribers);
+        if request.protocol.is_some() {
+            return work.store_error.map_or(Ok(published), Err);
+        }
+        work.commit();
+        if work.misses.is_empty() {
+            return self.commit().map(|()| published);
+        }
+        work.misses.sort_by_key(|&(index, _)| index);
+        Err(Error::Undelivered(Box::new(Undelivered {
             topic: self.name.clone(),
             key: self.key,
-            misses: state.misses,
+            misses: work.misses.into_iter().map(|(_, miss)| miss).collect(),
             message: message.clone(),
-            subject: subject.map(Into::into),
-            seq_no: state.seq_no,
-        }))
+            subject: request.subject.map(Into::into),
+            seq_no: Some(seq_no),
+        })))
     }
 
-    /// Sends a message in the form that the subscriber needs. Returns whether it was a duplicate.
-    #[inline(never)]
-    fn deliver(
+    /// Gives a FIFO topic's message its deduplication id. Returns `None` if the topic has none.
+    fn deduplication<'h>(
         &self,
-        subscriber: &Subscriber,
-        message: &Message,
-        subject: Option<&str>,
-        state: &mut PublishState,
-    ) -> Result<bool> {
-        let Subscription { queue, payloads, enveloped, .. } = &subscriber.subscription;
-        self.authorizer.as_ref().map_or(Ok(()), |authorizer| authorizer(queue))?;
-        let dedup_id = message.stored.metadata.dedup_id();
-        let mut recent = subscriber.recent.as_ref().map(Mutex::lock).zip(dedup_id);
-        let queue_dedups = recent.is_some() && queue.config().dedup != Dedup::Off;
-        if let Some((recent, id)) = &mut recent
-            && recent.is_repeat(id, queue.clock().time(), queue_dedups)
-        {
-            return Ok(true);
+        message: &mut Message,
+        history: &'h mut DedupHistory,
+    ) -> Result<Option<Deduplication<'h>>> {
+        let settings = self.settings.read();
+        match settings.dedup {
+            Dedup::Off => return Ok(None),
+            Dedup::ByContent => message.set_content_dedup_id(),
+            Dedup::ById => {}
         }
-        let mut whole = if *enveloped {
-            self.envelope(message, subject, queue, state)?
-        } else {
-            message.clone()
-        };
-        if dedup_id.is_some() && !queue.is_fifo() {
-            whole.stored.metadata.fields_mut().dedup_id = None;
-        }
-        let offload = |payloads: &Payloads| payloads.offload(&whole, queue, &mut state.written);
-        let sent = match payloads.as_ref().map_or(Ok(None), offload)? {
-            Some(small) => {
-                queue.send_message(small).map_err(|e| with_original_messages(e, vec![whole]))?
+        let key = dedup::key_of(message, settings.dedup_scope).ok_or(Error::MissingDedupId)?;
+        let now = self.registry.upgrade().map(|registry| registry.clock.time());
+        let original = now.and_then(|now| history.originals.get(&key, now));
+        let deadline = now.filter(|_| original.is_none()).map(|now| now.plus(DEFAULT_DEDUP_WINDOW));
+        Ok(Some(Deduplication { history, key, original, deadline }))
+    }
+}
+
+struct Deduplication<'h> {
+    history: &'h mut DedupHistory,
+    key: CompactString,
+    /// An earlier publish of the same key.
+    original: Option<(MessageId, SeqNo)>,
+    /// When this publish stops being the original. It is taken once that has been recorded.
+    deadline: Option<crate::clock::Time>,
+}
+
+/// One publish in progress.
+struct FanOut<'a> {
+    topic: &'a TopicInner,
+    request: Request<'a>,
+    dedup: Option<Deduplication<'a>>,
+    published: Published,
+    /// Most publishes need none of this.
+    work: Option<Box<Work>>,
+}
+
+#[derive(Default)]
+struct Work {
+    prepared: Vec<PreparedSend>,
+    envelope: Option<Envelope>,
+    written: WrittenPayloads,
+    /// Each with the index of its subscriber.
+    misses: Vec<(usize, Miss)>,
+    /// The durable queues that have the message, each with its subscriber.
+    uncommitted: Vec<(AnyQueue, Route)>,
+    /// The failure of a store, which a publish through the protocol does report.
+    store_error: Option<Error>,
+}
+
+/// Whom a send is for.
+#[derive(Clone, Copy)]
+struct Route {
+    index: usize,
+    subscription: uuid::Uuid,
+    is_dead_letter: bool,
+    retries: usize,
+}
+
+struct PreparedSend {
+    route: Route,
+    queue: AnyQueue,
+    message: Message,
+    /// The message as it was before its body went to a payload store.
+    whole: Option<Message>,
+    queue_dedups: bool,
+}
+
+impl PreparedSend {
+    fn store(&self) -> Option<usize> {
+        self.queue.engine.store().map(Persistence::id).map(|StorageId(id)| id)
+    }
+}
+
+impl Route {
+    fn new(index: usize, subscriber: &Subscriber) -> Self {
+        Self { index, subscription: subscriber.id, is_dead_letter: false, retries: 0 }
+    }
+}
+
+impl FanOut<'_> {
+    /// Sends or prepares the message for each subscriber that is due to get it.
+    #[inline(always)]
+    fn visit(&mut self, subscribers: &[Subscriber], message: &mut Message, only: Option<&[Miss]>) {
+        let candidate = Candidate::new();
+        let is_plain = self.dedup.is_none()
+            && self.request.protocol.is_none()
+            && self.topic.authorizer.is_none();
+        for (index, subscriber) in subscribers.iter().enumerate() {
+            let is_due = match only {
+                Some(misses) => misses.iter().any(|miss| miss.subscription == subscriber.id),
+                None => self.passes_filters(subscriber, message, &candidate),
+            };
+            if !is_due {
+                continue;
             }
-            None => queue.send_message(whole)?,
-        };
-        if let Some((recent, id)) = recent.as_mut().filter(|_| !sent.is_duplicate()) {
-            recent.insert(id, queue.clock().time(), queue_dedups);
+            let route = Route::new(index, subscriber);
+            let Some(queue) = self.plain_queue(subscriber).filter(|_| is_plain) else {
+                self.prepare(subscriber, route, message);
+                continue;
+            };
+            let outcome = if index + 1 == subscribers.len() && self.work.is_none() {
+                // This is the last subscriber, so the queue can take the message without a clone.
+                // We need it again only if the send fails.
+                queue.send_by_ref(message)
+            } else {
+                queue.send_message(message.clone())
+            };
+            match outcome {
+                Ok(sent) => self.published.count(sent),
+                Err(error) => self.fail(subscriber, route, queue.name(), error, message),
+            }
         }
-        Ok(sent.is_duplicate())
+    }
+
+    #[inline(always)]
+    fn passes_filters(&self, to: &Subscriber, message: &Message, candidate: &Candidate) -> bool {
+        let matches = |policy: &Arc<FilterPolicy>| {
+            let outcome = policy.check(message, candidate);
+            outcome.inspect_err(|&why| self.report(to, Skipped::Filtered(policy, why))).is_ok()
+        };
+        to.options.policies.iter().all(matches)
+            && to.options.filters.iter().all(|filter| filter.accepts(message))
+    }
+
+    /// Returns the subscriber's queue, if it is in memory and takes messages unchanged.
+    #[inline(always)]
+    fn plain_queue<'s>(&self, subscriber: &'s Subscriber) -> Option<&'s AnyQueue> {
+        let Target::Queue(queue) = &subscriber.target else { return None };
+        let is_plain = queue.is_fifo() == (self.topic.kind == Kind::Fifo)
+            && !queue.engine.is_durable()
+            && !subscriber.options.enveloped
+            && subscriber.options.payloads.is_none();
+        is_plain.then_some(queue)
+    }
+
+    fn report(&self, subscriber: &Subscriber, skipped: Skipped<'_>) {
+        if let Some(protocol) = self.request.protocol {
+            (protocol.report)(subscriber, skipped);
+        }
+    }
+
+    #[inline(never)]
+    fn prepare(&mut self, subscriber: &Subscriber, route: Route, message: &Message) {
+        let dead_letter = subscriber.options.dead_letter_queue.as_ref();
+        let queue = match (dead_letter.filter(|_| route.is_dead_letter), &subscriber.target) {
+            (Some(name), _) | (None, Target::Named(name)) => match self.topic.queue_named(name) {
+                Ok(queue) => queue,
+                Err(error) => return self.fail(subscriber, route, name, error, message),
+            },
+            (None, Target::Queue(queue)) => queue.clone(),
+            (None, Target::External) => return self.report(subscriber, Skipped::External),
+        };
+        match self.prepare_for(subscriber, route, &queue, message) {
+            Ok(Some(send)) => self.work.get_or_insert_default().prepared.push(send),
+            Ok(None) => {
+                // The original may not have reached the disk yet.
+                self.work.get_or_insert_default().await_commit(queue, route);
+                self.published.duplicates += 1;
+            }
+            Err(error) => self.fail(subscriber, route, queue.name(), error, message),
+        }
+    }
+
+    /// Puts the message in the form that the subscriber needs. Returns `None` for a duplicate.
+    fn prepare_for(
+        &mut self,
+        subscriber: &Subscriber,
+        route: Route,
+        queue: &AnyQueue,
+        message: &Message,
+    ) -> Result<Option<PreparedSend>> {
+        self.topic.authorizer.as_ref().map_or(Ok(()), |authorizer| authorizer(queue))?;
+        let queue_dedups = self.dedup.is_some() && queue.config().dedup != Dedup::Off;
+        if let Some(dedup) = self.dedup.as_mut().filter(|_| !route.is_dead_letter)
+            && dedup.history.is_repeat(queue, &dedup.key, queue_dedups)
+        {
+            return Ok(None);
+        }
+        let is_from_protocol = matches!(subscriber.target, Target::Named(_));
+        let mut whole = match subscriber.options.enveloped {
+            true => self
+                .envelope(message, queue)?
+                .wrap(message, is_from_protocol.then_some(subscriber.id)),
+            false => message.clone(),
+        };
+        if self.topic.kind == Kind::Fifo && !queue.is_fifo() {
+            let fields = whole.stored.metadata.fields_mut();
+            fields.dedup_id = None;
+            fields.group.take_if(|_| is_from_protocol);
+        }
+        self.request.protocol.map_or(Ok(()), |protocol| (protocol.admit)(queue, &whole))?;
+        let written = &mut self.work.get_or_insert_default().written;
+        let payloads = subscriber.options.payloads.as_ref();
+        let (message, whole) =
+            match payloads.map_or(Ok(None), |it| it.offload(&whole, queue, written))? {
+                Some(pointer) => (pointer, Some(whole)),
+                None => (whole, None),
+            };
+        Ok(Some(PreparedSend { route, queue: queue.clone(), message, whole, queue_dedups }))
     }
 
     /// Returns the envelope, creating it on first use. Its timestamp comes from the clock of the
     /// first queue that needs it.
-    fn envelope(
-        &self,
-        message: &Message,
-        subject: Option<&str>,
-        queue: &AnyQueue,
-        state: &mut PublishState,
-    ) -> Result<Message> {
-        if let Some(envelope) = &state.envelope {
-            return Ok(envelope.clone());
-        }
-        let seq_no =
-            *state.seq_no.get_or_insert_with(|| SeqNo(self.envelopes.fetch_add(1, Relaxed)));
+    fn envelope(&mut self, message: &Message, queue: &AnyQueue) -> Result<&Envelope> {
+        let envelope = match &mut self.work.get_or_insert_default().envelope {
+            Some(envelope) => return Ok(envelope),
+            missing => missing,
+        };
+        let (Request { subject, protocol }, is_fifo) =
+            (self.request, self.topic.kind == Kind::Fifo);
+        let is_numbered = is_fifo && !protocol.is_some_and(|it| it.is_structured);
         let header = EnvelopeHeader {
-            topic_arn: &self.arn,
-            id: MessageId::derive(self.key, seq_no),
-            sequence: (self.kind == Kind::Fifo).then(|| seq_no.sequence()),
+            topic_arn: protocol.map_or(&self.topic.arn, |it| it.topic_arn),
+            id: self.published.id,
+            sequence: is_numbered.then(|| self.published.seq_no.sequence()),
             subject,
             time: queue.clock().now(),
+            signature_version: (!is_fifo).then(|| protocol.map_or("1", |it| it.signature_version)),
         };
-        Ok(state.envelope.insert(envelope::wrap(message, &header)?).clone())
+        Ok(envelope.insert(Envelope::new(message, &header)?))
+    }
+
+    /// Handles a refusal: by a retry, with the subscription's dead-letter queue, or as a miss.
+    #[cold]
+    fn fail(
+        &mut self,
+        to: &Subscriber,
+        route: Route,
+        queue: &str,
+        error: Error,
+        message: &Message,
+    ) {
+        if self.request.protocol.is_some() {
+            if is_store_error(&error) {
+                self.work.get_or_insert_default().store_error = Some(error);
+                return;
+            }
+            let is_transient = matches!(error, Error::Injected { .. } | Error::Throttled { .. });
+            if is_transient && route.retries < MAX_RETRIES {
+                return self.prepare(to, Route { retries: route.retries + 1, ..route }, message);
+            }
+        }
+        self.report(to, Skipped::Refused { queue, error: &error });
+        if to.options.dead_letter_queue.is_some() && !route.is_dead_letter {
+            return self.prepare(to, Route { is_dead_letter: true, retries: 0, ..route }, message);
+        }
+        self.work.get_or_insert_default().miss(route, queue, error);
+    }
+
+    /// Makes the prepared sends, and then those that their failures give rise to.
+    #[inline(never)]
+    fn send_prepared(mut self, subscribers: &[Subscriber], message: &Message) -> (Published, Work) {
+        let registry = self.topic.registry.upgrade();
+        let own_store = registry.and_then(|it| it.store.as_ref().map(|store| store.id().0));
+        loop {
+            let mut sends = mem::take(&mut self.work.get_or_insert_default().prepared);
+            if sends.is_empty() {
+                break;
+            }
+            // The topic's own store comes last, because it records that the publish has happened.
+            sends.sort_by_key(|send| (send.store() == own_store, send.store()));
+            for group in sends.chunk_by_mut(|a, b| a.store() == b.store()) {
+                let outcomes = self.send_group(group, group[0].store() == own_store);
+                for (send, outcome) in group.iter_mut().zip(outcomes) {
+                    self.settle(&subscribers[send.route.index], send, outcome, message);
+                }
+            }
+        }
+        self.remember(Vec::new(), true, None);
+        (self.published, self.work.map(|work| *work).unwrap_or_default())
+    }
+
+    /// Sends to queues that are all in memory, or all in one store.
+    fn send_group(&mut self, group: &mut [PreparedSend], is_own_store: bool) -> Vec<Result<Sent>> {
+        let is_durable = group[0].store().is_some();
+        let (queues, messages): (Vec<_>, Vec<_>) =
+            group.iter_mut().map(|it| ((&it.queue, it.queue_dedups), &mut it.message)).unzip();
+        let stored = |outcomes: &[Result<Sent>]| -> Vec<_> {
+            let is_new =
+                |outcome: &Result<Sent>| outcome.as_ref().is_ok_and(|it| !it.is_duplicate());
+            queues.iter().zip(outcomes).filter(|(_, it)| is_new(it)).map(|(it, _)| *it).collect()
+        };
+        let engines = queues.iter().map(|(queue, _)| &*queue.engine);
+        let mut sends: Vec<(&Engine, _)> = engines.zip(messages).collect();
+        if is_durable && is_own_store {
+            return send_together(&mut sends, |outcomes, locked| {
+                // After any failure, a repeated publish must still reach the queues that missed it.
+                let is_complete = !outcomes.iter().any(|it| it.as_ref().is_err_and(is_store_error));
+                self.remember(stored(outcomes), is_complete, Some(locked));
+            });
+        }
+        let outcomes = if is_durable {
+            send_together(&mut sends, |_, _| {})
+        } else {
+            let send = |(engine, message): &mut (&Engine, &mut Message)| {
+                engine.send(message, crate::engine::Commit::Now)
+            };
+            sends.iter_mut().map(send).collect()
+        };
+        // A stored key must not outlive a message that a crash could lose, so it stays in memory.
+        self.remember_queues(&stored(&outcomes));
+        outcomes
+    }
+
+    fn settle(
+        &mut self,
+        to: &Subscriber,
+        send: &mut PreparedSend,
+        outcome: Result<Sent>,
+        message: &Message,
+    ) {
+        match outcome {
+            Ok(sent) => {
+                self.published.count(sent);
+                self.work.get_or_insert_default().await_commit(send.queue.clone(), send.route);
+            }
+            Err(error) => {
+                let error = match send.whole.take() {
+                    Some(whole) => with_original_messages(error, vec![whole]),
+                    None => error,
+                };
+                self.fail(to, send.route, send.queue.name(), error, message);
+            }
+        }
+    }
+
+    fn remember_queues(&mut self, queues: &[(&AnyQueue, bool)]) {
+        let Some(Deduplication { history, key, .. }) = &mut self.dedup else { return };
+        for &(queue, dedups) in queues {
+            let deadline = queue.clock().time().plus(DEFAULT_DEDUP_WINDOW);
+            history.queues.entry(dedup::identity(queue)).or_default().insert(key, deadline, dedups);
+        }
+    }
+
+    /// Records the deduplication key for `queues` and, if the publish `is_complete`, for the topic.
+    fn remember(
+        &mut self,
+        queues: Vec<(&AnyQueue, bool)>,
+        is_complete: bool,
+        locked: Option<&mut LockedQueues<'_>>,
+    ) {
+        self.remember_queues(&queues);
+        let Some(Deduplication { history, key, deadline, .. }) = &mut self.dedup else { return };
+        let is_complete =
+            is_complete && self.work.as_ref().is_none_or(|it| it.store_error.is_none());
+        let original = deadline.take_if(|_| is_complete).map(|deadline| {
+            let original = (self.published.id, self.published.seq_no);
+            history.originals.insert(key, deadline, original);
+            original
+        });
+        if let Some(storage) = &self.topic.storage
+            && (original.is_some() || !queues.is_empty())
+        {
+            storage.save_publish(
+                self.topic,
+                history,
+                &Remembered { key, original, queues },
+                locked,
+            );
+        }
     }
 }
 
-/// The deduplication ids that one queue was sent in the last five minutes.
-#[derive(Default)]
-pub(super) struct RecentIds(ExpiringMap<RecentId>);
+impl Work {
+    fn miss(&mut self, route: Route, queue: &str, error: Error) {
+        let miss = Miss { queue: queue.into(), error, subscription: route.subscription };
+        self.misses.push((route.index, miss));
+    }
 
-struct RecentId {
-    id: CompactString,
-    /// Whether the queue was deduplicating, and so has its own record of the id.
-    queue_dedups: bool,
+    fn await_commit(&mut self, queue: AnyQueue, route: Route) {
+        if queue.engine.is_durable() {
+            self.uncommitted.push((queue, route));
+        }
+    }
+
+    /// Syncs each store once. If that fails, every queue of the store is a miss.
+    fn commit(&mut self) {
+        let mut committed = Vec::new();
+        for (queue, route) in mem::take(&mut self.uncommitted) {
+            let store = queue.engine.store().map(Persistence::id);
+            if !committed.contains(&store) {
+                match queue.engine.commit_as(Operation::Send) {
+                    Ok(()) => committed.push(store),
+                    Err(error) => self.miss(route, queue.name(), error),
+                }
+            }
+        }
+    }
 }
 
-impl RecentIds {
-    /// Returns whether `id` is a duplicate that the queue itself would not detect. Duplicates that
-    /// it can detect are left to its own window and scope.
-    pub(super) fn is_repeat(&mut self, id: &str, now: Time, queue_dedups: bool) -> bool {
-        self.0.remove_expired(|at| at.plus(DEFAULT_DEDUP_WINDOW) <= now);
-        self.0
-            .get(&self.lookup(id))
-            .is_some_and(|recent_id| !(recent_id.queue_dedups && queue_dedups))
-    }
-
-    pub(super) fn insert(&mut self, id: &str, now: Time, queue_dedups: bool) {
-        self.0.insert(self.lookup(id), now, RecentId { id: id.into(), queue_dedups });
-    }
-
-    fn lookup(&self, id: &str) -> Lookup {
-        self.0.lookup(id, |recent_id| recent_id.id == id)
+fn is_store_error(error: &Error) -> bool {
+    match error {
+        #[cfg(feature = "durable")]
+        Error::Store(_) => true,
+        _ => false,
     }
 }

@@ -90,6 +90,17 @@ pub(crate) fn hex<'b>(bytes: &[u8], buffer: &'b mut [u8]) -> &'b str {
     str::from_utf8(buffer).unwrap_or_default()
 }
 
+/// Removes the white space between the tokens of a JSON document.
+pub(crate) fn minify_json(json: &str) -> String {
+    let (mut in_string, mut escaped) = (false, false);
+    let keep = |&character: &char| {
+        in_string ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+        in_string || !character.is_ascii_whitespace()
+    };
+    json.chars().filter(keep).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

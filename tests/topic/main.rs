@@ -4,8 +4,12 @@
 #[path = "../engine/support.rs"]
 mod support;
 
+#[cfg(feature = "durable")]
+mod durable;
 mod fifo;
+mod filter_policies;
 mod helpers;
+mod named;
 mod standard;
 
 use helpers::*;

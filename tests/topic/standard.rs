@@ -146,7 +146,7 @@ fn an_envelope_has_the_members_of_sns_in_their_order() {
     assert_eq!(got.attributes().len(), 0);
     let members = "Type MessageId TopicArn Subject Message Timestamp SignatureVersion Signature \
                    SigningCertURL UnsubscribeURL MessageAttributes";
-    let place = |name| got.text().unwrap().find(&format!("\"{name}\":")).expect(name);
+    let place = |name| got.text().unwrap().find(&format!("\"{name}\" : ")).expect(name);
     assert!(members.split(' ').map(place).is_sorted());
 
     let envelope: Value = got.json().unwrap();
@@ -233,5 +233,5 @@ async fn an_async_retry_keeps_the_subject_of_an_async_publish() {
     let missed = undelivered(topic.publish_with_subject_async("news", "a").await);
     slow.purge().unwrap();
     assert_eq!(topic.retry_async(missed).await.unwrap().delivered(), 1);
-    assert!(held(&slow)[0].contains(r#""Subject":"news""#));
+    assert!(held(&slow)[0].contains(r#""Subject" : "news""#));
 }

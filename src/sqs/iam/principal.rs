@@ -186,6 +186,11 @@ impl Principal {
         self.caller == ANONYMOUS
     }
 
+    /// Returns the ARN of the user or role, or else the name shown in a denial.
+    pub(crate) fn arn(&self) -> &str {
+        self.alias.as_ref().unwrap_or(&self.caller)
+    }
+
     pub(crate) fn belongs_to(&self, account: &str) -> bool {
         self.account.as_deref() == Some(account)
     }

@@ -4,6 +4,7 @@ use super::PolicyKind;
 use super::policy::{ParsedPolicy, PolicyError, each, members, text};
 use crate::sqs::protocol::error::{OVER_LIMIT, Result, invalid, invalid_attribute_value};
 use crate::sqs::protocol::{Action, Members, to_text};
+use crate::util::text::minify_json;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -27,7 +28,7 @@ pub(crate) struct Policy {
 impl Policy {
     /// Validates a policy that is being set. A stored policy is loaded without these checks.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        if minify(text).len() > MAX_BYTES {
+        if minify_json(text).len() > MAX_BYTES {
             return Err(OVER_LIMIT.with("Submitted policy is over max allowed size."));
         }
         let policy = Self::load(text.to_owned())?;
@@ -64,7 +65,7 @@ impl TryFrom<String> for Policy {
     type Error = PolicyError;
 
     fn try_from(written: String) -> std::result::Result<Self, PolicyError> {
-        let text = minify(&written);
+        let text = minify_json(&written);
         Ok(Self { text, rules: Arc::new(ParsedPolicy::parse(&written, PolicyKind::Queue)?) })
     }
 }
@@ -73,16 +74,6 @@ impl From<Policy> for String {
     fn from(policy: Policy) -> String {
         policy.text
     }
-}
-
-fn minify(json: &str) -> String {
-    let (mut in_string, mut escaped) = (false, false);
-    let keep = |&character: &char| {
-        in_string ^= character == '"' && !escaped;
-        escaped = character == '\\' && !escaped;
-        in_string || !character.is_ascii_whitespace()
-    };
-    json.chars().filter(keep).collect()
 }
 
 /// Returns the member `name` of a JSON object.

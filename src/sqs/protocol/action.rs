@@ -1,4 +1,4 @@
-//! The actions of the SQS API.
+//! The actions of the SQS and SNS APIs.
 
 use std::fmt;
 
@@ -16,7 +16,7 @@ macro_rules! named_enum {
             /// Every variant.
             $visibility const ALL: &[Self] = &[$(Self::$variant,)+];
 
-            /// Returns the name that SQS uses.
+            /// Returns the name that the service uses.
             $visibility fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => stringify!($variant),)+
@@ -65,6 +65,34 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// An action of the SNS API that concerns topics.
+    #[non_exhaustive]
+    pub enum SnsAction {
+        AddPermission,
+        ConfirmSubscription,
+        CreateTopic,
+        DeleteTopic,
+        GetDataProtectionPolicy,
+        GetSubscriptionAttributes,
+        GetTopicAttributes,
+        ListSubscriptions,
+        ListSubscriptionsByTopic,
+        ListTagsForResource,
+        ListTopics,
+        Publish,
+        PublishBatch,
+        PutDataProtectionPolicy,
+        RemovePermission,
+        SetSubscriptionAttributes,
+        SetTopicAttributes,
+        Subscribe,
+        TagResource,
+        Unsubscribe,
+        UntagResource,
+    }
+}
+
 impl Action {
     /// Returns the IAM action that this call requires, in lower case. A batch action requires the
     /// permission of its single-message form.
@@ -74,6 +102,12 @@ impl Action {
 }
 
 impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Display for SnsAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }

@@ -53,6 +53,10 @@ impl Address {
         format!("arn:{}:sqs:{}:{}:{queue}", self.partition(), self.region, self.account)
     }
 
+    pub(crate) fn topic_arn(&self, topic: &str) -> String {
+        format!("arn:{}:sns:{}:{}:{topic}", self.partition(), self.region, self.account)
+    }
+
     /// Returns the queue name, if `arn` is a queue ARN in this account and region.
     pub(crate) fn queue_in_arn<'a>(&self, arn: &'a str) -> Option<&'a str> {
         let arn = QueueArn::parse(arn)?;

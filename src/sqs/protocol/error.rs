@@ -136,6 +136,7 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
             Error::QueueDeleted { .. } | Error::QueueNotFound { .. } => no_such_queue(),
+            Error::TopicNotFound { .. } => NOT_FOUND.with("Topic does not exist"),
             Error::Throttled { .. } => THROTTLED.with("Request is throttled."),
             Error::InvalidName { kind, value } => invalid_name(kind, &value),
             Error::Injected { .. } => INTERNAL.with(error.to_string()),

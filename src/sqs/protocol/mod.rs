@@ -11,8 +11,8 @@ pub(super) mod query;
 pub(super) mod redrive;
 pub(super) mod wire;
 
-pub use action::{Action, BatchAction};
+pub use action::{Action, BatchAction, SnsAction};
 pub(super) use address::{Address, QueueArn};
 pub(super) use digest::Digest;
-pub(super) use json::{Entries, Int, Members, Object, to_text};
+pub(super) use json::{Blob, Entries, Int, Members, Object, to_text};
 pub(super) use wire::{Codec, Reply, RequestHead};

@@ -37,7 +37,8 @@ impl Call {
         self.action.name()
     }
 
-    /// Returns the name of the queue that the call named, whether or not it exists.
+    /// Returns the name of the queue that the call named, whether or not it exists. For an SNS call
+    /// it is the name of the topic.
     pub fn queue(&self) -> Option<&str> {
         self.queue.as_deref()
     }
@@ -161,8 +162,10 @@ impl OpenCall<'_> {
     }
 
     pub(super) fn set_queue(&mut self, name: Option<&str>) {
-        // Only a name that no queue can have is long enough to need shortening.
-        let shorten = |name: &str| if name.len() > 80 { excerpt(name).into() } else { name.into() };
+        // Only a name that no queue or topic can have is long enough to need shortening.
+        let max = if let AnyAction::Sns(_) = self.call.action { 256 } else { 80 };
+        let shorten =
+            |name: &str| if name.len() > max { excerpt(name).into() } else { name.into() };
         self.call.queue = name.map(shorten);
     }
 

@@ -7,11 +7,12 @@ use super::faults::{AnyAction, LostReply};
 use super::limits;
 use super::metadata::{MetadataGuard, QueueMetadata};
 use super::service::Service;
+use super::sns;
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Principal, RequestTags};
 use crate::sqs::protocol::error::{ACCESS_DENIED, Result, no_such_queue};
 use crate::sqs::protocol::query::Dialect;
-use crate::sqs::protocol::{Action, Codec, Reply, RequestHead, wire};
+use crate::sqs::protocol::{Action, Codec, Reply, RequestHead, SnsAction, wire};
 use bytes::Bytes;
 use http::Response;
 use serde::Serialize;
@@ -42,6 +43,11 @@ pub(crate) async fn respond(
         AnyAction::Sqs(action) => {
             run_action(service, request, caller, action, &codec, &mut record, &mut met_fault).await
         }
+        AnyAction::Sns(action) => {
+            let caller = caller.unwrap_or(&service.administrator);
+            let call = sns::Call { service, request, codec: &codec, caller };
+            sns::run_action(call, action, &mut record, &mut met_fault).await
+        }
     };
     if !met_fault && record.is_current() && service.faults.loses_reply(&record.call) {
         record.finish(outcome.as_ref().err(), Ending::ReplyLost);
@@ -57,8 +63,7 @@ fn identify_action(request: &RequestHead<'_>, codec: &Codec<'_>) -> Result<AnyAc
     let Some(query) = codec.query() else { return wire::action(request).map(AnyAction::Sqs) };
     let action = match query.dialect {
         Dialect::Sqs => query.sqs_action().map(AnyAction::Sqs),
-        // No SNS action is served, so each one is unknown.
-        Dialect::Sns => None,
+        Dialect::Sns => SnsAction::from_name(query.action_name()).map(AnyAction::Sns),
     };
     action.ok_or_else(|| query.unknown_action())
 }

@@ -1,16 +1,19 @@
 //! Scripted faults: failures that a test injects into individual calls.
 
 use super::calls::Call;
+use super::sns::topic_in_arn;
 use crate::clock::Clock;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::error::{self, ApiError};
-use crate::sqs::protocol::{Action, Codec};
+use crate::sqs::protocol::{Action, Codec, SnsAction};
 use bytes::Bytes;
 use http::Response;
 use parking_lot::Mutex;
 use std::time::Duration;
 
 /// An error that SQS can return for a valid call. See [`Sqs::fault`](crate::sqs::Sqs::fault).
+///
+/// An SNS call gets the code and status that SNS has for the same error, such as `Throttled`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -72,6 +75,8 @@ impl LostReply {
 pub enum AnyAction {
     /// An SQS action.
     Sqs(Action),
+    /// An SNS action.
+    Sns(SnsAction),
 }
 
 impl AnyAction {
@@ -79,6 +84,7 @@ impl AnyAction {
     pub fn name(self) -> &'static str {
         match self {
             Self::Sqs(action) => action.name(),
+            Self::Sns(action) => action.name(),
         }
     }
 }
@@ -86,6 +92,12 @@ impl AnyAction {
 impl From<Action> for AnyAction {
     fn from(action: Action) -> Self {
         Self::Sqs(action)
+    }
+}
+
+impl From<SnsAction> for AnyAction {
+    fn from(action: SnsAction) -> Self {
+        Self::Sns(action)
     }
 }
 
@@ -102,6 +114,11 @@ impl FaultBuilder<'_> {
     pub fn queue(mut self, name: impl AsRef<str>) -> Self {
         self.target.queue = Some(queue_in_url(name.as_ref()).into());
         self
+    }
+
+    /// Applies the fault only to SNS calls on the topic with this name or ARN.
+    pub fn topic(self, name: impl AsRef<str>) -> Self {
+        self.queue(topic_in_arn(name.as_ref()))
     }
 
     /// Applies the fault to this many calls. The default is 1. Each attempt by an SDK is one call.

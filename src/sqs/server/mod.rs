@@ -3,7 +3,8 @@
 //! A request arrives through [`Sqs::handle`], the SDK transport in `sdk` or the listener in `http`.
 //! `dispatch` decodes it, applies any scripted fault, authorizes it, runs its handler in `actions`
 //! and logs it in `calls`. Handlers use the broker's queues, and keep SQS-only state such as tags
-//! and policies in `metadata`. `testing` and `report` show a test what happened.
+//! and policies in `metadata`. `testing` and `report` show a test what happened. `sns` has the
+//! handlers of SNS's actions.
 
 pub(super) mod actions;
 mod authorize;
@@ -19,6 +20,7 @@ mod report;
 #[cfg(feature = "aws-sdk")]
 mod sdk;
 mod service;
+mod sns;
 mod testing;
 mod usage;
 

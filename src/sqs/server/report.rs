@@ -5,6 +5,7 @@ use super::service::Service;
 use crate::queue::AnyQueue;
 use crate::sqs::protocol::Address;
 use crate::sqs::protocol::error::NO_SUCH_QUEUE;
+use crate::topic::state::TopicInner;
 use std::fmt::{self, Write};
 
 const MAX_QUEUES: usize = 100;
@@ -36,6 +37,7 @@ impl fmt::Display for Report<'_> {
         section(f, "Pending faults", faults.describe().into_iter().chain(native))?;
         let more = queues.len().checked_sub(MAX_QUEUES + 1).map(|n| format!("and {} more", n + 1));
         section(f, "Queues", queues.iter().take(MAX_QUEUES).map(describe_queue).chain(more))?;
+        section(f, "Topics", broker.topics().iter().take(MAX_QUEUES).map(|it| describe_topic(it)))?;
         let runs = recent.chunk_by(Call::eq);
         section(
             f,
@@ -94,6 +96,10 @@ fn describe_queue(queue: &AnyQueue) -> String {
         stats.expired,
         count(queue.waiting_receives(), "poll"),
     )
+}
+
+fn describe_topic(topic: &TopicInner) -> String {
+    format!("{}: {}", topic.name, count(topic.subscribers.read().len(), "subscription"))
 }
 
 fn describe_call(call: &Call) -> String {

@@ -206,7 +206,13 @@ impl HttpConnector for InProcess {
 }
 
 fn is_served(request: &HttpRequest) -> bool {
-    request.headers().get("x-amz-target").is_some_and(|target| target.starts_with("AmazonSQS."))
+    let is_sqs = |target: &str| target.starts_with("AmazonSQS.");
+    // An unsigned SNS request shows its service only in its API version, which follows the action.
+    let is_sns_version =
+        |body: &[u8]| body.split(|&it| it == b'&').nth(1) == Some(b"Version=2010-03-31");
+    request.headers().get("x-amz-target").is_some_and(is_sqs)
+        || signing_name(request) == Some("sns")
+        || request.body().bytes().is_some_and(is_sns_version)
 }
 
 /// Returns the service in a signature's scope, `<key>/<date>/<region>/<service>/aws4_request`.

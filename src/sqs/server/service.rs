@@ -201,22 +201,15 @@ impl Sqs {
     ///
     /// If a queue's policy does not allow the delivery, it fails with [`Error::AccessDenied`]. Real
     /// SNS would not report this to the publisher.
+    ///
+    /// Each call makes a separate topic. For one that SNS clients see too, use [`Broker::topic`].
     pub fn topic(&self, name: impl AsRef<str>) -> TopicBuilder {
         let (name, service) = (name.as_ref(), self.service.clone());
-        let Address { account, region } = &service.address;
-        let arn = format!("arn:{}:sns:{region}:{account}:{name}", service.address.partition());
-        let sns = Principal::topic(&arn, account);
-        let authorizer = move |queue: &AnyQueue| {
-            let metadata = QueueMetadata::of(queue);
-            let access = AccessRequest {
-                caller: &sns,
-                action: Action::SendMessage,
-                name: queue.name(),
-                metadata: Some(&metadata),
-                tags: RequestTags::default(),
-            };
-            let outcome = access.authorize(&service);
-            outcome.map_err(|denial| Error::AccessDenied { denial: denial.to_string() })
+        let arn = service.address.topic_arn(name);
+        let sns = Principal::topic(&arn, &service.address.account);
+        let authorizer = move |queue: &AnyQueue| match service.check_topic_policies {
+            true => service.authorize_delivery(&sns, queue),
+            false => Ok(()),
         };
         Topic::builder(name).with_authorizer(arn, Arc::new(authorizer))
     }
@@ -254,6 +247,7 @@ pub struct SqsBuilder {
     broker: Option<Broker>,
     address: Address,
     quotas: bool,
+    check_topic_policies: bool,
     faults: Option<Faults>,
     history_limit: usize,
     #[cfg(feature = "aws-sdk")]
@@ -267,6 +261,7 @@ impl Default for SqsBuilder {
             broker: None,
             address,
             quotas: true,
+            check_topic_policies: true,
             faults: None,
             history_limit: 100_000,
             #[cfg(feature = "aws-sdk")]
@@ -300,6 +295,13 @@ impl SqsBuilder {
     /// and before a new deduplication scope takes effect.
     pub fn quotas(mut self, apply: bool) -> Self {
         self.quotas = apply;
+        self
+    }
+
+    /// Sets whether a queue's `Policy` must allow a topic to send to it. The default is `true`, as on
+    /// AWS, where a denied message is dropped without an error. [`Sqs::report`] lists each denial.
+    pub fn check_topic_policies(mut self, check: bool) -> Self {
+        self.check_topic_policies = check;
         self
     }
 
@@ -347,6 +349,7 @@ pub(crate) struct Service {
     pub(crate) address: Address,
     /// Whether the 60-second rules and the in-flight quota apply.
     pub(crate) quotas: bool,
+    pub(crate) check_topic_policies: bool,
     pub(crate) faults: FaultScript,
     /// The seeded faults that a reset returns to.
     pub(crate) initial_faults: Faults,
@@ -375,6 +378,7 @@ impl Service {
             broker,
             address,
             quotas,
+            check_topic_policies: settings.check_topic_policies,
             faults: FaultScript::default(),
             usage: Mutex::default(),
             last_denial: Mutex::default(),
@@ -383,6 +387,19 @@ impl Service {
             key: QueueKey::random(),
             requests: AtomicU64::new(0),
         }
+    }
+
+    /// Checks that a queue's policy lets `sns`, the principal of a topic, send to it.
+    pub(crate) fn authorize_delivery(&self, sns: &Principal, queue: &AnyQueue) -> Result<()> {
+        let metadata = QueueMetadata::of(queue);
+        let access = AccessRequest {
+            caller: sns,
+            action: Action::SendMessage,
+            name: queue.name(),
+            metadata: Some(&metadata),
+            tags: RequestTags::default(),
+        };
+        access.authorize(self).map_err(|denial| Error::AccessDenied { denial: denial.to_string() })
     }
 
     pub(crate) fn now(&self) -> SystemTime {

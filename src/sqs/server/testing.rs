@@ -83,11 +83,12 @@ impl Sqs {
 
     /// Makes the service new again, so that tests can share it one after another.
     ///
-    /// It deletes every queue of the broker, on disk too, and clears the history, the usage, the
+    /// It deletes every queue and topic of the broker, on disk too, and clears the history, the usage, the
     /// scripted faults and the 60-second rules. The builder's settings and faults apply again. The
     /// clock does not go back, and clients and servers stay connected.
     pub fn reset(&self) {
         let (service, broker) = (&*self.service, self.broker());
+        broker.list_topics("").into_iter().for_each(|name| _ = broker.delete_topic(name));
         let mut deletions = service.account().lock_admin();
         for name in broker.list("") {
             // The queue is gone either way. A failed store reports its error on the next call.

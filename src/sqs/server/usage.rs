@@ -1,6 +1,7 @@
 //! Counting calls the way SQS bills them.
 
-use crate::sqs::protocol::Action;
+use super::faults::AnyAction;
+use crate::sqs::protocol::{Action, SnsAction};
 use std::fmt;
 
 /// SQS bills one request per 64 KiB of message data in a call, rounded up.
@@ -12,6 +13,7 @@ const BILLED_CHUNK: usize = 64 * 1024;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Usage {
     calls: [u64; Action::ALL.len()],
+    sns_calls: [u64; SnsAction::ALL.len()],
     empty_receives: u64,
     short_polls: u64,
     extra_chunks: u64,
@@ -19,13 +21,16 @@ pub struct Usage {
 
 impl Usage {
     /// Returns the number of calls of one action. A batch counts as one call.
-    pub fn calls(&self, action: Action) -> u64 {
-        self.calls[action as usize]
+    pub fn calls(&self, action: impl Into<AnyAction>) -> u64 {
+        match action.into() {
+            AnyAction::Sqs(action) => self.calls[action as usize],
+            AnyAction::Sns(action) => self.sns_calls[action as usize],
+        }
     }
 
-    /// Returns the number of calls of all actions.
+    /// Returns the number of calls of all actions, SNS's included.
     pub fn total_calls(&self) -> u64 {
-        self.calls.iter().sum()
+        self.calls.iter().chain(&self.sns_calls).sum()
     }
 
     /// Returns the number of successful receives that returned no message.
@@ -42,11 +47,14 @@ impl Usage {
     /// Returns the number of requests that SQS would bill. Each call is one request, but a call
     /// that sends or receives more than 64 KiB of messages is one per 64 KiB, rounded up.
     pub fn billable_requests(&self) -> u64 {
-        self.total_calls() + self.extra_chunks
+        self.calls.iter().sum::<u64>() + self.extra_chunks
     }
 
-    pub(crate) fn count_call(&mut self, action: Action) {
-        self.calls[action as usize] += 1;
+    pub(crate) fn count_call(&mut self, action: impl Into<AnyAction>) {
+        match action.into() {
+            AnyAction::Sqs(action) => self.calls[action as usize] += 1,
+            AnyAction::Sns(action) => self.sns_calls[action as usize] += 1,
+        }
     }
 
     pub(crate) fn count_payload(&mut self, bytes: usize) {
@@ -64,6 +72,9 @@ impl fmt::Debug for Usage {
         let mut fields = f.debug_struct("Usage");
         for &action in Action::ALL.iter().filter(|&&action| self.calls(action) > 0) {
             fields.field(action.name(), &self.calls(action));
+        }
+        for &action in SnsAction::ALL.iter().filter(|&&action| self.calls(action) > 0) {
+            fields.field(&format!("sns:{action}"), &self.calls(action));
         }
         fields
             .field("empty_receives", &self.empty_receives)

@@ -1,0 +1,74 @@
+//! What a FIFO topic remembers of the last five minutes' publishes.
+
+use crate::clock::Time;
+use crate::config::DedupScope;
+use crate::message::{Message, MessageId, QueueKey, SeqNo};
+use crate::queue::AnyQueue;
+use crate::util::collections::{ExpiringMap, Lookup};
+use compact_str::{CompactString, format_compact};
+use std::collections::{BTreeMap, VecDeque};
+
+#[derive(Default)]
+pub(super) struct DedupHistory {
+    /// The first publish of each key.
+    pub(super) originals: RecentKeys<(MessageId, SeqNo)>,
+    /// The keys that each queue was sent, by the queue's identity. The value says whether the queue
+    /// was deduplicating, and so has its own record.
+    pub(super) queues: BTreeMap<u64, RecentKeys<bool>>,
+    /// When each stored publish expires, and its number in the store.
+    #[cfg_attr(not(feature = "durable"), allow(dead_code))]
+    pub(super) stored: VecDeque<(Time, u64)>,
+}
+
+/// Returns what identifies a repeat of `message`. Neither a group nor an id contains a space.
+pub(super) fn key_of(message: &Message, scope: DedupScope) -> Option<CompactString> {
+    let id = message.get_dedup_id()?;
+    Some(match scope {
+        DedupScope::Queue => id.into(),
+        DedupScope::Group => format_compact!("{} {id}", message.get_group()?),
+    })
+}
+
+/// Distinguishes a queue from earlier ones of the same name. A durable queue keeps it.
+pub(super) fn identity(queue: &AnyQueue) -> u64 {
+    let QueueKey(identity) = queue.engine.queue_id.key.identity();
+    identity
+}
+
+impl DedupHistory {
+    /// Returns whether `key` is a duplicate that the queue itself would not detect. Duplicates that
+    /// it can detect are left to its own window and scope.
+    pub(super) fn is_repeat(&mut self, queue: &AnyQueue, key: &str, queue_dedups: bool) -> bool {
+        let recent = self.queues.get_mut(&identity(queue));
+        let found = recent.and_then(|recent| recent.get(key, queue.clock().time()));
+        found.is_some_and(|deduplicated| !(deduplicated && queue_dedups))
+    }
+
+    pub(super) fn forget(&mut self, queue: &AnyQueue) {
+        self.queues.remove(&identity(queue));
+    }
+}
+
+/// Values by deduplication key, each until its deadline.
+pub(super) struct RecentKeys<T>(ExpiringMap<(CompactString, T)>);
+
+impl<T> Default for RecentKeys<T> {
+    fn default() -> Self {
+        Self(ExpiringMap::default())
+    }
+}
+
+impl<T: Copy> RecentKeys<T> {
+    pub(super) fn get(&mut self, key: &str, now: Time) -> Option<T> {
+        self.0.remove_expired(|deadline| deadline <= now);
+        self.0.get(&self.lookup(key)).map(|&(_, value)| value)
+    }
+
+    pub(super) fn insert(&mut self, key: &str, deadline: Time, value: T) {
+        self.0.insert(self.lookup(key), deadline, (key.into(), value));
+    }
+
+    fn lookup(&self, key: &str) -> Lookup {
+        self.0.lookup(key, |(found, _)| found == key)
+    }
+}
