@@ -40,8 +40,12 @@ class Serve(unittest.TestCase):
         cls.addClassCleanup(server.terminate)
         cls.endpoint = server.stdout.readline().strip()
         assert cls.endpoint.startswith("http://127.0.0.1:"), cls.endpoint
-        cls.sqs = boto3.client(
-            "sqs",
+        cls.sqs = cls.client("sqs")
+
+    @classmethod
+    def client(cls, service):
+        return boto3.client(
+            service,
             endpoint_url=cls.endpoint,
             region_name="us-east-1",
             aws_access_key_id="test",
@@ -186,6 +190,38 @@ class Serve(unittest.TestCase):
         self.sqs.send_message(QueueUrl=url, MessageBody="m")
         [message] = self.receive(url, AttributeNames=["All"])
         self.assertEqual(message["Attributes"]["ApproximateReceiveCount"], "1")
+
+    def test_an_sns_topic_feeds_the_queues_that_allow_it(self):
+        sns = self.client("sns")
+        topic = sns.create_topic(Name="orders", Tags=[{"Key": "a", "Value": "1"}])["TopicArn"]
+        self.assertEqual(sns.list_tags_for_resource(ResourceArn=topic)["Tags"], [{"Key": "a", "Value": "1"}])
+        allow = {"Effect": "Allow", "Principal": {"Service": "sns.amazonaws.com"}, "Action": "sqs:SendMessage", "Resource": "*"}
+        policy = json.dumps({"Statement": [allow]})
+
+        def subscribe(url, **attributes):
+            arn = self.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+            sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn, Attributes=attributes)
+            return url
+
+        wrapped = subscribe(self.create("wrapped", Policy=policy))
+        raw = subscribe(self.create("raw", Policy=policy), RawMessageDelivery="true", FilterPolicy='{"n": [2]}')
+        denied = subscribe(self.create("denied"))
+        self.assertEqual(len(sns.list_subscriptions_by_topic(TopicArn=topic)["Subscriptions"]), 3)
+
+        published = sns.publish(TopicArn=topic, Message="<first> & \r")
+        envelope = json.loads(self.receive(wrapped)[0]["Body"])
+        self.assertEqual((envelope["MessageId"], envelope["Message"]), (published["MessageId"], "<first> & \r"))
+
+        two = {"n": {"DataType": "Number", "StringValue": "2"}}
+        entries = [{"Id": "1", "Message": "second", "MessageAttributes": two}, {"Id": "2", "Message": ""}]
+        batch = sns.publish_batch(TopicArn=topic, PublishBatchRequestEntries=entries)
+        self.assertEqual([entry["Id"] for entry in batch["Failed"]], ["2"])
+        self.assertEqual([message["Body"] for message in self.receive(raw, MaxNumberOfMessages=10)], ["second"])
+        self.assertEqual(self.receive(denied), [])
+
+        sns.delete_topic(TopicArn=topic)
+        with self.assertRaises(sns.exceptions.NotFoundException):
+            sns.publish(TopicArn=topic, Message="third")
 
 
 if __name__ == "__main__":

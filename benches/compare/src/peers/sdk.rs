@@ -115,6 +115,53 @@ pub fn canned_start_up() -> Workload {
     })
 }
 
+/// An SNS publish to three queues whose policies are checked. They are purged now and then.
+pub fn publish(is_canned: bool) -> Workload {
+    const POLICY: &str = r#"{"Statement": {"Effect": "Allow", "Action": "sqs:SendMessage",
+        "Principal": {"Service": "sns.amazonaws.com"}, "Resource": "*"}}"#;
+    let (runtime, sqs) = (runtime(), Sqs::new());
+    let queues = ["a", "b", "c"].map(|name| sqs.create_queue(name, [("Policy", POLICY)]).unwrap());
+    let mut config = aws_sdk_sns::config::Builder::from(&sqs.sdk_config());
+    let topic = runtime.block_on(async {
+        let sns = aws_sdk_sns::Client::from_conf(config.clone().build());
+        let topic = sns.create_topic().name("bench").send().await.unwrap().topic_arn;
+        for queue in &queues {
+            let subscribe = sns.subscribe().set_topic_arn(topic.clone()).protocol("sqs");
+            subscribe.endpoint(sqs.queue_arn(queue.name())).send().await.unwrap();
+        }
+        topic
+    });
+    if is_canned {
+        let transport = SharedHttpConnector::new(CannedPublish { sqs, reply: Arc::default() });
+        config = config.http_client(http_client_fn(move |_, _| transport.clone()));
+    }
+    let (sns, mut serials) = (aws_sdk_sns::Client::from_conf(config.build()), 0u64..);
+    repeating_async(runtime, 1, async move || {
+        let publish = sns.publish().set_topic_arn(topic.clone());
+        publish.message("x".repeat(BODY_LEN)).send().await.unwrap();
+        if serials.next().unwrap().is_multiple_of(1_000) {
+            queues.iter().for_each(|queue| _ = queue.purge().unwrap());
+        }
+    })
+}
+
+/// Repeats inqueue's first reply.
+#[derive(Clone, Debug)]
+struct CannedPublish {
+    sqs: Sqs,
+    reply: Arc<OnceCell<http::Response<Bytes>>>,
+}
+
+impl HttpConnector for CannedPublish {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let Self { sqs, reply } = self.clone();
+        HttpConnectorFuture::new(async move {
+            let reply = reply.get_or_init(|| sqs.handle(plain(request))).await;
+            Ok(HttpResponse::try_from(reply.clone().map(SdkBody::from)).unwrap())
+        })
+    }
+}
+
 async fn create_queue(client: &Client) -> String {
     client.create_queue().queue_name(QUEUE).send().await.unwrap().queue_url.unwrap()
 }

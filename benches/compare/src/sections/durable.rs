@@ -74,6 +74,13 @@ pub fn section() -> Section {
                 ours(synced, cycle_on),
             )
             .target(within(1.25)),
+            Row::compare(
+                "A synced publish to 10 queues",
+                publishes,
+                "one send",
+                ours(synced, sends),
+            )
+            .target(within(1.3)),
             encrypted("Encrypted, synced", synced, cycle_on),
             encrypted("Encrypted, synced, batches of 10", synced, batches_on),
             encrypted("Encrypted, unsynced", unsynced, cycle_on),
@@ -173,6 +180,20 @@ fn synced() -> BrokerBuilder {
 
 fn unsynced() -> BrokerBuilder {
     Broker::builder().sync_sends(false)
+}
+
+fn sends(queue: Queue) -> Workload {
+    Workload::repeating(1, move || _ = queue.send(fresh_body()).unwrap())
+}
+
+fn publishes() -> Workload {
+    in_store(synced(), |broker| {
+        let topic = broker.topic("bench").build().unwrap();
+        for number in 0..10 {
+            topic.subscribe(broker.queue(format!("bench-{number}")).build().unwrap()).unwrap();
+        }
+        Workload::repeating(1, move || _ = topic.publish(fresh_body()).unwrap())
+    })
 }
 
 fn on_disk(builder: BrokerBuilder, work: fn(Queue) -> Workload) -> Workload {

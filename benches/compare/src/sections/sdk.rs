@@ -9,7 +9,7 @@ use inqueue::sqs::Sqs;
 use super::Section;
 use crate::message_kind::{ATTRIBUTE_NAMES, ATTRIBUTE_VALUE, MIB, MessageKind};
 use crate::peers::sdk::{
-    canned_start_up, over_canned_replies, over_inqueue, over_rustack, start_up,
+    canned_start_up, over_canned_replies, over_inqueue, over_rustack, publish, start_up,
 };
 use crate::peers::{repeating_async, runtime};
 use crate::row::Row;
@@ -39,6 +39,8 @@ pub fn section() -> Section {
             )
             .target(near),
             Row::compare("Batches of 10", batches, CANNED, || over_canned_replies(BATCH)),
+            Row::compare("An SNS publish to 3 queues", || publish(false), CANNED, || publish(true))
+                .target(Target { must: 1.25, ..near }),
             Row::compare("Single messages", single, RUSTACK, || over_rustack(1))
                 .target(Target::faster(1.5, 2.0)),
             Row::compare("Batches of 10", batches, RUSTACK, || over_rustack(BATCH)),
