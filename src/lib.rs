@@ -119,6 +119,9 @@ mod manual {
     #[cfg(feature = "aws-sdk")]
     #[doc = include_str!("../docs/workers.md")]
     struct Workers;
+    #[cfg(feature = "durable")]
+    #[doc = include_str!("../docs/job-queue.md")]
+    struct JobQueue;
     #[doc = include_str!("../docs/topics.md")]
     struct Topics;
     #[doc = include_str!("../docs/payloads.md")]
