@@ -44,11 +44,13 @@ struct StoredSubscriber {
     target: StoredTarget,
     enveloped: bool,
     policies: Vec<(Scope, String)>,
-    /// An attribute's name, and the data type and bytes of each value that it may have.
-    attribute_filters: Vec<(String, Vec<(String, Vec<u8>)>)>,
+    attribute_filters: Vec<StoredFilter>,
     dead_letter_queue: Option<String>,
     attributes: BTreeMap<String, String>,
 }
+
+/// An attribute's name, and the data type and bytes of each value that it may have.
+type StoredFilter = (String, Vec<(String, Vec<u8>)>);
 
 #[derive(Serialize, Deserialize)]
 enum StoredTarget {
@@ -268,7 +270,7 @@ fn restore_subscriber(
         StoredTarget::External => Target::External,
     };
     let compile = |(scope, text): &(Scope, String)| FilterPolicy::compile(text, *scope).ok()?;
-    let to_filter = |(name, values): (String, Vec<(String, Vec<u8>)>)| {
+    let to_filter = |(name, values): StoredFilter| {
         let values = values.iter().filter_map(|(kind, bytes)| Attribute::typed(kind, bytes));
         Filter::Attribute(name, values.collect())
     };

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::net::{AddrParseError, IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
-/// Serve SQS over HTTP, until interrupted or terminated
+/// Serve SQS and SNS over HTTP, until interrupted or terminated
 ///
 /// The first line of output is the server's URL. Any credentials are accepted.
 #[derive(clap::Args)]
@@ -37,6 +37,10 @@ pub struct Serve {
     #[arg(long)]
     no_quotas: bool,
 
+    /// Deliver a topic's messages to a queue even if the queue's policy does not allow it
+    #[arg(long)]
+    no_topic_policies: bool,
+
     /// Create this queue unless it exists. A name that ends in .fifo makes a FIFO queue
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     queue: Vec<String>,
@@ -62,8 +66,12 @@ impl Serve {
     fn build(&self) -> Result<Sqs> {
         let (account, region) = (self.account.trim(), self.region.trim());
         // No endpoint reads the history, and the report does not need it.
-        let mut builder =
-            Sqs::builder().account(account).region(region).quotas(!self.no_quotas).history_limit(0);
+        let mut builder = Sqs::builder()
+            .account(account)
+            .region(region)
+            .quotas(!self.no_quotas)
+            .check_topic_policies(!self.no_topic_policies)
+            .history_limit(0);
         if let Some(dir) = &self.store {
             // Check the settings first, so that a mistake in them creates no store.
             self.create_queues(&builder.clone().build()?)?;
