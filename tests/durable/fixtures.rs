@@ -1,13 +1,15 @@
-//! Stores that were written in version 1 of the format, which every later release must open.
+//! Stores that were written in each version of the format, which every later release must open.
 //!
 //! The directories under `fixtures` are never edited. For a new version, add its own.
 
 use crate::support::*;
+use inqueue::Subscription;
 use inqueue::{Attribute, MemoryStore, PayloadKey, PayloadStore, Payloads, Peeked, ReceiptHandle};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 use std::{env, fs};
+use tempfile::TempDir;
 
 pub fn clock() -> ManualClock {
     ManualClock::starting_at(UNIX_EPOCH + seconds(1_800_000_000))
@@ -104,35 +106,101 @@ pub fn files_of(name: &str) -> Files {
 }
 
 /// Copies a fixture, since opening a store writes to it.
-pub fn copy_of(name: &str) -> tempfile::TempDir {
+pub fn copy_of(name: &str) -> TempDir {
     directory_of(&files_of(name))
 }
 
-fn check(name: &str, builder: BrokerBuilder) {
-    let expected = home().join(name).with_extension("txt");
-    if env::var_os("INQUEUE_NEW_FIXTURES").is_some() && !expected.exists() {
-        let (dir, clock) = (tempdir().unwrap(), clock());
-        let builder = builder.clone().clock(&clock);
-        // An earlier opening leaves a second segment.
-        drop(builder.clone().open(&dir).unwrap());
-        let broker = builder.open(&dir).unwrap();
-        fill(&broker, &clock);
-        let taken = || files_in(&dir);
-        eventually("it is quiet", || taken().values().all(|file| file.len() < 10_000));
-        fs::create_dir_all(home().join(name)).unwrap();
-        taken()
-            .iter()
-            .for_each(|(file, bytes)| fs::write(home().join(name).join(file), bytes).unwrap());
-        // What is expected comes from the broker that wrote the store, not from reading it.
-        fs::write(&expected, describe(&broker, &clock)).unwrap();
+/// Adds what only version 2 can hold: a run on disk, schedules, keys, a size limit and topics.
+fn fill_version_2(broker: &Broker, clock: &ManualClock) {
+    let long =
+        broker.queue("long").capacity_bytes(1 << 20).limits(Limits::Relaxed).build().unwrap();
+    let sent = Vec::from_iter((0..1100).map(|number| long.send(number.to_string()).unwrap()));
+    assert!(long.remove(sent[700].id()).unwrap());
+    let report = Message::new("report").deliver_at(clock.now() + seconds(50)).unique_key("weekly");
+    broker.queue("scheduled").build().unwrap().send(report).unwrap();
+
+    let news = broker.fifo_queue("news.fifo").build().unwrap();
+    let topic = broker.topic("events.fifo").build().unwrap();
+    topic.subscribe(Subscription::new(&news).filter_policy(r#"{"kind":["a"]}"#).unwrap()).unwrap();
+    topic.publish(event("a", "1")).unwrap();
+}
+
+fn event(kind: &str, id: &str) -> Message {
+    Message::new(id).attribute("kind", kind).group("g").dedup_id(id)
+}
+
+/// What a program sees of the things that [`fill_version_2`] added. It removes the long queue.
+fn describe_version_2(broker: &Broker) -> String {
+    let long = broker.get("long").unwrap();
+    assert!(bodies(&long).into_iter().eq((0..1100).filter(|&n| n != 700).map(|n| n.to_string())));
+    assert_eq!(long.config().capacity_bytes, Some(1 << 20));
+    let id = long.peek(800)[799].id();
+    broker.delete_queue("long").unwrap();
+
+    let scheduled = broker.get("scheduled").unwrap();
+    let again = scheduled.send_message(Message::new("again").unique_key("weekly")).unwrap();
+    assert!(again.is_duplicate());
+    let due = scheduled.peek(1)[0].visible_at().unwrap().duration_since(UNIX_EPOCH).unwrap();
+
+    let (topic, news) =
+        (broker.get_topic("events.fifo").unwrap(), broker.get("news.fifo").unwrap());
+    for (kind, id) in [("a", "1"), ("b", "2"), ("a", "3")] {
+        topic.publish(event(kind, id)).unwrap();
     }
+    assert_eq!(bodies(&news), ["1", "3"]);
+    news.purge().unwrap();
+    format!("{id} {} {due:?}\n", again.id())
+}
+
+/// Opens a copy of a fixture, and returns it with the description that it should match.
+fn open_fixture(name: &str, builder: BrokerBuilder) -> (Broker, ManualClock, String, TempDir) {
     let (dir, clock) = (copy_of(name), clock());
     clock.advance(seconds(1));
+    builder.clone().verify(&dir).unwrap();
     let broker = builder.clock(&clock).open(&dir).unwrap();
+    (broker, clock, fs::read_to_string(home().join(name).with_extension("txt")).unwrap(), dir)
+}
+
+fn check(name: &str, builder: BrokerBuilder) {
+    let (broker, clock, expected, _dir) = open_fixture(name, builder);
     // Version 1 stored its default retention of 4 days, which migrates as no retention.
-    let expected = fs::read_to_string(expected).unwrap();
     let expected = expected.replace("345600s", &format!("{:?}", Duration::MAX));
     assert_eq!(describe(&broker, &clock), expected);
+}
+
+/// Writes a fixture that has a checkpoint, and records after it, and was never closed.
+fn write_fixture(name: &str, builder: BrokerBuilder) {
+    let (disk, clock) = (FakeDisk::default(), clock());
+    let broker = open(&builder.segment_size(32 << 10).clock(&clock), &disk);
+    fill_version_2(&broker, &clock);
+    simulation::tend(&broker).unwrap();
+    fill(&broker, &clock);
+    fs::create_dir_all(home().join(name)).unwrap();
+    for (file, bytes) in disk.files().iter().filter(|(file, _)| !file.ends_with(".spare")) {
+        fs::write(home().join(name).join(file), bytes).unwrap();
+    }
+    // What is expected comes from the broker that wrote the store, not from reading it.
+    let expected = describe_version_2(&broker) + &describe(&broker, &clock);
+    fs::write(home().join(name).with_extension("txt"), expected).unwrap();
+}
+
+fn check_version_2(name: &str, builder: BrokerBuilder) {
+    if env::var_os("INQUEUE_NEW_FIXTURES").is_some() && !home().join(name).exists() {
+        write_fixture(name, builder.clone());
+    }
+    let (broker, clock, expected, _dir) = open_fixture(name, builder);
+    assert_eq!(describe_version_2(&broker) + &describe(&broker, &clock), expected);
+}
+
+#[test]
+fn a_plain_store_of_version_2_opens() {
+    check_version_2("v2-plain", Broker::builder());
+}
+
+#[cfg(feature = "encryption")]
+#[test]
+fn an_encrypted_store_of_version_2_opens() {
+    check_version_2("v2-encrypted", with_key(1));
 }
 
 #[test]
