@@ -13,7 +13,7 @@ impl ShardState {
     pub(crate) fn skip_next(&mut self, count: usize, inbox: &mut Inbox) -> Skipped {
         let unindex_next = |_| {
             self.refill(inbox);
-            self.next_visible().inspect(|&key| self.table.unindex(key))
+            self.next_visible().inspect(|&key| self.table.set_aside(key))
         };
         Skipped((0..count).map_while(unindex_next).collect())
     }

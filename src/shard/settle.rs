@@ -39,15 +39,16 @@ impl ShardState {
         &receipt: &ReceiptHandle,
         removed: &mut Option<StoredMessage>,
     ) -> Result<(), ExpiredReceipt> {
-        if self.fifo.is_some() && self.is_receipt_expired(receipt) {
+        let slot = self.slot_of(receipt);
+        if self.fifo.is_some() && self.is_receipt_expired(receipt, slot) {
             return Err(ExpiredReceipt);
         }
-        self.totals.deleted += 1;
-        if self.slot_of(receipt).is_some() {
+        if slot.is_some() {
             let key = self.key_of(receipt);
             self.table.unindex(key);
             self.remove(key, removed);
         }
+        self.totals.deleted += 1;
         Ok(())
     }
 
@@ -174,8 +175,8 @@ impl ShardState {
     }
 
     #[inline]
-    fn is_receipt_expired(&self, receipt: ReceiptHandle) -> bool {
-        if let Some(slot) = self.slot_of(receipt) {
+    fn is_receipt_expired(&self, receipt: ReceiptHandle, slot: Option<&Slot>) -> bool {
+        if let Some(slot) = slot {
             return !is_in_flight(slot, receipt);
         }
         let mut tombstones = self.fifo.iter().flat_map(|fifo| &fifo.tombstones);

@@ -231,6 +231,14 @@ impl SlotTable {
         false
     }
 
+    /// [Unindexes](Self::unindex) a slot that will stay so while other messages are received.
+    pub(crate) fn set_aside(&mut self, key: Key) {
+        self.unindex(key);
+        if let Some((tenants, tenant)) = self.tenants.as_mut().zip(self.slots[key].tenant) {
+            tenants.reindex(&self.slots, tenant);
+        }
+    }
+
     /// Makes an unindexed slot visible. FIFO groups are ordered by how long their heads have been
     /// available. A standard queue's messages keep the order in which they were enqueued.
     pub(crate) fn set_visible(&mut self, key: Key, available_since: Time) {

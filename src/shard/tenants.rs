@@ -118,14 +118,14 @@ impl Tenants {
         slot.tenant = Some(key);
     }
 
-    /// Removes a slot from its tenant's count and index for its current state.
+    /// Removes a slot from its tenant's count and index for its current state. The tenant keeps
+    /// its priority until the slot is indexed again or removed, or until [`reindex`](Self::reindex).
     pub(super) fn unindex(&mut self, slots: &mut Slab<Slot>, slot: Key, key: Key) {
         let (tenant, state) = (&mut self.tenants[key], slots[slot].state);
         tenant.counts[state as usize] -= 1;
         if state == MessageState::Visible {
             tenant.ready.remove(slots, slot);
             self.visible -= 1;
-            self.reindex(slots, key);
         }
     }
 
@@ -223,7 +223,7 @@ impl Tenants {
     }
 
     /// Updates the indexes after a tenant has changed.
-    fn reindex(&mut self, slots: &Slab<Slot>, key: Key) {
+    pub(super) fn reindex(&mut self, slots: &Slab<Slot>, key: Key) {
         let tenant = &mut self.tenants[key];
         let (old, noisy, in_flight) = (tenant.index_keys, tenant.noisy, tenant.in_flight());
         let turn = tenant.turn.unwrap_or_default();
