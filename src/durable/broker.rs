@@ -5,6 +5,7 @@ use super::cipher::{KeyProvider, Provider};
 use super::compaction::Occasion;
 use super::disk::Directory;
 use super::file_system::{Access, lock};
+use super::handle::StorageHandle;
 use super::log::{Loss, segment_named};
 use super::open::{Damage, Opened, Opener};
 use super::restore::{NUMBERS_SKIPPED, NUMBERS_SKIPPED_BY_SALVAGE, restore};
@@ -12,6 +13,8 @@ use super::store::Store;
 use crate::broker::{Broker, BrokerBuilder};
 use crate::config::limits::out_of_range;
 use crate::error::{Quantity, Result, StoreError};
+use crate::payload::PayloadKey;
+use crate::payload::recovery::keep_unreferenced;
 #[cfg(feature = "tokio")]
 use crate::util::runtime::unblock;
 use std::path::Path;
@@ -30,6 +33,9 @@ pub struct Salvage {
     pub losses: Vec<Loss>,
     /// The queues whose names and settings were lost, by the names that they now have.
     pub renamed: Vec<String>,
+    /// The large payloads that no message refers to any more. They may be the bodies of lost
+    /// messages, so they stay in their stores, and the broker will never free them.
+    pub payloads: Vec<PayloadKey>,
 }
 
 /// # Keeping queues on disk
@@ -171,6 +177,8 @@ impl BrokerBuilder {
         let renamed = queues.iter().filter(|queue| queue.is_orphan);
         let renamed = renamed.map(|queue| queue.definition.name.clone()).collect();
         let (broker, store) = self.restore(opened, NUMBERS_SKIPPED_BY_SALVAGE)?;
+        let storage = StorageHandle::of(&*store).filter(|_| !losses.is_empty());
+        let payloads = storage.as_ref().map(keep_unreferenced).unwrap_or_default();
         let damaged = losses.iter().filter_map(|it| segment_named(it.file.file_name()?.to_str()?));
         let rename = |name: &String| directory.rename(name, &format!("{name}.damaged"));
         let outcome = store.shared.evacuate(&damaged.collect());
@@ -178,7 +186,7 @@ impl BrokerBuilder {
             // Closing must not complete a checkpoint, which would remove the damaged files.
             return Err(store.shared.log.stop(error).into());
         }
-        broker.close().map(|()| Salvage { messages, losses, renamed })
+        broker.close().map(|()| Salvage { messages, losses, renamed, payloads })
     }
 
     fn restore(&self, opened: Opened, skipped: u64) -> Result<(Broker, Arc<Store>)> {

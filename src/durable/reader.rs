@@ -5,7 +5,7 @@ use super::store::Shared;
 use super::{blobs, decode};
 use crate::engine::Reader;
 use crate::error::{Error, Result, StoreError};
-use crate::message::{MessageId, StoredMessage};
+use crate::message::{Delivery, StoredMessage};
 use crate::shard::{BacklogEntry, Location, Run};
 use std::sync::Arc;
 
@@ -44,8 +44,9 @@ impl Reader for StoreReader {
         Ok(messages.into_iter().map(|it| decode::entry(it, self.shared.timebase)).collect())
     }
 
-    fn set_aside(&self, error: &Error, at: Location, queue: &str, id: MessageId) -> Option<Error> {
+    fn set_aside(&self, error: &Error, at: Location, queue: &str, it: &Delivery) -> Option<Error> {
         let Error::Store(damage @ StoreError::Damaged { .. }) = error else { return None };
+        let id = it.id();
         let (log, name) = (&self.shared.log, format!("message-{id}.damaged"));
         let save = || {
             let bytes = log.read_unchecked(at)?;
@@ -55,7 +56,10 @@ impl Reader for StoreReader {
         };
         // The queue must go on even if the bytes are missing, or the disk has no room for them.
         let saved_as = save().ok().map(|()| log.directory().path.join(name));
+        // Only the pointer is damaged, so the payload is the one intact copy of the body.
+        let payload = it.view.stored.metadata.payload().inspect(|payload| payload.keep());
+        let payload = payload.map(|payload| payload.key().into());
         let (queue, damage) = (queue.into(), Box::new(damage.clone()));
-        Some(StoreError::DamagedMessage { queue, id, damage, saved_as }.into())
+        Some(StoreError::DamagedMessage { queue, id, damage, saved_as, payload }.into())
     }
 }

@@ -111,7 +111,7 @@ impl Engine {
 
     /// Removes a message from the queue if `error` shows that its body is damaged.
     fn set_aside(&self, reader: &dyn Reader, error: Error, at: Location, it: &Delivery) -> Error {
-        let Some(error) = reader.set_aside(&error, at, &self.name, it.id()) else { return error };
+        let Some(error) = reader.set_aside(&error, at, &self.name, it) else { return error };
         let receipt = it.receipt_handle();
         self.with_shard(receipt.seq_no.shard(), |state| state.discard(receipt));
         error

@@ -9,7 +9,7 @@ use crate::clock::Time;
 use crate::config::invalid_config;
 use crate::error::{Error, Result};
 use crate::message::{
-    AttributeFault, Message, MessageId, PAYLOAD_MARKER, QueueKey, StorageId, StoredMessage,
+    AttributeFault, Delivery, Message, PAYLOAD_MARKER, QueueKey, StorageId, StoredMessage,
 };
 use crate::shard::{BacklogEntry, Inbox, Location, Run, ShardState};
 use parking_lot::Mutex;
@@ -94,9 +94,9 @@ pub(crate) trait Reader: Send + Sync {
 
     fn read_run(&self, run: &Run) -> Result<Vec<BacklogEntry>>;
 
-    /// If the `error` of a read shows that the blob is damaged, saves its bytes to a file and
-    /// returns the error to report.
-    fn set_aside(&self, error: &Error, at: Location, queue: &str, id: MessageId) -> Option<Error>;
+    /// If the `error` of a read shows that a delivery's blob is damaged, saves its bytes to a file,
+    /// keeps its payload and returns the error to report.
+    fn set_aside(&self, error: &Error, at: Location, queue: &str, it: &Delivery) -> Option<Error>;
 }
 
 /// The kinds of call whose durability guarantees differ.

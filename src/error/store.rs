@@ -67,9 +67,10 @@ pub enum StoreError {
     /// A receive found that a message's body is damaged, and removed the message from its queue.
     /// The next receive continues with the other messages.
     #[error(
-        "message {id} of the queue {queue:?} is damaged and has been set aside{}; receive again to \
-         continue with the other messages",
-        saved_as.as_ref().map_or(String::new(), |file| format!(" in {}", file.display()))
+        "message {id} of the queue {queue:?} is damaged and has been set aside{}{}; receive again \
+         to continue with the other messages",
+        saved_as.as_ref().map_or(String::new(), |file| format!(" in {}", file.display())),
+        payload.as_ref().map_or(String::new(), |key| format!(", and its payload {key:?} is kept"))
     )]
     #[non_exhaustive]
     DamagedMessage {
@@ -82,6 +83,8 @@ pub enum StoreError {
         damage: Box<StoreError>,
         /// The file that holds the bytes that were found, unless they could not be saved.
         saved_as: Option<PathBuf>,
+        /// The key of the message's large payload, if it has one. That stays in its store.
+        payload: Option<Box<str>>,
     },
 
     /// Another broker has the store open.

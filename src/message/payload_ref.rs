@@ -31,6 +31,11 @@ pub(crate) trait PayloadRef: Send + Sync {
     fn owner(&self) -> Option<StorageId> {
         None
     }
+
+    /// Leaves the payload in its store when the last reference is dropped, because its message was
+    /// lost to damage and never handled.
+    #[cfg(feature = "durable")]
+    fn keep(&self) {}
 }
 
 impl fmt::Debug for dyn PayloadRef {

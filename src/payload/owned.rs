@@ -19,7 +19,7 @@ use crate::util::cleanup::{Cleanup, CleanupQueue};
 use bytes::Bytes;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 /// A store, shared by the clones of a [`Payloads`](super::Payloads) and by its payloads.
@@ -91,7 +91,7 @@ impl Cleanup for Free {
         match catch_unwind(AssertUnwindSafe(|| shared.delete(key))) {
             // The payload may be in another store with this bucket name, so its entry stays.
             Ok(Ok(false)) if !was_written_here => {}
-            Ok(Ok(_)) => owner.remove_entry(&*shared.store, key),
+            Ok(Ok(_)) => owner.remove_entry(shared.store.bucket(), key),
             // There is no caller to report this to. The entry stays, for the next opening to retry.
             _ => _ = shared.unfreed.fetch_add(1, Relaxed),
         }
@@ -104,6 +104,8 @@ pub(super) struct OwnedPayload {
     pub(super) key: PayloadKey,
     owner: Owner,
     registration: PointerRegistration,
+    /// Whether it must not be freed after all.
+    is_kept: AtomicBool,
 }
 
 /// Where a payload is stored.
@@ -130,7 +132,7 @@ impl OwnedPayload {
         let pointer = pointer::text(source.bucket(), &key);
         Arc::new_cyclic(|this: &Weak<Self>| {
             let registration = PointerRegistration::new(pointer, this.clone());
-            Self { source, key, owner, registration }
+            Self { source, key, owner, registration, is_kept: AtomicBool::new(false) }
         })
     }
 
@@ -160,11 +162,21 @@ impl PayloadRef for OwnedPayload {
     fn owner(&self) -> Option<StorageId> {
         self.owner.id()
     }
+
+    #[cfg(feature = "durable")]
+    fn keep(&self) {
+        self.is_kept.store(true, Relaxed);
+        if let Source::Recovered(bucket) = &self.source {
+            bucket.keep(&self.key);
+        }
+        self.owner.remove_entry(self.bucket(), &self.key);
+    }
 }
 
 impl Drop for OwnedPayload {
     fn drop(&mut self) {
         match &self.source {
+            _ if self.is_kept.load(Relaxed) => {}
             Source::Written(shared) => shared.schedule_free(&self.key, &self.owner),
             #[cfg(feature = "durable")]
             Source::Recovered(bucket) => bucket.schedule_free(&self.key, &self.owner),

@@ -73,7 +73,7 @@ impl Owner {
         if let Self::Durable(storage) = self {
             use crate::{engine::Phase, error::PayloadFault};
 
-            let (entry, location) = (entry_key(store, key), store.location());
+            let (entry, location) = (entry_key(store.bucket(), key), store.location());
             // On a full disk, the entry must not use the space that is kept for deletes.
             let _space = queue.engine.reserve_space(&[[&entry, location].concat().into()])?;
             storage.put(Table::Payloads, &entry, location);
@@ -91,19 +91,20 @@ impl Owner {
         Ok(())
     }
 
-    /// Records that a payload is gone. If a crash loses this, the payload is deleted again.
+    /// Records that a payload is not to be freed. If it has been, and a crash loses this, it is
+    /// deleted again.
     #[cfg_attr(not(feature = "durable"), expect(unused_variables))]
-    pub(super) fn remove_entry(&self, store: &dyn PayloadStore, key: &PayloadKey) {
+    pub(super) fn remove_entry(&self, bucket: &str, key: &PayloadKey) {
         #[cfg(feature = "durable")]
         if let Self::Durable(storage) = self {
-            storage.remove(Table::Payloads, &entry_key(store, key));
+            storage.remove(Table::Payloads, &entry_key(bucket, key));
         }
     }
 }
 
 #[cfg(feature = "durable")]
-fn entry_key(store: &dyn PayloadStore, key: &PayloadKey) -> Vec<u8> {
-    [store.bucket(), "\0", key.as_str()].concat().into()
+fn entry_key(bucket: &str, key: &PayloadKey) -> Vec<u8> {
+    [bucket, "\0", key.as_str()].concat().into()
 }
 
 /// Splits an entry's key into the bucket name and the payload's key, which has no zero byte.

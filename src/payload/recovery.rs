@@ -50,6 +50,8 @@ struct RecoveredPayload {
     reference: Weak<OwnedPayload>,
     /// The location of the store that it was written to, or empty if that is not known.
     location: Vec<u8>,
+    /// Whether its message was lost to damage, so that it must not be freed.
+    is_kept: bool,
 }
 
 /// The reference of a stored message whose key is invalid. It never touches a store.
@@ -106,11 +108,27 @@ pub(super) fn attach_store(storage: &StorageHandle, shared: &Arc<SharedStore>) {
         }
         state.stores.push(shared.clone());
         for (key, payload) in &state.payloads {
-            if payload.reference.strong_count() == 0 {
+            if payload.reference.strong_count() == 0 && !payload.is_kept {
                 shared.schedule_free_from(&payload.location, key, &owner);
             }
         }
     });
+}
+
+/// Removes the payloads that no message refers to from the table of a broker that is being
+/// salvaged, and returns their keys. Any of them may be the only copy of a lost message's body.
+pub(crate) fn keep_unreferenced(storage: &StorageHandle) -> Vec<PayloadKey> {
+    let keep = |buckets: &RecoveredBuckets, entry: &[u8]| {
+        let (bucket, key) = parse_entry_key(entry)?;
+        let bucket = buckets.get(bucket);
+        let state = bucket.state.lock();
+        state.payloads.get(&key).is_none_or(|it| it.reference.strong_count() == 0).then(|| {
+            storage.remove(Table::Payloads, entry);
+            key
+        })
+    };
+    let entries = storage.entries(Table::Payloads).into_iter();
+    entries.filter_map(|(entry, _)| storage.with_attachment(|it| keep(it, &entry))?).collect()
 }
 
 impl RecoveredBuckets {
@@ -148,6 +166,11 @@ impl RecoveredBucket {
             }
         }
         result
+    }
+
+    /// Stops [`attach_store`] from freeing a payload.
+    pub(super) fn keep(&self, key: &PayloadKey) {
+        self.state.lock().payloads.entry(key.clone()).or_default().is_kept = true;
     }
 
     /// Frees a payload in the stores that are attached now. [`attach_store`] frees it in later ones.

@@ -11,6 +11,8 @@ mod cancellation;
 #[cfg(feature = "durable")]
 mod crashes;
 #[cfg(feature = "durable")]
+mod damage;
+#[cfg(feature = "durable")]
 #[path = "../durable/disk.rs"]
 mod disk;
 #[cfg(feature = "durable")]
