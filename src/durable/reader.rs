@@ -1,5 +1,6 @@
 //! Reading messages for the engine, and setting aside those that are damaged.
 
+use super::disk::SYNC;
 use super::log::{Extent, Pin};
 use super::store::Shared;
 use super::{blobs, decode};
@@ -44,8 +45,8 @@ impl Reader for StoreReader {
         Ok(messages.into_iter().map(|it| decode::entry(it, self.shared.timebase)).collect())
     }
 
-    fn set_aside(&self, error: &Error, at: Location, queue: &str, it: &Delivery) -> Option<Error> {
-        let Error::Store(damage @ StoreError::Damaged { .. }) = error else { return None };
+    fn set_aside(&self, error: Error, at: Location, queue: &str, it: &Delivery) -> Result<Error> {
+        let Error::Store(damage @ StoreError::Damaged { .. }) = error else { return Err(error) };
         let id = it.id();
         let (log, name) = (&self.shared.log, format!("message-{id}.damaged"));
         let save = || {
@@ -54,12 +55,19 @@ impl Reader for StoreReader {
             copy.write(0, &bytes)?;
             copy.sync()
         };
-        // The queue must go on even if the bytes are missing, or the disk has no room for them.
-        let saved_as = save().ok().map(|()| log.directory().path.join(name));
+        let saved_as = match save() {
+            Ok(()) => Some(log.directory().path.join(name)),
+            // This may pass, like a shortage of file descriptors, so the message stays until then.
+            Err(error @ StoreError::Io { action, .. }) if action != SYNC => {
+                return Err(error.into());
+            }
+            // The queue must go on even if the bytes are missing, or the disk has no room for them.
+            Err(_) => None,
+        };
         // Only the pointer is damaged, so the payload is the one intact copy of the body.
         let payload = it.view.stored.metadata.payload().inspect(|payload| payload.keep());
         let payload = payload.map(|payload| payload.key().into());
-        let (queue, damage) = (queue.into(), Box::new(damage.clone()));
-        Some(StoreError::DamagedMessage { queue, id, damage, saved_as, payload }.into())
+        let (queue, damage) = (queue.into(), Box::new(damage));
+        Ok(StoreError::DamagedMessage { queue, id, damage, saved_as, payload }.into())
     }
 }

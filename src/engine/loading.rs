@@ -111,7 +111,10 @@ impl Engine {
 
     /// Removes a message from the queue if `error` shows that its body is damaged.
     fn set_aside(&self, reader: &dyn Reader, error: Error, at: Location, it: &Delivery) -> Error {
-        let Some(error) = reader.set_aside(&error, at, &self.name, it) else { return error };
+        let error = match reader.set_aside(error, at, &self.name, it) {
+            Ok(damage) => damage,
+            Err(error) => return error,
+        };
         let receipt = it.receipt_handle();
         self.with_shard(receipt.seq_no.shard(), |state| state.discard(receipt));
         error

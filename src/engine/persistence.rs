@@ -95,8 +95,8 @@ pub(crate) trait Reader: Send + Sync {
     fn read_run(&self, run: &Run) -> Result<Vec<BacklogEntry>>;
 
     /// If the `error` of a read shows that a delivery's blob is damaged, saves its bytes to a file,
-    /// keeps its payload and returns the error to report.
-    fn set_aside(&self, error: &Error, at: Location, queue: &str, it: &Delivery) -> Option<Error>;
+    /// keeps its payload and returns the error to report. It fails if the message must stay.
+    fn set_aside(&self, error: Error, at: Location, queue: &str, it: &Delivery) -> Result<Error>;
 }
 
 /// The kinds of call whose durability guarantees differ.

@@ -51,16 +51,19 @@ impl Engine {
         // A durable queue's backlog is taken a batch at a time, so that it is never all in memory.
         let mut candidates = candidates.into_iter().peekable();
         let mut progress = RedriveProgress::default();
-        while let mut round = self.backlog_candidates(&last_seq_nos)?
-            && let Some(end) = round.iter().map(order).max()
-        {
+        let backlog_len = || self.shards.iter().map(|it| it.state.lock().backlog_len()).sum();
+        loop {
+            let mut round = self.backlog_candidates(&last_seq_nos).unwrap_or_else(|cause| {
+                progress.skip(backlog_len(), cause);
+                Vec::new()
+            });
+            let Some(end) = round.iter().map(order).max() else { break };
             round.extend(iter::from_fn(|| candidates.next_if(|candidate| order(candidate) < end)));
             round.sort_by_key(order);
             let before = progress.moved;
             self.redrive_all(&round, chosen, &mut progress);
             if progress.moved == before && progress.cause.is_some() {
-                let backlogs = self.shards.iter().map(|shard| shard.state.lock().backlog_len());
-                progress.left += backlogs.sum::<usize>();
+                progress.left += backlog_len();
                 break;
             }
         }
@@ -112,20 +115,39 @@ impl Engine {
     /// Takes the next batch from each shard's backlog, up to the sequence number given for it.
     fn backlog_candidates(&self, last_seq_nos: &[SeqNo]) -> Result<Vec<RedriveCandidate>> {
         let Some(store) = self.store() else { return Ok(Vec::new()) };
-        self.load_runs(store, REDRIVE_BATCH)?;
         let of_shard = |&last: &SeqNo| {
             self.with_shard(last.shard(), |state| state.backlog_candidates(last, REDRIVE_BATCH))
         };
-        Ok(last_seq_nos.iter().flat_map(of_shard).collect())
+        let has_more = |&last: &SeqNo| {
+            let state = self.shards[last.shard()].state.lock();
+            state.backlog().and_then(|it| it.first()).is_some_and(|(first, _)| first <= last)
+        };
+        loop {
+            self.load_runs(store, REDRIVE_BATCH)?;
+            let round: Vec<_> = last_seq_nos.iter().flat_map(of_shard).collect();
+            if !round.is_empty() || !last_seq_nos.iter().any(has_more) {
+                return Ok(round);
+            }
+            // Either a consumer took the loaded messages, or the disk is too full to dequeue any.
+            store.make_room(0)?;
+        }
     }
 
     /// Takes the next message in delivery order.
     #[cfg(feature = "sqs")]
     pub(crate) fn next_candidate(&self) -> Result<Option<RedriveCandidate>> {
-        self.store().map_or(Ok(()), |store| self.load_runs(store, 1))?;
-        Ok(self.with_all_shards(|states| {
-            states.iter_mut().filter_map(|state| state.next_candidate()).min_by_key(order)
-        }))
+        loop {
+            self.store().map_or(Ok(()), |store| self.load_runs(store, 1))?;
+            let (next, has_backlog) = self.with_all_shards(|states| {
+                let next = states.iter_mut().filter_map(|it| it.next_candidate()).min_by_key(order);
+                (next, states.iter().any(|state| state.backlog_len() > 0))
+            });
+            match self.store() {
+                // As in `backlog_candidates`, the backlog is not finished.
+                Some(store) if next.is_none() && has_backlog => store.make_room(0)?,
+                _ => return Ok(next),
+            }
+        }
     }
 
     fn redrive_all(

@@ -66,6 +66,20 @@ fn a_receive_reports_a_damaged_body_and_sets_it_aside_for_good() {
 }
 
 #[test]
+fn a_damaged_message_stays_until_a_file_can_be_created_for_its_bytes() {
+    let (queue, disk) = damaged();
+    assert_eq!(take(&queue, 3, 1), numbered(0..3));
+    disk.on_call(|call, _| match call {
+        Io::Create => Err(std::io::Error::other("too many open files")),
+        _ => Ok(()),
+    });
+    assert!(matches!(refusal(queue.receive()), StoreError::Io { .. }));
+    disk.clear_hook();
+    let error = refusal(queue.receive());
+    assert!(matches!(error, StoreError::DamagedMessage { saved_as: Some(_), .. }), "{error}");
+}
+
+#[test]
 fn a_batch_loses_only_the_damaged_message() {
     let (queue, _) = damaged();
     let error = queue.receive_batch(10).unwrap_err();

@@ -26,6 +26,7 @@ mod read_only;
 mod reclaiming;
 mod reopening;
 mod scheduling;
+mod shortages;
 mod support;
 mod syncing;
 mod transactions;

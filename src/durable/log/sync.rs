@@ -162,7 +162,10 @@ impl Log {
     pub(in crate::durable) fn keep_synced(&self) {
         while self.check_running().is_ok() {
             // The caller that a failed write affects reports it, and it is tried again here.
-            _ = self.sync_when_due();
+            if self.sync_when_due().is_err() && self.check_running().is_ok() {
+                // An urgent sync is due at once, so a failure that persists would be a busy loop.
+                std::thread::sleep(INTERVAL);
+            }
         }
         self.wake_waiters(self.syncing.lock());
     }
