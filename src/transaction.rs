@@ -131,6 +131,7 @@ impl Transaction {
     /// - [`Error::ReceiptExpired`] if a delivery is no longer in flight, and
     ///   [`Error::MessageGone`] if its message has left the queue or is deleted twice.
     /// - [`Error::Full`], with the messages for that queue, and any other error of a send.
+    /// - [`Error::ExceedsCapacity`] if the sends to a queue would not fit even if it were empty.
     /// - [`Error::MixedStores`] unless the queues are all in memory or all in one store.
     pub fn commit(&mut self) -> Result<Vec<Sent>> {
         self.confirm()?;

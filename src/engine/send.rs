@@ -204,7 +204,7 @@ impl Engine {
             states.iter().map(|state| &**state).enumerate().map(count_in).sum()
         };
         if !self.counters.capacity.reserve(config, freed, count_new) {
-            return Err(self.full_error(config, Vec::new()));
+            return Err(self.refuse_for_capacity(&states[0], messages));
         }
         for message in messages {
             let index = index_of(message);
@@ -235,6 +235,28 @@ impl Engine {
             self.record_sent(copy, &sent);
         }
         sent
+    }
+
+    /// The error for messages whose capacity could not be reserved. A batch is merely `Full` if each
+    /// of its messages could fit, since that error hands them back to be sent separately.
+    #[cold]
+    fn refuse_for_capacity(&self, state: &ShardState, messages: &[Message]) -> Error {
+        let check = |message| self.check_could_fit(state.config(), state.send_usage(message));
+        let too_large = messages.iter().try_for_each(check).err();
+        too_large.unwrap_or_else(|| self.full_error(state.config(), Vec::new()))
+    }
+
+    /// Fails if not even the empty queue would have the capacity that is `needed`.
+    #[cold]
+    pub(super) fn check_could_fit(&self, config: &Config, needed: Usage) -> Result<()> {
+        let Usage { messages, bytes } = needed;
+        let (capacity, capacity_bytes) =
+            (config.capacity.unwrap_or(usize::MAX), config.capacity_bytes);
+        if messages <= capacity && capacity_bytes.is_none_or(|most| bytes <= most as u64) {
+            return Ok(());
+        }
+        let queue = self.name.to_string();
+        Err(Error::ExceedsCapacity { queue, messages, bytes, capacity, capacity_bytes })
     }
 
     #[cold]

@@ -231,7 +231,7 @@ fn admit(
         sends.iter().for_each(|it| it.queue.resume_expiry(locked.shards(it.queue).1));
         check_receipts(locked, deletes)?;
     }
-    Ok(if any_bounded { reserve_capacity(locked, deletes, sends) } else { CheckResult::Ready })
+    if any_bounded { reserve_capacity(locked, deletes, sends) } else { Ok(CheckResult::Ready) }
 }
 
 fn check_receipts(locked: &mut LockedQueues<'_>, deletes: &[DeleteStep]) -> Result<()> {
@@ -245,7 +245,7 @@ fn reserve_capacity(
     locked: &mut LockedQueues<'_>,
     deletes: &[DeleteStep],
     sends: &[Routed<'_>],
-) -> CheckResult {
+) -> Result<CheckResult> {
     let mut order: SmallVec<[usize; 4]> = (0..sends.len()).collect();
     order.sort_by(|&a, &b| lock_order(sends[a].queue, sends[b].queue));
     let mut reserved = SmallVec::<[(&Engine, Usage); 2]>::new();
@@ -266,9 +266,10 @@ fn reserve_capacity(
             for (queue, usage) in reserved {
                 queue.counters.capacity.remove(locked.shards(queue).1[0].config(), usage);
             }
-            return CheckResult::Full(indexes[0]);
+            queue.check_could_fit(locked.shards(queue).1[0].config(), needed)?;
+            return Ok(CheckResult::Full(indexes[0]));
         }
         reserved.push((queue, needed));
     }
-    CheckResult::Ready
+    Ok(CheckResult::Ready)
 }

@@ -47,6 +47,28 @@ pub enum Error {
         messages: Vec<Message>,
     },
 
+    /// A message, or what one [transaction](crate::Transaction) sends to a queue, would not fit
+    /// even if the queue were empty. Unlike with [`Full`](Error::Full), waiting does not help.
+    #[error(
+        "a send of {messages} {} and {bytes} bytes can never fit in queue {queue:?}, which has a \
+         capacity of {}; send less at once, or raise the capacity",
+        if *messages == 1 { "message" } else { "messages" },
+        describe_capacity(*capacity, *capacity_bytes)
+    )]
+    #[non_exhaustive]
+    ExceedsCapacity {
+        /// The queue's name.
+        queue: String,
+        /// How many messages had to fit together.
+        messages: usize,
+        /// The bytes that they would take up.
+        bytes: u64,
+        /// The most messages that it holds, or `usize::MAX` if only their bytes are limited.
+        capacity: usize,
+        /// The most bytes that it holds, if that is limited.
+        capacity_bytes: Option<usize>,
+    },
+
     /// The queue takes no more sends, or has nothing more to deliver.
     #[error("queue {queue:?} is closed, and cannot be reopened; stop using it or build a new one")]
     #[non_exhaustive]

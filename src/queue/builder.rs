@@ -165,7 +165,8 @@ impl<Q> QueueBuilder<Q> {
     }
 
     /// Like [`capacity`](Self::capacity), but limits the total [size](crate::Message::size) of the
-    /// messages. A queue can have both. The default is unlimited.
+    /// messages. A queue can have both. The default is unlimited. A message that is larger than
+    /// the whole capacity fails with [`Error::ExceedsCapacity`].
     ///
     /// A large payload counts only with its pointer. A durable queue counts what it stores, which
     /// includes a deduplication id, a trace header and a few bytes to encode those and attributes.

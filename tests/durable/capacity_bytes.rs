@@ -1,7 +1,7 @@
 //! A capacity in bytes, in memory and on disk.
 
 use crate::support::*;
-use inqueue::{Faults, Transaction};
+use inqueue::{Faults, Job, Transaction, Worker};
 use std::thread;
 
 const CAPACITY: usize = 10_000;
@@ -35,7 +35,11 @@ fn sized(queue: &AnyQueue, bytes: usize) -> Message {
 #[track_caller]
 fn fill(queue: &AnyQueue, bytes: usize) {
     let refused = queue.send_message(sized(queue, bytes + 1)).unwrap_err();
-    assert!(matches!(refused, Error::Full { capacity_bytes: Some(CAPACITY), .. }), "{refused}");
+    match refused {
+        Error::Full { capacity_bytes: Some(CAPACITY), .. } if bytes < CAPACITY => {}
+        Error::ExceedsCapacity { capacity_bytes: Some(CAPACITY), .. } if bytes == CAPACITY => {}
+        _ => panic!("{refused}"),
+    }
     assert!(refused.to_string().contains("capacity of 10000 bytes"), "{refused}");
     queue.send_message(sized(queue, bytes)).unwrap();
 }
@@ -106,6 +110,42 @@ fn a_transaction_can_use_the_bytes_that_it_deletes() {
         step(90).unwrap();
         fill(jobs, 10);
     });
+}
+
+#[test]
+fn a_message_that_could_never_fit_is_refused_without_waiting() {
+    each_queue(|jobs, _, _| {
+        let (small, large) = (sized(jobs, 1), sized(jobs, CAPACITY + 1));
+        for refused in [
+            jobs.send_message_wait(large.clone(), PATIENCE).unwrap_err(),
+            jobs.send_message_batch([&small, &large]).unwrap_err(),
+            Transaction::new().send(jobs, &large).commit().unwrap_err(),
+        ] {
+            assert!(refused.to_string().contains("10001 bytes can never fit"), "{refused}");
+        }
+        let halves = [sized(jobs, CAPACITY / 2), sized(jobs, CAPACITY / 2 + 1)];
+        assert!(matches!(jobs.send_message_batch(halves), Err(Error::Full { .. })));
+        fill(jobs, CAPACITY);
+    });
+}
+
+#[test]
+fn a_job_fails_if_its_sends_could_never_fit_together() {
+    for (capacity, bytes) in [(None, CAPACITY / 2 + 1), (Some(1), 1)] {
+        each_queue(|jobs, failed, _| {
+            jobs.configure(|config| config.capacity = capacity).unwrap();
+            jobs.send_message(sized(jobs, 1)).unwrap();
+            let report = Worker::builder(jobs).run_until_idle(|job: &Job| {
+                (0..2).for_each(|_| job.send_on_success(jobs, sized(jobs, bytes)));
+                Ok(())
+            });
+            assert_eq!(report.unwrap().dead_lettered, 1);
+            let reason = failed.peek(1)[0].dead_letter_reason().unwrap().to_owned();
+            assert!(reason.contains("2 messages") && reason.contains("can never fit"), "{reason}");
+            jobs.configure(|config| config.capacity = None).unwrap();
+            fill(jobs, CAPACITY);
+        });
+    }
 }
 
 #[test]
