@@ -43,11 +43,15 @@ pub(crate) struct ReceiveRequest<'a> {
 
 /// A receiver's limit on how many messages of each tenant it takes from a standard queue. It is
 /// called under a shard's lock.
-pub(crate) trait GroupLimit: Sync {
+pub(crate) trait GroupLimit: Send + Sync {
     fn has_room(&self, group: &str) -> bool;
 
     /// Counts a message that is about to be delivered. Returns `false` if its group has no room.
     fn try_acquire(&self, group: &str) -> bool;
+
+    /// Returns an owned handle to the same limit, with which another thread can check for room.
+    #[cfg(feature = "tokio")]
+    fn share(&self) -> Box<dyn GroupLimit>;
 }
 
 impl ReceiveRequest<'_> {

@@ -7,7 +7,7 @@
 use super::persistence::{Operation, Persistence, Reader};
 use super::{Engine, Phase};
 use crate::clock::Time;
-use crate::config::ReceiveRequest;
+use crate::config::{GroupLimit, ReceiveRequest};
 use crate::error::{Error, Result};
 use crate::message::{Delivery, Peeked, ReceiptHandle};
 use crate::shard::{DeliverySink, Location, ShardState};
@@ -27,7 +27,10 @@ impl Engine {
             self.load_runs(store, request.max)?;
         }
         self.receive_from_shards(request, sink)?;
-        while can_read && sink.deliveries().is_empty() && self.has_available_for(request) {
+        while can_read
+            && sink.deliveries().is_empty()
+            && self.has_available_within(request.group_limit)
+        {
             self.load_runs(store, request.max)?;
             let is_paused =
                 || !self.any_shard(|state| state.peek_next().is_some()) && self.has_available();
@@ -57,8 +60,8 @@ impl Engine {
         self.any_shard(|state| state.available() > 0)
     }
 
-    fn has_available_for(&self, request: &ReceiveRequest) -> bool {
-        match request.group_limit {
+    fn has_available_within(&self, limit: Option<&dyn GroupLimit>) -> bool {
+        match limit {
             Some(limit) => self.any_shard(|state| state.peek_next_within(Some(limit)).is_some()),
             None => self.has_available(),
         }
@@ -164,7 +167,7 @@ fn read_ahead(state: &ShardState, mut bytes: u64) -> Vec<Location> {
         let left = bytes.checked_sub(location.footprint());
         left.map(|left| bytes = left).is_some()
     };
-    state.upcoming().take_while(fits).collect()
+    state.upcoming(None).take_while(fits).collect()
 }
 
 #[cfg(feature = "tokio")]
@@ -195,16 +198,17 @@ mod asynchronous {
                 let request = ReceiveRequest { cached_only: false, ..request };
                 return self.wait_async_as(kind, WaitFor::Message, wait, || attempt(request)).await;
             }
+            let (max, limit) = (request.max, request.group_limit);
             // `Some(None)` means that there are messages, but none is cached.
             let try_once = |cached_only| match attempt(ReceiveRequest { cached_only, ..request })? {
-                None => Ok(self.has_available_for(&request).then_some(None)),
+                None => Ok(self.has_available_within(limit).then_some(None)),
                 found => Ok(Some(found)),
             };
             let (mut start, mut cached, mut cached_only) = (None, None, true);
             let mut is_first = true;
             loop {
                 // Otherwise a batch would stop short at the first message that is not cached.
-                let loads_first = std::mem::take(&mut is_first) && self.is_partly_cold(request.max);
+                let loads_first = std::mem::take(&mut is_first) && self.is_partly_cold(max, limit);
                 let mut outcome = if loads_first { Some(None) } else { try_once(cached_only)? };
                 drop(cached.take());
                 if outcome.is_none() {
@@ -216,11 +220,11 @@ mod asynchronous {
                 }
                 match (outcome, self.weak_self.upgrade()) {
                     (Some(None), Some(engine)) => {
-                        cached = unblock(move || engine.fill_cache(request.max)).await;
+                        let limit = limit.map(GroupLimit::share);
+                        cached = unblock(move || engine.fill_cache(max, limit.as_deref())).await;
                         // If caching failed, the next attempt reads from disk and reports the
-                        // error. It also reads if there is a group limit, since the next message
-                        // may then be too far back to have been cached.
-                        cached_only = cached.is_some() && request.group_limit.is_none();
+                        // error.
+                        cached_only = cached.is_some();
                     }
                     (outcome, _) => return Ok(outcome.flatten()),
                 }
@@ -228,24 +232,28 @@ mod asynchronous {
         }
 
         /// Returns whether a batch of `max` would need a message that is not in memory.
-        fn is_partly_cold(&self, max: usize) -> bool {
+        fn is_partly_cold(&self, max: usize, limit: Option<&dyn GroupLimit>) -> bool {
             max > 1
                 && self.any_shard(|state| {
                     state.run_to_load(max).is_some()
-                        || state.upcoming().take(max).any(|location| !state.is_cached(location))
+                        || state.upcoming(limit).take(max).any(|it| !state.is_cached(it))
                 })
         }
 
         /// Caches what the next receive needs, until the result is dropped. Returns `None` if that
         /// could not be done.
-        fn fill_cache(&self, max: usize) -> Option<Box<dyn Reader>> {
+        fn fill_cache(
+            &self,
+            max: usize,
+            limit: Option<&dyn GroupLimit>,
+        ) -> Option<Box<dyn Reader>> {
             let store = self.store()?;
             self.load_runs(store, max).ok()?;
             let mut reader = store.reader();
             let mut can_receive = false;
             for shard in self.shards.iter() {
                 let state = shard.state.lock();
-                let mut wanted: Vec<_> = state.upcoming().take(max).collect();
+                let mut wanted: Vec<_> = state.upcoming(limit).take(max).collect();
                 let first = wanted.first().copied();
                 // Another consumer may have taken the loaded messages meanwhile.
                 can_receive |= state.peek_next().is_some() && first.is_none();

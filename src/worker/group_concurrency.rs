@@ -85,4 +85,9 @@ impl GroupLimit for GroupPermits {
         *self.held.lock().entry(group.into()).or_default() += 1;
         true
     }
+
+    #[cfg(feature = "tokio")]
+    fn share(&self) -> Box<dyn GroupLimit> {
+        Box::new(Self::new(self.shared.clone()))
+    }
 }

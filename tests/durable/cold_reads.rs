@@ -20,12 +20,16 @@ fn cold(builder: BrokerBuilder, is_fifo: bool) -> (AnyQueue, FakeDisk) {
     let messages = messages.map(|it| if is_fifo { it.group("g") } else { it });
     declare(open(&builder, &disk)).send_message_batch(messages).unwrap();
     let queue = declare(simulation::open(builder, disk.handle()).unwrap());
+    forbid_reads_on_this_thread(&disk);
+    (queue, disk)
+}
+
+fn forbid_reads_on_this_thread(disk: &FakeDisk) {
     let runtime = thread::current().id();
     disk.on_read(move |call, _| match call == Io::Read && thread::current().id() == runtime {
         true => Err(std::io::Error::other("a read on the runtime's thread")),
         false => Ok(()),
     });
-    (queue, disk)
 }
 
 fn cold_queues() -> impl Iterator<Item = AnyQueue> {
@@ -82,6 +86,33 @@ async fn async_workers_never_read_on_the_runtimes_thread() {
         found.sort();
         expected.sort();
         assert_eq!(found, expected);
+    }
+}
+
+#[tokio::test]
+async fn async_workers_with_a_group_limit_never_read_on_the_runtimes_thread() {
+    for (cache, shards) in [(0, 1), (20_000, 1), (0, 3)] {
+        let builder = small().cache_size(cache).clock(ManualClock::new()).sync_sends(false);
+        let disk = FakeDisk::default();
+        let declare = |broker: Broker| broker.queue("jobs").shards(shards).build().unwrap();
+        let queue = declare(open(&builder, &disk));
+        for (number, body) in numbered(0..COUNT).into_iter().enumerate() {
+            queue.send(Message::new(body).group((number / 200).to_string())).unwrap();
+        }
+        drop(queue);
+        let queue = declare(simulation::open(builder, disk.handle()).unwrap());
+        forbid_reads_on_this_thread(&disk);
+        queue.close();
+        let worker = Worker::builder(&queue).concurrency(8).group_concurrency(1);
+        let worker = worker.spawn_async(|_: Job| async {
+            tokio::task::yield_now().await;
+            Ok(())
+        });
+        let worker = worker.unwrap();
+        while worker.report().succeeded < COUNT as u64 {
+            assert_eq!(worker.report().last_queue_error, None);
+            tokio::task::yield_now().await;
+        }
     }
 }
 

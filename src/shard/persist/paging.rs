@@ -4,6 +4,7 @@ use super::Location;
 use super::backlog::{Backlog, BacklogEntry, Block, Run};
 use super::record::Change;
 use crate::clock::Time;
+use crate::config::GroupLimit;
 use crate::message::{Message, MessageId, ReceiptHandle, SeqNo, StoredMessage};
 use crate::shard::receive::Next;
 use crate::shard::state::ShardState;
@@ -195,9 +196,12 @@ impl ShardState {
         self.slot_of(receipt)?.location()
     }
 
-    /// The blobs that receives are likely to need, starting with the very next one.
-    pub(crate) fn upcoming(&self) -> impl Iterator<Item = Location> {
-        let next = self.peek_next().and_then(|next| self.location_of(next));
+    /// The blobs that receives are likely to need, starting with the next one within `limit`.
+    pub(crate) fn upcoming(
+        &self,
+        limit: Option<&dyn GroupLimit>,
+    ) -> impl Iterator<Item = Location> + use<'_> {
+        let next = self.peek_next_within(limit).and_then(|next| self.location_of(next));
         let group =
             |head| iter::successors(Some(head), |&key| self.table.next_visible_in_group(key));
         // A batch takes several messages of a group, and single receives take turns among groups.
