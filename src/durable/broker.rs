@@ -2,7 +2,7 @@
 
 #[cfg(feature = "encryption")]
 use super::cipher::{KeyProvider, Provider};
-use super::compaction::Occasion;
+use super::compaction::Trigger;
 use super::disk::Directory;
 use super::file_system::{Access, lock};
 use super::handle::StorageHandle;
@@ -160,7 +160,7 @@ impl BrokerBuilder {
         if access != Access::ReadOnly {
             // Compact now, because a short-lived program may always exit before the maintenance
             // thread finishes.
-            store.shared.maintain(Occasion::Opening)?;
+            store.shared.maintain(Trigger::Opening)?;
             store.shared.log.sync()?;
         }
         Ok(broker)

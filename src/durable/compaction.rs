@@ -30,7 +30,7 @@ pub(super) struct Compactor {
 
 /// Why maintenance is being done, which decides how much garbage justifies a compaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occasion {
+pub(super) enum Trigger {
     Routine,
     /// Opening should be quick, so it compacts only a store that is past its size bound.
     Opening,
@@ -45,7 +45,7 @@ impl Shared {
             let per_queue = CHECK_INTERVAL_PER_QUEUE.saturating_mul(self.queue_count());
             self.log.wait_for_maintenance(CHECK_INTERVAL.max(per_queue));
             // Whatever failed is tried again at the next check.
-            if let Err(_error) = self.maintain(Occasion::Routine) {
+            if let Err(_error) = self.maintain(Trigger::Routine) {
                 #[cfg(feature = "tracing")]
                 if self.log.check_running().is_ok() {
                     tracing::warn!(target: "inqueue", error = %_error, "compaction failed");
@@ -55,11 +55,11 @@ impl Shared {
     }
 
     /// Applies expiries, compacts if that is due, and adjusts the spare files.
-    pub(super) fn maintain(&self, occasion: Occasion) -> Result<()> {
+    pub(super) fn maintain(&self, trigger: Trigger) -> Result<()> {
         let mut compactor = self.compactor.lock();
         self.log.check_writable()?;
         let size = self.measure();
-        if occasion != Occasion::Closing {
+        if trigger != Trigger::Closing {
             self.expiries.publish(&self.log, true);
         }
         let live = size.blobs + size.records;
@@ -71,8 +71,7 @@ impl Shared {
         let space = self.log.space();
         let garbage = space.used.saturating_sub(live);
         compactor.remaining_garbage = compactor.remaining_garbage.min(garbage);
-        if self.is_due(occasion, garbage - compactor.remaining_garbage, size, &space, is_disk_full)
-        {
+        if self.is_due(trigger, garbage - compactor.remaining_garbage, size, &space, is_disk_full) {
             let is_finished = self.compact(live, space.unit, is_disk_full)?;
             let garbage = self.log.space().used.saturating_sub(live);
             compactor.remaining_garbage = if is_finished { garbage } else { 0 };
@@ -85,13 +84,13 @@ impl Shared {
     /// bound, so that senders cannot outrun the maintenance thread, or if the disk is full.
     pub(super) fn make_room(&self, bytes: u64) -> Result<()> {
         if self.log.space().used > self.size_bound.load(Relaxed) {
-            self.maintain(Occasion::Routine)?;
+            self.maintain(Trigger::Routine)?;
         } else {
             // The reserve must grow with the queues even if the maintenance thread lags.
             self.log.set_checkpoint_size(self.measure().records);
         }
         match self.log.allocate_for(bytes) {
-            Err(StoreError::DiskFull { .. }) => self.maintain(Occasion::Routine)?,
+            Err(StoreError::DiskFull { .. }) => self.maintain(Trigger::Routine)?,
             outcome => outcome?,
         }
         self.log.allocate_for(bytes)?;
@@ -104,29 +103,29 @@ impl Shared {
     pub(super) fn refill_reserve(&self) {
         if let Err(StoreError::DiskFull { .. }) = self.log.allocate_ahead() {
             // The maintenance thread tries again.
-            _ = self.maintain(Occasion::Routine);
+            _ = self.maintain(Trigger::Routine);
         }
     }
 
     fn is_due(
         &self,
-        occasion: Occasion,
+        trigger: Trigger,
         garbage: u64,
         size: Size,
         space: &Space,
         is_disk_full: bool,
     ) -> bool {
         let (segment, live) = (self.log.options().segment_size, size.blobs + size.records);
-        let (allowed_garbage, allowed_replay) = match occasion {
+        let (allowed_garbage, allowed_replay) = match trigger {
             _ if is_disk_full => {
                 // The live size is an estimate, whose error can hide more garbage than the reserve
                 // holds. What has been taken from the reserve is known exactly.
                 let (_, taken) = self.log.space_since_checkpoint();
                 return garbage.max(taken) > size.records / 4 + space.unit;
             }
-            Occasion::Routine => (live / 2 + segment, (4 * size.records).max(2 * segment)),
-            Occasion::Opening => (live + segment, u64::MAX),
-            Occasion::Closing => (live / 2 + segment, 2 * size.records + space.unit / 16),
+            Trigger::Routine => (live / 2 + segment, (4 * size.records).max(2 * segment)),
+            Trigger::Opening => (live + segment, u64::MAX),
+            Trigger::Closing => (live / 2 + segment, 2 * size.records + space.unit / 16),
         };
         garbage > allowed_garbage || self.log.replay_size() > allowed_replay
     }

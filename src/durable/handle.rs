@@ -19,7 +19,6 @@ impl Store {
     }
 }
 
-#[allow(dead_code)]
 impl StorageHandle {
     /// A handle to the store of a queue or a broker.
     pub(crate) fn of(store: &dyn Persistence) -> Option<Self> {
@@ -71,7 +70,7 @@ impl StorageHandle {
         store.append(&mut states.into_iter());
     }
 
-    /// Removes an entry of a table, on the terms of [`put`](Self::put).
+    /// Removes an entry of a table, with the same guarantees as [`put`](Self::put).
     pub(crate) fn remove(&self, table: Table, key: &[u8]) {
         self.set(table, key, None);
     }
@@ -92,7 +91,8 @@ impl StorageHandle {
         tables.entries(table as u8).map(|(key, value)| (key.into(), value.into())).collect()
     }
 
-    /// Uses the value that a higher layer keeps for as long as the store is open.
+    /// Runs `action` on the value of type `T` that a higher layer keeps with the store, creating it
+    /// on first use. Returns `None` if the store has been dropped.
     pub(crate) fn with_attachment<T: Any + Default + Send + Sync, R>(
         &self,
         action: impl FnOnce(&T) -> R,

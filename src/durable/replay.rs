@@ -75,7 +75,7 @@ pub(super) struct SlotImage {
 
 /// Why a record could not be applied.
 enum Failure {
-    /// No release can have written it.
+    /// It is malformed.
     Malformed,
     Store(StoreError),
 }
@@ -304,7 +304,8 @@ fn remove_range<V>(map: &mut BTreeMap<SeqNo, V>, first: SeqNo, last: SeqNo) {
     }
 }
 
-/// Whether a message can have this sequence number. The lowest only name shards.
+/// Whether a message can have this sequence number. The lowest numbers are reserved, one for each
+/// shard.
 pub(super) fn is_message(seq_no: u64) -> bool {
     seq_no >= SeqNo::SHARDS as u64
 }

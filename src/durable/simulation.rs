@@ -1,7 +1,7 @@
 //! Stores on a simulated disk, for the crate's own crash tests. None of it is part of the API.
 
 use super::broker::{Salvage, start};
-use super::compaction::Occasion;
+use super::compaction::Trigger;
 use super::disk::Directory;
 pub use super::disk::{Disk, DiskFile};
 use super::file_system::Access;
@@ -17,7 +17,7 @@ pub fn open(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
 }
 
 /// Opens a store on `disk` without background threads, so that it does I/O only when it is called.
-pub fn open_by_hand(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
+pub fn open_without_threads(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Broker> {
     builder.open_in(directory(disk), Access::Create)
 }
 
@@ -37,9 +37,9 @@ pub fn salvage(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Salvage> {
 }
 
 /// Does one round of the maintenance thread's work.
-pub fn tend(broker: &Broker) -> Result<()> {
+pub fn maintain(broker: &Broker) -> Result<()> {
     let store = broker.registry.store.as_deref().and_then(Store::of);
-    store.map_or(Ok(()), |it| it.shared.report(it.shared.maintain(Occasion::Routine)))
+    store.map_or(Ok(()), |it| it.shared.report(it.shared.maintain(Trigger::Routine)))
 }
 
 fn directory(disk: Arc<dyn Disk>) -> Directory {

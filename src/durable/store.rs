@@ -2,7 +2,7 @@
 
 use super::blobs;
 use super::cipher::Provider;
-use super::compaction::{Compactor, Occasion};
+use super::compaction::{Compactor, Trigger};
 use super::encode::{self, ShardRecorder};
 use super::expiries::{EventSource, Expiries};
 use super::format::Record;
@@ -111,7 +111,7 @@ pub(super) struct Replayed {
     pub(super) was_closed: bool,
 }
 
-/// How far a commit takes the log.
+/// How durable a commit makes the appended bytes.
 #[derive(PartialEq, Eq)]
 enum Level {
     Buffered,
@@ -150,7 +150,7 @@ impl Store {
     }
 
     /// Starts the background threads. They end when the log stops. If a failure stopped it, they
-    /// shut the queues down, since no call may come that would.
+    /// shut the queues down, since there may be no later call to do so.
     pub(super) fn start_threads(&self) -> Result<()> {
         let spawn = |name: &str, work: fn(&Shared)| {
             let shared = self.shared.clone();
@@ -195,8 +195,8 @@ impl Store {
             self.shared.refill_reserve();
         }
         match outcome {
-            // Queues are shut down before their log is closed. So a send or a receive that a queue
-            // accepted was in time for the last sync.
+            // Queues are shut down before their log is closed. So the final sync covered every send
+            // and receive that a queue accepted.
             Err(StoreError::Closed { .. }) if operation != Operation::Other => Ok(()),
             // Every change is refused before it is made, so there was nothing to commit.
             Err(StoreError::ReadOnly { .. }) => Ok(()),
@@ -323,8 +323,9 @@ impl Persistence for Store {
     fn close(&self) -> Result<()> {
         self.shared.is_closing.store(true, Relaxed);
         self.shared.record_clock();
-        // A checkpoint only makes the next opening faster. Closing reports any failure that lasts.
-        _ = self.shared.maintain(Occasion::Closing);
+        // A checkpoint only makes the next opening faster. If the failure persists, closing the log
+        // reports it.
+        _ = self.shared.maintain(Trigger::Closing);
         Ok(self.shared.log.close()?)
     }
 }

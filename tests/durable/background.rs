@@ -51,7 +51,7 @@ async fn a_waiter_gets_a_message_that_maintenance_made_visible() {
     let mut waiter = std::pin::pin!(queue.receive_wait_async(seconds(20)));
     assert!(waiter.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
     tokio::time::advance(seconds(5)).await;
-    simulation::tend(&broker).unwrap();
+    simulation::maintain(&broker).unwrap();
     let job = waiter.await.unwrap().unwrap();
     assert_eq!((job.text().unwrap(), start.elapsed().as_secs()), ("delayed", 5));
 }

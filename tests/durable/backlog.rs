@@ -64,7 +64,7 @@ fn a_purge_removes_runs_for_good() {
     queue.purge().unwrap();
     send_all(&queue, 3000..4200);
     assert_eq!(stored(&open(&builder(), &disk.image().after_kill())), numbered(3000..4200));
-    simulation::tend(&broker).unwrap();
+    simulation::maintain(&broker).unwrap();
     assert_eq!(stored(&open(&builder(), &disk.image().after_kill())), numbered(3000..4200));
 }
 
@@ -88,7 +88,7 @@ fn every_expired_message_has_its_event_with_its_id_and_body() {
     let (events, mut expired) = (queue.events(3000), Vec::new());
     for (step, gone) in [(69, 0), (1, 100), (7, 800), (11, 1900), (11, 3000)] {
         clock.advance(seconds(step));
-        simulation::tend(&broker).unwrap();
+        simulation::maintain(&broker).unwrap();
         expired.extend(events.try_iter().map(|event| match event {
             Event::Expired { id, body, .. } => (id, body.to_vec()),
             other => panic!("{other:?}"),
@@ -107,7 +107,7 @@ fn a_subscriber_without_room_is_told_how_many_expiries_it_missed() {
     let queue = aging(&broker, &clock);
     let events = queue.events(700);
     clock.advance(seconds(1000));
-    simulation::tend(&broker).unwrap();
+    simulation::maintain(&broker).unwrap();
     let count = |event| if let Event::Missed(missed) = event { missed.count() } else { 1 };
     assert_eq!(events.try_iter().map(count).sum::<u64>(), 3000);
 }
@@ -164,7 +164,7 @@ fn compaction_moves_runs_out_of_sparse_segments() {
         let broker = open(&builder, &disk);
         send_sparsely(&broker, 0..3000);
         let (before, seen) = (segments(&disk.files()), contents(&broker));
-        (0..5).for_each(|_| simulation::tend(&broker).unwrap());
+        (0..5).for_each(|_| simulation::maintain(&broker).unwrap());
         let after = disk.files();
         let removed = before.iter().filter(|name| !after.contains_key(*name)).count();
         assert!(removed > 5, "{removed} of {}", before.len());
@@ -201,12 +201,12 @@ fn a_crash_at_any_call_keeps_a_backlog_whole() {
         }
         before = after;
     };
-    let tend = || simulation::tend(&broker).unwrap();
-    step(0..1500, &tend);
+    let maintain = || simulation::maintain(&broker).unwrap();
+    step(0..1500, &maintain);
     step(500..1500, &|| _ = take(&queue, 500, 500));
     step(500..1600, &|| send_all(&queue, 1500..1600));
     step(600..1600, &|| _ = take(&queue, 100, 50));
-    step(600..1600, &tend);
+    step(600..1600, &maintain);
     step(600..1600, &|| broker.close().unwrap());
     disk.clear_hook();
     assert!(crashes > 80, "{crashes} crashes");
@@ -238,7 +238,7 @@ fn random_histories_agree_with_a_plain_queue() {
                     .unwrap()
                     .iter()
                     .for_each(|it| queue.release(it).unwrap()),
-                7..10 => simulation::tend(&broker).unwrap(),
+                7..10 => simulation::maintain(&broker).unwrap(),
                 restart => {
                     if restart == 10 {
                         broker.close().unwrap();

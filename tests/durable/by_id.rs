@@ -86,7 +86,7 @@ fn removals_survive_compaction_and_kills() {
                 let removed = queue.remove_where(|it| is_wanted(it.json().unwrap())).unwrap();
                 assert_eq!(removed, model.extract_if(.., |n| is_wanted(*n)).count(), "seed {seed}");
                 if rng.bool() {
-                    simulation::tend(&broker).unwrap();
+                    simulation::maintain(&broker).unwrap();
                 }
             }
             let Stats { visible, in_flight, delayed, .. } = queue.stats();

@@ -309,7 +309,7 @@ fn a_full_segment_that_is_cut_is_damage_though_the_next_has_only_just_begun() {
         let queue = jobs(&broker);
         while segments(&disk.files()).len() == 1 {
             queue.send(vec![b'x'; 1000]).unwrap();
-            simulation::tend(&broker).unwrap();
+            simulation::maintain(&broker).unwrap();
         }
         let files = disk.files();
         let [full, _] = &segments(&files)[..] else { panic!("{:?}", files.keys()) };

@@ -60,7 +60,7 @@ fn work(builder: &BrokerBuilder, disk: &FakeDisk) -> Account {
             account.deleted.push(job.text().unwrap().into());
             account.note(queue.delete(&job));
         }
-        account.note(simulation::tend(&broker));
+        account.note(simulation::maintain(&broker));
     }
     account.note(broker.close());
     account

@@ -173,7 +173,7 @@ fn write_fixture(name: &str, builder: BrokerBuilder) {
     let (disk, clock) = (FakeDisk::default(), clock());
     let broker = open(&builder.segment_size(32 << 10).clock(&clock), &disk);
     fill_version_2(&broker, &clock);
-    simulation::tend(&broker).unwrap();
+    simulation::maintain(&broker).unwrap();
     fill(&broker, &clock);
     fs::create_dir_all(home().join(name)).unwrap();
     for (file, bytes) in disk.files().iter().filter(|(file, _)| !file.ends_with(".spare")) {
@@ -246,7 +246,7 @@ fn what_the_sqs_protocol_stored_is_kept_by_a_program_that_does_not_use_it() {
     let queue = broker.queue("jobs").build().unwrap();
     queue.send(vec![0; 10_000]).unwrap();
     queue.purge().unwrap();
-    simulation::tend(&broker).unwrap();
+    simulation::maintain(&broker).unwrap();
     let after = disk.files();
     assert!(before.iter().all(|name| !after.contains_key(name)));
     let tag = br#""team":"billing""#;

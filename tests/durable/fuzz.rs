@@ -53,7 +53,7 @@ fn exercise(broker: &Broker, clock: &ManualClock, receipts: &[inqueue::ReceiptHa
             );
         }
     }
-    simulation::tend(broker).unwrap();
+    simulation::maintain(broker).unwrap();
 }
 
 /// Mangles `bytes` without changing their length, so that the blobs after them stay in place.

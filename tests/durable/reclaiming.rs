@@ -39,7 +39,7 @@ fn the_store_never_exceeds_twice_its_live_size_two_segments_and_the_reserve() {
         });
         for _ in 0..3000 + 2 * backlog {
             cycle(&queue, size);
-            simulation::tend(&broker).unwrap();
+            simulation::maintain(&broker).unwrap();
         }
         let (peak, bound) = (peak.load(Relaxed), 2 * backlog * (size + 64) + EMPTY);
         assert!(rolls.load(Relaxed) > 5 && peak <= bound, "{peak} bytes with {backlog} messages");
@@ -88,9 +88,9 @@ fn tiny_messages_with_long_histories_are_not_checkpointed_without_end() {
         queue.send("x").unwrap();
         queue.dead_letter(queue.receive().unwrap().unwrap(), "").unwrap();
     }
-    simulation::tend(&broker).unwrap();
+    simulation::maintain(&broker).unwrap();
     let files = segments(&disk.files());
-    simulation::tend(&broker).unwrap();
+    simulation::maintain(&broker).unwrap();
     assert_eq!(segments(&disk.files()), files);
 }
 
@@ -100,7 +100,7 @@ fn opening_again_and_again_does_not_pile_up_files() {
     for _ in 0..200 {
         let broker = open(&Broker::builder(), &disk);
         jobs(&broker).send("a").unwrap();
-        simulation::tend(&broker).unwrap();
+        simulation::maintain(&broker).unwrap();
     }
     assert!(disk.files().len() < 60, "{} files", disk.files().len());
     assert_eq!(stored(&open(&Broker::builder(), &disk)).len(), 200);
@@ -144,7 +144,7 @@ fn changes_made_during_checkpoints_and_relocation_are_kept() {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !is_done.load(Relaxed) {
-                    simulation::tend(&broker).unwrap();
+                    simulation::maintain(&broker).unwrap();
                 }
             });
             for _ in 0..60 {

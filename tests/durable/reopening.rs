@@ -179,7 +179,7 @@ fn looking_at_a_stored_queue_expires_nothing() {
         let queue = store.broker.queue("jobs").build().unwrap();
         assert!(queue.send(vec![0; 1 << 20]).is_err());
         assert!(store.broker.queue("jobs").shards(3).build().is_err());
-        simulation::tend(&store.broker).unwrap();
+        simulation::maintain(&store.broker).unwrap();
         assert_eq!((queue.stats().expired, stored(&store.broker).len()), (0, 2));
         store.broker.close().unwrap();
         let builder = Broker::builder().clock(&store.clock);

@@ -55,7 +55,7 @@ pub fn small_builders() -> impl Iterator<Item = BrokerBuilder> + Clone {
 
 /// Opens a store that has no threads.
 pub fn try_open(builder: &BrokerBuilder, disk: &FakeDisk) -> inqueue::Result<Broker> {
-    simulation::open_by_hand(builder.clone(), disk.handle())
+    simulation::open_without_threads(builder.clone(), disk.handle())
 }
 
 pub fn open(builder: &BrokerBuilder, disk: &FakeDisk) -> Broker {
@@ -113,7 +113,7 @@ pub fn filled(builder: &BrokerBuilder, count: usize) -> (Files, Files) {
     let queue = jobs(&broker);
     for body in numbered(0..count) {
         queue.send(body).unwrap();
-        simulation::tend(&broker).unwrap();
+        simulation::maintain(&broker).unwrap();
     }
     let before = without_spares(disk.files());
     broker.close().unwrap();

@@ -69,7 +69,7 @@ fn a_crash_at_any_disk_call_keeps_each_step_whole_and_every_committed_one() {
             chain.next_step().commit().unwrap();
             let synced = Chain::new(&open(&builder, &disk.image().after_total_loss()));
             assert_eq!(synced.check(), committed + 1);
-            simulation::tend(&broker).unwrap();
+            simulation::maintain(&broker).unwrap();
             for image in images.try_iter() {
                 let cuts = [(); 2].map(|()| image.after_power_cut(&mut rng));
                 for crashed in cuts.into_iter().chain([image.after_kill()]) {

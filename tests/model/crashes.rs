@@ -30,7 +30,7 @@ struct Trial {
 
 impl Trial {
     fn open(&self, disk: &FakeDisk, clock: &ManualClock) -> Broker {
-        simulation::open_by_hand(self.builder.clone().clock(clock), disk.handle()).unwrap()
+        simulation::open_without_threads(self.builder.clone().clock(clock), disk.handle()).unwrap()
     }
 
     /// Checks that the store on `disk`, opened `now`, goes on as the model does from `moment`.
@@ -129,7 +129,7 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
             compare(without_expiries(outcome), without_expiries(model.apply(&step)));
             is_synced
         };
-        simulation::tend(&broker).unwrap();
+        simulation::maintain(&broker).unwrap();
         if let Some(taken) = &taken {
             since_sync.push((model.clone(), real.clone()));
             // Until the first restart has synced them, a power cut may lose the queues themselves.

@@ -74,7 +74,7 @@ fn a_power_cut_at_any_call_leaves_exactly_the_payloads_of_the_surviving_messages
     for sync_sends in [true, false] {
         let open = |disk: &FakeDisk| {
             let builder = Broker::builder().clock(ManualClock::new()).segment_size(2048);
-            simulation::open_by_hand(builder.sync_sends(sync_sends), disk.handle()).unwrap()
+            simulation::open_without_threads(builder.sync_sends(sync_sends), disk.handle()).unwrap()
         };
         let (disk, (snapshots, taken)) = (FakeDisk::default(), mpsc::channel());
         let recorded = Recorded { store: MemoryStore::new(), disk: disk.clone(), snapshots };
@@ -82,7 +82,7 @@ fn a_power_cut_at_any_call_leaves_exactly_the_payloads_of_the_surviving_messages
         disk.on_call(move |_, _| recorded.snapshot());
         for round in 0..5 {
             work(&broker, &payloads, round);
-            simulation::tend(&broker).unwrap();
+            simulation::maintain(&broker).unwrap();
         }
         broker.close().unwrap();
         disk.clear_hook();

@@ -234,7 +234,7 @@ impl Log {
         let file = self.directory.create(name)?;
         if let Err(error) = file.allocate(size) {
             drop(file);
-            // If this fails too, the next opening takes the file for a short spare.
+            // If this fails too, the next opening treats the file as a short spare.
             _ = self.directory.remove(name);
             return Err(error);
         }

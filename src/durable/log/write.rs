@@ -137,8 +137,8 @@ impl Log {
     /// Appends records. A crash keeps all of them or none, and keeps them only together with
     /// everything appended before.
     ///
-    /// `references` has a position and a size for each older blob that the records point to. The
-    /// segments of those stay until the next checkpoint but one.
+    /// `references` has a position and a size for each older blob that the records point to. Their
+    /// segments are kept until the checkpoint after the next.
     #[inline]
     pub(in crate::durable) fn append(&self, records: &[u8], references: &[(Position, u64)]) {
         let mut state = self.state.lock();
