@@ -1,4 +1,4 @@
-//! A full disk is a state: sends fail, and everything that frees space goes on.
+//! On a full disk, sends fail and everything that frees space keeps working.
 
 use crate::support::*;
 use std::process::Command;
