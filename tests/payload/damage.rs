@@ -40,7 +40,7 @@ fn a_salvage_keeps_and_lists_the_payload_of_a_lost_message() {
     assert_eq!(Broker::salvage(&dir).unwrap().payloads, std::slice::from_ref(&key));
 
     let queue = payloads.attach(open(dir.path()));
-    queue.delete(&whole(&queue)).unwrap();
+    queue.delete(whole(&queue)).unwrap();
     wait_for_count(&store, 1);
     assert!(store.get(&key).unwrap() == large());
 }
@@ -61,7 +61,7 @@ fn a_message_that_is_set_aside_keeps_its_payload() {
         drop(payloads.attach(queue));
 
         let queue = payloads.attach(open(dir.path()));
-        queue.delete(&whole(&queue)).unwrap();
+        queue.delete(whole(&queue)).unwrap();
         wait_for_count(&store, 1);
         assert!(store.get(&key).unwrap() == large());
     }
