@@ -12,13 +12,18 @@ fn damaged() -> (TempDir, MessageId) {
         (0..8).for_each(|_| _ = filler.send(vec![0; 10_000]).unwrap());
         sent
     });
-    for (path, mut bytes) in files(&dir) {
-        if let Some(at) = bytes.windows(6).position(|it| it == b"victim") {
+    damage(&dir, "victim");
+    (dir, sent[1].id())
+}
+
+/// Changes a bit where `text` first occurs in each file.
+fn damage(dir: &TempDir, text: &str) {
+    for (path, mut bytes) in files(dir) {
+        if let Some(at) = bytes.windows(text.len()).position(|it| it == text.as_bytes()) {
             bytes[at] ^= 1;
             fs::write(path, bytes).unwrap();
         }
     }
-    (dir, sent[1].id())
 }
 
 #[test]
@@ -56,4 +61,15 @@ fn salvage_asks_first_and_reports_what_was_lost() {
     assert!(report["losses"][0]["end"].as_u64() > report["losses"][0]["start"].as_u64());
     assert_eq!(run(&dir, "verify"), "the store is intact\n");
     assert_eq!(bodies(&dir, "jobs"), ["first", "last"]);
+}
+
+#[test]
+fn salvage_lists_the_payloads_of_lost_messages() {
+    let store = inqueue::MemoryStore::new();
+    let (dir, _) = store_with(|broker| {
+        let payloads = inqueue::Payloads::new(store.clone()).threshold(0);
+        payloads.attach(broker.queue("jobs").build().unwrap()).send("a victim").unwrap()
+    });
+    damage(&dir, "s3BucketName");
+    assert_eq!(run_json(&dir, "salvage --yes")["payloads"], json!([store.keys()[0].as_str()]));
 }

@@ -111,7 +111,8 @@ fn looking_expires_nothing_and_changes_no_file() {
     assert_eq!(run_json(&dir, "list")[0]["visible"], 1);
     assert_eq!(run_json(&dir, "peek jobs")[0]["body"], "old");
     assert_eq!(run_json(&dir, "verify"), json!({"intact": true}));
-    assert_eq!(run_json(&dir, "salvage"), json!({"messages": 1, "losses": [], "renamed": []}));
+    let intact = json!({"messages": 1, "losses": [], "renamed": [], "payloads": []});
+    assert_eq!(run_json(&dir, "salvage"), intact);
     assert!(files(&dir) == before);
 }
 

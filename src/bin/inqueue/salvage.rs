@@ -4,7 +4,7 @@ use crate::Result;
 use crate::output::messages;
 use crate::store::{self, Consent, StoreArguments};
 use crate::verify::Damage;
-use inqueue::Loss;
+use inqueue::{Loss, PayloadKey};
 use serde_json::json;
 
 /// Drop what cannot be read from a damaged store, so that it opens again
@@ -24,15 +24,15 @@ impl Salvage {
         let store = self.arguments.store()?;
         let Err(error) = store.verify() else {
             let count = store::queues(&store.read()?).map(|it| store::message_count(&it)).sum();
-            return self.print("the store is intact, and holds", count, &[], &[]);
+            return self.print("the store is intact, and holds", count, &[], &[], &[]);
         };
         let Damage { file, offset, problem } = Damage::reported_by(&error).ok_or(error)?;
         let question = format!(
             "{file} is damaged at offset {offset}: {problem}. Drop everything that cannot be read?"
         );
         store.authorize(self.consent, Some(question))?;
-        let report = store.salvage()?;
-        self.print("the store now holds", report.messages, &report.losses, &report.renamed)
+        let inqueue::Salvage { messages, losses, renamed, payloads, .. } = store.salvage()?;
+        self.print("the store now holds", messages, &losses, &renamed, &payloads)
     }
 
     fn print(
@@ -41,6 +41,7 @@ impl Salvage {
         count: usize,
         losses: &[Loss],
         renamed: &[String],
+        payloads: &[PayloadKey],
     ) -> Result<()> {
         let (mut lines, mut entries) = (Vec::new(), Vec::new());
         for Loss { file, bytes, problem, .. } in losses {
@@ -51,8 +52,13 @@ impl Salvage {
         lines.extend(renamed.iter().map(|name| {
             format!("a queue lost its name and is now {name:?}; empty it with `redrive --to`")
         }));
+        let payloads = Vec::from_iter(payloads.iter().map(PayloadKey::as_str));
+        lines.extend(payloads.iter().map(|key| {
+            format!("no message refers to the payload {key:?}, which stays in its store")
+        }));
         lines.push(format!("{verdict} {}", messages(count)));
-        let value = json!({"messages": count, "losses": entries, "renamed": renamed});
+        let value =
+            json!({"messages": count, "losses": entries, "renamed": renamed, "payloads": payloads});
         Ok(self.arguments.format.print(&value, lines)?)
     }
 }
