@@ -292,7 +292,10 @@ impl ShardImage {
     /// Adds a run, in place of anything else in its range.
     fn add_run(&mut self, run: Run) {
         remove_range(&mut self.queued, run.first, run.last);
-        remove_range(&mut self.runs, run.first, run.last);
+        // Compaction replaces runs in the middle of a backlog, where splitting the map is slow.
+        while let Some((&first, _)) = self.runs.range(run.first..=run.last).next() {
+            self.runs.remove(&first);
+        }
         self.runs.insert(run.first, run);
     }
 }
