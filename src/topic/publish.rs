@@ -47,7 +47,8 @@ impl Published {
         self.delivered
     }
 
-    /// How many queues of a FIFO topic had been sent this deduplication id, and stored nothing.
+    /// How many queues stored nothing, because they had been sent this deduplication id or have a
+    /// message with this [unique key](Message::unique_key).
     pub fn duplicates(&self) -> usize {
         self.duplicates
     }
