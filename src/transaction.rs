@@ -6,6 +6,7 @@ use crate::message::{Message, ReceiptHandle, Sent};
 use crate::payload::{PayloadQueue, Payloads, WrittenPayloads};
 use crate::queue::{AnyQueue, FifoQueue, Queue};
 use crate::util::cleanup;
+use crate::util::runtime::Executor;
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::{fmt, mem};
@@ -174,6 +175,17 @@ impl Transaction {
         let reply = self.apply(offloaded.as_deref_mut(), &mut Removed::new())?;
         self.confirm_async().await?;
         reply.map(|()| mem::take(&mut self.sent))
+    }
+
+    /// Writes the large bodies to their stores now, so that repeated commits do not each write
+    /// them. They are freed if the transaction is dropped without a successful commit.
+    pub(crate) async fn write_payloads(&mut self, executor: &Executor) -> Result<()> {
+        if !self.payloads.is_empty() {
+            let (sends, payloads) = (self.sends.to_vec(), self.payloads.clone());
+            self.sends = executor.run_blocking(move || offload(sends, &payloads)).await?.into();
+            self.payloads.clear();
+        }
+        Ok(())
     }
 
     /// Applies the steps and forgets them, with `offloaded` in place of the sends if it is given.

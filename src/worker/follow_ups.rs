@@ -105,7 +105,7 @@ async fn commit(
     transaction.delete(source, job.receipt);
     let (mut pause, mut waited) = (FIRST_PAUSE, Duration::ZERO);
     loop {
-        let error = match try_commit(&context.executor, transaction).await {
+        let error = match try_commit(&context.executor, transaction, !waited.is_zero()).await {
             Ok(()) => return Outcome::Settled(Disposition::Succeeded),
             Err(Error::ReceiptExpired { .. } | Error::MessageGone { .. }) => {
                 return Outcome::Settled(Disposition::Lost);
@@ -141,7 +141,14 @@ async fn commit(
     }
 }
 
-async fn try_commit(executor: &Executor, transaction: &mut Transaction) -> Result<()> {
+async fn try_commit(
+    executor: &Executor,
+    transaction: &mut Transaction,
+    is_retry: bool,
+) -> Result<()> {
+    if is_retry {
+        transaction.write_payloads(executor).await?;
+    }
     let sent = match executor {
         Executor::Threads => transaction.commit(),
         #[cfg(feature = "tokio")]

@@ -92,6 +92,33 @@ fn a_job_stays_hidden_while_the_target_is_full_and_runs_once() {
 }
 
 #[test]
+fn a_payload_is_not_written_again_for_every_retry_of_a_commit() {
+    let (clock, store, mails) = (ManualClock::new(), MemoryStore::new(), full_queue());
+    let (jobs, large) = (standard(&clock), Payloads::new(store.clone()).attach(&mails));
+    jobs.send("a").unwrap();
+    let target = large.clone();
+    let worker = Worker::builder(&jobs).spawn(move |job: &Job| {
+        job.send_on_success(&target, vec![7; 300_000]);
+        Ok(())
+    });
+    let worker = worker.unwrap();
+    eventually(|| worker.report().queue_errors > 0);
+    for _ in 0..5 {
+        asleep(&clock, 2);
+        clock.advance(secs(1));
+    }
+    eventually(|| store.keys().len() == 1);
+    let keys = store.keys();
+
+    mails.purge().unwrap();
+    eventually(|| {
+        clock.advance(Duration::from_millis(10));
+        worker.report().succeeded == 1
+    });
+    assert_eq!((store.keys(), large.receive().unwrap().unwrap().body().len()), (keys, 300_000));
+}
+
+#[test]
 fn a_shutdown_releases_a_job_that_waits_for_room() {
     let (jobs, mails) = (Queue::new("jobs").unwrap(), full_queue());
     jobs.send("a").unwrap();
