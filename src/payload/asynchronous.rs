@@ -5,6 +5,7 @@ use super::reads::PendingReceive;
 use crate::config::ReceiveOptions;
 use crate::error::Result;
 use crate::message::{Delivery, Message, ReceiptHandle, Sent};
+use crate::util::cleanup;
 use crate::util::runtime::unblock;
 use std::time::Duration;
 
@@ -30,8 +31,19 @@ impl PayloadQueue {
     ) -> Result<Sent> {
         let (this, whole) = (self.clone(), message.into());
         let (small, whole) = unblock(move || (this.offload(&whole), whole)).await;
-        let sent = self.queue.send_message_wait_async(small?, wait).await;
-        sent.map_err(|error| with_original_messages(error, vec![whole]))
+        let small = small?;
+        // If the send is refused, this reference lets its payload be freed before the call returns.
+        let pointer = small.clone();
+        match self.queue.send_message_wait_async(small, wait).await {
+            Ok(sent) => Ok(sent),
+            Err(error) => {
+                let refuse = move || {
+                    cleanup::inline(|| drop(pointer));
+                    with_original_messages(error, vec![whole])
+                };
+                Err(unblock(refuse).await)
+            }
+        }
     }
 
     /// [`send_batch`](Self::send_batch), without blocking.

@@ -120,7 +120,8 @@ impl PayloadQueue {
 /// Makes an [`Error::Full`] contain the messages that the caller sent, instead of their pointers.
 pub(crate) fn with_original_messages(mut error: Error, whole: Vec<Message>) -> Error {
     if let Error::Full { messages, .. } = &mut error {
-        *messages = whole;
+        // The pointers may be the last references to their payloads.
+        cleanup::inline(|| *messages = whole);
     }
     error
 }
