@@ -1,0 +1,4 @@
+//! aws-sdk-sns, unmodified, if the feature `enabled` is on.
+
+#[cfg(feature = "enabled")]
+pub use aws_sdk_sns::*;
