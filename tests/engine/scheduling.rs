@@ -131,7 +131,7 @@ fn a_transaction_arms_a_successor_under_the_key_that_it_frees() {
         let next = keyed("b").deliver_at(q.clock().now() + DAY);
         let mut too_many = Transaction::new();
         too_many.delete(&*q, &job).send(&*q, &next).send(&*q, "c");
-        refused!(too_many.commit(), Error::Full { .. });
+        refused!(too_many.commit(), Error::ExceedsCapacity { messages: 2, .. });
 
         let sent = Transaction::new().delete(&*q, &job).send(&*q, next).commit().unwrap();
         assert!(!sent[0].is_duplicate());
