@@ -140,7 +140,7 @@ pub fn publish(is_canned: bool) -> Workload {
         let publish = sns.publish().set_topic_arn(topic.clone());
         publish.message("x".repeat(BODY_LEN)).send().await.unwrap();
         if serials.next().unwrap().is_multiple_of(1_000) {
-            queues.iter().for_each(|queue| _ = queue.purge().unwrap());
+            queues.iter().for_each(|queue| queue.purge().unwrap());
         }
     })
 }

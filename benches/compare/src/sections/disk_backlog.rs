@@ -168,7 +168,7 @@ fn our_drain(builder: fn() -> BrokerBuilder, drain: Drain, size: usize) -> f64 {
     let time = each(MILLION, || match drain {
         Drain::Singly => (0..MILLION).for_each(|_| consume(&queue)),
         Drain::Batches => (0..MILLION / BATCH).for_each(|_| {
-            queue.delete_batch(&black_box(queue.receive_batch(BATCH).unwrap())).unwrap();
+            queue.delete_batch(black_box(queue.receive_batch(BATCH).unwrap())).unwrap();
         }),
         Drain::Worker => {
             let handler = |job: &Job| {
