@@ -27,6 +27,10 @@ impl Catalog {
     }
 }
 
+/// What precedes the name in a new topic's ARN, once the broker has an account and a region.
+#[derive(Default)]
+struct ArnPrefix(Mutex<Option<String>>);
+
 /// # Topics
 impl Broker {
     /// Returns a builder that declares a [`Topic`] on this broker. Declaring an existing name
@@ -41,7 +45,13 @@ impl Broker {
     /// # inqueue::Result::<()>::Ok(())
     /// ```
     pub fn topic(&self, name: impl AsRef<str>) -> TopicBuilder {
-        Topic::builder(name).on_broker(self.clone())
+        let prefix = self.registry.extensions.get::<ArnPrefix>().0.lock().clone();
+        Topic::builder(&name).on_broker(self.clone(), prefix.map(|it| it + name.as_ref()))
+    }
+
+    #[cfg(feature = "sqs")]
+    pub(crate) fn set_topic_arn_prefix(&self, prefix: String) {
+        *self.registry.extensions.get::<ArnPrefix>().0.lock() = Some(prefix);
     }
 
     /// Returns the topic with this name, if there is one. Names are case-sensitive.

@@ -1,6 +1,6 @@
 //! The public `Topic` handle and its builder.
 
-use super::publish::{Authorizer, Published, Request};
+use super::publish::{Published, Request, Sender};
 use super::state::{Settings, Target, TopicInner};
 use super::subscription::Subscription;
 use crate::broker::Broker;
@@ -41,6 +41,8 @@ pub struct Topic {
     pub(crate) inner: Arc<TopicInner>,
     /// Keeps the store open. The topic itself cannot, since the broker owns it.
     _broker: Option<Broker>,
+    /// It belongs to the handle because it refers to the service, which owns the broker.
+    sender: Option<Arc<Sender>>,
 }
 
 /// A builder for a [`Topic`].
@@ -50,7 +52,7 @@ pub struct TopicBuilder {
     name: String,
     dedup: Option<Dedup>,
     arn: String,
-    authorizer: Option<Authorizer>,
+    sender: Option<Arc<Sender>>,
     broker: Option<Broker>,
 }
 
@@ -61,14 +63,14 @@ impl TopicBuilder {
         self
     }
 
-    /// Sets the topic's ARN, and an `authorizer` that is consulted before each send.
+    /// Makes the handle publish as `sender`, whose authorizer is consulted before each send.
     #[cfg(feature = "sqs")]
-    pub(crate) fn with_authorizer(self, arn: String, authorizer: Authorizer) -> Self {
-        Self { arn, authorizer: Some(authorizer), ..self }
+    pub(crate) fn with_sender(self, sender: Sender) -> Self {
+        Self { arn: sender.arn.clone(), sender: Some(Arc::new(sender)), ..self }
     }
 
-    pub(super) fn on_broker(self, broker: Broker) -> Self {
-        Self { broker: Some(broker), ..self }
+    pub(super) fn on_broker(self, broker: Broker, arn: Option<String>) -> Self {
+        Self { arn: arn.unwrap_or(self.arn), broker: Some(broker), ..self }
     }
 
     /// Builds the topic, or returns the broker's topic of this name.
@@ -79,7 +81,7 @@ impl TopicBuilder {
     /// deduplicate, or if the topic exists with another `dedup`. The first declaration that names
     /// it after a store is opened replaces the stored setting.
     pub fn build(self) -> Result<Topic> {
-        let Self { name, dedup: specified, arn, authorizer, broker } = self;
+        let Self { name, dedup: specified, arn, sender, broker } = self;
         check_name(NameKind::Topic, &name)?;
         let kind = Kind::of_name(&name);
         let dedup = match specified {
@@ -92,7 +94,7 @@ impl TopicBuilder {
         };
         let settings = Settings { dedup, ..Settings::new(kind) };
         let Some(broker) = broker else {
-            let inner = TopicInner { authorizer, ..TopicInner::new(name, arn, settings) };
+            let inner = TopicInner::new(name, arn, settings);
             return Ok(Topic::new_handle(Arc::new(inner), None));
         };
         let (inner, _) = broker.get_or_create_topic(&name, arn, settings)?;
@@ -108,13 +110,13 @@ impl TopicBuilder {
                 Ok::<_, Error>(())
             })?;
         }
-        inner.commit().map(|()| Topic::new_handle(inner, Some(broker)))
+        inner.commit().map(|()| Topic { sender, ..Topic::new_handle(inner, Some(broker)) })
     }
 }
 
 impl Topic {
     pub(super) fn new_handle(inner: Arc<TopicInner>, broker: Option<Broker>) -> Self {
-        Self { inner, _broker: broker }
+        Self { inner, _broker: broker, sender: None }
     }
 
     /// A topic with no subscribers.
@@ -131,7 +133,7 @@ impl Topic {
     pub fn builder(name: impl AsRef<str>) -> TopicBuilder {
         let name = name.as_ref().to_owned();
         let arn = format!("arn:aws:sns:us-east-1:123456789012:{name}");
-        TopicBuilder { name, dedup: None, arn, authorizer: None, broker: None }
+        TopicBuilder { name, dedup: None, arn, sender: None, broker: None }
     }
 
     /// The topic's name.
@@ -141,7 +143,7 @@ impl Topic {
 
     /// The ARN in its envelopes.
     pub fn arn(&self) -> &str {
-        &self.inner.arn
+        self.sender.as_ref().map_or(&self.inner.arn, |sender| &sender.arn)
     }
 
     /// Subscribes a queue, or a [`Subscription`]. If the queue is already subscribed, the new
@@ -195,7 +197,7 @@ impl Topic {
     /// [`Error::Undelivered`] if some subscribers refused it, for instance because they are full,
     /// closed or deleted. After any other error, such as [`Error::EmptyBody`], none has it.
     pub fn publish(&self, message: impl Into<Message>) -> Result<Published> {
-        self.inner.publish(&mut message.into(), Request::default())
+        self.inner.publish(&mut message.into(), self.request(None))
     }
 
     /// Like [`publish`](Self::publish), with a `Subject` for the subscribers that take envelopes.
@@ -204,8 +206,7 @@ impl Topic {
         subject: impl AsRef<str>,
         message: impl Into<Message>,
     ) -> Result<Published> {
-        let request = Request { subject: Some(subject.as_ref()), protocol: None };
-        self.inner.publish(&mut message.into(), request)
+        self.inner.publish(&mut message.into(), self.request(Some(subject.as_ref())))
     }
 
     /// Sends a message to the subscribers that missed it and are still subscribed, and to no
@@ -234,7 +235,12 @@ impl Topic {
     /// [`Error::Undelivered`] with those that missed it again, or unchanged if it is another
     /// topic's.
     pub fn retry(&self, undelivered: Box<Undelivered>) -> Result<Published> {
-        self.inner.retry(undelivered)
+        self.inner.retry(undelivered, self.sender.as_deref())
+    }
+
+    #[inline]
+    fn request<'a>(&'a self, subject: Option<&'a str>) -> Request<'a> {
+        Request { subject, sender: self.sender.as_deref(), protocol: None }
     }
 }
 

@@ -23,7 +23,13 @@ use std::sync::atomic::Ordering::Relaxed;
 const MAX_RETRIES: usize = 100;
 
 /// Decides whether the topic may send to a queue.
-pub(crate) type Authorizer = Arc<dyn Fn(&AnyQueue) -> Result<()> + Send + Sync>;
+type Authorizer = Box<dyn Fn(&AnyQueue) -> Result<()> + Send + Sync>;
+
+/// The identity under which a handle publishes, if queues' policies apply to it.
+pub(crate) struct Sender {
+    pub(crate) arn: String,
+    pub(crate) authorizer: Authorizer,
+}
 
 /// The result of a successful publish. Two results are equal if their counts are.
 #[derive(Clone, Copy, Debug)]
@@ -93,9 +99,10 @@ pub(crate) enum Skipped<'a> {
 }
 
 /// A message's surroundings in one publish.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub(crate) subject: Option<&'a str>,
+    pub(crate) sender: Option<&'a Sender>,
     pub(crate) protocol: Option<Protocol<'a>>,
 }
 
@@ -115,12 +122,16 @@ impl TopicInner {
         self.fan_out(message, request, None)
     }
 
-    pub(super) fn retry(&self, undelivered: Box<Undelivered>) -> Result<Published> {
+    pub(super) fn retry(
+        &self,
+        undelivered: Box<Undelivered>,
+        sender: Option<&Sender>,
+    ) -> Result<Published> {
         if undelivered.key != self.key {
             return Err(Error::Undelivered(undelivered));
         }
         let Undelivered { misses, mut message, subject, seq_no, .. } = *undelivered;
-        let request = Request { subject: subject.as_deref(), protocol: None };
+        let request = Request { subject: subject.as_deref(), sender, protocol: None };
         self.fan_out(&mut message, request, seq_no.map(|seq_no| (seq_no, &misses[..])))
     }
 
@@ -266,7 +277,7 @@ impl FanOut<'_> {
         let candidate = Candidate::new();
         let is_plain = self.dedup.is_none()
             && self.request.protocol.is_none()
-            && self.topic.authorizer.is_none();
+            && self.request.sender.is_none();
         for (index, subscriber) in subscribers.iter().enumerate() {
             let is_due = match only {
                 Some(misses) => misses.iter().any(|miss| miss.subscription == subscriber.id),
@@ -351,7 +362,7 @@ impl FanOut<'_> {
         queue: &AnyQueue,
         message: &Message,
     ) -> Result<Option<PreparedSend>> {
-        self.topic.authorizer.as_ref().map_or(Ok(()), |authorizer| authorizer(queue))?;
+        self.request.sender.map_or(Ok(()), |sender| (sender.authorizer)(queue))?;
         let queue_dedups = self.dedup.is_some() && queue.config().dedup != Dedup::Off;
         if let Some(dedup) = self.dedup.as_mut().filter(|_| !route.is_dead_letter)
             && dedup.history.is_repeat(queue, &dedup.key, queue_dedups)
@@ -388,11 +399,12 @@ impl FanOut<'_> {
             Some(envelope) => return Ok(envelope),
             missing => missing,
         };
-        let (Request { subject, protocol }, is_fifo) =
+        let (Request { subject, sender, protocol }, is_fifo) =
             (self.request, self.topic.kind == Kind::Fifo);
         let is_numbered = is_fifo && !protocol.is_some_and(|it| it.is_structured);
+        let native_arn = sender.map_or(&self.topic.arn, |it| &it.arn);
         let header = EnvelopeHeader {
-            topic_arn: protocol.map_or(&self.topic.arn, |it| it.topic_arn),
+            topic_arn: protocol.map_or(native_arn, |it| it.topic_arn),
             id: self.published.id,
             sequence: is_numbered.then(|| self.published.seq_no.sequence()),
             subject,

@@ -5,7 +5,6 @@
 
 use super::dedup::DedupHistory;
 use super::filter::FilterPolicy;
-use super::publish::Authorizer;
 use super::storage::Storage;
 use super::subscription::Filter;
 use crate::config::{Dedup, DedupScope, Kind};
@@ -31,7 +30,6 @@ pub(crate) struct TopicInner {
     /// It is dangling for a topic without a broker.
     pub(super) registry: Weak<Registry>,
     pub(super) storage: Option<Storage>,
-    pub(super) authorizer: Option<Authorizer>,
     /// In the order that they subscribed.
     pub(crate) subscribers: RwLock<Vec<Subscriber>>,
     /// A FIFO topic publishes under this lock, so that every queue sees the same order.
@@ -109,7 +107,6 @@ impl TopicInner {
             number: 0,
             registry: Weak::new(),
             storage: None,
-            authorizer: None,
             subscribers: RwLock::default(),
             history: Mutex::default(),
             settings: RwLock::new(settings),

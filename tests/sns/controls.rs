@@ -80,3 +80,23 @@ async fn a_store_keeps_attributes_subscriptions_and_deduplication_ids() {
     }
     assert_eq!(seen[0], seen[1]);
 }
+
+#[tokio::test]
+async fn a_topic_declared_on_the_service_is_the_one_that_clients_see() {
+    let rig = Rig::of(Sqs::builder().region("eu-west-1").build().unwrap());
+    let checked = rig.sqs.topic("t").build().unwrap();
+    let unchecked = rig.sqs.broker().topic("u").build().unwrap();
+    for topic in [&checked, &unchecked] {
+        rig.subscribe(topic.arn(), "q", &[]).await;
+    }
+    assert_eq!(rig.sqs.topic("t").build().unwrap().subscribers().len(), 1);
+
+    let Err(inqueue::Error::Undelivered(missed)) = checked.publish("a") else { panic!() };
+    assert!(matches!(missed.misses()[0].error, inqueue::Error::AccessDenied { .. }));
+    checked.retry(missed).unwrap_err();
+    unchecked.publish("b").unwrap();
+    assert_eq!(
+        parse(&rig.bodies("q").concat())["TopicArn"],
+        "arn:aws:sns:eu-west-1:123456789012:u"
+    );
+}

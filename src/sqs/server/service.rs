@@ -16,7 +16,8 @@ use crate::message::{MessageId, QueueKey, SeqNo};
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Decision, Principal, RequestTags};
 use crate::sqs::protocol::{Action, Address, BatchAction, RequestHead, wire};
-use crate::topic::{Topic, TopicBuilder};
+use crate::topic::TopicBuilder;
+use crate::topic::publish::Sender;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -202,7 +203,8 @@ impl Sqs {
     /// If a queue's policy does not allow the delivery, it fails with [`Error::AccessDenied`]. Real
     /// SNS would not report this to the publisher.
     ///
-    /// Each call makes a separate topic. For one that SNS clients see too, use [`Broker::topic`].
+    /// The topic is the broker's, so SNS clients see it, and declaring its name again returns the
+    /// same one. A handle from [`Broker::topic`] publishes to it without checking policies.
     pub fn topic(&self, name: impl AsRef<str>) -> TopicBuilder {
         let (name, service) = (name.as_ref(), self.service.clone());
         let arn = service.address.topic_arn(name);
@@ -211,7 +213,7 @@ impl Sqs {
             true => service.authorize_delivery(&sns, queue),
             false => Ok(()),
         };
-        Topic::builder(name).with_authorizer(arn, Arc::new(authorizer))
+        self.broker().topic(name).with_sender(Sender { arn, authorizer: Box::new(authorizer) })
     }
 }
 
@@ -370,6 +372,7 @@ impl Service {
     fn new(broker: Broker, settings: SqsBuilder) -> Self {
         let SqsBuilder { address, quotas, faults, history_limit, .. } = settings;
         *broker.registry().extensions.get::<Mutex<Address>>().lock() = address.clone();
+        broker.set_topic_arn_prefix(address.topic_arn(""));
         Self {
             initial_faults: faults.unwrap_or_else(|| broker.registry().names.lock().faults.clone()),
             calls: CallLog::new(history_limit),

@@ -238,7 +238,8 @@ impl<'a> Publisher<'a> {
             admit: &admit,
             report: &|subscriber, skipped| self.report(subscriber, &skipped),
         };
-        let request = Request { subject: subject.as_deref(), protocol: Some(protocol) };
+        let request =
+            Request { subject: subject.as_deref(), sender: None, protocol: Some(protocol) };
         let published = self.topic.publish(&mut message, request)?;
         let sequence = (self.topic.kind == Kind::Fifo).then(|| published.seq_no.sequence());
         let sequence_number = sequence.map(|number| number.to_string());
