@@ -177,7 +177,10 @@ impl Topic {
     /// or if the topic's store is closed, has failed or is read-only.
     pub fn unsubscribe(&self, queue: &AnyQueue) -> bool {
         let Ok(mut subscribers) = self.inner.edit_subscribers() else { return false };
-        let removed = subscribers.position_of(queue).map(|index| subscribers.remove(index));
+        let index = subscribers
+            .position_of(queue)
+            .or_else(|| subscribers.position_of_missing(queue.name()));
+        let removed = index.map(|index| subscribers.remove(index));
         drop(subscribers);
         removed.is_some() && self.inner.commit().is_ok()
     }

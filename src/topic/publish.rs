@@ -171,6 +171,7 @@ impl TopicInner {
         drop(history);
         drop(subscribers);
         if request.protocol.is_some() {
+            work.commit_other_stores(self.store())?;
             return work.store_error.map_or(Ok(published), Err);
         }
         work.commit();
@@ -186,6 +187,11 @@ impl TopicInner {
             subject: request.subject.map(Into::into),
             seq_no: Some(seq_no),
         })))
+    }
+
+    /// Identifies the store that keeps the topic.
+    fn store(&self) -> Option<usize> {
+        self.registry.upgrade().and_then(|it| it.store.as_ref().map(|store| store.id().0))
     }
 
     /// Gives a FIFO topic's message its deduplication id. Returns `None` if the topic has none.
@@ -444,8 +450,7 @@ impl FanOut<'_> {
     /// Makes the prepared sends, and then those that their failures give rise to.
     #[inline(never)]
     fn send_prepared(mut self, subscribers: &[Subscriber], message: &Message) -> (Published, Work) {
-        let registry = self.topic.registry.upgrade();
-        let own_store = registry.and_then(|it| it.store.as_ref().map(|store| store.id().0));
+        let own_store = self.topic.store();
         loop {
             let mut sends = mem::take(&mut self.work.get_or_insert_default().prepared);
             if sends.is_empty() {
@@ -479,7 +484,8 @@ impl FanOut<'_> {
         if is_durable && is_own_store {
             return send_together(&mut sends, |outcomes, locked| {
                 // After any failure, a repeated publish must still reach the queues that missed it.
-                let is_complete = !outcomes.iter().any(|it| it.as_ref().is_err_and(is_store_error));
+                // A retry or a dead letter may follow, so the topic's key is recorded after those.
+                let is_complete = outcomes.iter().all(Result::is_ok);
                 self.remember(stored(outcomes), is_complete, Some(locked));
             });
         }
@@ -535,8 +541,8 @@ impl FanOut<'_> {
     ) {
         self.remember_queues(&queues);
         let Some(Deduplication { history, key, deadline, .. }) = &mut self.dedup else { return };
-        let is_complete =
-            is_complete && self.work.as_ref().is_none_or(|it| it.store_error.is_none());
+        let is_finished = |work: &Work| work.store_error.is_none() && work.prepared.is_empty();
+        let is_complete = is_complete && self.work.as_deref().is_none_or(is_finished);
         let original = deadline.take_if(|_| is_complete).map(|deadline| {
             let original = (self.published.id, self.published.seq_no);
             history.originals.insert(key, deadline, original);
@@ -565,6 +571,14 @@ impl Work {
         if queue.engine.is_durable() {
             self.uncommitted.push((queue, route));
         }
+    }
+
+    /// Syncs the stores other than `own`, which the protocol's caller commits.
+    fn commit_other_stores(&self, own: Option<usize>) -> Result<()> {
+        let engines = self.uncommitted.iter().map(|(queue, _)| &queue.engine);
+        engines
+            .filter(|engine| engine.store().map(|store| store.id().0) != own)
+            .try_for_each(|engine| engine.commit_as(Operation::Send))
     }
 
     /// Syncs each store once. If that fails, every queue of the store is a miss.

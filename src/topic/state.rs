@@ -194,6 +194,12 @@ impl SubscriberList<'_> {
         self.iter().position(|it| self.topic.queue_of(it).as_ref() == Some(queue))
     }
 
+    /// Finds a subscription by name to a queue that does not exist now.
+    pub(super) fn position_of_missing(&self, queue: &str) -> Option<usize> {
+        let is_named = |it: &Subscriber| matches!(&it.target, Target::Named(name) if name == queue);
+        self.iter().position(|it| is_named(it) && self.topic.queue_of(it).is_none())
+    }
+
     pub(crate) fn add(&mut self, target: Target, options: Options) -> &Subscriber {
         let (index, number) = (self.len(), self.last().map_or(0, |last| last.number + 1));
         self.list.push(Subscriber { id: Uuid::new_v4(), number, target, options });

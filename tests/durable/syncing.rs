@@ -221,3 +221,39 @@ async fn a_store_is_opened_filled_by_many_tasks_and_closed_in_async_code() {
     broker.close_async().await.unwrap();
     assert_eq!(stored(&Broker::open_async(&dir).await.unwrap()).len(), 1000);
 }
+
+#[test]
+fn a_publish_to_ten_queues_costs_one_sync() {
+    for (name, dedup_id) in [("t", None), ("t.fifo", Some("1"))] {
+        let disk = FakeDisk::default();
+        let broker = open(&Broker::builder(), &disk);
+        let topic = broker.topic(name).build().unwrap();
+        for number in 0..10 {
+            topic.subscribe(broker.queue(format!("q{number}")).build().unwrap()).unwrap();
+        }
+        let message = dedup_id.into_iter().fold(Message::new("a").group("g"), Message::dedup_id);
+        let gate = gate(&disk);
+        topic.publish(message).unwrap();
+        assert_eq!((gate.0.load(Relaxed), count_stored(&disk)), (1, 10), "{name}");
+    }
+}
+
+#[cfg(feature = "sqs")]
+#[tokio::test]
+async fn a_publish_through_the_protocol_syncs_once_whichever_broker_has_the_topic() {
+    use inqueue::sqs::Sqs;
+    for is_own_store in [true, false] {
+        let disk = FakeDisk::default();
+        let broker = open(&Broker::builder(), &disk);
+        let served = if is_own_store { broker.clone() } else { Broker::new() };
+        let sqs = Sqs::builder().broker(served).check_topic_policies(false).build().unwrap();
+        let topic = sqs.topic("t").build().unwrap();
+        for name in ["a", "b", "c"] {
+            topic.subscribe(broker.queue(name).build().unwrap()).unwrap();
+        }
+        let url = format!("/?Action=Publish&Version=2010-03-31&Message=m&TopicArn={}", topic.arn());
+        let gate = gate(&disk);
+        assert_eq!(sqs.handle(http::Request::get(url).body("").unwrap()).await.status(), 200);
+        assert_eq!((gate.0.load(Relaxed), count_stored(&disk)), (1, 3));
+    }
+}

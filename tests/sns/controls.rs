@@ -100,3 +100,22 @@ async fn a_topic_declared_on_the_service_is_the_one_that_clients_see() {
         "arn:aws:sns:eu-west-1:123456789012:u"
     );
 }
+
+#[tokio::test]
+async fn a_subscription_to_a_deleted_queue_can_be_replaced_or_ended_from_the_other_api() {
+    let rig = Rig::new();
+    let (broker, topic) = (rig.sqs.broker(), rig.sqs.topic("t").build().unwrap());
+    let old = broker.queue("q").build().unwrap();
+    topic.subscribe(&old).unwrap();
+    broker.delete_queue("q").unwrap();
+    rig.subscribe(topic.arn(), "q", &[RAW]).await;
+    rig.publish(topic.arn(), "a").send().await.unwrap();
+    assert_eq!(rig.bodies("q"), ["a"]);
+    assert!(topic.unsubscribe(&old));
+
+    let new = broker.get("q").unwrap();
+    broker.delete_queue("q").unwrap();
+    topic.publish("b").unwrap_err();
+    assert!(topic.unsubscribe(&new));
+    assert_eq!(topic.publish("c").unwrap().delivered(), 0);
+}

@@ -3,6 +3,8 @@
 #![cfg(feature = "aws-sdk")]
 
 mod controls;
+#[cfg(feature = "durable")]
+mod durable;
 mod publishing;
 mod subscriptions;
 mod support;

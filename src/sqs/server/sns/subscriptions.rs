@@ -57,7 +57,8 @@ impl Subscribe {
 
         let mut subscribers = topic.edit_subscribers()?;
         let wanted = (&*protocol, endpoint.clone());
-        let subscriber = match subscribers.iter().find(|it| address(call, it) == wanted) {
+        let is_wanted = |it: &&Subscriber| address(call, it) == wanted && is_addressable(call, it);
+        let subscriber = match subscribers.iter().find(is_wanted) {
             Some(existing) => {
                 let options =
                     with_requested(existing.options.clone()).map_err(AttributeError::on_create)?;
@@ -87,6 +88,12 @@ impl Subscribe {
         }
         call.reply(&SubscriptionArn { subscription_arn })
     }
+}
+
+/// Returns false for a native subscription whose queue is not the one that its name now refers to.
+fn is_addressable(call: &Call<'_>, subscriber: &Subscriber) -> bool {
+    let Target::Queue(queue) = &subscriber.target else { return true };
+    call.service.broker.get(queue.name()).as_ref() == Some(queue)
 }
 
 /// Checks an endpoint, and returns its target with the default options.
