@@ -68,7 +68,40 @@ impl<T: Copy> RecentKeys<T> {
         self.0.insert(self.lookup(key), deadline, (key.into(), value));
     }
 
+    pub(super) fn has_unexpired(&mut self, now: Time) -> bool {
+        self.0.remove_expired(|deadline| deadline <= now);
+        self.0.len() > 0
+    }
+
     fn lookup(&self, key: &str) -> Lookup {
         self.0.lookup(key, |(found, _)| found == key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::topic::state::{Options, Target};
+    use crate::{Broker, ManualClock, Message};
+    use std::time::Duration;
+
+    #[test]
+    fn no_keys_are_kept_for_dead_letter_queues_or_for_long_deleted_ones() {
+        let clock = ManualClock::new();
+        let broker = Broker::builder().clock(clock.clone()).build();
+        let topic = broker.topic("t.fifo").build().unwrap();
+        let options = Options { dead_letter_queue: Some("dead".into()), ..Options::default() };
+        topic.inner.edit_subscribers().unwrap().add(Target::Named("q".into()), options);
+        broker.queue("dead").build().unwrap();
+        let publish = |id: u8| {
+            topic.publish(Message::new("m").group("g").dedup_id(id.to_string())).unwrap();
+            topic.inner.history.lock().queues.len()
+        };
+        assert_eq!(publish(0), 0);
+        for id in 1..10 {
+            broker.queue("q").build().unwrap();
+            assert!(publish(id) <= 2);
+            broker.delete_queue("q").unwrap();
+            clock.advance(Duration::from_secs(300));
+        }
     }
 }

@@ -15,6 +15,7 @@ use crate::message::{Message, MessageId, Sent, SeqNo, StorageId};
 use crate::payload::{WrittenPayloads, with_original_messages};
 use crate::queue::AnyQueue;
 use compact_str::CompactString;
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -148,6 +149,9 @@ impl TopicInner {
             self.require_writable()?;
         }
         let mut history = (self.kind == Kind::Fifo).then(|| self.history.lock());
+        if let Some(history) = history.as_mut().filter(|it| it.queues.len() > subscribers.len()) {
+            self.forget_former_queues(history, &subscribers);
+        }
         let dedup =
             history.as_mut().map(|it| self.deduplication(message, it)).transpose()?.flatten();
         let original = dedup.as_ref().and_then(|dedup| dedup.original);
@@ -187,6 +191,15 @@ impl TopicInner {
             subject: request.subject.map(Into::into),
             seq_no: Some(seq_no),
         })))
+    }
+
+    /// Frees the expired keys of queues that were deleted, or whose subscription was not restored.
+    #[cold]
+    fn forget_former_queues(&self, history: &mut DedupHistory, subscribers: &[Subscriber]) {
+        let Some(now) = self.registry.upgrade().map(|it| it.clock.time()) else { return };
+        let queues = subscribers.iter().filter_map(|subscriber| self.queue_of(subscriber));
+        let current: BTreeSet<_> = queues.map(|queue| dedup::identity(&queue)).collect();
+        history.queues.retain(|queue, keys| current.contains(queue) || keys.has_unexpired(now));
     }
 
     /// Identifies the store that keeps the topic.
@@ -472,14 +485,20 @@ impl FanOut<'_> {
     /// Sends to queues that are all in memory, or all in one store.
     fn send_group(&mut self, group: &mut [PreparedSend], is_own_store: bool) -> Vec<Result<Sent>> {
         let is_durable = group[0].store().is_some();
-        let (queues, messages): (Vec<_>, Vec<_>) =
-            group.iter_mut().map(|it| ((&it.queue, it.queue_dedups), &mut it.message)).unzip();
+        let (queues, messages): (Vec<_>, Vec<_>) = group
+            .iter_mut()
+            .map(|it| ((&it.queue, it.queue_dedups, it.route), &mut it.message))
+            .unzip();
         let stored = |outcomes: &[Result<Sent>]| -> Vec<_> {
             let is_new =
                 |outcome: &Result<Sent>| outcome.as_ref().is_ok_and(|it| !it.is_duplicate());
-            queues.iter().zip(outcomes).filter(|(_, it)| is_new(it)).map(|(it, _)| *it).collect()
+            // Dead letters are not checked against the topic's keys, so they add none.
+            (queues.iter().zip(outcomes))
+                .filter(|((.., route), outcome)| !route.is_dead_letter && is_new(outcome))
+                .map(|(&(queue, dedups, _), _)| (queue, dedups))
+                .collect()
         };
-        let engines = queues.iter().map(|(queue, _)| &*queue.engine);
+        let engines = queues.iter().map(|(queue, ..)| &*queue.engine);
         let mut sends: Vec<(&Engine, _)> = engines.zip(messages).collect();
         if is_durable && is_own_store {
             return send_together(&mut sends, |outcomes, locked| {

@@ -187,6 +187,15 @@ fn a_policy_is_accepted_up_to_each_limit() {
     assert!(check(json!({"a": ["x".repeat(256 * 1024)]})).unwrap().contains("256 KB"));
 }
 
+/// Each of these takes billions of steps if the work is the product of the two sizes.
+#[test]
+fn a_large_policy_can_be_tested_against_a_large_body() {
+    let dotted = json!({"k": {"a.".repeat(100_000): [1]}});
+    assert!(!body_matches(&dotted.to_string(), &json!({"k": vec![json!({}); 50_000]}).to_string()));
+    let excluding = json!({"k": [{"anything-but": {"equals-ignore-case": vec!["a"; 20_000]}}]});
+    assert!(body_matches(&excluding.to_string(), &json!({"k": "B".repeat(200_000)}).to_string()));
+}
+
 #[test]
 fn no_edit_of_a_policy_causes_a_panic() {
     let policy = r#"{"é":[{"numeric":[">",1,"<",2]},{"wildcard":"a\\**"},null],"$or":[{"a":{"b":[{"anything-but":{"prefix":["\""]}}]}},{"c":[{"cidr":"::/1"}]}]}"#;

@@ -1,6 +1,7 @@
 //! The conditions that a filter policy can place on one value.
 
 use serde_json::Value;
+use std::cell::OnceCell;
 use std::net::IpAddr;
 use std::ops::{Bound, RangeBounds};
 
@@ -25,8 +26,16 @@ impl Condition {
         Self::Range(Bound::Included(number), Bound::Included(number))
     }
 
-    /// Tests a value that is neither an array nor an object.
-    pub(super) fn accepts(&self, value: &Value) -> bool {
+    /// Tests a value that is neither an array nor an object. `folded` caches its lower-case text.
+    pub(super) fn any_accepts(
+        conditions: &[Self],
+        value: &Value,
+        folded: &OnceCell<String>,
+    ) -> bool {
+        conditions.iter().any(|condition| condition.accepts(value, folded))
+    }
+
+    fn accepts(&self, value: &Value, folded: &OnceCell<String>) -> bool {
         let text = value.as_str();
         match self {
             Self::Equals(expected) => value == expected,
@@ -35,9 +44,9 @@ impl Condition {
                 text.is_some_and(|it| pattern.matches(it))
             }
             Self::TextIgnoringCase(pattern) => {
-                text.is_some_and(|it| pattern.matches(&fold_case(it)))
+                text.is_some_and(|it| pattern.matches(folded.get_or_init(|| fold_case(it))))
             }
-            Self::AnythingBut(excluded) => !excluded.iter().any(|it| it.accepts(value)),
+            Self::AnythingBut(excluded) => !Self::any_accepts(excluded, value, folded),
             Self::Cidr(network) => {
                 text.and_then(|it| it.parse().ok()).is_some_and(|it| network.contains(it))
             }

@@ -87,12 +87,17 @@ fn all_hold(fields: &[Remaining<'_>], value: &Value) -> bool {
     let mut deeper = Fields::new();
     for &(path, conditions) in fields {
         // A key of the message may itself contain dots, so the longest one that exists is taken.
-        let mut dots = path.rmatch_indices('.').map(|(at, _)| (&path[..at], &path[at + 1..]));
+        // Trying each key takes time in proportion to the message, however many dots the path has.
+        let split = |key: &String| {
+            let rest = path.strip_prefix(key.as_str())?.strip_prefix('.')?;
+            Some((&path[..key.len()], rest))
+        };
+        let longest = || object.keys().filter_map(split).max_by_key(|(key, _)| key.len());
         if let Some(value) = object.get(path) {
             if !leaf_holds(conditions, value) {
                 return false;
             }
-        } else if let Some((key, rest)) = dots.find(|(key, _)| object.contains_key(*key)) {
+        } else if let Some((key, rest)) = longest() {
             deeper.push((key, (rest, conditions)));
         } else if !accepts_absence(conditions) {
             return false;
@@ -106,7 +111,7 @@ fn all_hold(fields: &[Remaining<'_>], value: &Value) -> bool {
 }
 
 fn leaf_holds(conditions: &[Condition], value: &Value) -> bool {
-    any_scalar(value, &|scalar| conditions.iter().any(|it| it.accepts(scalar)))
+    any_scalar(value, &|scalar| Condition::any_accepts(conditions, scalar, &OnceCell::new()))
         || accepts_absence(conditions) && !any_scalar(value, &|_| true)
 }
 
