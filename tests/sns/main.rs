@@ -6,6 +6,8 @@ mod controls;
 #[cfg(feature = "durable")]
 mod durable;
 mod publishing;
+mod rare_cases;
+mod scenario;
 mod subscriptions;
 mod support;
 mod topics;

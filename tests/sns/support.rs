@@ -40,11 +40,12 @@ impl Rig {
         create.send().await.unwrap().topic_arn.unwrap()
     }
 
-    /// Creates a queue, subscribes it, and returns the subscription's ARN.
+    /// Creates a queue if need be, subscribes it, and returns the subscription's ARN.
     pub async fn subscribe(&self, topic: &str, queue: &str, attributes: Pairs<'_>) -> String {
-        self.sqs
-            .create_queue(queue, queue.ends_with(".fifo").then_some(("FifoQueue", "true")))
-            .unwrap();
+        if self.sqs.broker().get(queue).is_none() {
+            let is_fifo = queue.ends_with(".fifo").then_some(("FifoQueue", "true"));
+            self.sqs.create_queue(queue, is_fifo).unwrap();
+        }
         let subscribe = self.sns.subscribe().topic_arn(topic).protocol("sqs");
         let subscribe =
             subscribe.endpoint(self.sqs.queue_arn(queue)).set_attributes(map(attributes));

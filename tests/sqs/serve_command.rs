@@ -71,6 +71,25 @@ fn a_store_refuses_advance_and_reset_and_survives_a_termination() {
 }
 
 #[test]
+fn a_topic_delivers_to_a_queue_with_no_policy_only_if_the_check_is_off() {
+    let arn = |service, name| format!("arn:aws:{service}:us-east-1:123456789012:{name}");
+    let (topic, queue) = (arn("sns", "t"), arn("sqs", "jobs"));
+    for switch in [&[][..], &["--no-topic-policies"]] {
+        let program = Program::start(&[&["--queue", "jobs"], switch].concat());
+        for form in [
+            "CreateTopic&Name=t".into(),
+            format!("Subscribe&TopicArn={topic}&Protocol=sqs&Endpoint={queue}"),
+            format!("Publish&TopicArn={topic}&Message=parcel"),
+        ] {
+            let line = format!("GET /?Version=2010-03-31&Action={form}");
+            assert_eq!(control(&program.url, &line, "").0, 200, "{form}");
+        }
+        let (_, received) = call(&program.url, "ReceiveMessage", json!({"QueueUrl": "jobs"}));
+        assert_eq!(received.contains("parcel"), !switch.is_empty(), "{received}");
+    }
+}
+
+#[test]
 fn a_bad_setting_is_named_and_creates_no_store() {
     let dir = tempfile::tempdir().unwrap();
     let store = dir.path().join("store");
