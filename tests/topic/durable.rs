@@ -128,3 +128,23 @@ fn a_torn_publish_is_in_every_queue_with_its_id_or_in_none() {
     }
     assert_eq!((counts[0], counts[8]), (1, 2));
 }
+
+#[test]
+fn a_program_that_declares_and_publishes_again_after_a_restart_doubles_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let orders = [(r#"{"total": 5}"#, "parcel"), (r#"{"total": 500}"#, "download")];
+    for count in [1, 2, 2] {
+        let broker = Broker::open(&dir).unwrap();
+        let topic = broker.topic("orders.fifo").dedup(Dedup::ByContent).build().unwrap();
+        let to = |name| Subscription::new(broker.queue(name).build().unwrap());
+        let large = r#"{"total": [{"numeric": [">", 100]}]}"#;
+        topic.subscribe(to("billing")).unwrap();
+        topic.subscribe(to("review").body_filter_policy(large).unwrap().envelope()).unwrap();
+        topic.subscribe(to("shipping").filter_policy(r#"{"kind": ["parcel"]}"#).unwrap()).unwrap();
+        for &(order, kind) in &orders[..count] {
+            topic.publish(Message::new(order).group("g").attribute("kind", kind)).unwrap();
+        }
+        let lengths = Vec::from_iter(topic.subscribers().iter().map(|queue| held(queue).len()));
+        assert_eq!(lengths, [count, count - 1, 1]);
+    }
+}
