@@ -240,20 +240,30 @@ fn a_publish_to_ten_queues_costs_one_sync() {
 
 #[cfg(feature = "sqs")]
 #[tokio::test]
-async fn a_publish_through_the_protocol_syncs_once_whichever_broker_has_the_topic() {
-    use inqueue::sqs::Sqs;
-    for is_own_store in [true, false] {
-        let disk = FakeDisk::default();
-        let broker = open(&Broker::builder(), &disk);
-        let served = if is_own_store { broker.clone() } else { Broker::new() };
-        let sqs = Sqs::builder().broker(served).check_topic_policies(false).build().unwrap();
-        let topic = sqs.topic("t").build().unwrap();
-        for name in ["a", "b", "c"] {
-            topic.subscribe(broker.queue(name).build().unwrap()).unwrap();
-        }
-        let url = format!("/?Action=Publish&Version=2010-03-31&Message=m&TopicArn={}", topic.arn());
-        let gate = gate(&disk);
-        assert_eq!(sqs.handle(http::Request::get(url).body("").unwrap()).await.status(), 200);
-        assert_eq!((gate.0.load(Relaxed), count_stored(&disk)), (1, 3));
+async fn a_publish_through_the_protocol_syncs_the_queues_of_another_broker_once() {
+    let disk = FakeDisk::default();
+    let broker = open(&Broker::builder(), &disk);
+    let sqs = inqueue::sqs::Sqs::builder().check_topic_policies(false).build().unwrap();
+    let topic = sqs.topic("t").build().unwrap();
+    for name in ["a", "b", "c"] {
+        topic.subscribe(broker.queue(name).build().unwrap()).unwrap();
     }
+    let url = format!("/?Action=Publish&Version=2010-03-31&Message=m&TopicArn={}", topic.arn());
+    let gate = gate(&disk);
+    assert_eq!(sqs.handle(http::Request::get(url).body("").unwrap()).await.status(), 200);
+    assert_eq!((gate.0.load(Relaxed), count_stored(&disk)), (1, 3));
+}
+
+#[cfg(feature = "sqs")]
+#[tokio::test]
+async fn a_publish_through_the_protocol_is_on_the_disk_when_it_is_answered() {
+    let disk = FakeDisk::default();
+    let broker = simulation::open(Broker::builder(), disk.handle()).unwrap();
+    let builder = inqueue::sqs::Sqs::builder().broker(broker).check_topic_policies(false);
+    let sqs = builder.build().unwrap();
+    let topic = sqs.topic("t").build().unwrap();
+    topic.subscribe(jobs(sqs.broker())).unwrap();
+    let url = format!("/?Action=Publish&Version=2010-03-31&Message=m&TopicArn={}", topic.arn());
+    sqs.handle(http::Request::get(url).body("").unwrap()).await;
+    assert_eq!(count_stored(&disk), 1);
 }
