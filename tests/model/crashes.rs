@@ -60,7 +60,17 @@ impl Trial {
         Ok(())
     }
 
-    fn check(&mut self, image: &Image, since_sync: &[Moment], context: &str) {
+    /// A redrive moves its messages in batches, so a crash can interrupt it. Returns whether the
+    /// store on `disk` then has every message exactly once, in whichever queue.
+    fn is_partly_redriven(&self, disk: &FakeDisk, now: Millis, (model, real): &Moment) -> bool {
+        let clock = ManualClock::starting_at(self.clock.now());
+        let mut real = real.reopened(&self.open(&disk.image().after_kill(), &clock), clock);
+        let mut model = model.clone();
+        model.restart(now);
+        contents(|step| real.apply(step)) == contents(|step| model.apply(step))
+    }
+
+    fn check(&mut self, image: &Image, since_sync: &[Moment], is_redrive: bool, context: &str) {
         let now = since_sync[since_sync.len() - 1].0.now();
         let last_two = &since_sync[since_sync.len().saturating_sub(2)..];
         let power_cut = image.after_power_cut(&mut self.rng);
@@ -71,6 +81,8 @@ impl Trial {
             let resumes = allowed.iter().rev().any(|moment| {
                 self.resumes(&disk, now, moment).map_err(|why| _ = first.get_or_insert(why)).is_ok()
             });
+            let resumes = resumes
+                || (is_redrive && self.is_partly_redriven(&disk, now, &allowed[allowed.len() - 1]));
             assert!(
                 resumes,
                 "a {crash} left a state that the model never had, {context}: {}",
@@ -78,6 +90,18 @@ impl Trial {
             );
         }
     }
+}
+
+/// The contents of the messages in all of the queues, sorted.
+fn contents(mut apply: impl FnMut(&Step) -> Outcome) -> Vec<String> {
+    let peek = |queue| apply(&Step::Call(queue, Call::Peek(usize::MAX))).unwrap_or_default();
+    let content = |answer| match answer {
+        Answer::Peeked(seen, _) => format!("{:?}", seen.content),
+        other => panic!("a peek gave {other:?}"),
+    };
+    let mut all: Vec<_> = (0..QUEUES).flat_map(peek).map(content).collect();
+    all.sort();
+    all
 }
 
 /// Totals start again at a restart, and an expiry may fall on either side of one.
@@ -111,6 +135,7 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
         let Some(step) = history.next(&model) else { break };
         let context = format!("at step {index} of seed {seed}: {step:?}");
         let is_restart = index == 0 || trial.rng.u8(..25) == 0;
+        let is_redrive = !is_restart && matches!(step, Step::Call(_, Call::Redrive { .. }));
         let is_synced = if is_restart {
             if trial.rng.bool() {
                 broker.close().unwrap();
@@ -134,7 +159,7 @@ fn run(kind: Kind, shape: Shape, seed: u64, crashing: bool) -> usize {
             since_sync.push((model.clone(), real.clone()));
             // Until the first restart has synced them, a power cut may lose the queues themselves.
             for image in taken.try_iter().filter(|_| index > 0) {
-                trial.check(&image, &since_sync, &context);
+                trial.check(&image, &since_sync, is_redrive, &context);
                 crashes += 2;
             }
             if is_synced {
