@@ -294,9 +294,7 @@ impl FanOut<'_> {
     #[inline(always)]
     fn visit(&mut self, subscribers: &[Subscriber], message: &mut Message, only: Option<&[Miss]>) {
         let candidate = Candidate::new();
-        let is_plain = self.dedup.is_none()
-            && self.request.protocol.is_none()
-            && self.request.sender.is_none();
+        let is_plain = self.request.protocol.is_none() && self.request.sender.is_none();
         for (index, subscriber) in subscribers.iter().enumerate() {
             let is_due = match only {
                 Some(misses) => misses.iter().any(|miss| miss.subscription == subscriber.id),
@@ -310,7 +308,10 @@ impl FanOut<'_> {
                 self.prepare(subscriber, route, message);
                 continue;
             };
-            let outcome = if index + 1 == subscribers.len() && self.work.is_none() {
+            let outcome = if self.dedup.is_some() {
+                let Some(outcome) = self.send_unless_repeat(queue, message) else { continue };
+                outcome
+            } else if index + 1 == subscribers.len() && self.work.is_none() {
                 // This is the last subscriber, so the queue can take the message without a clone.
                 // We need it again only if the send fails.
                 queue.send_by_ref(message)
@@ -322,6 +323,25 @@ impl FanOut<'_> {
                 Err(error) => self.fail(subscriber, route, queue.name(), error, message),
             }
         }
+    }
+
+    /// Sends to a queue in memory, unless the topic remembers having sent it the same key.
+    #[inline(never)]
+    fn send_unless_repeat(&mut self, queue: &AnyQueue, message: &Message) -> Option<Result<Sent>> {
+        let queue_dedups = queue.config().dedup != Dedup::Off;
+        if self.is_repeat(queue, queue_dedups) {
+            self.published.duplicates += 1;
+            return None;
+        }
+        let outcome = queue.send_message(message.clone());
+        if outcome.as_ref().is_ok_and(|sent| !sent.is_duplicate()) {
+            self.remember_queues(&[(queue, queue_dedups)]);
+        }
+        Some(outcome)
+    }
+
+    fn is_repeat(&mut self, queue: &AnyQueue, queue_dedups: bool) -> bool {
+        self.dedup.as_mut().is_some_and(|it| it.history.is_repeat(queue, &it.key, queue_dedups))
     }
 
     #[inline(always)]
@@ -383,9 +403,7 @@ impl FanOut<'_> {
     ) -> Result<Option<PreparedSend>> {
         self.request.sender.map_or(Ok(()), |sender| (sender.authorizer)(queue))?;
         let queue_dedups = self.dedup.is_some() && queue.config().dedup != Dedup::Off;
-        if let Some(dedup) = self.dedup.as_mut().filter(|_| !route.is_dead_letter)
-            && dedup.history.is_repeat(queue, &dedup.key, queue_dedups)
-        {
+        if !route.is_dead_letter && self.is_repeat(queue, queue_dedups) {
             return Ok(None);
         }
         let is_from_protocol = matches!(subscriber.target, Target::Named(_));

@@ -1,6 +1,7 @@
 //! Policy variables, such as `${aws:username}`, and the wildcard patterns that may contain them.
 
 use super::context::Key;
+use std::borrow::Cow;
 use wildmatch::WildMatchPattern;
 
 // Noncharacters stand in for `*` and `?`, so that those two can also be matched literally.
@@ -53,16 +54,19 @@ impl Template {
 
     /// Substitutes the variables. Returns `None` if one has neither a value nor a default, in which
     /// case the template matches nothing.
-    pub(super) fn expand(&self, lookup: Lookup<'_>) -> Option<String> {
+    pub(super) fn expand(&self, lookup: Lookup<'_>) -> Option<Cow<'_, str>> {
+        if let [Part::Text(text)] = &self.0[..] {
+            return Some(text.into());
+        }
         let expand = |part: &Part| match part {
             Part::Text(text) => Some(text.clone()),
             Part::Variable { key, default } => lookup(key).or_else(|| default.clone()),
         };
-        self.0.iter().map(expand).collect()
+        self.0.iter().map(expand).collect::<Option<String>>().map(Cow::Owned)
     }
 
     pub(super) fn matches(&self, value: &str, lookup: Lookup<'_>) -> bool {
-        self.expand(lookup).is_some_and(|pattern| Glob::new(&pattern).matches(value))
+        self.expand(lookup).is_some_and(|pattern| glob_matches(&pattern, value))
     }
 
     /// Matches an ARN field by field. A trailing `*` matches all remaining fields.
@@ -71,7 +75,17 @@ impl Template {
         let (patterns, fields) = (pattern.splitn(6, ':'), arn.splitn(6, ':'));
         fields.clone().count() == 6
             && (patterns.clone().count() == 6 || pattern.ends_with(ANY_TEXT))
-            && patterns.zip(fields).all(|(pattern, field)| Glob::new(pattern).matches(field))
+            && patterns.zip(fields).all(|(pattern, field)| glob_matches(pattern, field))
+    }
+}
+
+/// Most patterns have no wildcard or only a trailing one, and need no [`Glob`] to be built.
+fn glob_matches(pattern: &str, value: &str) -> bool {
+    let prefix = pattern.strip_suffix(ANY_TEXT);
+    match prefix.unwrap_or(pattern) {
+        text if text.contains([ANY_TEXT, ANY_CHARACTER]) => Glob::new(pattern).matches(value),
+        text if prefix.is_some() => value.starts_with(text),
+        text => value == text,
     }
 }
 
