@@ -82,7 +82,9 @@ impl AnyQueue {
     /// The async version of [`send_message`](Self::send_message). Cancel-safe.
     pub async fn send_message_async(&self, mut message: Message) -> Result<Sent> {
         consume_budget().await;
-        self.engine.make_room_async(slice::from_ref(&message)).await?;
+        if self.engine.is_durable() {
+            Box::pin(self.engine.make_room_async(slice::from_ref(&message))).await?;
+        }
         let sent = self.engine.send(&mut message, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
@@ -120,7 +122,9 @@ impl AnyQueue {
     ) -> Result<Vec<Sent>> {
         consume_budget().await;
         let messages = self.collect_batch(messages)?;
-        self.engine.make_room_async(&messages).await?;
+        if self.engine.is_durable() {
+            Box::pin(self.engine.make_room_async(&messages)).await?;
+        }
         let sent = self.engine.send_batch(messages, Commit::ByCaller)?;
         self.engine.commit_send_async().await.map(|()| sent)
     }
@@ -133,7 +137,9 @@ impl AnyQueue {
         wait: Duration,
     ) -> Result<Sent> {
         consume_budget().await;
-        self.engine.make_room_async(slice::from_ref(&message)).await?;
+        if self.engine.is_durable() {
+            Box::pin(self.engine.make_room_async(slice::from_ref(&message))).await?;
+        }
         self.engine.inject_send_faults(slice::from_ref(&message))?;
         let mut attempt = || self.engine.try_send(&mut message);
         let mut sent = attempt()?;

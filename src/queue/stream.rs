@@ -58,9 +58,11 @@ impl Stream for Deliveries {
         ready!(pin!(coop::consume_budget()).poll(cx));
         if let Self { queue: Some(queue), waiting: None } = &*self {
             let mut delivery = None;
-            let outcome = queue.engine.receive(&FIRST_ATTEMPT, &mut delivery);
-            if delivery.is_some() || outcome.is_err() {
-                return Poll::Ready(next_item(outcome.map(|()| delivery), &mut self.queue));
+            if let Err(error) = queue.engine.receive(&FIRST_ATTEMPT, &mut delivery) {
+                return Poll::Ready(next_item(Err(error), &mut self.queue));
+            }
+            if let Some(delivery) = delivery {
+                return Poll::Ready(Some(Ok(delivery)));
             }
         }
         self.poll_wait(cx)
