@@ -1,7 +1,7 @@
 //! A durable shard's plain messages that have never been received, in order.
 //!
 //! The entries at both ends are in memory. Those in between are stored on disk in *runs*, and
-//! memory holds only a summary of each run. So a backlog takes about a fifth of a byte a message.
+//! memory holds only a summary of each run. So a backlog takes about a third of a byte a message.
 
 use super::{Location, Position};
 use crate::clock::Time;
