@@ -156,7 +156,10 @@ async fn an_http_subscription_can_be_confirmed_but_is_never_connected_to() {
     assert_eq!(error(confirm("abc").await), invalid("Token"));
     let report = rig.sqs.report();
     let token = &report.split_once("token is ").unwrap().1[..32];
-    assert_eq!(confirm(token).await.unwrap().subscription_arn(), Some(&*arn));
+    // A token can be used again.
+    for _ in 0..2 {
+        assert_eq!(confirm(token).await.unwrap().subscription_arn(), Some(&*arn));
+    }
     assert_eq!(attributes(&rig, &arn).await["PendingConfirmation"], "false");
 
     rig.publish(&topic, "m").send().await.unwrap();

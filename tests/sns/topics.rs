@@ -142,6 +142,56 @@ async fn listings_have_pages_of_a_hundred_in_order_of_creation() {
     let token = by_topic().send().await.unwrap().next_token;
     let last = by_topic().set_next_token(token).send().await.unwrap();
     assert_eq!(last.subscriptions()[0].endpoint(), Some(&*rig.sqs.queue_arn("last")));
+
+    let page = rig.sns.list_subscriptions().send().await.unwrap();
+    assert_eq!(page.subscriptions().len(), 100);
+    let last = rig.sns.list_subscriptions().set_next_token(page.next_token).send().await.unwrap();
+    assert_eq!((last.subscriptions().len(), last.next_token()), (1, None));
+}
+
+#[tokio::test]
+async fn a_new_topic_has_the_default_policies_of_sns() {
+    let rig = Rig::new();
+    let topic = rig.topic("t", &[]).await;
+    let reply = rig.sns.get_topic_attributes().topic_arn(&topic).send().await.unwrap();
+    let attributes = reply.attributes.unwrap();
+
+    let actions = [
+        "GetTopicAttributes",
+        "SetTopicAttributes",
+        "AddPermission",
+        "RemovePermission",
+        "DeleteTopic",
+        "Subscribe",
+        "ListSubscriptionsByTopic",
+        "Publish",
+    ];
+    let statement = json!({
+        "Sid": "__default_statement_ID",
+        "Effect": "Allow",
+        "Principal": {"AWS": "*"},
+        "Action": actions.map(|action| format!("SNS:{action}")),
+        "Resource": topic,
+        "Condition": {"StringEquals": {"AWS:SourceOwner": "123456789012"}},
+    });
+    let policy =
+        json!({"Version": "2008-10-17", "Id": "__default_policy_ID", "Statement": [statement]});
+    assert_eq!(parse(&attributes["Policy"]), policy);
+
+    let http = json!({
+        "defaultHealthyRetryPolicy": {
+            "minDelayTarget": 20,
+            "maxDelayTarget": 20,
+            "numRetries": 3,
+            "numMaxDelayRetries": 0,
+            "numNoDelayRetries": 0,
+            "numMinDelayRetries": 0,
+            "backoffFunction": "linear",
+        },
+        "disableSubscriptionOverrides": false,
+        "defaultRequestPolicy": {"headerContentType": "text/plain; charset=UTF-8"},
+    });
+    assert_eq!(parse(&attributes["EffectiveDeliveryPolicy"]), json!({"http": http}));
 }
 
 #[tokio::test]
