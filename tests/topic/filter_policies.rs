@@ -196,6 +196,48 @@ fn a_large_policy_can_be_tested_against_a_large_body() {
     assert!(body_matches(&excluding.to_string(), &json!({"k": "B".repeat(200_000)}).to_string()));
 }
 
+/// Each of these takes billions of steps if every element is compared with the whole operand.
+#[test]
+fn a_large_operand_can_be_tested_against_a_large_array() {
+    let matches = |condition, element: serde_json::Value, last| {
+        let mut array = vec![element; 30_000];
+        array.push(last);
+        body_matches(&json!({"k": [condition]}).to_string(), &json!({"k": array}).to_string())
+    };
+    let numbers = json!({"anything-but": Vec::from_iter(0..40_000)});
+    assert!(!matches(numbers.clone(), json!(39_999), json!(-0.0)));
+    assert!(matches(numbers, json!(39_999), json!(0.5)));
+
+    let words = json!(Vec::from_iter((10_000..40_000).map(|number| number.to_string())));
+    let operators = ["prefix", "suffix", "equals-ignore-case", "wildcard"];
+    for operand in operators.map(|it| json!({it: words})).into_iter().chain([words.clone()]) {
+        let condition = json!({"anything-but": operand});
+        assert!(!matches(condition.clone(), json!("39999"), json!("10000")));
+        assert!(matches(condition, json!("39999"), json!("40000")));
+    }
+
+    let wildcard = json!({"wildcard": format!("*{}*", "ab".repeat(100_000))});
+    assert!(!matches(wildcard, json!("ab"), json!("ba")));
+}
+
+#[test]
+fn anything_but_a_list_matches_what_none_of_its_operands_does() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut word = || -> String {
+        (0..random.usize(..4)).map(|_| random.choice(['a', 'A', 'é', '*']).unwrap()).collect()
+    };
+    for operator in ["prefix", "suffix", "equals-ignore-case", "wildcard"].repeat(200) {
+        let operands = [(); 4].map(|()| word().replace("**", "*").replace("**", "*"));
+        let body = json!({"k": word()}).to_string();
+        let matches = |condition| body_matches(&json!({"k": [condition]}).to_string(), &body);
+        assert_eq!(
+            matches(json!({"anything-but": {operator: operands}})),
+            !operands.iter().any(|operand| matches(json!({operator: operand}))),
+            "{operator} {operands:?} {body}"
+        );
+    }
+}
+
 #[test]
 fn no_edit_of_a_policy_causes_a_panic() {
     let policy = r#"{"é":[{"numeric":[">",1,"<",2]},{"wildcard":"a\\**"},null],"$or":[{"a":{"b":[{"anything-but":{"prefix":["\""]}}]}},{"c":[{"cidr":"::/1"}]}]}"#;

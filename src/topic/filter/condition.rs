@@ -1,5 +1,6 @@
 //! The conditions that a filter policy can place on one value.
 
+use super::exclusions::Exclusions;
 use serde_json::Value;
 use std::cell::OnceCell;
 use std::net::IpAddr;
@@ -15,8 +16,7 @@ pub(super) enum Condition {
     Text(Pattern),
     /// Like `Text`, with the pattern in lower case.
     TextIgnoringCase(Pattern),
-    Wildcard(Pattern),
-    AnythingBut(Vec<Condition>),
+    AnythingBut(Box<Exclusions>),
     Cidr(Network),
     Exists(bool),
 }
@@ -40,13 +40,11 @@ impl Condition {
         match self {
             Self::Equals(expected) => value == expected,
             Self::Range(low, high) => value.as_f64().is_some_and(|it| (*low, *high).contains(&it)),
-            Self::Text(pattern) | Self::Wildcard(pattern) => {
-                text.is_some_and(|it| pattern.matches(it))
-            }
+            Self::Text(pattern) => text.is_some_and(|it| pattern.matches(it)),
             Self::TextIgnoringCase(pattern) => {
                 text.is_some_and(|it| pattern.matches(folded.get_or_init(|| fold_case(it))))
             }
-            Self::AnythingBut(excluded) => !Self::any_accepts(excluded, value, folded),
+            Self::AnythingBut(excluded) => !excluded.contains(value, folded),
             Self::Cidr(network) => {
                 text.and_then(|it| it.parse().ok()).is_some_and(|it| network.contains(it))
             }
@@ -57,14 +55,16 @@ impl Condition {
     /// This condition's share of SNS's limit on wildcard complexity.
     pub(super) fn wildcard_score(&self) -> usize {
         match self {
-            Self::Wildcard(pattern) => match pattern.0.len() - 1 {
-                stars @ (0 | 1) => stars,
+            Self::Text(Pattern::Wildcard { middle, .. }) => match middle.len() + 1 {
+                1 => 1,
                 stars => 3 * stars,
             },
-            Self::AnythingBut(excluded) => match excluded.iter().map(Self::wildcard_score).sum() {
-                0 => 0,
-                score => score + 1,
-            },
+            Self::AnythingBut(excluded) => {
+                match excluded.wildcards.iter().map(Self::wildcard_score).sum() {
+                    0 => 0,
+                    score => score + 1,
+                }
+            }
             _ => 0,
         }
     }
@@ -75,22 +75,19 @@ pub(super) fn fold_case(text: &str) -> String {
     text.chars().flat_map(char::to_lowercase).map(|c| if c == 'ς' { 'σ' } else { c }).collect()
 }
 
-/// One or more literal parts, with any text between them.
-pub(super) struct Pattern(Vec<String>);
+pub(super) enum Pattern {
+    Exact(String),
+    Prefix(String),
+    Suffix(String),
+    /// Literal parts, with any text between them.
+    Wildcard {
+        first: String,
+        middle: Vec<String>,
+        last: String,
+    },
+}
 
 impl Pattern {
-    pub(super) fn exact(text: String) -> Self {
-        Self(vec![text])
-    }
-
-    pub(super) fn prefix(text: String) -> Self {
-        Self(vec![text, String::new()])
-    }
-
-    pub(super) fn suffix(text: String) -> Self {
-        Self(vec![String::new(), text])
-    }
-
     pub(super) fn wildcard(text: &str) -> Result<Self, String> {
         let (mut parts, mut part) = (Vec::new(), String::new());
         let mut characters = text.chars().enumerate();
@@ -110,16 +107,33 @@ impl Pattern {
         if parts.len() > MAX_STARS {
             return Err(format!("A wildcard pattern can not have more than {MAX_STARS} wildcards"));
         }
-        parts.push(part);
-        Ok(Self(parts))
+        let mut parts = parts.into_iter();
+        Ok(match parts.next() {
+            None => Self::Exact(part),
+            Some(first) => Self::Wildcard { first, middle: parts.collect(), last: part },
+        })
     }
 
     fn matches(&self, text: &str) -> bool {
-        let [first, middle @ .., last] = &self.0[..] else { return self.0[0] == text };
-        let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-        let after = |rest, part: &String| str::split_once(rest, part).map(|(_, rest)| rest);
-        inner.and_then(|inner| middle.iter().try_fold(inner, after)).is_some()
+        match self {
+            Self::Exact(expected) => text == expected,
+            Self::Prefix(prefix) => text.starts_with(prefix),
+            Self::Suffix(suffix) => text.ends_with(suffix),
+            Self::Wildcard { first, middle, last } => {
+                let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+                inner.and_then(|it| middle.iter().map(|part| &**part).try_fold(it, after)).is_some()
+            }
+        }
     }
+}
+
+/// Returns what follows the first `part` in `text`.
+fn after<'t>(text: &'t str, part: &str) -> Option<&'t str> {
+    // A search starts by reading all of `part`, however short the text is.
+    if part.len() > text.len() {
+        return None;
+    }
+    text.split_once(part).map(|(_, rest)| rest)
 }
 
 /// A block of IP addresses.

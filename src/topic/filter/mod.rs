@@ -1,9 +1,11 @@
 //! SNS's filter policy language.
 //!
 //! `parse` reads a policy into a tree, which this module checks against SNS's limits and flattens
-//! into alternatives. `matching` tests those against a message, and `condition` tests one value.
+//! into alternatives. `matching` tests those against a message, and `condition` and `exclusions` test
+//! one value.
 
 mod condition;
+mod exclusions;
 mod matching;
 mod parse;
 

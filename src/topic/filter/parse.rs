@@ -4,6 +4,7 @@
 //! the syntax and the depth, the policy is read token by token.
 
 use super::condition::{Condition, Network, Pattern, fold_case};
+use super::exclusions::Exclusions;
 use crate::util::text::minify_json;
 use serde_json::Value;
 use std::fmt::Display;
@@ -156,7 +157,7 @@ impl<'a> Parser<'a> {
                     return parser.fail(format_args!("Unsupported {operator} pattern: {inner}"));
                 }
                 let text = fold_case(&parser.operand(inner)?);
-                let pattern = if operator == "prefix" { Pattern::prefix } else { Pattern::suffix };
+                let pattern = if operator == "prefix" { Pattern::Prefix } else { Pattern::Suffix };
                 Ok(Condition::TextIgnoringCase(pattern(text)))
             }),
             ("exists", "true" | "false") => Ok(Condition::Exists(self.token == "true")),
@@ -164,7 +165,9 @@ impl<'a> Parser<'a> {
             ("numeric", "[") => self.numeric(),
             ("numeric", _) => self.fail("Value of numeric must be an array."),
             ("cidr", _) => Network::parse(&self.operand("prefix")?).map(Condition::Cidr),
-            ("anything-but", _) => self.excluded().map(Condition::AnythingBut),
+            ("anything-but", _) => {
+                Ok(Condition::AnythingBut(Exclusions::new(self.excluded()?).into()))
+            }
             _ => self.text_operation(operator, "Unrecognized match type"),
         }
     }
@@ -172,14 +175,12 @@ impl<'a> Parser<'a> {
     fn text_operation(&self, operator: &str, if_unknown: &str) -> Result<Condition> {
         let text = || self.operand(operator);
         Ok(match operator {
-            "prefix" => Condition::Text(Pattern::prefix(text()?)),
-            "suffix" => Condition::Text(Pattern::suffix(text()?)),
+            "prefix" => Condition::Text(Pattern::Prefix(text()?)),
+            "suffix" => Condition::Text(Pattern::Suffix(text()?)),
             "equals-ignore-case" => {
-                Condition::TextIgnoringCase(Pattern::exact(fold_case(&text()?)))
+                Condition::TextIgnoringCase(Pattern::Exact(fold_case(&text()?)))
             }
-            "wildcard" => {
-                Condition::Wildcard(Pattern::wildcard(&text()?).or_else(|it| self.fail(it))?)
-            }
+            "wildcard" => Condition::Text(Pattern::wildcard(&text()?).or_else(|it| self.fail(it))?),
             _ => return self.fail(format_args!("{if_unknown} {operator}")),
         })
     }
