@@ -55,27 +55,32 @@ pub enum DedupScope {
 /// A queue's settings: read them with [`config`], and change them with [`configure`].
 ///
 /// The methods of [`QueueBuilder`] say more about each. When deserializing, a missing field takes
-/// the default of a standard queue, so a FIFO queue's settings must include `dedup`.
+/// its default. Only `dedup` is required, because its default depends on the kind of queue: it is
+/// `"Off"` for a standard queue and `"ById"` for a FIFO queue.
 ///
 /// [`config`]: crate::AnyQueue::config
 /// [`configure`]: crate::AnyQueue::configure
 /// [`QueueBuilder`]: crate::QueueBuilder
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default = "Config::standard_defaults")]
 #[non_exhaustive]
 pub struct Config {
     /// How long a receive hides a message. A change leaves messages in flight as they are.
+    #[serde(default = "default::visibility_timeout")]
     pub visibility_timeout: Duration,
     /// How long a new message is hidden. On a FIFO queue, a change also applies to the stored
     /// messages that have never been received.
+    #[serde(default)]
     pub delay: Duration,
     /// How long a message is kept. [`Duration::MAX`], the default, keeps it until it is deleted.
     /// A change applies to the stored messages too, and is refused if a delayed one would expire
     /// before it is due.
+    #[serde(default = "default::retention")]
     pub retention: Duration,
     /// How long `receive_batch` waits, unless its options override this.
+    #[serde(default)]
     pub default_wait: Duration,
     /// The largest message, in bytes, attributes included.
+    #[serde(default = "default::max_message_size")]
     pub max_message_size: usize,
     /// How many times a message is delivered before it is dead-lettered. It is `Some` exactly
     /// when the queue has a dead-letter queue, and setting it to `None` detaches that.
@@ -85,41 +90,66 @@ pub struct Config {
     /// The most bytes of messages that the queue holds. Lowering it evicts nothing.
     pub capacity_bytes: Option<usize>,
     /// The ranges that the queue enforces.
+    #[serde(default)]
     pub limits: Limits,
     /// How many separately locked parts the queue has. It cannot change.
+    #[serde(default = "default::shards")]
     pub shards: usize,
     /// How repeated sends are recognised. FIFO only.
     pub dedup: Dedup,
     /// Which sends are compared. FIFO only.
+    #[serde(default)]
     pub dedup_scope: DedupScope,
     /// How long a send is remembered. FIFO only.
+    #[serde(default = "default::dedup_window")]
     pub dedup_window: Duration,
+}
+
+/// The defaults that differ from those of the fields' types.
+mod default {
+    use std::time::Duration;
+
+    pub(super) fn visibility_timeout() -> Duration {
+        Duration::from_secs(30)
+    }
+
+    pub(super) fn retention() -> Duration {
+        Duration::MAX
+    }
+
+    pub(super) fn max_message_size() -> usize {
+        256 * 1024
+    }
+
+    pub(super) fn shards() -> usize {
+        1
+    }
+
+    pub(super) fn dedup_window() -> Duration {
+        super::limits::DEFAULT_DEDUP_WINDOW
+    }
 }
 
 impl Config {
     pub(crate) fn defaults(kind: Kind, limits: Limits) -> Self {
         Self {
-            visibility_timeout: Duration::from_secs(30),
+            visibility_timeout: default::visibility_timeout(),
             delay: Duration::ZERO,
-            retention: Duration::MAX,
+            retention: default::retention(),
             default_wait: Duration::ZERO,
-            max_message_size: 256 * 1024,
+            max_message_size: default::max_message_size(),
             max_receives: None,
             capacity: None,
             capacity_bytes: None,
             limits,
-            shards: 1,
+            shards: default::shards(),
             dedup: match kind {
                 Kind::Standard => Dedup::Off,
                 Kind::Fifo => Dedup::ById,
             },
             dedup_scope: DedupScope::Queue,
-            dedup_window: limits::DEFAULT_DEDUP_WINDOW,
+            dedup_window: default::dedup_window(),
         }
-    }
-
-    fn standard_defaults() -> Self {
-        Self::defaults(Kind::Standard, Limits::default())
     }
 
     /// Whether the queue has a capacity of either kind.

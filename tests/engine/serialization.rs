@@ -1,12 +1,20 @@
 //! Settings, statistics and reports can be deserialized from documents that lack some fields.
 
-use inqueue::{Config, Queue, Report, Stats};
+use inqueue::{Config, FifoQueue, Queue, Report, Stats};
 use serde_json::from_str;
 
 #[test]
-fn missing_settings_take_a_standard_queues_defaults() {
+fn missing_settings_take_their_defaults() {
     let queue = Queue::builder("jobs").capacity(5).build().unwrap();
-    assert_eq!(from_str::<Config>(r#"{"capacity": 5}"#).unwrap(), queue.config());
+    assert_eq!(from_str::<Config>(r#"{"capacity": 5, "dedup": "Off"}"#).unwrap(), queue.config());
+    let fifo = FifoQueue::new("jobs.fifo").unwrap();
+    assert_eq!(from_str::<Config>(r#"{"dedup": "ById"}"#).unwrap(), fifo.config());
+}
+
+#[test]
+fn settings_that_do_not_say_how_to_deduplicate_are_refused() {
+    let error = from_str::<Config>(r#"{"capacity": 5}"#).unwrap_err();
+    assert!(error.to_string().starts_with("missing field `dedup`"), "{error}");
 }
 
 #[test]
