@@ -31,8 +31,7 @@ const QUEUE: &str = "bench";
 /// Over inqueue, `batch` messages a call, with `backlog` others queued.
 pub fn over_inqueue(batch: usize, backlog: usize) -> Workload {
     cycle(batch, || {
-        // The history stops recording at its limit, which must not happen during a measurement.
-        let sqs = Sqs::builder().history_limit(1_000_000).build().unwrap();
+        let sqs = recording_service();
         let queue = sqs.broker().queue(QUEUE).build().unwrap();
         (0..backlog).for_each(|_| _ = queue.send(fresh_body()).unwrap());
         sqs.config()
@@ -65,7 +64,7 @@ const ROLE_POLICY: &str =
 pub fn under_policy(caller: Caller) -> Workload {
     let runtime = runtime();
     let (client, url) = runtime.block_on(async {
-        let sqs = Sqs::new();
+        let sqs = recording_service();
         let create = sqs.client().create_queue().queue_name(QUEUE);
         create.attributes(QueueAttributeName::Policy, QUEUE_POLICY).send().await.unwrap();
         let role = Principal::role("111122223333", "partner-indexer").unwrap();
@@ -80,11 +79,18 @@ pub fn under_policy(caller: Caller) -> Workload {
 
 /// Over replies that are already written, with inqueue's configuration: the SDK's own cost.
 pub fn over_canned_replies(batch: usize) -> Workload {
-    cycle(batch, || {
-        let sqs = Sqs::new();
-        let canned = Canned { sqs: sqs.clone(), replies: Default::default() };
-        with_transport(sqs.config().to_builder(), canned)
-    })
+    cycle(batch, || canned_config(&Sqs::new()))
+}
+
+/// A configuration whose client gets the first reply of `sqs` to each action again and again.
+pub fn canned_config(sqs: &Sqs) -> Config {
+    let canned = Canned { sqs: sqs.clone(), replies: Default::default() };
+    with_transport(sqs.config().to_builder(), canned)
+}
+
+/// A service whose history does not reach its limit, and stop recording, during a measurement.
+pub fn recording_service() -> Sqs {
+    Sqs::builder().history_limit(1_000_000).build().unwrap()
 }
 
 /// Over rustack's handler with no socket, and with the configuration that its users have.
@@ -107,9 +113,7 @@ pub fn start_up() -> Workload {
 
 /// A client and its first call, with no service to set up.
 pub fn canned_start_up() -> Workload {
-    let sqs = Sqs::new();
-    let canned = Canned { sqs: sqs.clone(), replies: Default::default() };
-    let config = with_transport(sqs.config().to_builder(), canned);
+    let config = canned_config(&Sqs::new());
     repeating_async(runtime(), 1, async move || {
         black_box(create_queue(&Client::from_conf(config.clone())).await);
     })
@@ -119,7 +123,7 @@ pub fn canned_start_up() -> Workload {
 pub fn publish(is_canned: bool) -> Workload {
     const POLICY: &str = r#"{"Statement": {"Effect": "Allow", "Action": "sqs:SendMessage",
         "Principal": {"Service": "sns.amazonaws.com"}, "Resource": "*"}}"#;
-    let (runtime, sqs) = (runtime(), Sqs::new());
+    let (runtime, sqs) = (runtime(), recording_service());
     let queues = ["a", "b", "c"].map(|name| sqs.create_queue(name, [("Policy", POLICY)]).unwrap());
     let mut config = aws_sdk_sns::config::Builder::from(&sqs.sdk_config());
     let topic = runtime.block_on(async {

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::MessageAttributeValue;
+use aws_sdk_sqs::{Client, Config};
 use inqueue::sqs::Sqs;
 
 use super::Section;
 use crate::message_kind::{ATTRIBUTE_NAMES, ATTRIBUTE_VALUE, MIB, MessageKind};
 use crate::peers::sdk::{
-    canned_start_up, over_canned_replies, over_inqueue, over_rustack, publish, start_up,
+    canned_config, canned_start_up, over_canned_replies, over_inqueue, over_rustack, publish,
+    recording_service, start_up,
 };
 use crate::peers::{repeating_async, runtime};
 use crate::row::Row;
@@ -18,6 +19,9 @@ use crate::workloads::{BATCH, BODY_LEN, Workload, fresh_body};
 
 const CANNED: &str = "canned replies";
 const RUSTACK: &str = "rustack";
+
+/// The nanoseconds that a 1 MiB body's cycle took when its targets were set.
+const LARGE_BODY_BASELINE: f64 = 4.3e6;
 
 pub fn section() -> Section {
     let near = Target { scale: Scale::Multiple, must: 1.15, aim: None };
@@ -38,7 +42,18 @@ pub fn section() -> Section {
                 || over_canned_replies(1),
             )
             .target(near),
-            Row::compare("Batches of 10", batches, CANNED, || over_canned_replies(BATCH)),
+            Row::compare("Batches of 10", batches, CANNED, || over_canned_replies(BATCH))
+                .target(Target::within(1.3, 1.15)),
+            Row::compare(
+                "A 1 MiB body",
+                || cycle_with(MessageKind::Large, Sqs::config),
+                CANNED,
+                || cycle_with(MessageKind::Large, canned_config),
+            )
+            .target(Target::at_most(
+                LARGE_BODY_BASELINE * 2.0 / 3.0,
+                Some(LARGE_BODY_BASELINE / 2.0),
+            )),
             Row::compare("An SNS publish to 3 queues", || publish(false), CANNED, || publish(true))
                 .target(Target { must: 1.25, ..near }),
             Row::compare("Single messages", single, RUSTACK, || over_rustack(1))
@@ -52,7 +67,8 @@ pub fn section() -> Section {
 
 pub fn other_workloads() -> Section {
     let (plain, cycle) = ("the plain SDK cycle", || over_inqueue(1, 0));
-    let row = |(case, kind)| Row::compare(case, move || cycle_with(kind), plain, cycle);
+    let row =
+        |(case, kind)| Row::compare(case, move || cycle_with(kind, Sqs::config), plain, cycle);
     let mut rows = Vec::from(MessageKind::OTHERS.map(row));
     rows.extend([
         Row::compare("`ChangeMessageVisibility`", || extension(1), plain, cycle),
@@ -67,9 +83,10 @@ pub fn other_workloads() -> Section {
     }
 }
 
-fn cycle_with(kind: MessageKind) -> Workload {
-    let sqs = Sqs::new();
-    let (client, url) = (sqs.client(), sqs.queue_url(kind.queue(sqs.broker()).name()));
+fn cycle_with(kind: MessageKind, config: fn(&Sqs) -> Config) -> Workload {
+    let sqs = recording_service();
+    let client = Client::from_conf(config(&sqs));
+    let url = sqs.queue_url(kind.queue(sqs.broker()).name());
     let value = MessageAttributeValue::builder().data_type("String").string_value(ATTRIBUTE_VALUE);
     let (value, mut serials) = (value.build().unwrap(), 0u64..);
     repeating_async(runtime(), 1, async move || {
