@@ -1,5 +1,6 @@
 //! A clock that tests advance manually.
 
+use super::system;
 use super::time::Time;
 use crate::util::notify::WakerList;
 use crate::util::sync::{AtomicU64, Condvar, Mutex, Ordering};
@@ -45,7 +46,7 @@ pub(crate) struct WakerRegistration<'c> {
 impl ManualClock {
     /// A clock that stands still at the start of the current second.
     pub fn new() -> Self {
-        let nanos = Time::from(SystemTime::now()).0;
+        let nanos = system::read_wall_clock().0;
         Self::starting_at(Time(nanos - nanos % 1_000_000_000).into())
     }
 

@@ -18,8 +18,8 @@ const STEP: Duration = Duration::from_millis(10);
 
 static START: LazyLock<(Instant, Time)> = LazyLock::new(|| {
     // The first reading of each clock is slow, which would skew the two readings of the pair.
-    let _ = (Instant::now(), SystemTime::now());
-    (Instant::now(), SystemTime::now().into())
+    let _ = (Instant::now(), read_wall_clock());
+    (Instant::now(), read_wall_clock())
 });
 
 /// The history of the wall clock's offset: from each time on, how many nanoseconds it was ahead.
@@ -29,6 +29,19 @@ static STEPS: RwLock<Vec<(Time, i64)>> = RwLock::new(Vec::new());
 pub(super) fn now() -> Time {
     let (instant, time) = *START;
     time.plus(instant.elapsed())
+}
+
+/// Reads the wall clock.
+///
+/// Miri aborts a program that does so, unless its isolation is disabled. An isolated program gets
+/// a clock that starts on 1 January 2025 instead.
+pub(super) fn read_wall_clock() -> Time {
+    #[cfg(miri)]
+    if !option_env!("MIRIFLAGS").is_some_and(|flags| flags.contains("-Zmiri-disable-isolation")) {
+        static FIRST_READING: LazyLock<Instant> = LazyLock::new(Instant::now);
+        return Time(1_735_689_600_000_000_000).plus(FIRST_READING.elapsed());
+    }
+    SystemTime::now().into()
 }
 
 /// What the wall clock showed at `time`.
@@ -48,7 +61,7 @@ pub(super) fn time_at(wall: Time) -> Time {
 }
 
 fn follow_wall_clock(before: Time) {
-    let actual = Time::from(SystemTime::now());
+    let actual = read_wall_clock();
     let stepped = || Duration::from_nanos(actual.0.abs_diff(wall(before).0)) > STEP;
     // Discard the measurement if the thread was descheduled between its readings.
     if stepped() && now().since(before) < STEP / 10 {
@@ -94,10 +107,11 @@ impl CachedTime {
     }
 }
 
+/// Reads the processor's tick counter. Miri does not emulate one.
 #[inline]
 fn ticks() -> Option<u64> {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     return Some(safe_arch::read_timestamp_counter());
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(any(not(target_arch = "x86_64"), miri))]
     return None;
 }
