@@ -5,6 +5,7 @@
 use inqueue::{ManualClock, Queue};
 use std::sync::Arc;
 use std::time::Duration;
+use telemetry_deps::tracing_subscriber;
 
 #[test]
 fn expiries_are_warnings_with_a_count() {
