@@ -5,17 +5,21 @@
 //!
 //! A body is copied once, when its message is sent. The copy shares nothing with the original, so
 //! it keeps neither a payload nor a larger buffer alive.
+//!
+//! Most histories are never read, so recording only appends to a list. Events are sorted by queue,
+//! and matched with their messages' contents, when the history is read.
 
 #![cfg_attr(not(feature = "sqs"), allow(dead_code, reason = "only an `Sqs` starts a history"))]
 
 use super::{Engine, Registry};
 use crate::config::{Config, Kind};
 use crate::message::{
-    DeadLetterSource, Message, MessageId, MessageState, MessageView, Peeked, ReceiptHandle, Sent,
-    StoredMessage,
+    DeadLetterSource, Message, MessageId, MessageState, MessageView, Metadata, Peeked,
+    ReceiptHandle, Sent, StoredMessage,
 };
 use crate::shard::{ExpiredReceipt, ShardState};
-use bytes::Bytes;
+use crate::util::collections::Ring;
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,6 +35,10 @@ const MIN_DURABLE_BACKLOG: usize = 1000;
 
 /// How many messages of a backlog are read first. Each further read is twice as long.
 const FIRST_READ: usize = 16;
+
+/// Bodies of up to `MAX_PACKED_BODY` bytes are copied into shared buffers of `BUFFER_SIZE`.
+const MAX_PACKED_BODY: usize = 4 << 10;
+const BUFFER_SIZE: usize = 64 << 10;
 
 /// What happened to a message.
 #[derive(Clone, Copy)]
@@ -58,6 +66,11 @@ struct Log {
     entries: usize,
     bytes: usize,
     overflow: Option<Overflow>,
+    /// The unused part of the current shared buffer.
+    buffer: BytesMut,
+    /// The events that are not yet in `contents` and `queues`, each with its queue's name. Only the
+    /// message of a send has its contents.
+    unindexed: Ring<(Arc<str>, MessageEvent, Peeked)>,
     /// The latest copy of each message. Its clones share one body.
     contents: HashMap<MessageId, StoredMessage>,
     /// Each queue's messages, indexed by [`MessageEvent`].
@@ -66,7 +79,8 @@ struct Log {
 
 impl History {
     pub(crate) fn list(&self, queue: &str, event: MessageEvent) -> Result<Vec<Peeked>, Overflow> {
-        let log = self.0.lock();
+        let mut log = self.0.lock();
+        log.index();
         log.overflow.map_or(Ok(()), Err)?;
         Ok(log.queues.get(queue).map(|lists| lists[event as usize].clone()).unwrap_or_default())
     }
@@ -85,6 +99,7 @@ impl History {
             let messages = queue.peek(count);
             for message in &messages {
                 let (stored, mut log) = (&message.view.stored, self.0.lock());
+                log.index();
                 if log.contents.contains_key(&message.id()) {
                     continue;
                 }
@@ -92,7 +107,8 @@ impl History {
                     return false;
                 }
                 log.bytes += size(stored);
-                log.contents.insert(message.id(), deep_copy(stored));
+                let copy = log.deep_copy(stored);
+                log.contents.insert(message.id(), copy);
             }
             if messages.len() < count {
                 break;
@@ -118,23 +134,56 @@ impl Log {
         if self.bytes > max_bytes {
             self.restart(self.overflow.or(Some(Overflow::Bytes(max_bytes))));
         }
-        self.overflow.is_none().then(|| deep_copy(original))
+        self.overflow.is_none().then(|| self.deep_copy(original))
     }
 
-    /// Lists a message whose contents are already stored, at the stage that `view` describes.
-    fn push(&mut self, queue: &Arc<str>, event: MessageEvent, mut message: Peeked) {
-        let view = &mut message.view;
-        let contents = self.contents.get(&view.stored.id(view.queue_id.key));
-        match contents {
-            _ if self.overflow.is_some() => {}
-            _ if self.entries >= self.limit => self.restart(Some(Overflow::Entries(self.limit))),
-            None => self.restart(Some(Overflow::Backlog)),
-            Some(contents) => {
-                view.stored.body = contents.body.clone();
-                view.stored.metadata = contents.metadata.clone();
-                self.entries += 1;
-                self.queues.entry(queue.clone()).or_default()[event as usize].push(message);
+    fn deep_copy(&mut self, original: &StoredMessage) -> StoredMessage {
+        let length = original.body.len();
+        let body = if length > MAX_PACKED_BODY {
+            Bytes::copy_from_slice(&original.body)
+        } else {
+            if self.buffer.capacity() < length {
+                self.buffer = BytesMut::with_capacity(BUFFER_SIZE);
             }
+            self.buffer.extend_from_slice(&original.body);
+            self.buffer.split().freeze()
+        };
+        let mut metadata = original.metadata.clone();
+        metadata.forget_payload();
+        StoredMessage { body, metadata, ..*original }
+    }
+
+    fn push(&mut self, queue: &Arc<str>, event: MessageEvent, message: Peeked) {
+        if self.overflow.is_some() {
+            return;
+        }
+        if self.entries >= self.limit {
+            return self.restart(Some(Overflow::Entries(self.limit)));
+        }
+        self.entries += 1;
+        self.unindexed.push_back((queue.clone(), event, message));
+    }
+
+    /// Moves each new event to its queue's list, with the contents that its message had by then.
+    fn index(&mut self) {
+        while let Some((queue, event, mut message)) = self.unindexed.pop_front() {
+            let (id, view) = (message.id(), &mut message.view);
+            if let MessageEvent::Sent = event {
+                self.contents.insert(id, view.stored.clone());
+            }
+            let Some(contents) = self.contents.get_mut(&id) else {
+                return self.restart(Some(Overflow::Backlog));
+            };
+            if let MessageEvent::DeadLettered = event {
+                let rare = contents.metadata.rare_mut();
+                (rare.id, rare.dlq_source) = (Some(id), view.stored.metadata.dlq_source().cloned());
+                if view.queue_id.kind() == Kind::Fifo {
+                    contents.metadata.fields_mut().dedup_id = Some(id.to_text());
+                }
+            }
+            view.stored.body = contents.body.clone();
+            view.stored.metadata = contents.metadata.clone();
+            self.queues.entry(queue).or_default()[event as usize].push(message);
         }
     }
 }
@@ -143,10 +192,14 @@ fn size(message: &StoredMessage) -> usize {
     message.body.len() + message.metadata.attributes_size()
 }
 
-fn deep_copy(original: &StoredMessage) -> StoredMessage {
-    let mut metadata = original.metadata.clone();
-    metadata.forget_payload();
-    StoredMessage { body: Bytes::copy_from_slice(&original.body), metadata, ..*original }
+/// Returns a message with its id, times and receive count, and neither a body nor attributes.
+fn without_contents(view: &MessageView, state: MessageState) -> Peeked {
+    let mut metadata = Metadata::default();
+    if let Some(id) = view.stored.metadata.id() {
+        metadata.rare_mut().id = Some(id);
+    }
+    let stored = StoredMessage { body: Bytes::new(), metadata, ..view.stored };
+    Peeked { view: MessageView { stored, ..*view }, state, visible_at: None }
 }
 
 impl Registry {
@@ -190,9 +243,7 @@ impl Engine {
     pub(super) fn record_sent(&self, mut copy: Peeked, sent: &Sent) {
         let Some(history) = self.history().filter(|_| !sent.duplicate) else { return };
         copy.view.stored.seq_no = sent.seq_no;
-        let mut log = history.0.lock();
-        log.contents.insert(sent.id(), copy.view.stored.clone());
-        log.push(&self.name, MessageEvent::Sent, copy);
+        history.0.lock().push(&self.name, MessageEvent::Sent, copy);
     }
 
     /// Deletes a message, and records it if it was still there.
@@ -207,7 +258,7 @@ impl Engine {
         let view = state.view_of(receipt);
         state.delete(receipt, removed)?;
         if let Some(view) = view {
-            let message = Peeked { view, state: MessageState::InFlight, visible_at: None };
+            let message = without_contents(&view, MessageState::InFlight);
             history.0.lock().push(&self.name, MessageEvent::Deleted, message);
         }
         Ok(())
@@ -216,15 +267,8 @@ impl Engine {
     /// Records a message that is about to enter this queue's dead-letter queue.
     pub(super) fn record_dead_letter(&self, view: &MessageView, source: &DeadLetterSource) {
         let Some(history) = self.history() else { return };
-        let (id, mut log) = (view.stored.id(self.queue_id.key), history.0.lock());
-        if let Some(contents) = log.contents.get_mut(&id) {
-            let rare = contents.metadata.rare_mut();
-            (rare.id, rare.dlq_source) = (Some(id), Some(source.clone()));
-            if self.queue_id.kind() == Kind::Fifo {
-                contents.metadata.fields_mut().dedup_id = Some(id.to_text());
-            }
-        }
-        let message = Peeked { view: view.clone(), state: MessageState::Visible, visible_at: None };
-        log.push(&self.name, MessageEvent::DeadLettered, message);
+        let mut message = without_contents(view, MessageState::Visible);
+        message.view.stored.metadata.rare_mut().dlq_source = Some(source.clone());
+        history.0.lock().push(&self.name, MessageEvent::DeadLettered, message);
     }
 }
