@@ -73,10 +73,11 @@ pub(crate) struct Engine {
     /// Set when the queue is registered with a durable broker.
     store_link: OnceLock<StoreLink>,
 
-    // The next four fields are written only while holding the locks of all shards.
+    // The next five fields are written only while holding the locks of all shards.
     phase: AtomicU8,
-    /// `relaxed` and `by_content` are copies of settings that are needed before any lock is taken.
+    /// The next three are copies of settings that are needed before any lock is taken.
     relaxed: AtomicBool,
+    dedups: AtomicBool,
     by_content: AtomicBool,
     pub(crate) dead_letter: Mutex<Option<DeadLetterLink>>,
 
@@ -142,6 +143,7 @@ impl Engine {
             store_link: OnceLock::new(),
             phase: AtomicU8::new(Phase::Open as u8),
             relaxed: AtomicBool::default(),
+            dedups: AtomicBool::default(),
             by_content: AtomicBool::default(),
             dead_letter: Mutex::new(dead_letter),
             receivers: Waiters::default(),
@@ -164,6 +166,7 @@ impl Engine {
     }
 
     fn copy_settings(&self, config: &Config) {
+        self.dedups.store(config.dedup != Dedup::Off, Ordering::Relaxed);
         self.relaxed.store(config.limits == Limits::Relaxed, Ordering::Relaxed);
         self.by_content.store(config.dedup == Dedup::ByContent, Ordering::Relaxed);
     }
@@ -171,6 +174,11 @@ impl Engine {
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
         if self.relaxed.load(Ordering::Relaxed) { Limits::Relaxed } else { Limits::Sqs }
+    }
+
+    #[inline]
+    pub(crate) fn dedups(&self) -> bool {
+        self.dedups.load(Ordering::Relaxed)
     }
 
     #[inline]

@@ -263,6 +263,16 @@ pub(crate) enum SentId {
     Known(MessageId),
 }
 
+impl SentId {
+    #[inline]
+    pub(crate) fn resolve(self, seq_no: SeqNo) -> MessageId {
+        match self {
+            Self::Numbered(key) => MessageId::derive(key, seq_no),
+            Self::Known(id) => id,
+        }
+    }
+}
+
 impl Sent {
     #[inline]
     pub(crate) fn new(queue_id: QueueId, seq_no: SeqNo) -> Self {
@@ -271,10 +281,7 @@ impl Sent {
 
     /// The message's id. For a duplicate, the original's.
     pub fn id(&self) -> MessageId {
-        match self.id {
-            SentId::Numbered(queue) => MessageId::derive(queue, self.seq_no),
-            SentId::Known(id) => id,
-        }
+        self.id.resolve(self.seq_no)
     }
 
     /// On a FIFO queue, a number that increases within the group. For a duplicate, the original's.

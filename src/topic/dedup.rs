@@ -1,10 +1,11 @@
 //! What a FIFO topic remembers of the last five minutes' publishes.
 
-use crate::clock::Time;
+use crate::clock::{CachedTime, Time};
 use crate::config::DedupScope;
+use crate::config::limits::DEFAULT_DEDUP_WINDOW;
 use crate::message::{Message, MessageId, QueueKey, SeqNo};
 use crate::queue::AnyQueue;
-use crate::util::collections::{ExpiringMap, Lookup};
+use crate::util::collections::{ExpiringMap, Lookup, Ring};
 use compact_str::{CompactString, format_compact};
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,15 +13,15 @@ use std::collections::{BTreeMap, VecDeque};
 pub(super) struct DedupHistory {
     /// The first publish of each key.
     pub(super) originals: RecentKeys<(MessageId, SeqNo)>,
-    /// The keys that each queue was sent, by the queue's identity. The value says whether the queue
-    /// was deduplicating, and so has its own record.
-    pub(super) queues: BTreeMap<u64, RecentKeys<bool>>,
+    /// The keys that each queue was sent, by the queue's identity.
+    pub(super) queues: BTreeMap<u64, QueueKeys>,
     /// When each stored publish expires, and its number in the store.
     #[cfg_attr(not(feature = "durable"), allow(dead_code))]
     pub(super) stored: VecDeque<(Time, u64)>,
 }
 
 /// Returns what identifies a repeat of `message`. Neither a group nor an id contains a space.
+#[inline]
 pub(super) fn key_of(message: &Message, scope: DedupScope) -> Option<CompactString> {
     let id = message.get_dedup_id()?;
     Some(match scope {
@@ -39,13 +40,66 @@ impl DedupHistory {
     /// Returns whether `key` is a duplicate that the queue itself would not detect. Duplicates that
     /// it can detect are left to its own window and scope.
     pub(super) fn is_repeat(&mut self, queue: &AnyQueue, key: &str, queue_dedups: bool) -> bool {
-        let recent = self.queues.get_mut(&identity(queue));
-        let found = recent.and_then(|recent| recent.get(key, queue.clock().time()));
+        let Some(keys) = self.queues.get_mut(&identity(queue)) else { return false };
+        if !queue_dedups {
+            keys.index();
+        }
+        let found = (keys.indexed.0.len() > 0).then(|| queue.clock().read(&mut keys.time));
+        let found = found.and_then(|now| keys.indexed.get(key, now));
         found.is_some_and(|deduplicated| !(deduplicated && queue_dedups))
+    }
+
+    /// Records that `queue` has just stored a message with this key.
+    pub(super) fn add(&mut self, queue: &AnyQueue, key: &CompactString, queue_dedups: bool) {
+        let keys = self.queues.entry(identity(queue)).or_default();
+        let now = queue.clock().read(&mut keys.time);
+        keys.remove_expired(now);
+        keys.insert(key.clone(), now.plus(DEFAULT_DEDUP_WINDOW), queue_dedups);
     }
 
     pub(super) fn forget(&mut self, queue: &AnyQueue) {
         self.queues.remove(&identity(queue));
+    }
+}
+
+/// The keys that one queue was sent, each until its deadline.
+#[derive(Default)]
+pub(super) struct QueueKeys {
+    /// The value says whether the queue was deduplicating, and so has its own record.
+    indexed: RecentKeys<bool>,
+    /// Later keys, all sent while the queue was deduplicating. They are searched only if it stops.
+    unindexed: Ring<(Time, CompactString)>,
+    time: CachedTime,
+}
+
+impl QueueKeys {
+    #[inline]
+    pub(super) fn insert(&mut self, key: CompactString, deadline: Time, queue_dedups: bool) {
+        if queue_dedups {
+            self.unindexed.push_back((deadline, key));
+        } else {
+            self.index();
+            self.indexed.insert(&key, deadline, false);
+        }
+    }
+
+    pub(super) fn has_unexpired(&mut self, now: Time) -> bool {
+        self.remove_expired(now);
+        self.indexed.0.len() > 0 || !self.unindexed.is_empty()
+    }
+
+    #[inline]
+    fn remove_expired(&mut self, now: Time) {
+        self.indexed.remove_expired(now);
+        while self.unindexed.front().is_some_and(|&(deadline, _)| deadline <= now) {
+            self.unindexed.pop_front();
+        }
+    }
+
+    fn index(&mut self) {
+        while let Some((deadline, key)) = self.unindexed.pop_front() {
+            self.indexed.insert(&key, deadline, true);
+        }
     }
 }
 
@@ -60,7 +114,7 @@ impl<T> Default for RecentKeys<T> {
 
 impl<T: Copy> RecentKeys<T> {
     pub(super) fn get(&mut self, key: &str, now: Time) -> Option<T> {
-        self.0.remove_expired(|deadline| deadline <= now);
+        self.remove_expired(now);
         self.0.get(&self.lookup(key)).map(|&(_, value)| value)
     }
 
@@ -68,9 +122,9 @@ impl<T: Copy> RecentKeys<T> {
         self.0.insert(self.lookup(key), deadline, (key.into(), value));
     }
 
-    pub(super) fn has_unexpired(&mut self, now: Time) -> bool {
+    #[inline]
+    fn remove_expired(&mut self, now: Time) {
         self.0.remove_expired(|deadline| deadline <= now);
-        self.0.len() > 0
     }
 
     fn lookup(&self, key: &str) -> Lookup {

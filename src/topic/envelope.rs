@@ -2,9 +2,11 @@
 
 use crate::error::{Error, Result};
 use crate::message::{Message, MessageId};
+use crate::util::json::push_json_string;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use compact_str::ToCompactString;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::time::SystemTime;
@@ -42,9 +44,9 @@ impl Envelope {
     pub(super) fn new(message: &Message, header: &EnvelopeHeader<'_>) -> Result<Self> {
         let EnvelopeHeader { topic_arn, id, sequence, subject, time, signature_version } = *header;
         let text = str::from_utf8(message.body()).map_err(Error::NotText)?;
-        let (id, sequence) = (id.to_text(), sequence.map(|number| number.to_string()));
-        let timestamp = humantime::format_rfc3339_millis(time).to_string();
-        let unsubscribe_url = format!("{ORIGIN}/?Action=Unsubscribe&SubscriptionArn={topic_arn}");
+        let (id, sequence) = (id.to_text(), sequence.map(|number| number.to_compact_string()));
+        let timestamp = humantime::format_rfc3339_millis(time).to_compact_string();
+        let unsubscribe_url = [ORIGIN, "/?Action=Unsubscribe&SubscriptionArn=", topic_arn].concat();
         let members = [
             ("MessageId", Some(&*id)),
             ("SequenceNumber", sequence.as_deref()),
@@ -61,17 +63,18 @@ impl Envelope {
         json.extend(b"{\n  \"Type\" : \"Notification\"");
         for (name, value) in members {
             if let Some(value) = value {
-                write(&mut json, ",\n  ", name)?;
-                write(&mut json, " : ", value)?;
+                json.extend(b",\n  \"");
+                json.extend(name.as_bytes());
+                write(&mut json, "\" : ", value);
             }
         }
         let arn_end = json.len() - 1;
         let mut separator = ",\n  \"MessageAttributes\" : {\n    ";
         for (name, attribute) in message.attributes() {
             let encoded = || BASE64_STANDARD.encode(attribute.as_bytes()).into();
-            write(&mut json, separator, name)?;
-            write(&mut json, " : {\"Type\":", attribute.data_type())?;
-            write(&mut json, ",\"Value\":", &attribute.as_str().map_or_else(encoded, Cow::from))?;
+            write(&mut json, separator, name);
+            write(&mut json, " : {\"Type\":", attribute.data_type());
+            write(&mut json, ",\"Value\":", &attribute.as_str().map_or_else(encoded, Cow::from));
             separator = "},\n    ";
         }
         if message.attributes().len() > 0 {
@@ -101,7 +104,7 @@ impl Envelope {
 }
 
 /// Appends `punctuation` as it is, and then `text` as a JSON string.
-fn write(json: &mut Vec<u8>, punctuation: &str, text: &str) -> Result<()> {
+fn write(json: &mut Vec<u8>, punctuation: &str, text: &str) {
     json.extend(punctuation.as_bytes());
-    serde_json::to_writer(json, text).map_err(Error::Json)
+    push_json_string(json, text);
 }

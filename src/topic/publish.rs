@@ -9,16 +9,17 @@ use super::filter::{Candidate, FilterPolicy, Mismatch};
 use super::state::{Subscriber, Target, TopicInner};
 use crate::config::limits::DEFAULT_DEDUP_WINDOW;
 use crate::config::{Dedup, Kind};
-use crate::engine::{Engine, LockedQueues, Operation, Persistence, send_together};
+use crate::engine::{Commit, Engine, LockedQueues, Operation, Persistence, send_together};
 use crate::error::{Error, Miss, Result, Undelivered};
-use crate::message::{Message, MessageId, Sent, SeqNo, StorageId};
+use crate::message::{Message, MessageId, Sent, SentId, SeqNo, StorageId};
 use crate::payload::{WrittenPayloads, with_original_messages};
 use crate::queue::AnyQueue;
 use compact_str::CompactString;
+use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{fmt, mem};
 
 /// How many times a publish through the protocol repeats a send that met an injected fault.
 const MAX_RETRIES: usize = 100;
@@ -33,9 +34,9 @@ pub(crate) struct Sender {
 }
 
 /// The result of a successful publish. Two results are equal if their counts are.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Published {
-    id: MessageId,
+    id: SentId,
     pub(crate) seq_no: SeqNo,
     delivered: usize,
     duplicates: usize,
@@ -46,7 +47,7 @@ impl Published {
     /// another id. If a broker's FIFO topic dropped the message as a duplicate, this is the id of
     /// the original.
     pub fn id(&self) -> MessageId {
-        self.id
+        self.id.resolve(self.seq_no)
     }
 
     /// How many queues stored the message.
@@ -67,7 +68,22 @@ impl Published {
 
 impl Default for Published {
     fn default() -> Self {
-        Self { id: uuid::Uuid::nil().into(), seq_no: SeqNo(0), delivered: 0, duplicates: 0 }
+        Self {
+            id: SentId::Known(uuid::Uuid::nil().into()),
+            seq_no: SeqNo(0),
+            delivered: 0,
+            duplicates: 0,
+        }
+    }
+}
+
+impl fmt::Debug for Published {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Published")
+            .field("id", &self.id())
+            .field("delivered", &self.delivered)
+            .field("duplicates", &self.duplicates)
+            .finish()
     }
 }
 
@@ -156,20 +172,21 @@ impl TopicInner {
             history.as_mut().map(|it| self.deduplication(message, it)).transpose()?.flatten();
         let original = dedup.as_ref().and_then(|dedup| dedup.original);
         if let Some((id, seq_no)) = original.filter(|_| request.protocol.is_some()) {
-            return Ok(Published { id, seq_no, ..Published::default() });
+            return Ok(Published { id: SentId::Known(id), seq_no, ..Published::default() });
         }
-        let next = || SeqNo(self.next_seq_no.fetch_add(1, Relaxed));
-        let seq_no = retry.map_or_else(next, |(seq_no, _)| seq_no);
-        let id = MessageId::derive(self.key, seq_no);
+        let seq_no = retry.map_or_else(|| self.take_seq_no(), |(seq_no, _)| seq_no);
+        let id = SentId::Numbered(self.key);
         let published = Published { id, seq_no, delivered: 0, duplicates: 0 };
         let mut fan_out = FanOut { topic: self, request, dedup, published, work: None };
         fan_out.visit(&subscribers, message, retry.map(|(_, misses)| misses));
-        if fan_out.work.is_none() && fan_out.dedup.is_none() {
+        // Only a broker's topic remembers originals, and so has more to do for its keys.
+        let has_broker = || self.registry.strong_count() > 0;
+        if fan_out.work.is_none() && !(fan_out.dedup.is_some() && has_broker()) {
             return Ok(fan_out.published);
         }
         let (mut published, mut work) = fan_out.send_prepared(&subscribers, message);
-        if let Some(original) = original.filter(|_| published.delivered == 0) {
-            (published.id, published.seq_no) = original;
+        if let Some((id, seq_no)) = original.filter(|_| published.delivered == 0) {
+            (published.id, published.seq_no) = (SentId::Known(id), seq_no);
         }
         // Waiting for the disk under no lock lets concurrent publishes share a sync.
         drop(history);
@@ -191,6 +208,19 @@ impl TopicInner {
             subject: request.subject.map(Into::into),
             seq_no: Some(seq_no),
         })))
+    }
+
+    #[inline]
+    fn take_seq_no(&self) -> SeqNo {
+        SeqNo(match self.kind {
+            // Only the holder of `history` gets here.
+            Kind::Fifo => {
+                let next = self.next_seq_no.load(Relaxed);
+                self.next_seq_no.store(next + 1, Relaxed);
+                next
+            }
+            Kind::Standard => unique_number(),
+        })
     }
 
     /// Frees the expired keys of queues that were deleted, or whose subscription was not restored.
@@ -225,6 +255,21 @@ impl TopicInner {
         let deadline = now.filter(|_| original.is_none()).map(|now| now.plus(DEFAULT_DEDUP_WINDOW));
         Ok(Some(Deduplication { history, key, original, deadline }))
     }
+}
+
+/// Returns a number that no other call returns. Each thread reserves a block of them at a time, so
+/// that publishers do not contend for a counter.
+#[inline]
+fn unique_number() -> u64 {
+    const BLOCK: u64 = 1 << 16;
+    static RESERVED: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static NEXT: Cell<u64> = const { Cell::new(0) });
+    let number = match NEXT.get() {
+        next if next.is_multiple_of(BLOCK) => RESERVED.fetch_add(BLOCK, Relaxed),
+        next => next,
+    };
+    NEXT.set(number + 1);
+    number
 }
 
 struct Deduplication<'h> {
@@ -287,6 +332,12 @@ impl Route {
     fn new(index: usize, subscriber: &Subscriber) -> Self {
         Self { index, subscription: subscriber.id, is_dead_letter: false, retries: 0 }
     }
+
+    /// Returns whether the topic must remember that the queue has the message's key. Dead letters
+    /// are not checked against the topic's keys, so they add none.
+    fn adds_key(self, outcome: &Result<Sent>) -> bool {
+        !self.is_dead_letter && outcome.as_ref().is_ok_and(|sent| !sent.is_duplicate())
+    }
 }
 
 impl FanOut<'_> {
@@ -308,16 +359,21 @@ impl FanOut<'_> {
                 self.prepare(subscriber, route, message);
                 continue;
             };
-            let outcome = if self.dedup.is_some() {
-                let Some(outcome) = self.send_unless_repeat(queue, message) else { continue };
-                outcome
-            } else if index + 1 == subscribers.len() && self.work.is_none() {
+            let queue_dedups = self.dedup.is_some() && queue.engine.dedups();
+            if self.is_repeat(queue, queue_dedups) {
+                self.published.duplicates += 1;
+                continue;
+            }
+            let outcome = if index + 1 == subscribers.len() && self.work.is_none() {
                 // This is the last subscriber, so the queue can take the message without a clone.
                 // We need it again only if the send fails.
                 queue.send_by_ref(message)
             } else {
                 queue.send_message(message.clone())
             };
+            if self.dedup.is_some() && route.adds_key(&outcome) {
+                self.remember_queues(&[(queue, queue_dedups)]);
+            }
             match outcome {
                 Ok(sent) => self.published.count(sent),
                 Err(error) => self.fail(subscriber, route, queue.name(), error, message),
@@ -325,21 +381,7 @@ impl FanOut<'_> {
         }
     }
 
-    /// Sends to a queue in memory, unless the topic remembers having sent it the same key.
-    #[inline(never)]
-    fn send_unless_repeat(&mut self, queue: &AnyQueue, message: &Message) -> Option<Result<Sent>> {
-        let queue_dedups = queue.config().dedup != Dedup::Off;
-        if self.is_repeat(queue, queue_dedups) {
-            self.published.duplicates += 1;
-            return None;
-        }
-        let outcome = queue.send_message(message.clone());
-        if outcome.as_ref().is_ok_and(|sent| !sent.is_duplicate()) {
-            self.remember_queues(&[(queue, queue_dedups)]);
-        }
-        Some(outcome)
-    }
-
+    #[inline(always)]
     fn is_repeat(&mut self, queue: &AnyQueue, queue_dedups: bool) -> bool {
         self.dedup.as_mut().is_some_and(|it| it.history.is_repeat(queue, &it.key, queue_dedups))
     }
@@ -386,7 +428,7 @@ impl FanOut<'_> {
             Ok(Some(send)) => self.work.get_or_insert_default().prepared.push(send),
             Ok(None) => {
                 // The original may not have reached the disk yet.
-                self.work.get_or_insert_default().await_commit(queue, route);
+                self.work.get_or_insert_default().await_commit(&queue, route);
                 self.published.duplicates += 1;
             }
             Err(error) => self.fail(subscriber, route, queue.name(), error, message),
@@ -402,7 +444,7 @@ impl FanOut<'_> {
         message: &Message,
     ) -> Result<Option<PreparedSend>> {
         self.request.sender.map_or(Ok(()), |sender| (sender.authorizer)(queue))?;
-        let queue_dedups = self.dedup.is_some() && queue.config().dedup != Dedup::Off;
+        let queue_dedups = self.dedup.is_some() && queue.engine.dedups();
         if !route.is_dead_letter && self.is_repeat(queue, queue_dedups) {
             return Ok(None);
         }
@@ -442,7 +484,7 @@ impl FanOut<'_> {
         let native_arn = sender.map_or(&self.topic.arn, |it| &it.arn);
         let header = EnvelopeHeader {
             topic_arn: protocol.map_or(native_arn, |it| it.topic_arn),
-            id: self.published.id,
+            id: self.published.id(),
             sequence: is_numbered.then(|| self.published.seq_no.sequence()),
             subject,
             time: queue.clock().now(),
@@ -490,7 +532,14 @@ impl FanOut<'_> {
             // The topic's own store comes last, because it records that the publish has happened.
             sends.sort_by_key(|send| (send.store() == own_store, send.store()));
             for group in sends.chunk_by_mut(|a, b| a.store() == b.store()) {
-                let outcomes = self.send_group(group, group[0].store() == own_store);
+                if group[0].store().is_none() {
+                    for send in group {
+                        let outcome = self.send_in_memory(send);
+                        self.settle(&subscribers[send.route.index], send, outcome, message);
+                    }
+                    continue;
+                }
+                let outcomes = self.send_to_store(group, group[0].store() == own_store);
                 for (send, outcome) in group.iter_mut().zip(outcomes) {
                     self.settle(&subscribers[send.route.index], send, outcome, message);
                 }
@@ -500,25 +549,33 @@ impl FanOut<'_> {
         (self.published, self.work.map(|work| *work).unwrap_or_default())
     }
 
-    /// Sends to queues that are all in memory, or all in one store.
-    fn send_group(&mut self, group: &mut [PreparedSend], is_own_store: bool) -> Vec<Result<Sent>> {
-        let is_durable = group[0].store().is_some();
+    fn send_in_memory(&mut self, send: &mut PreparedSend) -> Result<Sent> {
+        let outcome = send.queue.engine.send(&mut send.message, Commit::Now);
+        if send.route.adds_key(&outcome) {
+            self.remember_queues(&[(&send.queue, send.queue_dedups)]);
+        }
+        outcome
+    }
+
+    /// Sends to queues that are all in one store.
+    fn send_to_store(
+        &mut self,
+        group: &mut [PreparedSend],
+        is_own_store: bool,
+    ) -> Vec<Result<Sent>> {
         let (queues, messages): (Vec<_>, Vec<_>) = group
             .iter_mut()
             .map(|it| ((&it.queue, it.queue_dedups, it.route), &mut it.message))
             .unzip();
         let stored = |outcomes: &[Result<Sent>]| -> Vec<_> {
-            let is_new =
-                |outcome: &Result<Sent>| outcome.as_ref().is_ok_and(|it| !it.is_duplicate());
-            // Dead letters are not checked against the topic's keys, so they add none.
             (queues.iter().zip(outcomes))
-                .filter(|((.., route), outcome)| !route.is_dead_letter && is_new(outcome))
+                .filter(|((.., route), outcome)| route.adds_key(outcome))
                 .map(|(&(queue, dedups, _), _)| (queue, dedups))
                 .collect()
         };
         let engines = queues.iter().map(|(queue, ..)| &*queue.engine);
         let mut sends: Vec<(&Engine, _)> = engines.zip(messages).collect();
-        if is_durable && is_own_store {
+        if is_own_store {
             return send_together(&mut sends, |outcomes, locked| {
                 // After any failure, a repeated publish must still reach the queues that missed it.
                 // A retry or a dead letter may follow, so the topic's key is recorded after those.
@@ -526,14 +583,7 @@ impl FanOut<'_> {
                 self.remember(stored(outcomes), is_complete, Some(locked));
             });
         }
-        let outcomes = if is_durable {
-            send_together(&mut sends, |_, _| {})
-        } else {
-            let send = |(engine, message): &mut (&Engine, &mut Message)| {
-                engine.send(message, crate::engine::Commit::Now)
-            };
-            sends.iter_mut().map(send).collect()
-        };
+        let outcomes = send_together(&mut sends, |_, _| {});
         // A stored key must not outlive a message that a crash could lose, so it stays in memory.
         self.remember_queues(&stored(&outcomes));
         outcomes
@@ -549,7 +599,7 @@ impl FanOut<'_> {
         match outcome {
             Ok(sent) => {
                 self.published.count(sent);
-                self.work.get_or_insert_default().await_commit(send.queue.clone(), send.route);
+                self.work.get_or_insert_default().await_commit(&send.queue, send.route);
             }
             Err(error) => {
                 let error = match send.whole.take() {
@@ -564,8 +614,7 @@ impl FanOut<'_> {
     fn remember_queues(&mut self, queues: &[(&AnyQueue, bool)]) {
         let Some(Deduplication { history, key, .. }) = &mut self.dedup else { return };
         for &(queue, dedups) in queues {
-            let deadline = queue.clock().time().plus(DEFAULT_DEDUP_WINDOW);
-            history.queues.entry(dedup::identity(queue)).or_default().insert(key, deadline, dedups);
+            history.add(queue, key, dedups);
         }
     }
 
@@ -581,7 +630,7 @@ impl FanOut<'_> {
         let is_finished = |work: &Work| work.store_error.is_none() && work.prepared.is_empty();
         let is_complete = is_complete && self.work.as_deref().is_none_or(is_finished);
         let original = deadline.take_if(|_| is_complete).map(|deadline| {
-            let original = (self.published.id, self.published.seq_no);
+            let original = (self.published.id(), self.published.seq_no);
             history.originals.insert(key, deadline, original);
             original
         });
@@ -604,9 +653,9 @@ impl Work {
         self.misses.push((route.index, miss));
     }
 
-    fn await_commit(&mut self, queue: AnyQueue, route: Route) {
+    fn await_commit(&mut self, queue: &AnyQueue, route: Route) {
         if queue.engine.is_durable() {
-            self.uncommitted.push((queue, route));
+            self.uncommitted.push((queue.clone(), route));
         }
     }
 

@@ -41,6 +41,7 @@ pub(crate) struct TopicInner {
     pub(super) awaits_declaration: AtomicBool,
     /// Combined with a sequence number, this gives each message its id.
     pub(super) key: QueueKey,
+    /// A FIFO topic's next sequence number. It changes under the lock of `history`.
     pub(super) next_seq_no: AtomicU64,
 }
 

@@ -301,7 +301,11 @@ fn restore_publish(
         history.originals.insert(&stored.key, deadline, (id, SeqNo(seq_no)));
     }
     for (queue, dedups) in stored.queues {
-        history.queues.entry(queue).or_default().insert(&stored.key, deadline, dedups);
+        history.queues.entry(queue).or_default().insert(
+            stored.key.as_str().into(),
+            deadline,
+            dedups,
+        );
     }
     history.stored.push_back((deadline, number));
     Some(())

@@ -1,6 +1,7 @@
 //! The conditions that a filter policy can place on one value.
 
 use super::exclusions::Exclusions;
+use crate::util::search::matches_parts;
 use serde_json::Value;
 use std::cell::OnceCell;
 use std::net::IpAddr;
@@ -120,20 +121,10 @@ impl Pattern {
             Self::Prefix(prefix) => text.starts_with(prefix),
             Self::Suffix(suffix) => text.ends_with(suffix),
             Self::Wildcard { first, middle, last } => {
-                let inner = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-                inner.and_then(|it| middle.iter().map(|part| &**part).try_fold(it, after)).is_some()
+                matches_parts(text, first, middle.iter().map(String::as_str), last)
             }
         }
     }
-}
-
-/// Returns what follows the first `part` in `text`.
-fn after<'t>(text: &'t str, part: &str) -> Option<&'t str> {
-    // A search starts by reading all of `part`, however short the text is.
-    if part.len() > text.len() {
-        return None;
-    }
-    text.split_once(part).map(|(_, rest)| rest)
 }
 
 /// A block of IP addresses.
