@@ -34,6 +34,14 @@ impl ReceiptHandle {
         [self.queue.0, self.seq_no.0, position, checksum]
     }
 
+    fn with_text<T>(&self, f: impl FnOnce(&str) -> T) -> T {
+        let mut text = [0; PREFIX.len() + 64];
+        let (prefix, digits) = text.split_at_mut(PREFIX.len());
+        prefix.copy_from_slice(PREFIX.as_bytes());
+        hex(self.words().map(u64::to_be_bytes).as_flattened(), digits);
+        f(str::from_utf8(&text).unwrap_or_default())
+    }
+
     fn decode(text: &str) -> Option<Self> {
         let (prefix, digits) = text.split_at_checked(PREFIX.len())?;
         if !prefix.eq_ignore_ascii_case(PREFIX) || digits.len() != 64 {
@@ -70,8 +78,7 @@ impl From<&ReceiptHandle> for ReceiptHandle {
 
 impl fmt::Display for ReceiptHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(PREFIX)?;
-        f.write_str(hex(self.words().map(u64::to_be_bytes).as_flattened(), &mut [0; 64]))
+        self.with_text(|text| f.write_str(text))
     }
 }
 
@@ -92,7 +99,7 @@ impl FromStr for ReceiptHandle {
 
 impl Serialize for ReceiptHandle {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        self.with_text(|text| serializer.serialize_str(text))
     }
 }
 

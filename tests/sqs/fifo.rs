@@ -59,6 +59,28 @@ async fn a_batch_finishes_one_group_before_the_next() {
     assert_eq!(jobs.bodies().await, ["a1", "a2", "a3", "b1"]);
 }
 
+#[tokio::test]
+async fn a_duplicate_with_another_body_leaves_the_originals_digest_as_it_is() {
+    let jobs = fifo().await;
+    let send = async |body| jobs.message(body).message_deduplication_id("d").send().await.unwrap();
+    let (original, duplicate) = (send("first").await, send("second").await);
+    assert_ne!(duplicate.md5_of_message_body, original.md5_of_message_body);
+    assert_eq!(jobs.take().await.md5_of_body, original.md5_of_message_body);
+}
+
+#[tokio::test]
+async fn each_message_of_a_long_backlog_is_received_with_its_own_digest() {
+    let (jobs, mut digests) = (fifo().await, Vec::new());
+    for number in 0..300 {
+        digests.push(jobs.message(&number.to_string()).send().await.unwrap().md5_of_message_body);
+    }
+    for digest in digests {
+        let message = jobs.take().await;
+        assert_eq!(message.md5_of_body, digest);
+        jobs.delete(&message).await.unwrap();
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_duplicate_gets_the_original_response_for_five_minutes() {
     let jobs = fifo().await;

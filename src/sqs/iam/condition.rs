@@ -80,7 +80,7 @@ impl Condition {
     }
 
     /// Evaluates the condition against the key's values.
-    pub(super) fn holds(&self, found: &[&String], lookup: Lookup<'_>) -> bool {
+    pub(super) fn holds(&self, found: &[&str], lookup: Lookup<'_>) -> bool {
         let Operator { family, negated, for_all, if_exists } = self.operator;
         if found.is_empty() && matches!(family, Family::Null) {
             return self.patterns.iter().any(|pattern| matches!(pattern, Pattern::Absent(true)));
@@ -173,7 +173,7 @@ impl Pattern {
         match self {
             Self::Exact(text) => text.expand(lookup).is_some_and(|text| text == value),
             Self::IgnoreCase(text) => {
-                text.expand(lookup).is_some_and(|text| text.to_lowercase() == value.to_lowercase())
+                text.expand(lookup).is_some_and(|text| eq_ignoring_case(&text, value))
             }
             Self::Like(pattern) => pattern.matches(value, lookup),
             Self::Arn(pattern) => pattern.matches_arn(value, lookup),
@@ -183,6 +183,13 @@ impl Pattern {
                 read(value).and_then(|value| value.partial_cmp(bound)).is_some_and(order)
             }
         }
+    }
+}
+
+fn eq_ignoring_case(a: &str, b: &str) -> bool {
+    match a.is_ascii() && b.is_ascii() {
+        true => a.eq_ignore_ascii_case(b),
+        false => a.to_lowercase() == b.to_lowercase(),
     }
 }
 

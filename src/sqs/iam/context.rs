@@ -1,7 +1,9 @@
 //! Condition keys, and the request context that supplies their values.
 
 use crate::sqs::protocol::{Action, Address};
+use compact_str::CompactString;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The keys whose values come from the caller, without their `aws:` prefix. An entry that ends in
@@ -71,6 +73,34 @@ impl Key {
     }
 }
 
+/// The values of the keys that describe a caller, by their [`Key::Caller`] names. There are few,
+/// and most are short enough to need no allocation.
+#[derive(Clone)]
+pub(super) struct CallerKeys(Vec<(CompactString, CompactString)>);
+
+impl CallerKeys {
+    pub(super) fn new() -> Self {
+        Self(Vec::with_capacity(8))
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| &**value)
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: &str) {
+        match self.0.iter_mut().find(|(known, _)| known == name) {
+            Some((_, old)) => *old = value.into(),
+            None => self.0.push((name.into(), value.into())),
+        }
+    }
+}
+
+impl fmt::Debug for CallerKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.0.iter().map(|(name, value)| (name, value))).finish()
+    }
+}
+
 /// The tags that a request sets, or the tag keys that it removes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RequestTags<'a> {
@@ -86,7 +116,8 @@ pub(crate) struct RequestContext<'a> {
     pub(crate) resource: &'a str,
     pub(crate) resource_tags: Option<&'a BTreeMap<String, String>>,
     pub(crate) tags: RequestTags<'a>,
-    pub(crate) now: SystemTime,
+    /// Few policies test the time, so the clock is read on demand.
+    pub(crate) now: &'a dyn Fn() -> SystemTime,
 }
 
 impl RequestContext<'_> {
@@ -95,13 +126,13 @@ impl RequestContext<'_> {
     pub(super) fn with_values<T>(
         &self,
         key: &Key,
-        caller: &BTreeMap<String, String>,
-        test: impl Fn(&[&String]) -> T,
+        caller: &CallerKeys,
+        test: impl Fn(&[&str]) -> T,
     ) -> T {
         let tag = |tags: Option<&BTreeMap<String, String>>, wanted: &str| {
             let is_wanted = |name: &str| name.to_lowercase() == wanted;
             let found = tags.into_iter().flatten().filter(|(name, _)| is_wanted(name));
-            test(&Vec::from_iter(found.map(|(_, value)| value)))
+            test(&Vec::from_iter(found.map(|(_, value)| &**value)))
         };
         match key {
             Key::Caller(name) => test(caller.get(name).as_slice()),
@@ -109,11 +140,13 @@ impl RequestContext<'_> {
             Key::RequestTag(name) => tag(self.tags.set, name),
             Key::TagKeys => {
                 let set = self.tags.set.into_iter().flat_map(BTreeMap::keys);
-                test(&Vec::from_iter(set.chain(self.tags.removed)))
+                test(&Vec::from_iter(set.chain(self.tags.removed).map(String::as_str)))
             }
-            Key::CurrentTime => test(&[&humantime::format_rfc3339_seconds(self.now).to_string()]),
+            Key::CurrentTime => {
+                test(&[&humantime::format_rfc3339_seconds((self.now)()).to_string()])
+            }
             Key::EpochTime => {
-                let since_epoch = self.now.duration_since(UNIX_EPOCH).unwrap_or_default();
+                let since_epoch = (self.now)().duration_since(UNIX_EPOCH).unwrap_or_default();
                 test(&[&since_epoch.as_secs().to_string()])
             }
             Key::Unknown => test(&[]),

@@ -174,7 +174,7 @@ impl ParsedStatement {
     fn applies(&self, caller: &Principal, request: &RequestContext<'_>) -> bool {
         let lookup = |key: &Key| {
             request.with_values(key, &caller.context, |found| match found {
-                [value] => Some(String::clone(value)),
+                [value] => Some(String::from(*value)),
                 _ => None,
             })
         };

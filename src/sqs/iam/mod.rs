@@ -13,4 +13,5 @@ mod variable;
 pub(super) use context::{RequestContext, RequestTags};
 pub(super) use evaluate::evaluate;
 pub use evaluate::{Decision, PolicyKind, Reason, Statement};
+pub(super) use policy::arn_fields;
 pub use principal::Principal;

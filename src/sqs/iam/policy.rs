@@ -6,6 +6,7 @@ use super::variable::{PolicyVersion, Template};
 use crate::config::limits::check_name;
 use crate::error::NameKind;
 use crate::sqs::protocol::{Action, Members};
+use crate::util::search::split_at_byte;
 use crate::util::text::excerpt;
 use serde_json::value::RawValue;
 use std::collections::HashSet;
@@ -323,8 +324,10 @@ pub(super) fn values<T>(
 }
 
 /// Splits an ARN into its six fields. The last field may contain colons.
-pub(super) fn arn_fields(arn: &str) -> Option<[&str; 6]> {
-    let mut fields = arn.splitn(6, ':');
-    let mut next = || fields.next();
-    Some([next()?, next()?, next()?, next()?, next()?, next()?])
+pub(crate) fn arn_fields(arn: &str) -> Option<[&str; 6]> {
+    let mut fields = [arn; 6];
+    for index in 0..5 {
+        (fields[index], fields[index + 1]) = split_at_byte(fields[index], b':')?;
+    }
+    Some(fields)
 }

@@ -1,12 +1,11 @@
 //! The identity of a caller.
 
-use super::context::Key;
+use super::context::{CallerKeys, Key};
 use super::evaluate::PolicyKind;
 use super::policy::{ParsedPolicy, arn_fields};
 use crate::config::limits::check_name;
 use crate::error::{Error, NameKind, Result};
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -40,7 +39,7 @@ pub struct Principal {
     pub(super) is_administrator: bool,
     pub(super) policies: Vec<Arc<ParsedPolicy>>,
     /// The values of the condition keys that describe the caller.
-    pub(super) context: BTreeMap<String, String>,
+    pub(super) context: CallerKeys,
 }
 
 impl Principal {
@@ -171,13 +170,14 @@ impl Principal {
         if partition == "aws" {
             return Cow::Borrowed(self);
         }
-        let mut moved = self.clone();
-        let arns =
-            [Some(&mut moved.caller), moved.alias.as_mut(), moved.context.get_mut("principalarn")];
-        for arn in arns.into_iter().flatten() {
-            if let Some(rest) = arn.strip_prefix("arn:aws:") {
-                *arn = format!("arn:{partition}:{rest}");
-            }
+        let relocate = |arn: &str| match arn.strip_prefix("arn:aws:") {
+            Some(rest) => format!("arn:{partition}:{rest}"),
+            None => arn.into(),
+        };
+        let (caller, alias) = (relocate(&self.caller), self.alias.as_deref().map(relocate));
+        let mut moved = Self { caller, alias, ..self.clone() };
+        if let Some(arn) = self.context.get("principalarn") {
+            moved.context.set("principalarn", &relocate(arn));
         }
         Cow::Owned(moved)
     }
@@ -202,7 +202,7 @@ impl Principal {
             account: None,
             is_administrator: false,
             policies: Vec::new(),
-            context: BTreeMap::new(),
+            context: CallerKeys::new(),
         }
         .with([("securetransport", "true"), ("viaawsservice", "false")])
     }
@@ -223,7 +223,7 @@ impl Principal {
     }
 
     fn with<const N: usize>(mut self, keys: [(&str, &str); N]) -> Self {
-        self.context.extend(keys.map(|(key, value)| (key.into(), value.into())));
+        keys.into_iter().for_each(|(key, value)| self.context.set(key, value));
         self
     }
 }

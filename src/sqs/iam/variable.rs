@@ -1,6 +1,8 @@
 //! Policy variables, such as `${aws:username}`, and the wildcard patterns that may contain them.
 
 use super::context::Key;
+use super::policy::arn_fields;
+use crate::util::search::{matches_parts, split_at_byte};
 use std::borrow::Cow;
 use wildmatch::WildMatchPattern;
 
@@ -72,21 +74,30 @@ impl Template {
     /// Matches an ARN field by field. A trailing `*` matches all remaining fields.
     pub(super) fn matches_arn(&self, arn: &str, lookup: Lookup<'_>) -> bool {
         let Some(pattern) = self.expand(lookup) else { return false };
-        let (patterns, fields) = (pattern.splitn(6, ':'), arn.splitn(6, ':'));
-        fields.clone().count() == 6
-            && (patterns.clone().count() == 6 || pattern.ends_with(ANY_TEXT))
-            && patterns.zip(fields).all(|(pattern, field)| glob_matches(pattern, field))
+        let Some(fields) = arn_fields(arn) else { return false };
+        let mut rest = &*pattern;
+        for field in &fields[..5] {
+            match split_at_byte(rest, b':') {
+                Some((pattern, _)) if !glob_matches(pattern, field) => return false,
+                Some((_, after)) => rest = after,
+                None => return rest.ends_with(ANY_TEXT) && glob_matches(rest, field),
+            }
+        }
+        glob_matches(rest, fields[5])
     }
 }
 
-/// Most patterns have no wildcard or only a trailing one, and need no [`Glob`] to be built.
+/// Only a pattern with a `?` needs a [`Glob`] to be built. One that is ASCII has no wildcards.
 fn glob_matches(pattern: &str, value: &str) -> bool {
-    let prefix = pattern.strip_suffix(ANY_TEXT);
-    match prefix.unwrap_or(pattern) {
-        text if text.contains([ANY_TEXT, ANY_CHARACTER]) => Glob::new(pattern).matches(value),
-        text if prefix.is_some() => value.starts_with(text),
-        text => value == text,
+    if pattern.is_ascii() {
+        return pattern == value;
     }
+    if pattern.contains([ANY_CHARACTER]) {
+        return Glob::new(pattern).matches(value);
+    }
+    let mut parts = pattern.split([ANY_TEXT]);
+    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+    last.map_or(first == value, |last| matches_parts(value, first, parts, last))
 }
 
 impl Part {

@@ -1,5 +1,6 @@
 //! Queue URLs and ARNs.
 
+use crate::util::text::all_bytes;
 use http::uri::Authority;
 
 /// The account and region that appear in a service's URLs and ARNs.
@@ -50,11 +51,15 @@ impl Address {
     }
 
     pub(crate) fn arn(&self, queue: &str) -> String {
-        format!("arn:{}:sqs:{}:{}:{queue}", self.partition(), self.region, self.account)
+        self.arn_in("sqs", queue)
     }
 
     pub(crate) fn topic_arn(&self, topic: &str) -> String {
-        format!("arn:{}:sns:{}:{}:{topic}", self.partition(), self.region, self.account)
+        self.arn_in("sns", topic)
+    }
+
+    fn arn_in(&self, service: &str, name: &str) -> String {
+        ["arn", self.partition(), service, &self.region, &self.account, name].join(":")
     }
 
     /// Returns the queue name, if `arn` is a queue ARN in this account and region.
@@ -95,6 +100,11 @@ impl<'a> QueueArn<'a> {
 
 /// Returns the last path segment of a queue URL. A bare queue name is returned unchanged.
 pub(crate) fn queue_in_url(url: &str) -> &str {
-    let path = url.split(['?', '#']).next().unwrap_or(url).trim_end_matches('/');
-    path.rsplit('/').next().unwrap_or(path)
+    let is_in_path = |byte| (byte != b'?') & (byte != b'#');
+    let end = match all_bytes(url, is_in_path) {
+        true => url.len(),
+        false => url.bytes().take_while(|&byte| is_in_path(byte)).count(),
+    };
+    let path = url[..end].trim_end_matches(['/']);
+    &path[path.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
 }

@@ -6,6 +6,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, forward_to_deserialize_any};
 use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::str::FromStr;
 use std::time::Duration;
 
 /// A 32-bit integer. `5.0` is accepted, but `"5"` is not.
@@ -69,6 +71,29 @@ impl Visitor<'_> for IntVisitor {
 
     fn visit_str<E: de::Error>(self, _: &str) -> Result<Int, E> {
         Err(E::custom("STRING_VALUE cannot be converted to Integer"))
+    }
+}
+
+/// The outcome of parsing a string, which is not copied. The action decides what a failure means.
+pub(crate) struct Parsed<T: FromStr>(pub(crate) Result<T, Box<T::Err>>);
+
+impl<'de, T: FromStr> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(ParsedVisitor(PhantomData))
+    }
+}
+
+struct ParsedVisitor<T>(PhantomData<T>);
+
+impl<T: FromStr> Visitor<'_> for ParsedVisitor<T> {
+    type Value = Parsed<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Parsed<T>, E> {
+        Ok(Parsed(text.parse().map_err(Box::new)))
     }
 }
 
@@ -136,7 +161,8 @@ pub(crate) struct Entries<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Entries { kept: Vec::new(), excess: 0 })
+        let kept = Vec::with_capacity(BATCH_LENGTH.max(Limits::Sqs));
+        deserializer.deserialize_seq(Entries { kept, excess: 0 })
     }
 }
 

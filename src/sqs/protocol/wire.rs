@@ -3,6 +3,7 @@
 use super::action::Action;
 use super::error::{self, ApiError, Result};
 use super::json::{Members, Object, to_text};
+use super::json_writer::to_json;
 use super::query::Query;
 use crate::util::text::excerpt;
 use bytes::Bytes;
@@ -96,7 +97,7 @@ impl<'a> Codec<'a> {
     /// Encodes an action's output.
     pub(crate) fn reply(&self, output: &impl Serialize) -> Reply {
         Reply(Some(match &self.protocol {
-            Protocol::Json { .. } => to_text(output).into(),
+            Protocol::Json { .. } => to_json(output).into(),
             Protocol::Query(query) => self.with_id(|id| query.success(Some(output), id)).into(),
         }))
     }
@@ -163,10 +164,17 @@ pub(crate) fn too_large(limit: usize) -> ApiError {
 }
 
 fn json_input<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
+    // Validating the whole body is faster than validating each of its strings.
+    let text = str::from_utf8(body).map_err(|cause| not_json(&cause))?;
+    match serde_json::from_str(if text.is_empty() { "{}" } else { text }) {
         Ok(Object(input)) => Ok(input),
-        Err(cause) => Err(error::SERIALIZATION.with(describe(&cause))),
+        Err(cause) if cause.is_data() => Err(error::SERIALIZATION.with(describe(&cause))),
+        Err(cause) => Err(not_json(&cause)),
     }
+}
+
+fn not_json(cause: &dyn std::error::Error) -> ApiError {
+    error::SERIALIZATION.with(format!("The request is not valid JSON: {cause}"))
 }
 
 fn describe(cause: &serde_json::Error) -> String {
@@ -174,8 +182,7 @@ fn describe(cause: &serde_json::Error) -> String {
     match text.split_once(" at line ") {
         // SQS's text for this error has no line or column.
         Some((cause, _)) if cause.ends_with("converted to Integer") => excerpt(cause),
-        _ if cause.is_data() => excerpt(&text),
-        _ => format!("The request is not valid JSON: {text}"),
+        _ => excerpt(&text),
     }
 }
 
@@ -248,7 +255,10 @@ impl<'a> RequestHead<'a> {
     }
 
     pub(super) fn has_media_type(&self, expected: &str) -> bool {
-        let media_type = self.content_type.and_then(|value| value.split(';').next());
-        media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(expected))
+        let value = self.content_type.unwrap_or_default().trim_ascii_start();
+        value.split_at_checked(expected.len()).is_some_and(|(media_type, rest)| {
+            (media_type == expected || media_type.eq_ignore_ascii_case(expected))
+                && matches!(rest.trim_ascii_start().as_bytes(), [] | [b';', ..])
+        })
     }
 }

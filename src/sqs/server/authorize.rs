@@ -4,6 +4,7 @@ use super::metadata::QueueMetadata;
 use super::service::Service;
 use crate::sqs::iam::{Decision, Principal, Reason, RequestContext, RequestTags, evaluate};
 use crate::sqs::protocol::Action;
+use std::cell::LazyCell;
 
 /// An authorization request.
 #[derive(Clone, Copy)]
@@ -38,13 +39,14 @@ impl AccessRequest<'_> {
         if policy.is_none() && std::ptr::eq(self.caller, &service.administrator) {
             return Reason::Administrator;
         }
+        let now = LazyCell::new(|| service.now());
         let request = RequestContext {
             action: self.action,
             address: &service.address,
             resource: &service.address.arn(self.name),
             resource_tags: self.metadata.map(|metadata| &metadata.tags),
             tags: self.tags,
-            now: service.now(),
+            now: &|| *now,
         };
         let caller = self.caller.in_partition(service.address.partition());
         let reason = evaluate(&caller, &request, policy.map(|policy| &*policy.rules));

@@ -9,6 +9,7 @@
 pub(super) mod actions;
 mod authorize;
 mod calls;
+mod digest_cache;
 mod dispatch;
 mod faults;
 #[cfg(feature = "server")]

@@ -2,6 +2,7 @@
 
 use super::authorize::AccessRequest;
 use super::calls::CallLog;
+use super::digest_cache::DigestCache;
 use super::dispatch;
 use super::faults::{AnyAction, FaultBuilder, FaultScript, Refusal};
 use super::metadata::{AccountState, QueueMetadata};
@@ -357,6 +358,7 @@ pub(crate) struct Service {
     pub(crate) initial_faults: Faults,
     pub(crate) calls: CallLog,
     pub(crate) history: Arc<History>,
+    pub(crate) body_digests: DigestCache,
     pub(crate) usage: Mutex<Usage>,
     /// The caller of any request that names no principal.
     pub(crate) administrator: Principal,
@@ -383,6 +385,7 @@ impl Service {
             quotas,
             check_topic_policies: settings.check_topic_policies,
             faults: FaultScript::default(),
+            body_digests: DigestCache::default(),
             usage: Mutex::default(),
             last_denial: Mutex::default(),
             #[cfg(feature = "aws-sdk")]

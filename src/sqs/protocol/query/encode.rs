@@ -2,8 +2,9 @@
 
 use super::dialect::{Dialect, EntryNames};
 use super::xml::{Document, StartTag};
+use crate::sqs::protocol::serializer::common_serializer_items;
 use compact_str::CompactString;
-use serde::ser::{Impossible, SerializeMap, SerializeSeq, SerializeStruct};
+use serde::ser::{SerializeMap, SerializeSeq, SerializeStruct};
 use serde::{Serialize, Serializer};
 use std::fmt::{self, Display, Error, Write as _};
 
@@ -53,24 +54,12 @@ macro_rules! serialize_as_text {
     )+};
 }
 
-macro_rules! unsupported {
-    ($($method:ident($($type:ty),*) -> $output:ty;)+) => {$(
-        fn $method(self, $(_: $type),*) -> Result<$output, Error> {
-            Err(Error)
-        }
-    )+};
-}
-
 impl<'e> Serializer for Encoder<'e> {
     type Ok = ();
     type Error = Error;
     type SerializeSeq = Compound<'e>;
     type SerializeMap = Compound<'e>;
     type SerializeStruct = Compound<'e>;
-    type SerializeTuple = Impossible<(), Error>;
-    type SerializeTupleStruct = Impossible<(), Error>;
-    type SerializeTupleVariant = Impossible<(), Error>;
-    type SerializeStructVariant = Impossible<(), Error>;
 
     fn serialize_str(self, text: &str) -> fmt::Result {
         self.xml.text_element(self.name, text);
@@ -92,24 +81,8 @@ impl<'e> Serializer for Encoder<'e> {
         Ok(())
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> fmt::Result {
-        value.serialize(self)
-    }
-
     fn serialize_unit(self) -> fmt::Result {
         self.serialize_str("")
-    }
-
-    fn serialize_unit_struct(self, _: &str) -> fmt::Result {
-        self.serialize_unit()
-    }
-
-    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> fmt::Result {
-        self.serialize_str(variant)
-    }
-
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> fmt::Result {
-        value.serialize(self)
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'e>, Error> {
@@ -126,17 +99,7 @@ impl<'e> Serializer for Encoder<'e> {
         Ok(self.open(true))
     }
 
-    fn serialize_newtype_variant<T: ?Sized>(self, _: &str, _: u32, _: &str, _: &T) -> fmt::Result {
-        Err(Error)
-    }
-
-    unsupported! {
-        serialize_bytes(&[u8]) -> ();
-        serialize_tuple(usize) -> Self::SerializeTuple;
-        serialize_tuple_struct(&str, usize) -> Self::SerializeTupleStruct;
-        serialize_tuple_variant(&str, u32, &str, usize) -> Self::SerializeTupleVariant;
-        serialize_struct_variant(&str, u32, &str, usize) -> Self::SerializeStructVariant;
-    }
+    common_serializer_items!();
 }
 
 /// A list, map or struct that is being written.

@@ -1,8 +1,8 @@
 //! Parsing `application/x-www-form-urlencoded` text into a tree of dotted names.
 
 use crate::sqs::protocol::error::{ApiError, Result, SERIALIZATION};
+use crate::util::search::split_at_byte;
 use crate::util::text::{all_bytes, excerpt};
-use percent_encoding::percent_decode_str;
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
@@ -55,12 +55,13 @@ impl<'a> Form<'a> {
 
 impl<'a> Parameter<'a> {
     fn parse(pair: &'a str) -> Result<Self> {
-        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let (name, value) = split_at_byte(pair, b'=').unwrap_or((pair, ""));
         let (Some(decoded), Some(value)) = (decode(name), decode(value)) else {
             let name = excerpt(name);
             return Err(malformed(format!("The parameter {name} is not percent-encoded UTF-8.")));
         };
-        if decoded.bytes().filter(|&byte| byte == b'.').count() >= MAX_DEPTH {
+        let dots = || decoded.bytes().filter(|&byte| byte == b'.').count();
+        if decoded.len() >= MAX_DEPTH && dots() >= MAX_DEPTH {
             let name = excerpt(name);
             return Err(malformed(format!("The name {name} has more than {MAX_DEPTH} parts.")));
         }
@@ -74,15 +75,16 @@ fn decode(text: &str) -> Option<Cow<'_, str>> {
     if all_bytes(text, |byte| (byte != b'%') & (byte != b'+')) {
         return Some(text.into());
     }
-    let mut bytes = Vec::with_capacity(text.len());
-    for (index, word) in text.split('+').enumerate() {
-        bytes.extend((index > 0).then_some(b' '));
-        bytes.extend(percent_decode_str(word));
+    let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
+    let (mut decoded, mut bytes) = (Vec::with_capacity(text.len()), text.bytes());
+    while let Some(byte) = bytes.next() {
+        decoded.push(match byte {
+            b'+' => b' ',
+            b'%' => digit(bytes.next()?)? << 4 | digit(bytes.next()?)?,
+            _ => byte,
+        });
     }
-    // Each valid escape shortens the text by two bytes.
-    let escapes = text.bytes().filter(|&byte| byte == b'%').count();
-    let is_valid = bytes.len() + 2 * escapes == text.len();
-    String::from_utf8(bytes).ok().filter(|_| is_valid).map(Cow::Owned)
+    String::from_utf8(decoded).ok().map(Cow::Owned)
 }
 
 /// Orders names part by part, by treating the dot as the lowest character.

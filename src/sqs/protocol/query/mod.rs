@@ -19,6 +19,7 @@ use super::action::Action;
 use super::error::{ApiError, NO_SUCH_QUEUE, Result, UNKNOWN_OPERATION};
 use super::json::to_text;
 use super::wire::{MAX_REQUEST_SIZE, RequestHead, too_large};
+use crate::util::search::split_at_byte;
 use crate::util::text::excerpt;
 use compact_str::CompactString;
 use form::Form;
@@ -160,7 +161,7 @@ impl<'a> Query<'a> {
 
 /// Returns whether `path` has the form `/<account>/<queue>`.
 fn is_queue_path(path: &str) -> bool {
-    path.trim_matches('/').split_once('/').is_some_and(|(account, queue)| {
+    split_at_byte(path.trim_matches(['/']), b'/').is_some_and(|(account, queue)| {
         account.bytes().all(|byte| byte.is_ascii_digit()) && !queue.contains('/')
     })
 }

@@ -1,42 +1,39 @@
 //! Writing XML as SQS and SNS do: with no declaration, no white space and no CDATA.
 
 use crate::util::text::{all_bytes, forbidden_character};
-use quick_xml::Writer;
 use quick_xml::escape::partial_escape;
-use quick_xml::events::{BytesEnd, BytesStart, BytesText, Event};
 use std::borrow::Cow;
 use std::fmt;
 
-pub(super) struct Document(Writer<Vec<u8>>);
+pub(super) struct Document(String);
 
-/// Where an element's start tag begins and ends in its document.
-pub(super) struct StartTag(std::ops::Range<usize>);
+/// Where an element's start tag ends in its document.
+pub(super) struct StartTag(usize);
 
 impl Document {
-    /// Writes a document whose root is `name`. `content` writes what the root contains.
+    /// Writes a document whose root is `name`. `content` writes what the root contains. Names and
+    /// the namespace are not escaped.
     pub(super) fn write(name: &str, namespace: &str, content: impl FnOnce(&mut Self)) -> Vec<u8> {
-        let mut document = Self(Writer::new(Vec::with_capacity(1024)));
-        let mut root = BytesStart::new(name);
-        root.push_attribute(("xmlns", namespace));
-        document.event(Event::Start(root));
+        let mut document = Self(String::with_capacity(1024));
+        document.markup(["<", name, " xmlns=\"", namespace, "\">"]);
         content(&mut document);
-        document.event(Event::End(BytesEnd::new(name)));
-        document.0.into_inner()
+        document.markup(["</", name, ">"]);
+        document.0.into_bytes()
     }
 
+    #[inline]
     pub(super) fn start(&mut self, name: &str) -> StartTag {
-        let start = self.0.get_ref().len();
-        self.event(Event::Start(BytesStart::new(name)));
-        StartTag(start..self.0.get_ref().len())
+        self.markup(["<", name, ">"]);
+        StartTag(self.0.len())
     }
 
     /// Ends an element. One with no content is written as `<Name/>`.
-    pub(super) fn end(&mut self, name: &str, StartTag(tag): StartTag) {
-        if self.0.get_ref().len() == tag.end {
-            self.0.get_mut().truncate(tag.start);
-            self.event(Event::Empty(BytesStart::new(name)));
+    #[inline]
+    pub(super) fn end(&mut self, name: &str, StartTag(tag_end): StartTag) {
+        if self.0.len() == tag_end {
+            self.0.insert(tag_end - 1, '/');
         } else {
-            self.event(Event::End(BytesEnd::new(name)));
+            self.markup(["</", name, ">"]);
         }
     }
 
@@ -52,11 +49,14 @@ impl Document {
     }
 
     fn text(&mut self, text: &str) {
-        self.event(Event::Text(BytesText::from_escaped(escape(text))));
+        self.0.push_str(&escape(text));
     }
 
-    fn event(&mut self, event: Event<'_>) {
-        self.0.write_event(event).expect("writing to a vector cannot fail");
+    #[inline(always)]
+    fn markup<const N: usize>(&mut self, parts: [&str; N]) {
+        for part in parts {
+            self.0.push_str(part);
+        }
     }
 }
 

@@ -5,14 +5,17 @@ use crate::config::limits::check_name;
 use crate::error::NameKind;
 use crate::queue::AnyQueue;
 use crate::sqs::protocol::error::{self, ApiError, Result};
-use crate::sqs::protocol::{Entries, Reply};
+use crate::sqs::protocol::{Entries, Parsed, Reply};
 use crate::sqs::server::faults::Refusal;
+use compact_str::CompactString;
 use serde::Serialize;
+
+pub(super) type EntryId = Parsed<CompactString>;
 
 /// The id of each entry in a batch, with its error if it has already failed.
 pub(super) struct Batch<'a> {
     call: &'a Call<'a>,
-    entries: Vec<(String, Option<ApiError>)>,
+    entries: Vec<(CompactString, Option<Box<ApiError>>)>,
 }
 
 impl<'a> Batch<'a> {
@@ -20,7 +23,7 @@ impl<'a> Batch<'a> {
     pub(super) fn open<E>(
         call: &'a Call<'a>,
         entries: Option<Entries<E>>,
-        take_id: impl Fn(&mut E) -> Option<String>,
+        take_id: impl Fn(&mut E) -> Option<EntryId>,
     ) -> Result<(Self, Vec<E>)> {
         let Some(Entries { mut kept, excess }) = entries.filter(|list| !list.kept.is_empty())
         else {
@@ -36,7 +39,8 @@ impl<'a> Batch<'a> {
             )));
         }
         let mut entries = Vec::with_capacity(kept.len());
-        for id in kept.iter_mut().map(|entry| take_id(entry).unwrap_or_default()) {
+        for entry in &mut kept {
+            let id = take_id(entry).and_then(|Parsed(id)| id.ok()).unwrap_or_default();
             // Entry ids follow the same rules as queue names.
             if check_name(NameKind::Queue, &id).is_err() {
                 return Err(error::INVALID_BATCH_ID.with(
@@ -55,18 +59,19 @@ impl<'a> Batch<'a> {
     /// Records the entries that failed validation or have a scripted fault, and returns the rest.
     pub(super) fn filter_entries<T>(
         &mut self,
-        call: &Call<'_>,
         checked: impl IntoIterator<Item = Result<T>>,
     ) -> Vec<T> {
-        let queue = call.queue.as_ref().map(AnyQueue::name);
+        let Call { service, action, queue, .. } = self.call;
+        let (queue, faults) = (queue.as_ref().map(AnyQueue::name), &service.faults);
+        let has_faults = faults.pending() > 0;
         let mut passed = Vec::with_capacity(self.entries.len());
         for (index, ((_, failure), entry)) in self.entries.iter_mut().zip(checked).enumerate() {
             match entry {
-                _ if call.service.faults.fails_entry(call.action.into(), queue, index) => {
-                    *failure = Some(Refusal::Internal.into());
+                _ if has_faults && faults.fails_entry((*action).into(), queue, index) => {
+                    *failure = Some(Box::new(Refusal::Internal.into()));
                 }
                 Ok(entry) => passed.push(entry),
-                Err(error) => *failure = Some(error),
+                Err(error) => *failure = Some(Box::new(error)),
             }
         }
         passed
@@ -75,13 +80,15 @@ impl<'a> Batch<'a> {
     /// Builds the reply. `outcomes` has one item, in order, for each entry that
     /// [`filter_entries`](Self::filter_entries) returned.
     pub(super) fn reply<T: Serialize>(
-        self,
+        mut self,
         outcomes: impl IntoIterator<Item = Result<T>>,
     ) -> Reply {
         let mut outcomes = outcomes.into_iter();
-        let mut output = Output { successful: Vec::new(), failed: Vec::new() };
-        for (id, failure) in self.entries {
-            match failure.map(Err).or_else(|| outcomes.next()) {
+        let successful = Vec::with_capacity(self.entries.len());
+        let mut output = Output { successful, failed: Vec::new() };
+        for (id, failure) in &mut self.entries {
+            let id = id.as_str();
+            match failure.take().map(|error| Err(*error)).or_else(|| outcomes.next()) {
                 Some(Ok(result)) => output.successful.push(Successful { id, result }),
                 Some(Err(error)) => {
                     let Call { service, action, queue, .. } = self.call;
@@ -100,25 +107,25 @@ impl<'a> Batch<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Output<T> {
+struct Output<'a, T> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    successful: Vec<Successful<T>>,
+    successful: Vec<Successful<'a, T>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    failed: Vec<Failed>,
+    failed: Vec<Failed<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Successful<T> {
-    id: String,
+struct Successful<'a, T> {
+    id: &'a str,
     #[serde(flatten)]
     result: T,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Failed {
-    id: String,
+struct Failed<'a> {
+    id: &'a str,
     sender_fault: bool,
     code: &'static str,
     message: String,

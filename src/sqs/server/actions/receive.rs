@@ -66,8 +66,10 @@ impl ReceiveMessage {
         };
         service.usage.lock().count_receive(wait.is_zero(), deliveries.is_empty());
 
-        let messages = deliveries.iter().map(|delivery| self.to_output(service, delivery));
-        let messages = messages.collect::<Result<Vec<_>>>()?;
+        let mut messages = Vec::with_capacity(deliveries.len());
+        for delivery in &deliveries {
+            messages.push(self.to_output(service, delivery)?);
+        }
         service.usage.lock().count_payload(messages.iter().map(ReceivedMessage::size).sum());
         if messages.is_empty() {
             return Ok(call.codec.reply_without_members());
@@ -107,10 +109,8 @@ impl ReceiveMessage {
             body: delivery.text()?,
             message_id: delivery.id(),
             receipt_handle: delivery.receipt_handle(),
-            body_digest: Digest::of_body(delivery.body()),
-            attributes: system_attributes(&service.address, delivery, |name| {
-                self.wants_system_attribute(name)
-            }),
+            body_digest: service.body_digests.get_or_compute(delivery),
+            attributes: self.system_attributes(&service.address, delivery),
             attributes_digest: Digest::of_attributes(
                 attributes.0.iter().map(|(name, value)| (*name, value.0)),
             ),
@@ -126,9 +126,17 @@ impl ReceiveMessage {
         })
     }
 
-    fn wants_system_attribute(&self, name: &str) -> bool {
-        let wanted = self.message_system_attribute_names.iter().chain(&self.attribute_names);
-        wanted.flatten().any(|it| it == name || it == "All")
+    fn system_attributes(
+        &self,
+        address: &Address,
+        delivery: &Delivery,
+    ) -> Members<&'static str, String> {
+        let wanted =
+            || self.message_system_attribute_names.iter().chain(&self.attribute_names).flatten();
+        if wanted().next().is_none() {
+            return Members(Vec::new());
+        }
+        system_attributes(address, delivery, |name| wanted().any(|it| it == name || it == "All"))
     }
 }
 

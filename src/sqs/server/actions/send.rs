@@ -1,6 +1,6 @@
 //! Sending messages.
 
-use super::batch::Batch;
+use super::batch::{Batch, EntryId};
 use super::{Call, Input, Service, queue_inputs};
 use crate::config::limits::{self, check_name};
 use crate::error::{Error, NameKind, Quantity};
@@ -21,7 +21,7 @@ const WRONG_QUEUE_TYPE: &str =
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct SendMessage {
     queue_url: Option<String>,
-    id: Option<String>,
+    id: Option<EntryId>,
     message_body: Option<String>,
     delay_seconds: Option<Int>,
     message_attributes: Option<SentAttributes>,
@@ -36,7 +36,7 @@ impl Input for SendMessage {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 struct Digests {
     #[serde(rename = "MD5OfMessageBody")]
     body: Digest,
@@ -57,7 +57,8 @@ struct Output {
 }
 
 impl Output {
-    fn new(sent: Sent, digests: Digests) -> Self {
+    fn new(call: &Call<'_>, sent: Sent, digests: Digests) -> Self {
+        call.service.body_digests.insert(&sent, digests.body);
         let sequence_number = sent.sequence().map(|number| number.to_string());
         Self { message_id: sent.id(), digests, sequence_number }
     }
@@ -83,7 +84,7 @@ impl SendMessage {
         let size = message.size();
         let sent = queue.send_message_async(message).await?;
         call.service.usage.lock().count_payload(size);
-        Ok(call.reply(&Output::new(sent, digests)))
+        Ok(call.reply(&Output::new(call, sent, digests)))
     }
 
     fn size(&self) -> usize {
@@ -117,8 +118,11 @@ impl SendMessage {
         if let Some(id) = self.message_deduplication_id {
             message = message.dedup_id(id);
         }
-        message = with_attributes(message, self.message_attributes.unwrap_or_default())?;
-        let (header, system_attributes) = trace_header(self.message_system_attributes)?.unzip();
+        if let Some(attributes) = self.message_attributes {
+            message = with_attributes(message, attributes)?;
+        }
+        let (header, system_attributes) =
+            self.message_system_attributes.map_or(Ok(None), trace_header)?.unzip();
         if let Some(header) = header.as_deref().or_else(|| request_trace_header(call)) {
             message = message.trace_header(header);
         }
@@ -151,9 +155,9 @@ fn with_attributes(message: Message, attributes: SentAttributes) -> Result<Messa
 }
 
 /// Extracts the trace header, the only system attribute that a sender may set, and its digest.
-fn trace_header(attributes: Option<SentAttributes>) -> Result<Option<(String, Digest)>> {
+fn trace_header(attributes: SentAttributes) -> Result<Option<(String, Digest)>> {
     let mut found = None;
-    for (name, Object(value)) in attributes.unwrap_or_default() {
+    for (name, Object(value)) in attributes {
         let is_string = |value: &Attribute| value.data_type() == "String";
         let value = value.check(TRACE_HEADER).ok().filter(is_string);
         let Some(value) = value.filter(|_| name == TRACE_HEADER) else {
@@ -223,7 +227,7 @@ impl SendMessageBatch {
                 "Batch requests cannot be longer than 1048576 bytes. You have sent {size} bytes."
             )));
         }
-        let check = |(entry, position): (SendMessage, usize)| {
+        let check = |entry: SendMessage, position: usize| {
             if entry.message_body.as_deref().is_none_or(str::is_empty) {
                 return Ok(Err(error::EMPTY_VALUE.with(format!(
                     "No Value Found for SendMessageBatchRequestEntry.{position}.MessageBody."
@@ -234,16 +238,21 @@ impl SendMessageBatch {
                 checked => Ok(checked.map_err(|rejection| rejection.error)),
             }
         };
-        let checked = entries.into_iter().zip(1..).map(check).collect::<Result<Vec<_>>>()?;
-        let (messages, digests): (Vec<_>, Vec<_>) =
-            batch.filter_entries(call, checked).into_iter().unzip();
-        let sent = if messages.is_empty() {
+        let mut checked = Vec::with_capacity(entries.len());
+        for (entry, position) in entries.into_iter().zip(1..) {
+            checked.push(check(entry, position)?);
+        }
+        let passed = batch.filter_entries(checked);
+        let digests: Vec<_> = passed.iter().map(|&(_, digests)| digests).collect();
+        let messages = passed.into_iter().map(|(message, _)| message);
+        let sent = if digests.is_empty() {
             Vec::new()
         } else {
             queue.send_message_batch_async(messages).await?
         };
         call.service.usage.lock().count_payload(size);
-        let outputs = sent.into_iter().zip(digests).map(|(sent, sums)| Ok(Output::new(sent, sums)));
+        let outputs =
+            sent.into_iter().zip(digests).map(|(sent, sums)| Ok(Output::new(call, sent, sums)));
         Ok(batch.reply(outputs))
     }
 }

@@ -1,34 +1,36 @@
 //! Deleting messages and changing their visibility.
 
-use super::batch::Batch;
+use super::batch::{Batch, EntryId};
 use super::receive::visibility_timeout;
 use super::{Call, queue_inputs};
 use crate::error::{Error, Quantity};
 use crate::message::ReceiptHandle;
 use crate::queue::AnyQueue;
 use crate::sqs::protocol::error::{ApiError, INVALID_RECEIPT, Result, invalid, required};
-use crate::sqs::protocol::{Action, Entries, Int, Reply};
+use crate::sqs::protocol::{Action, Entries, Int, Parsed, Reply};
 use serde::Deserialize;
 
+type Receipt = Parsed<ReceiptHandle>;
+
 queue_inputs! {
-    DeleteMessage { receipt_handle: String }
+    DeleteMessage { receipt_handle: Receipt }
     DeleteMessageBatch { entries: Entries<DeleteEntry> }
-    ChangeMessageVisibility { receipt_handle: String, visibility_timeout: Int }
+    ChangeMessageVisibility { receipt_handle: Receipt, visibility_timeout: Int }
     ChangeMessageVisibilityBatch { entries: Entries<VisibilityEntry> }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct DeleteEntry {
-    id: Option<String>,
-    receipt_handle: Option<String>,
+    id: Option<EntryId>,
+    receipt_handle: Option<Receipt>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct VisibilityEntry {
-    id: Option<String>,
-    receipt_handle: Option<String>,
+    id: Option<EntryId>,
+    receipt_handle: Option<Receipt>,
     visibility_timeout: Option<Int>,
 }
 
@@ -36,7 +38,7 @@ impl DeleteMessage {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         queue
-            .delete(parse(call, self.receipt_handle)?)
+            .delete(require_receipt(call, self.receipt_handle)?)
             .map_err(|error| receipt_error(call, error))?;
         Ok(Reply::EMPTY)
     }
@@ -46,8 +48,8 @@ impl DeleteMessageBatch {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
-        let receipts = entries.into_iter().map(|entry| parse(call, entry.receipt_handle));
-        let receipts = batch.filter_entries(call, receipts);
+        let receipts = entries.into_iter().map(|entry| require_receipt(call, entry.receipt_handle));
+        let receipts = batch.filter_entries(receipts);
         let mut outcomes: Vec<_> = receipts.iter().map(|_| Ok(())).collect();
         match queue.delete_batch(receipts) {
             Err(Error::Batch { failures }) => {
@@ -72,7 +74,7 @@ impl ChangeMessageVisibilityBatch {
     pub(crate) fn run(self, call: &Call<'_>) -> Result<Reply> {
         let queue = call.queue()?;
         let (mut batch, entries) = Batch::open(call, self.entries, |entry| entry.id.take())?;
-        let entries = batch.filter_entries(call, entries.into_iter().map(Ok));
+        let entries = batch.filter_entries(entries.into_iter().map(Ok));
         Ok(batch.reply(entries.into_iter().map(|entry| {
             change_visibility(call, queue, entry.receipt_handle, entry.visibility_timeout)
         })))
@@ -82,10 +84,10 @@ impl ChangeMessageVisibilityBatch {
 fn change_visibility(
     call: &Call<'_>,
     queue: &AnyQueue,
-    receipt: Option<String>,
+    receipt: Option<Receipt>,
     seconds: Option<Int>,
 ) -> Result<()> {
-    let receipt = parse(call, receipt)?;
+    let receipt = require_receipt(call, receipt)?;
     let seconds = required(seconds, "VisibilityTimeout")?;
     let outcome = queue.change_visibility_as_sqs(receipt, visibility_timeout(seconds)?);
     outcome.map_err(|error| match error {
@@ -98,8 +100,8 @@ fn change_visibility(
     })
 }
 
-fn parse(call: &Call<'_>, receipt: Option<String>) -> Result<ReceiptHandle> {
-    required(receipt, "ReceiptHandle")?.parse().map_err(|error| receipt_error(call, error))
+fn require_receipt(call: &Call<'_>, receipt: Option<Receipt>) -> Result<ReceiptHandle> {
+    required(receipt, "ReceiptHandle")?.0.map_err(|error| receipt_error(call, *error))
 }
 
 /// Converts an engine error about a receipt handle to SQS's error, which differs in a batch.

@@ -16,10 +16,11 @@ mod topics;
 
 use super::calls::OpenCall;
 use super::service::Service;
-use crate::sqs::iam::Principal;
+use crate::sqs::iam::{Principal, arn_fields};
 use crate::sqs::protocol::error::Result;
 use crate::sqs::protocol::{Codec, Reply, RequestHead, SnsAction};
 use crate::topic::Topic;
+use crate::util::search::split_at_byte;
 use error::{NOT_FOUND, invalid, missing};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -63,7 +64,8 @@ use inputs;
 
 /// Returns the name of the topic in a topic's or a subscription's ARN. Other text is unchanged.
 pub(super) fn topic_in_arn(arn: &str) -> &str {
-    arn.split(':').nth(5).unwrap_or(arn)
+    arn_fields(arn)
+        .map_or(arn, |[.., name]| split_at_byte(name, b':').map_or(name, |(name, _)| name))
 }
 
 pub(super) async fn run_action(
@@ -133,9 +135,10 @@ impl Call<'_> {
     /// Checks the ARN in `parameter`, and returns what follows its account. That is `None` if the
     /// account is not this one.
     fn resource<'a>(&self, parameter: &str, arn: Option<&'a str>) -> Result<Option<&'a str>> {
-        let fields: Vec<_> = arn.ok_or_else(|| missing(parameter))?.splitn(6, ':').collect();
-        let &[scheme, partition, service, region, account, resource] = &fields[..] else {
-            let reason = format!("An ARN must have at least 6 elements, not {}", fields.len());
+        let arn = arn.ok_or_else(|| missing(parameter))?;
+        let Some([scheme, partition, service, region, account, resource]) = arn_fields(arn) else {
+            let count = arn.split(':').count();
+            let reason = format!("An ARN must have at least 6 elements, not {count}");
             return Err(invalid(parameter).because(reason));
         };
         let address = &self.service.address;
