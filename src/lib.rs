@@ -104,6 +104,7 @@ pub use worker::{
 /// Runs the examples in the README and the manual as doctests.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "aws-sdk")]
     #[doc = include_str!("../README.md")]
     struct Readme;
     #[doc = include_str!("../docs/semantics.md")]

@@ -2,7 +2,6 @@
 
 use crate::fixtures;
 use crate::support::*;
-use std::fs::{self, File};
 
 #[test]
 fn a_missing_or_empty_directory_is_not_found_and_stays_as_it_was() {
@@ -110,6 +109,8 @@ fn readers_share_a_store_with_each_other_but_not_with_a_writer() {
 #[cfg(unix)]
 #[test]
 fn either_lock_alone_keeps_a_broker_out_and_a_broker_holds_both() {
+    use std::fs::{self, File};
+
     let dir = tempdir().unwrap();
     for path in [dir.path().into(), dir.path().join("inqueue.lock")] {
         let broker = Broker::open(&dir).unwrap();
