@@ -3,8 +3,8 @@
 //! Messages are recorded under their shard's lock, so the history has them in order, and has each
 //! one before any other call can see the change. No other lock is taken under the history's.
 //!
-//! A body is copied once, when its message is sent. The copy shares nothing with the original, so
-//! it keeps neither a payload nor a larger buffer alive.
+//! A body is copied when its message is sent, or shared if it has a buffer to itself. Either way the
+//! history keeps neither a payload nor a larger buffer alive.
 //!
 //! Most histories are never read, so recording only appends to a list. Events are sorted by queue,
 //! and matched with their messages' contents, when the history is read.
@@ -12,7 +12,7 @@
 #![cfg_attr(not(feature = "sqs"), allow(dead_code, reason = "only an `Sqs` starts a history"))]
 
 use super::{Engine, Registry};
-use crate::config::{Config, Kind};
+use crate::config::Kind;
 use crate::message::{
     DeadLetterSource, Message, MessageId, MessageState, MessageView, Metadata, Peeked,
     ReceiptHandle, Sent, StoredMessage,
@@ -22,6 +22,7 @@ use crate::util::collections::Ring;
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 
 /// The message data that a history may hold for each entry of its limit, and at least.
@@ -39,6 +40,9 @@ const FIRST_READ: usize = 16;
 /// Bodies of up to `MAX_PACKED_BODY` bytes are copied into shared buffers of `BUFFER_SIZE`.
 const MAX_PACKED_BODY: usize = 4 << 10;
 const BUFFER_SIZE: usize = 64 << 10;
+
+/// A shorter body is copied even if it could be shared, which would cost more.
+const MIN_SHARED_BODY: usize = 512;
 
 /// What happened to a message.
 #[derive(Clone, Copy)]
@@ -107,7 +111,7 @@ impl History {
                     return false;
                 }
                 log.bytes += size(stored);
-                let copy = log.deep_copy(stored);
+                let copy = with_body(stored, log.copy(&stored.body));
                 log.contents.insert(message.id(), copy);
             }
             if messages.len() < count {
@@ -128,29 +132,27 @@ impl Log {
     }
 
     /// Counts a message's bytes and returns a copy of it, unless the history overflows.
-    fn copy_in(&mut self, original: &StoredMessage) -> Option<StoredMessage> {
+    fn copy_in(&mut self, original: &mut StoredMessage) -> Option<StoredMessage> {
         self.bytes += size(original);
         let max_bytes = self.max_bytes();
         if self.bytes > max_bytes {
             self.restart(self.overflow.or(Some(Overflow::Bytes(max_bytes))));
         }
-        self.overflow.is_none().then(|| self.deep_copy(original))
+        self.overflow.is_none().then(|| {
+            let body = share(&mut original.body).unwrap_or_else(|| self.copy(&original.body));
+            with_body(original, body)
+        })
     }
 
-    fn deep_copy(&mut self, original: &StoredMessage) -> StoredMessage {
-        let length = original.body.len();
-        let body = if length > MAX_PACKED_BODY {
-            Bytes::copy_from_slice(&original.body)
-        } else {
-            if self.buffer.capacity() < length {
-                self.buffer = BytesMut::with_capacity(BUFFER_SIZE);
-            }
-            self.buffer.extend_from_slice(&original.body);
-            self.buffer.split().freeze()
-        };
-        let mut metadata = original.metadata.clone();
-        metadata.forget_payload();
-        StoredMessage { body, metadata, ..*original }
+    fn copy(&mut self, body: &[u8]) -> Bytes {
+        if body.len() > MAX_PACKED_BODY {
+            return Bytes::copy_from_slice(body);
+        }
+        if self.buffer.capacity() < body.len() {
+            self.buffer = BytesMut::with_capacity(BUFFER_SIZE);
+        }
+        self.buffer.extend_from_slice(body);
+        self.buffer.split().freeze()
     }
 
     fn push(&mut self, queue: &Arc<str>, event: MessageEvent, message: Peeked) {
@@ -186,6 +188,24 @@ impl Log {
             self.queues.entry(queue).or_default()[event as usize].push(message);
         }
     }
+}
+
+/// Returns a clone of a long `body`, if that keeps little else alive.
+fn share(body: &mut Bytes) -> Option<Bytes> {
+    if body.len() < MIN_SHARED_BODY || !body.is_unique() {
+        return None;
+    }
+    // Only a vector shows the size of the whole buffer. Neither conversion allocates a new one.
+    let buffer = Vec::from(mem::take(body));
+    let is_full = buffer.capacity() - buffer.len() <= buffer.len() / 8;
+    *body = buffer.into();
+    is_full.then(|| body.clone())
+}
+
+fn with_body(original: &StoredMessage, body: Bytes) -> StoredMessage {
+    let mut metadata = original.metadata.clone();
+    metadata.forget_payload();
+    StoredMessage { body, metadata, ..*original }
 }
 
 fn size(message: &StoredMessage) -> usize {
@@ -226,11 +246,11 @@ impl Engine {
 
     /// Copies a message that is about to be stored, for [`record_sent`](Self::record_sent).
     #[cold]
-    pub(super) fn copy_sent(&self, message: &Message, config: &Config) -> Option<Peeked> {
-        let stored = self.history()?.0.lock().copy_in(&message.stored)?;
-        let (queue_id, now) = (self.queue_id, self.clock.time());
+    pub(super) fn copy_sent(&self, message: &mut Message, state: &ShardState) -> Option<Peeked> {
+        let stored = self.history()?.0.lock().copy_in(&mut message.stored)?;
+        let (queue_id, now) = (self.queue_id, state.now());
         let wall = queue_id.timeline().wall(now);
-        let delayed = wall.plus(message.delay.unwrap_or(config.delay));
+        let delayed = wall.plus(message.delay.unwrap_or(state.config().delay));
         let visible_at = message.stored.metadata.deliver_at().unwrap_or(delayed);
         let visible_at = (visible_at > wall).then_some(visible_at);
         let state = visible_at.map_or(MessageState::Visible, |_| MessageState::Delayed);

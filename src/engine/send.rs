@@ -112,6 +112,9 @@ impl Engine {
         messages: &mut [Message],
         mut on_sent: impl FnMut(Sent),
     ) -> Result<bool> {
+        if self.history().is_some() {
+            return Ok(false);
+        }
         let mut inbox = self.shards[self.shard_for(&messages[0].stored.metadata)].inbox.lock();
         let now = self.clock.read(&mut inbox.cached_time);
         self.require_before(Phase::Closed)?;
@@ -119,9 +122,7 @@ impl Engine {
         let needed = || messages.iter().map(|message| Usage::in_memory(&message.stored)).sum();
         // Take the slow path when an expiry is due, so that a queue with no receivers still
         // expires its messages.
-        let simple = !inbox.is_due(now)
-            && self.history().is_none()
-            && messages.iter().all(|message| inbox.accepts(message));
+        let simple = !inbox.is_due(now) && messages.iter().all(|message| inbox.accepts(message));
         if simple && self.counters.capacity.reserve(&inbox.config, Usage::default(), needed) {
             for message in messages {
                 on_sent(Sent::new(self.queue_id, inbox.push(message, now)));
@@ -222,7 +223,7 @@ impl Engine {
         message: &mut Message,
         reason: SendReason,
     ) -> Sent {
-        let copy = self.history().and_then(|_| self.copy_sent(message, state.config()));
+        let copy = self.history().and_then(|_| self.copy_sent(message, state));
         let sent = match self.queue_id.kind() {
             Kind::Fifo => state.send_fifo(message, reason),
             Kind::Standard => {

@@ -3,7 +3,7 @@
 use super::id::{QueueKey, SeqNo, mix64};
 use crate::error::Error;
 use crate::util::collections::Key;
-use crate::util::text::{excerpt, hex};
+use crate::util::text::excerpt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 use std::num::NonZeroU32;
@@ -38,7 +38,9 @@ impl ReceiptHandle {
         let mut text = [0; PREFIX.len() + 64];
         let (prefix, digits) = text.split_at_mut(PREFIX.len());
         prefix.copy_from_slice(PREFIX.as_bytes());
-        hex(self.words().map(u64::to_be_bytes).as_flattened(), digits);
+        for (pair, digits) in self.words().chunks(2).zip(digits.chunks_mut(32)) {
+            Uuid::from_u64_pair(pair[0], pair[1]).simple().encode_lower(digits);
+        }
         f(str::from_utf8(&text).unwrap_or_default())
     }
 

@@ -38,8 +38,28 @@ pub(crate) struct Sender {
 pub struct Published {
     id: SentId,
     pub(crate) seq_no: SeqNo,
+    counts: Counts,
+}
+
+/// How many queues stored a message, and how many had it already.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Counts {
     delivered: usize,
     duplicates: usize,
+}
+
+impl Counts {
+    #[inline]
+    fn of(sent: Sent) -> Self {
+        let duplicates = usize::from(sent.is_duplicate());
+        Self { delivered: 1 - duplicates, duplicates }
+    }
+
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.delivered += other.delivered;
+        self.duplicates += other.duplicates;
+    }
 }
 
 impl Published {
@@ -52,17 +72,13 @@ impl Published {
 
     /// How many queues stored the message.
     pub fn delivered(&self) -> usize {
-        self.delivered
+        self.counts.delivered
     }
 
     /// How many queues stored nothing, because they had been sent this deduplication id or have a
     /// message with this [unique key](Message::unique_key).
     pub fn duplicates(&self) -> usize {
-        self.duplicates
-    }
-
-    fn count(&mut self, sent: Sent) {
-        *(if sent.is_duplicate() { &mut self.duplicates } else { &mut self.delivered }) += 1;
+        self.counts.duplicates
     }
 }
 
@@ -71,8 +87,7 @@ impl Default for Published {
         Self {
             id: SentId::Known(uuid::Uuid::nil().into()),
             seq_no: SeqNo(0),
-            delivered: 0,
-            duplicates: 0,
+            counts: Counts::default(),
         }
     }
 }
@@ -81,15 +96,15 @@ impl fmt::Debug for Published {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Published")
             .field("id", &self.id())
-            .field("delivered", &self.delivered)
-            .field("duplicates", &self.duplicates)
+            .field("delivered", &self.delivered())
+            .field("duplicates", &self.duplicates())
             .finish()
     }
 }
 
 impl PartialEq for Published {
     fn eq(&self, other: &Self) -> bool {
-        (self.delivered, self.duplicates) == (other.delivered, other.duplicates)
+        self.counts == other.counts
     }
 }
 
@@ -133,7 +148,7 @@ pub(super) struct Remembered<'a> {
 }
 
 impl TopicInner {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(&self, message: &mut Message, request: Request<'_>) -> Result<Published> {
         message.check_form(self.kind)?;
         self.fan_out(message, request, None)
@@ -176,16 +191,17 @@ impl TopicInner {
         }
         let seq_no = retry.map_or_else(|| self.take_seq_no(), |(seq_no, _)| seq_no);
         let id = SentId::Numbered(self.key);
-        let published = Published { id, seq_no, delivered: 0, duplicates: 0 };
+        let published = Published { id, seq_no, counts: Counts::default() };
         let mut fan_out = FanOut { topic: self, request, dedup, published, work: None };
-        fan_out.visit(&subscribers, message, retry.map(|(_, misses)| misses));
+        let counts = fan_out.visit(&subscribers, message, retry.map(|(_, misses)| misses));
         // Only a broker's topic remembers originals, and so has more to do for its keys.
         let has_broker = || self.registry.strong_count() > 0;
         if fan_out.work.is_none() && !(fan_out.dedup.is_some() && has_broker()) {
-            return Ok(fan_out.published);
+            return Ok(Published { id, seq_no, counts });
         }
+        fan_out.published.counts.add(counts);
         let (mut published, mut work) = fan_out.send_prepared(&subscribers, message);
-        if let Some((id, seq_no)) = original.filter(|_| published.delivered == 0) {
+        if let Some((id, seq_no)) = original.filter(|_| published.delivered() == 0) {
             (published.id, published.seq_no) = (SentId::Known(id), seq_no);
         }
         // Waiting for the disk under no lock lets concurrent publishes share a sync.
@@ -341,9 +357,16 @@ impl Route {
 }
 
 impl FanOut<'_> {
-    /// Sends or prepares the message for each subscriber that is due to get it.
+    /// Sends or prepares the message for each subscriber that is due to get it. Counts those that
+    /// it sends to.
     #[inline(always)]
-    fn visit(&mut self, subscribers: &[Subscriber], message: &mut Message, only: Option<&[Miss]>) {
+    fn visit(
+        &mut self,
+        subscribers: &[Subscriber],
+        message: &mut Message,
+        only: Option<&[Miss]>,
+    ) -> Counts {
+        let mut counts = Counts::default();
         let candidate = Candidate::new();
         let is_plain = self.request.protocol.is_none() && self.request.sender.is_none();
         for (index, subscriber) in subscribers.iter().enumerate() {
@@ -361,7 +384,7 @@ impl FanOut<'_> {
             };
             let queue_dedups = self.dedup.is_some() && queue.engine.dedups();
             if self.is_repeat(queue, queue_dedups) {
-                self.published.duplicates += 1;
+                counts.duplicates += 1;
                 continue;
             }
             let outcome = if index + 1 == subscribers.len() && self.work.is_none() {
@@ -375,10 +398,11 @@ impl FanOut<'_> {
                 self.remember_queues(&[(queue, queue_dedups)]);
             }
             match outcome {
-                Ok(sent) => self.published.count(sent),
+                Ok(sent) => counts.add(Counts::of(sent)),
                 Err(error) => self.fail(subscriber, route, queue.name(), error, message),
             }
         }
+        counts
     }
 
     #[inline(always)]
@@ -429,7 +453,7 @@ impl FanOut<'_> {
             Ok(None) => {
                 // The original may not have reached the disk yet.
                 self.work.get_or_insert_default().await_commit(&queue, route);
-                self.published.duplicates += 1;
+                self.published.counts.duplicates += 1;
             }
             Err(error) => self.fail(subscriber, route, queue.name(), error, message),
         }
@@ -598,7 +622,7 @@ impl FanOut<'_> {
     ) {
         match outcome {
             Ok(sent) => {
-                self.published.count(sent);
+                self.published.counts.add(Counts::of(sent));
                 self.work.get_or_insert_default().await_commit(&send.queue, send.route);
             }
             Err(error) => {

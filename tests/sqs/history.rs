@@ -31,6 +31,28 @@ fn a_backlog_that_is_too_large_to_copy_matters_only_once_it_leaves() {
     assert_is_incomplete(&sqs);
 }
 
+#[test]
+fn bodies_of_any_size_and_origin_are_listed_as_they_were_sent() {
+    let sqs = Sqs::new();
+    let jobs = sqs.broker().queue("jobs").build().unwrap();
+    let mut bodies = Vec::new();
+    for length in [1, 511, 512, 4096, 4097, 70_000].repeat(10) {
+        let fresh = || Vec::from_iter((0..length + 2).map(|index| (index + bodies.len()) as u8));
+        let expected = fresh()[1..=length].to_vec();
+        let slice_of_more = inqueue::Bytes::from([fresh(), fresh()].concat()).slice(1..=length);
+        jobs.send(slice_of_more).unwrap();
+        jobs.send(expected.clone()).unwrap();
+        bodies.extend([expected.clone(), expected]);
+        // Reading part of the way through must not affect what is listed later.
+        assert_eq!(sqs.sent("jobs").len(), bodies.len());
+    }
+    assert!(jobs.peek(1000).iter().map(|message| message.body()).eq(&bodies));
+    drain(&jobs);
+    for listed in [sqs.sent("jobs"), sqs.deleted("jobs")] {
+        assert!(listed.iter().map(|message| message.body()).eq(&bodies));
+    }
+}
+
 #[cfg(feature = "durable")]
 #[test]
 fn a_higher_limit_covers_more_of_a_backlog_on_disk() {

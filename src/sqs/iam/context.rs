@@ -2,6 +2,7 @@
 
 use crate::sqs::protocol::{Action, Address};
 use compact_str::CompactString;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -76,7 +77,7 @@ impl Key {
 /// The values of the keys that describe a caller, by their [`Key::Caller`] names. There are few,
 /// and most are short enough to need no allocation.
 #[derive(Clone)]
-pub(super) struct CallerKeys(Vec<(CompactString, CompactString)>);
+pub(super) struct CallerKeys(Vec<(Cow<'static, str>, CompactString)>);
 
 impl CallerKeys {
     pub(super) fn new() -> Self {
@@ -87,10 +88,12 @@ impl CallerKeys {
         self.0.iter().find(|(known, _)| known == name).map(|(_, value)| &**value)
     }
 
-    pub(super) fn set(&mut self, name: &str, value: &str) {
-        match self.0.iter_mut().find(|(known, _)| known == name) {
+    #[inline]
+    pub(super) fn set(&mut self, name: impl Into<Cow<'static, str>>, value: &str) {
+        let name = name.into();
+        match self.0.iter_mut().find(|(known, _)| *known == name) {
             Some((_, old)) => *old = value.into(),
-            None => self.0.push((name.into(), value.into())),
+            None => self.0.push((name, value.into())),
         }
     }
 }

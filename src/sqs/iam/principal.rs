@@ -146,7 +146,7 @@ impl Principal {
             Key::Unknown => Err(invalid_policy(format_args!(
                 "the condition key {key:?} is not supported; check its spelling"
             ))),
-            Key::Caller(name) => Ok(self.with([(&*name, &*value.to_string())])),
+            Key::Caller(name) => Ok(self.with([(name, &*value.to_string())])),
             _ => Err(invalid_policy(format_args!(
                 "the key {key:?} comes from the request and cannot be set"
             ))),
@@ -222,7 +222,7 @@ impl Principal {
             .with([("principalisawsservice", "true"), ("principalservicename", name)])
     }
 
-    fn with<const N: usize>(mut self, keys: [(&str, &str); N]) -> Self {
+    fn with<const N: usize>(mut self, keys: [(impl Into<Cow<'static, str>>, &str); N]) -> Self {
         keys.into_iter().for_each(|(key, value)| self.context.set(key, value));
         self
     }

@@ -1,6 +1,6 @@
 //! Queue URLs and ARNs.
 
-use crate::util::text::all_bytes;
+use crate::util::search::any_byte;
 use http::uri::Authority;
 
 /// The account and region that appear in a service's URLs and ARNs.
@@ -100,11 +100,8 @@ impl<'a> QueueArn<'a> {
 
 /// Returns the last path segment of a queue URL. A bare queue name is returned unchanged.
 pub(crate) fn queue_in_url(url: &str) -> &str {
-    let is_in_path = |byte| (byte != b'?') & (byte != b'#');
-    let end = match all_bytes(url, is_in_path) {
-        true => url.len(),
-        false => url.bytes().take_while(|&byte| is_in_path(byte)).count(),
-    };
-    let path = url[..end].trim_end_matches(['/']);
+    let ends_path = |byte| (byte == b'?') | (byte == b'#');
+    let end = any_byte(url, ends_path).then(|| url.bytes().position(ends_path)).flatten();
+    let path = url[..end.unwrap_or(url.len())].trim_end_matches(['/']);
     &path[path.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
 }

@@ -1,10 +1,10 @@
 //! The MD5 digests that some clients use to verify a message.
 
 use crate::message::Attribute;
-use crate::util::text::hex;
 use md5::{Digest as _, Md5};
 use serde::{Serialize, Serializer};
 use std::fmt;
+use uuid::Uuid;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Digest([u8; 16]);
@@ -32,16 +32,20 @@ impl Digest {
         }
         Some(Self(md5?.finalize().into()))
     }
+
+    fn to_hex(self, buffer: &mut [u8; 32]) -> &str {
+        Uuid::from_bytes(self.0).simple().encode_lower(buffer)
+    }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(hex(&self.0, &mut [0; 32]))
+        f.write_str(self.to_hex(&mut [0; 32]))
     }
 }
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(hex(&self.0, &mut [0; 32]))
+        serializer.serialize_str(self.to_hex(&mut [0; 32]))
     }
 }

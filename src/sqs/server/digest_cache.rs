@@ -13,12 +13,13 @@ const SLOTS: usize = 1024;
 pub(crate) struct DigestCache(Mutex<Vec<Option<(MessageId, Digest)>>>);
 
 impl DigestCache {
-    pub(crate) fn insert(&self, sent: &Sent, body: Digest) {
+    pub(crate) fn extend(&self, sends: impl IntoIterator<Item = (Sent, Digest)>) {
+        let mut slots = self.0.lock();
+        slots.resize(SLOTS, None);
         // A duplicate has the original's id, but may have another body.
-        if !sent.is_duplicate() {
-            let (id, mut slots) = (sent.id(), self.0.lock());
-            slots.resize(SLOTS, None);
-            slots[slot(id)] = Some((id, body));
+        for (sent, digest) in sends.into_iter().filter(|(sent, _)| !sent.is_duplicate()) {
+            let id = sent.id();
+            slots[slot(id)] = Some((id, digest));
         }
     }
 

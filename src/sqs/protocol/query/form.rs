@@ -1,8 +1,8 @@
 //! Parsing `application/x-www-form-urlencoded` text into a tree of dotted names.
 
 use crate::sqs::protocol::error::{ApiError, Result, SERIALIZATION};
-use crate::util::search::split_at_byte;
-use crate::util::text::{all_bytes, excerpt};
+use crate::util::search::{any_byte, split_at_byte};
+use crate::util::text::excerpt;
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
@@ -72,7 +72,7 @@ impl<'a> Parameter<'a> {
 /// Decodes a name or a value. A browser's decoder would keep a stray `%` and replace invalid UTF-8.
 /// This returns `None` instead, so that a damaged message is never stored.
 fn decode(text: &str) -> Option<Cow<'_, str>> {
-    if all_bytes(text, |byte| (byte != b'%') & (byte != b'+')) {
+    if !any_byte(text, |byte| (byte == b'%') | (byte == b'+')) {
         return Some(text.into());
     }
     let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);

@@ -1,6 +1,7 @@
 //! Writing XML as SQS and SNS do: with no declaration, no white space and no CDATA.
 
-use crate::util::text::{all_bytes, forbidden_character};
+use crate::util::search::any_byte;
+use crate::util::text::forbidden_character;
 use quick_xml::escape::partial_escape;
 use std::borrow::Cow;
 use std::fmt;
@@ -71,7 +72,7 @@ impl fmt::Write for Document {
 /// Escapes text with the entities that SQS uses.
 fn escape(text: &str) -> Cow<'_, str> {
     let is_plain = |byte| matches!(byte, b' '..0xef) & !matches!(byte, b'<' | b'>' | b'&' | b'"');
-    if all_bytes(text, is_plain) {
+    if !any_byte(text, |byte| !is_plain(byte)) {
         return text.into();
     }
     let mut escaped = partial_escape(text);

@@ -57,8 +57,7 @@ struct Output {
 }
 
 impl Output {
-    fn new(call: &Call<'_>, sent: Sent, digests: Digests) -> Self {
-        call.service.body_digests.insert(&sent, digests.body);
+    fn new(sent: Sent, digests: Digests) -> Self {
         let sequence_number = sent.sequence().map(|number| number.to_string());
         Self { message_id: sent.id(), digests, sequence_number }
     }
@@ -84,7 +83,8 @@ impl SendMessage {
         let size = message.size();
         let sent = queue.send_message_async(message).await?;
         call.service.usage.lock().count_payload(size);
-        Ok(call.reply(&Output::new(call, sent, digests)))
+        call.service.body_digests.extend([(sent, digests.body)]);
+        Ok(call.reply(&Output::new(sent, digests)))
     }
 
     fn size(&self) -> usize {
@@ -251,8 +251,10 @@ impl SendMessageBatch {
             queue.send_message_batch_async(messages).await?
         };
         call.service.usage.lock().count_payload(size);
-        let outputs =
-            sent.into_iter().zip(digests).map(|(sent, sums)| Ok(Output::new(call, sent, sums)));
+        call.service
+            .body_digests
+            .extend(sent.iter().zip(&digests).map(|(&sent, it)| (sent, it.body)));
+        let outputs = sent.into_iter().zip(digests).map(|(sent, sums)| Ok(Output::new(sent, sums)));
         Ok(batch.reply(outputs))
     }
 }
