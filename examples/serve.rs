@@ -1,7 +1,7 @@
 //! Serves SQS on 127.0.0.1, for boto3, the AWS CLI and any other client.
 //!
 //! ```sh
-//! cargo run --release --features sqs --example serve -- 9324
+//! cargo run --release --features server --example serve -- 9324
 //! ```
 //!
 //! It prints its URL when it is ready. Port 0, the default, picks a free one. `inqueue serve` is

@@ -123,6 +123,7 @@ mod manual {
     #[cfg(feature = "durable")]
     #[doc = include_str!("../docs/job-queue.md")]
     struct JobQueue;
+    #[cfg(feature = "_test-deps")]
     #[doc = include_str!("../docs/topics.md")]
     struct Topics;
     #[doc = include_str!("../docs/payloads.md")]

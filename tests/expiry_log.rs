@@ -1,11 +1,10 @@
 //! Expiry under `tracing`. It has a process of its own, since a subscriber is global.
 
-#![cfg(feature = "tracing")]
+#![cfg(feature = "_test-deps")]
 
 use inqueue::{ManualClock, Queue};
 use std::sync::Arc;
 use std::time::Duration;
-use telemetry_deps::tracing_subscriber;
 
 #[test]
 fn expiries_are_warnings_with_a_count() {

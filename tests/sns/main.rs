@@ -1,6 +1,6 @@
 //! Tests of the SNS protocol, through the unmodified SDK.
 
-#![cfg(feature = "aws-sdk")]
+#![cfg(feature = "_test-deps")]
 
 mod controls;
 #[cfg(feature = "durable")]

@@ -14,7 +14,7 @@ mod hanging;
 mod heartbeats;
 #[cfg(feature = "lambda")]
 mod lambda;
-#[cfg(feature = "aws-sdk")]
+#[cfg(feature = "_test-deps")]
 mod moto;
 mod postponing;
 mod priority;
@@ -26,6 +26,6 @@ mod scaling;
 mod stopping;
 mod suite;
 mod support;
-#[cfg(all(feature = "metrics", feature = "tracing"))]
+#[cfg(feature = "_test-deps")]
 mod telemetry;
 mod waiting;

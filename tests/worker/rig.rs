@@ -8,7 +8,7 @@ pub enum Place {
     /// Through the SDK in this process, with faults on.
     #[cfg(feature = "aws-sdk")]
     Sdk,
-    #[cfg(feature = "aws-sdk")]
+    #[cfg(feature = "_test-deps")]
     Moto,
 }
 
@@ -69,7 +69,7 @@ impl Place {
                 });
                 Rig { jobs, failed }
             }
-            #[cfg(feature = "aws-sdk")]
+            #[cfg(feature = "_test-deps")]
             Self::Moto => crate::moto::rig(is_fifo).0,
         }
     }

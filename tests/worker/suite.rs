@@ -17,7 +17,7 @@ macro_rules! everywhere {
         mod sdk {
             $(#[test] fn $test() { super::$test(super::Place::Sdk) })+
         }
-        #[cfg(feature = "aws-sdk")]
+        #[cfg(feature = "_test-deps")]
         mod moto {
             $(#[test] #[ignore = "tests/moto/run starts the server"]
             fn $test() { super::$test(super::Place::Moto) })+

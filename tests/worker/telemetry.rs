@@ -5,7 +5,6 @@ use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use telemetry_deps::{metrics_util, tracing_subscriber};
 
 /// Each metric by its name and label values, with its value or its number of samples.
 fn record<T>(action: impl FnOnce() -> T) -> BTreeMap<String, f64> {
