@@ -1,6 +1,6 @@
 //! What a FIFO topic remembers of the last five minutes' publishes.
 
-use crate::clock::{CachedTime, Time};
+use crate::clock::{CachedTime, Time, Timeline};
 use crate::config::DedupScope;
 use crate::config::limits::DEFAULT_DEDUP_WINDOW;
 use crate::message::{Message, MessageId, QueueKey, SeqNo};
@@ -18,6 +18,7 @@ pub(super) struct DedupHistory {
     /// When each stored publish expires, and its number in the store.
     #[cfg_attr(not(feature = "durable"), allow(dead_code))]
     pub(super) stored: VecDeque<(Time, u64)>,
+    system_time: CachedTime,
 }
 
 /// Returns what identifies a repeat of `message`. Neither a group nor an id contains a space.
@@ -36,23 +37,36 @@ pub(super) fn identity(queue: &AnyQueue) -> u64 {
     identity
 }
 
+/// Reads a queue's clock. The queues on the system clock share one cached reading.
+#[inline]
+fn time_of(queue: &AnyQueue, system_time: &mut CachedTime) -> Time {
+    match queue.engine.queue_id.timeline() {
+        Timeline::System => queue.clock().read(system_time),
+        Timeline::Simulated => queue.clock().time(),
+    }
+}
+
 impl DedupHistory {
     /// Returns whether `key` is a duplicate that the queue itself would not detect. Duplicates that
     /// it can detect are left to its own window and scope.
+    #[inline]
     pub(super) fn is_repeat(&mut self, queue: &AnyQueue, key: &str, queue_dedups: bool) -> bool {
         let Some(keys) = self.queues.get_mut(&identity(queue)) else { return false };
         if !queue_dedups {
             keys.index();
         }
-        let found = (keys.indexed.0.len() > 0).then(|| queue.clock().read(&mut keys.time));
-        let found = found.and_then(|now| keys.indexed.get(key, now));
+        if keys.indexed.is_empty() {
+            return false;
+        }
+        let found = keys.indexed.get(key, time_of(queue, &mut self.system_time));
         found.is_some_and(|deduplicated| !(deduplicated && queue_dedups))
     }
 
     /// Records that `queue` has just stored a message with this key.
+    #[inline]
     pub(super) fn add(&mut self, queue: &AnyQueue, key: &CompactString, queue_dedups: bool) {
         let keys = self.queues.entry(identity(queue)).or_default();
-        let now = queue.clock().read(&mut keys.time);
+        let now = time_of(queue, &mut self.system_time);
         keys.remove_expired(now);
         keys.insert(key.clone(), now.plus(DEFAULT_DEDUP_WINDOW), queue_dedups);
     }
@@ -69,7 +83,6 @@ pub(super) struct QueueKeys {
     indexed: RecentKeys<bool>,
     /// Later keys, all sent while the queue was deduplicating. They are searched only if it stops.
     unindexed: Ring<(Time, CompactString)>,
-    time: CachedTime,
 }
 
 impl QueueKeys {
@@ -85,10 +98,10 @@ impl QueueKeys {
 
     pub(super) fn has_unexpired(&mut self, now: Time) -> bool {
         self.remove_expired(now);
-        self.indexed.0.len() > 0 || !self.unindexed.is_empty()
+        !self.indexed.is_empty() || !self.unindexed.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove_expired(&mut self, now: Time) {
         self.indexed.remove_expired(now);
         while self.unindexed.front().is_some_and(|&(deadline, _)| deadline <= now) {
@@ -125,6 +138,10 @@ impl<T: Copy> RecentKeys<T> {
     #[inline]
     fn remove_expired(&mut self, now: Time) {
         self.0.remove_expired(|deadline| deadline <= now);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.len() == 0
     }
 
     fn lookup(&self, key: &str) -> Lookup {

@@ -199,6 +199,7 @@ impl Topic {
     ///
     /// [`Error::Undelivered`] if some subscribers refused it, for instance because they are full,
     /// closed or deleted. After any other error, such as [`Error::EmptyBody`], none has it.
+    #[inline]
     pub fn publish(&self, message: impl Into<Message>) -> Result<Published> {
         self.inner.publish(&mut message.into(), self.request(None))
     }

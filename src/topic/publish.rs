@@ -113,11 +113,12 @@ impl Eq for Published {}
 /// What the SNS protocol adds to a publish. With it, deduplication is by topic and comes before
 /// filtering, a miss is reported instead of returned, and the caller must commit.
 #[derive(Clone, Copy)]
-pub(crate) struct Protocol<'a> {
+pub(crate) struct ProtocolRequest<'a> {
     pub(crate) topic_arn: &'a str,
     pub(crate) signature_version: &'a str,
     /// SNS leaves the sequence number out of a structured message's envelope.
     pub(crate) is_structured: bool,
+    /// Decides whether a queue may be sent the message, in the form that it would get.
     pub(crate) admit: &'a dyn Fn(&AnyQueue, &Message) -> Result<()>,
     pub(crate) report: &'a dyn Fn(&Subscriber, Skipped<'_>),
 }
@@ -130,12 +131,12 @@ pub(crate) enum Skipped<'a> {
     Refused { queue: &'a str, error: &'a Error },
 }
 
-/// A message's surroundings in one publish.
+/// The parameters of a publish, other than its message.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub(crate) subject: Option<&'a str>,
     pub(crate) sender: Option<&'a Sender>,
-    pub(crate) protocol: Option<Protocol<'a>>,
+    pub(crate) protocol: Option<ProtocolRequest<'a>>,
 }
 
 /// What a FIFO topic remembers of one publish.
@@ -148,7 +149,7 @@ pub(super) struct Remembered<'a> {
 }
 
 impl TopicInner {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn publish(&self, message: &mut Message, request: Request<'_>) -> Result<Published> {
         message.check_form(self.kind)?;
         self.fan_out(message, request, None)
@@ -304,11 +305,12 @@ struct FanOut<'a> {
     dedup: Option<Deduplication<'a>>,
     published: Published,
     /// Most publishes need none of this.
-    work: Option<Box<Work>>,
+    work: Option<Box<DeferredWork>>,
 }
 
+/// The state of a publish whose sends are not all made at once.
 #[derive(Default)]
-struct Work {
+struct DeferredWork {
     prepared: Vec<PreparedSend>,
     envelope: Option<Envelope>,
     written: WrittenPayloads,
@@ -320,7 +322,7 @@ struct Work {
     store_error: Option<Error>,
 }
 
-/// Whom a send is for.
+/// The subscription that a send is for, and which attempt it is.
 #[derive(Clone, Copy)]
 struct Route {
     index: usize,
@@ -546,7 +548,11 @@ impl FanOut<'_> {
 
     /// Makes the prepared sends, and then those that their failures give rise to.
     #[inline(never)]
-    fn send_prepared(mut self, subscribers: &[Subscriber], message: &Message) -> (Published, Work) {
+    fn send_prepared(
+        mut self,
+        subscribers: &[Subscriber],
+        message: &Message,
+    ) -> (Published, DeferredWork) {
         let own_store = self.topic.store();
         loop {
             let mut sends = mem::take(&mut self.work.get_or_insert_default().prepared);
@@ -559,13 +565,13 @@ impl FanOut<'_> {
                 if group[0].store().is_none() {
                     for send in group {
                         let outcome = self.send_in_memory(send);
-                        self.settle(&subscribers[send.route.index], send, outcome, message);
+                        self.record_outcome(&subscribers[send.route.index], send, outcome, message);
                     }
                     continue;
                 }
                 let outcomes = self.send_to_store(group, group[0].store() == own_store);
                 for (send, outcome) in group.iter_mut().zip(outcomes) {
-                    self.settle(&subscribers[send.route.index], send, outcome, message);
+                    self.record_outcome(&subscribers[send.route.index], send, outcome, message);
                 }
             }
         }
@@ -613,7 +619,7 @@ impl FanOut<'_> {
         outcomes
     }
 
-    fn settle(
+    fn record_outcome(
         &mut self,
         to: &Subscriber,
         send: &mut PreparedSend,
@@ -651,7 +657,8 @@ impl FanOut<'_> {
     ) {
         self.remember_queues(&queues);
         let Some(Deduplication { history, key, deadline, .. }) = &mut self.dedup else { return };
-        let is_finished = |work: &Work| work.store_error.is_none() && work.prepared.is_empty();
+        let is_finished =
+            |work: &DeferredWork| work.store_error.is_none() && work.prepared.is_empty();
         let is_complete = is_complete && self.work.as_deref().is_none_or(is_finished);
         let original = deadline.take_if(|_| is_complete).map(|deadline| {
             let original = (self.published.id(), self.published.seq_no);
@@ -671,7 +678,7 @@ impl FanOut<'_> {
     }
 }
 
-impl Work {
+impl DeferredWork {
     fn miss(&mut self, route: Route, queue: &str, error: Error) {
         let miss = Miss { queue: queue.into(), error, subscription: route.subscription };
         self.misses.push((route.index, miss));

@@ -24,19 +24,15 @@ pub(super) fn to_json(output: &impl Serialize) -> Vec<u8> {
 struct Writer<'w>(&'w mut Vec<u8>);
 
 impl<'w> Writer<'w> {
+    fn write_scalar(self, value: impl Serialize) -> Result<(), Error> {
+        serde_json::to_writer(self.0, &value)
+    }
+
     #[inline]
     fn open(self, bracket: u8) -> Result<Compound<'w>, Error> {
         self.0.push(bracket);
         Ok(Compound { json: self.0, is_empty: true })
     }
-}
-
-macro_rules! serialize_with_serde_json {
-    ($($method:ident($type:ty))+) => {$(
-        fn $method(self, value: $type) -> Result<(), Error> {
-            serde_json::to_writer(self.0, &value)
-        }
-    )+};
 }
 
 impl<'w> Serializer for Writer<'w> {
@@ -45,13 +41,6 @@ impl<'w> Serializer for Writer<'w> {
     type SerializeSeq = Compound<'w>;
     type SerializeMap = Compound<'w>;
     type SerializeStruct = Compound<'w>;
-
-    serialize_with_serde_json! {
-        serialize_bool(bool) serialize_char(char) serialize_f32(f32) serialize_f64(f64)
-        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
-        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
-        serialize_u128(u128)
-    }
 
     #[inline]
     fn serialize_str(self, text: &str) -> Result<(), Error> {
@@ -64,7 +53,7 @@ impl<'w> Serializer for Writer<'w> {
     }
 
     fn serialize_unit(self) -> Result<(), Error> {
-        serde_json::to_writer(self.0, &())
+        self.write_scalar(())
     }
 
     fn serialize_seq(self, length: Option<usize>) -> Result<Compound<'w>, Error> {

@@ -5,6 +5,8 @@ use super::error::{self, ApiError, Result};
 use super::json::{Members, Object, to_text};
 use super::json_writer::to_json;
 use super::query::Query;
+use crate::config::limits::check_name;
+use crate::error::NameKind;
 use crate::util::text::excerpt;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -212,7 +214,7 @@ pub(crate) struct RequestHead<'a> {
     pub(crate) method: &'a str,
     pub(crate) content_type: Option<&'a str>,
     pub(crate) target: Option<&'a str>,
-    pub(crate) trace_id: Option<&'a str>,
+    pub(super) trace_id: Option<&'a str>,
     pub(crate) accept: Option<&'a str>,
     pub(crate) authorization: Option<&'a str>,
     pub(crate) path: &'a str,
@@ -252,6 +254,12 @@ impl<'a> RequestHead<'a> {
             authority: uri.authority().map(Authority::as_str).or_else(host),
             ..Self::in_process(method.as_str(), text)
         }
+    }
+
+    /// Returns the `X-Amzn-Trace-Id` header. Tracing libraries add it automatically, so a malformed
+    /// value is ignored.
+    pub(crate) fn trace_header(&self) -> Option<&'a str> {
+        self.trace_id.filter(|header| check_name(NameKind::TraceHeader, header).is_ok())
     }
 
     pub(super) fn has_media_type(&self, expected: &str) -> bool {

@@ -30,6 +30,10 @@ struct Encoder<'e> {
 }
 
 impl<'e> Encoder<'e> {
+    fn write_scalar(self, value: impl Display) -> fmt::Result {
+        self.collect_str(&value)
+    }
+
     fn open(self, is_wrapped: bool) -> Compound<'e> {
         let tag = is_wrapped.then(|| self.xml.start(self.name));
         Compound { encoder: self, tag, key: CompactString::default() }
@@ -46,14 +50,6 @@ impl<'e> Encoder<'e> {
     }
 }
 
-macro_rules! serialize_as_text {
-    ($($method:ident($type:ty))+) => {$(
-        fn $method(self, value: $type) -> fmt::Result {
-            self.collect_str(&value)
-        }
-    )+};
-}
-
 impl<'e> Serializer for Encoder<'e> {
     type Ok = ();
     type Error = Error;
@@ -68,13 +64,6 @@ impl<'e> Serializer for Encoder<'e> {
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> fmt::Result {
         self.xml.element(self.name, |xml| write!(xml, "{value}"))
-    }
-
-    serialize_as_text! {
-        serialize_bool(bool) serialize_char(char) serialize_f32(f32) serialize_f64(f64)
-        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
-        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
-        serialize_u128(u128)
     }
 
     fn serialize_none(self) -> fmt::Result {

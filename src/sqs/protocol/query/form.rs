@@ -26,7 +26,8 @@ impl<'a> Form<'a> {
     pub(super) fn parse(url_query: &'a str, body: &'a [u8]) -> Result<Self> {
         let body = str::from_utf8(body).map_err(|_| malformed("The request is not UTF-8."))?;
         let mut parameters = Vec::with_capacity(8);
-        for pair in url_query.split('&').chain(body.split('&')).filter(|pair| !pair.is_empty()) {
+        let texts = [url_query, body].into_iter().filter(|text| !text.is_empty());
+        for pair in texts.flat_map(|text| text.split('&')).filter(|pair| !pair.is_empty()) {
             if parameters.len() == MAX_PARAMETERS {
                 return Err(malformed(format!(
                     "A request can have at most {MAX_PARAMETERS} parameters."
@@ -76,14 +77,16 @@ fn decode(text: &str) -> Option<Cow<'_, str>> {
         return Some(text.into());
     }
     let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
-    let (mut decoded, mut bytes) = (Vec::with_capacity(text.len()), text.bytes());
+    let (mut decoded, mut bytes, mut length) = (text.as_bytes().to_vec(), text.bytes(), 0);
     while let Some(byte) = bytes.next() {
-        decoded.push(match byte {
+        decoded[length] = match byte {
             b'+' => b' ',
             b'%' => digit(bytes.next()?)? << 4 | digit(bytes.next()?)?,
             _ => byte,
-        });
+        };
+        length += 1;
     }
+    decoded.truncate(length);
     String::from_utf8(decoded).ok().map(Cow::Owned)
 }
 

@@ -71,8 +71,9 @@ impl fmt::Write for Document {
 
 /// Escapes text with the entities that SQS uses.
 fn escape(text: &str) -> Cow<'_, str> {
-    let is_plain = |byte| matches!(byte, b' '..0xef) & !matches!(byte, b'<' | b'>' | b'&' | b'"');
-    if !any_byte(text, |byte| !is_plain(byte)) {
+    // Comparisons are vectorized, unlike a `match` on several values.
+    let is_markup = |byte| (byte == b'<') | (byte == b'>') | (byte == b'&') | (byte == b'"');
+    if !any_byte(text, |byte| is_markup(byte) | !(b' '..0xef).contains(&byte)) {
         return text.into();
     }
     let mut escaped = partial_escape(text);

@@ -2,7 +2,7 @@
 
 use super::batch::{Batch, EntryId};
 use super::{Call, Input, Service, queue_inputs};
-use crate::config::limits::{self, check_name};
+use crate::config::limits;
 use crate::error::{Error, NameKind, Quantity};
 use crate::message::{Attribute, Message, MessageId, Sent};
 use crate::queue::AnyQueue;
@@ -123,7 +123,7 @@ impl SendMessage {
         }
         let (header, system_attributes) =
             self.message_system_attributes.map_or(Ok(None), trace_header)?.unzip();
-        if let Some(header) = header.as_deref().or_else(|| request_trace_header(call)) {
+        if let Some(header) = header.as_deref().or_else(|| call.request.trace_header()) {
             message = message.trace_header(header);
         }
         queue.check_message(&message).map_err(|error| reject(error, &message, call, queue))?;
@@ -170,13 +170,6 @@ fn trace_header(attributes: SentAttributes) -> Result<Option<(String, Digest)>> 
         found = value.as_str().map(Into::into).zip(Digest::of_attributes([(TRACE_HEADER, &value)]));
     }
     Ok(found)
-}
-
-/// Returns the request's `X-Amzn-Trace-Id` header. Tracing libraries add it automatically, so a
-/// malformed value is ignored.
-fn request_trace_header<'a>(call: &Call<'a>) -> Option<&'a str> {
-    let header = call.request.trace_id?;
-    check_name(NameKind::TraceHeader, header).is_ok().then_some(header)
 }
 
 /// Converts an engine error to SQS's error, whose wording differs slightly in a batch.

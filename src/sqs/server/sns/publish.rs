@@ -12,7 +12,7 @@ use crate::queue::AnyQueue;
 use crate::sqs::iam::Principal;
 use crate::sqs::protocol::error::{ApiError, Result};
 use crate::sqs::protocol::{Reply, SnsAction};
-use crate::topic::publish::{Protocol, Request, Skipped};
+use crate::topic::publish::{ProtocolRequest, Request, Skipped};
 use crate::topic::state::{Subscriber, TopicInner};
 use crate::util::text::{excerpt, forbidden_character};
 use serde::{Deserialize, Serialize};
@@ -167,8 +167,7 @@ impl<'a> Publisher<'a> {
         for (name, value) in draft.attributes {
             message = message.attribute(name, value);
         }
-        let trace_id = self.call.request.trace_id;
-        if let Some(header) = trace_id.filter(|it| check_name(NameKind::TraceHeader, it).is_ok()) {
+        if let Some(header) = self.call.request.trace_header() {
             message = message.trace_header(header);
         }
         Ok(Checked { message, subject, is_structured })
@@ -231,7 +230,7 @@ impl<'a> Publisher<'a> {
                 None => Ok(()),
             }
         };
-        let protocol = Protocol {
+        let protocol = ProtocolRequest {
             topic_arn: self.arn,
             signature_version: self.signature_version,
             is_structured,
