@@ -43,6 +43,7 @@ impl Expiries {
             };
             let subscribers = source.subscribers.upgrade();
             let has_room = subscribers.as_ref().is_some_and(|it| it.has_room());
+            let _hold = (has_room && !can_read).then(|| log.hold_cache());
             if has_room && !can_read && !log.is_cached(location) {
                 return log.request_maintenance();
             }

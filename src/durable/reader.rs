@@ -32,8 +32,9 @@ impl Reader for StoreReader {
         (self.shared.log.options().cache_size as u64 / 4 / queues).min(MAX_READ_AHEAD)
     }
 
-    fn prefetch(&mut self, locations: Vec<Location>) {
-        self.prefetched.extend(self.shared.log.prefetch(locations).unwrap_or_default());
+    fn prefetch(&mut self, locations: Vec<Location>) -> Result<()> {
+        self.prefetched.extend(self.shared.log.prefetch(locations)?);
+        Ok(())
     }
 
     fn read(&self, location: Location, message: &mut StoredMessage) -> Result<()> {

@@ -308,6 +308,10 @@ impl Persistence for Store {
         Box::new(StoreReader::new(self.shared.clone()))
     }
 
+    fn hold_cache(&self) -> Arc<dyn Send + Sync> {
+        self.shared.log.hold_cache()
+    }
+
     fn report_expiries(&self) {
         self.shared.expiries.publish(&self.shared.log, false);
     }

@@ -3,6 +3,7 @@
 //! A receive completes its deliveries from the store's cache where it can. A blocking receive then
 //! reads the other bodies. An async receive must not block, and must not hold a delivery across an
 //! `await`, so it delivers only what is cached, and fills the cache on a blocking thread.
+//! Only a damaged body makes it use the disk itself, since it must take the message to set it aside.
 
 use super::persistence::{Operation, Persistence, Reader};
 use super::{Engine, Phase};
@@ -22,26 +23,20 @@ impl Engine {
         sink: &mut S,
     ) -> Result<()> {
         self.require_writable(Phase::ShutDown)?;
-        let can_read = !request.cached_only && request.max > 0;
-        if can_read && request.max > 1 {
-            self.load_runs(store, request.max)?;
-        }
-        self.receive_from_shards(request, sink)?;
-        while can_read
-            && sink.deliveries().is_empty()
-            && self.has_available_within(request.group_limit)
-        {
-            self.load_runs(store, request.max)?;
-            let is_paused =
-                || !self.any_shard(|state| state.peek_next().is_some()) && self.has_available();
-            if is_paused() {
-                // The disk was too full for another message to leave the backlog. There may be
-                // room for that now, even if there is none for a send.
-                store
-                    .make_room(0)
-                    .or_else(|error| if is_paused() { Err(error) } else { Ok(()) })?;
+        if request.cached_only || request.max == 0 {
+            // Otherwise a body could be evicted after its shard has found it in the cache.
+            let _hold = store.hold_cache();
+            self.receive_from_shards(request, sink)?;
+        } else {
+            if request.max > 1 {
+                self.load_runs(store, request.max)?;
             }
             self.receive_from_shards(request, sink)?;
+            while sink.deliveries().is_empty() && self.has_available_within(request.group_limit) {
+                self.load_runs(store, request.max)?;
+                self.resume_dequeuing(store)?;
+                self.receive_from_shards(request, sink)?;
+            }
         }
         let is_repeat = sink.deliveries().iter().any(|delivery| delivery.view.receive_count > 1);
         let operation = if is_repeat { Operation::Redelivery } else { Operation::Receive };
@@ -65,6 +60,17 @@ impl Engine {
             Some(limit) => self.any_shard(|state| state.peek_next_within(Some(limit)).is_some()),
             None => self.has_available(),
         }
+    }
+
+    /// Makes room if the disk was too full for another message to leave the backlog. There may be
+    /// room for that now, even if there is none for a send.
+    fn resume_dequeuing(&self, store: &dyn Persistence) -> Result<()> {
+        let is_paused =
+            || !self.any_shard(|state| state.peek_next().is_some()) && self.has_available();
+        if !is_paused() {
+            return Ok(());
+        }
+        store.make_room(0).or_else(|error| if is_paused() { Err(error) } else { Ok(()) })
     }
 
     /// Loads the runs that hold the first `count` messages of each shard's backlog.
@@ -103,7 +109,8 @@ impl Engine {
         let Some((_, last)) = located.last() else { return Ok(()) };
         let mut wanted = read_ahead(&state_of(last.receipt_handle()).lock(), reader.read_ahead());
         wanted.extend(located.iter().map(|(location, _)| location));
-        reader.prefetch(wanted);
+        // If this fails, the read of the affected body reports the error.
+        _ = reader.prefetch(wanted);
         for (location, delivery) in located {
             if let Err(error) = reader.read(location, &mut delivery.view.stored) {
                 return Err(self.set_aside(&*reader, error, location, delivery));
@@ -174,8 +181,17 @@ fn read_ahead(state: &ShardState, mut bytes: u64) -> Vec<Location> {
 mod asynchronous {
     use super::*;
     use crate::engine::{WaitFor, WaiterKind};
+    use crate::error::StoreError;
+    use crate::message::StoredMessage;
     use crate::util::runtime::unblock;
     use std::time::{Duration, Instant};
+
+    /// What an attempt finds in a queue that has available messages.
+    enum Found<T> {
+        Received(T),
+        /// The next message has to be read from disk first.
+        Uncached,
+    }
 
     impl Engine {
         /// Whether an async receive has to go through [`wait_to_receive`](Self::wait_to_receive)
@@ -198,71 +214,110 @@ mod asynchronous {
                 let request = ReceiveRequest { cached_only: false, ..request };
                 return self.wait_async_as(kind, WaitFor::Message, wait, || attempt(request)).await;
             }
-            let (max, limit) = (request.max, request.group_limit);
-            // `Some(None)` means that there are messages, but none is cached.
             let try_once = |cached_only| match attempt(ReceiveRequest { cached_only, ..request })? {
-                None => Ok(self.has_available_within(limit).then_some(None)),
-                found => Ok(Some(found)),
+                Some(received) => Ok(Some(Found::Received(received))),
+                None if self.has_available_within(request.group_limit) => Ok(Some(Found::Uncached)),
+                None => Ok(None),
             };
-            let (mut start, mut cached, mut cached_only) = (None, None, true);
-            let mut is_first = true;
+            let mut found =
+                if self.must_load_first(request) { Some(Found::Uncached) } else { try_once(true)? };
+            let mut start = None;
             loop {
-                // Otherwise a batch would stop short at the first message that is not cached.
-                let loads_first = std::mem::take(&mut is_first) && self.is_partly_cold(max, limit);
-                let mut outcome = if loads_first { Some(None) } else { try_once(cached_only)? };
-                drop(cached.take());
-                if outcome.is_none() {
-                    let now = (Instant::now(), self.clock.time());
-                    let (real_start, start) = *start.get_or_insert(now);
-                    let left = wait.saturating_sub((now.0 - real_start).max(now.1.since(start)));
-                    let attempt = || try_once(true);
-                    outcome = self.wait_async_as(kind, WaitFor::Message, left, attempt).await?;
-                }
-                match (outcome, self.weak_self.upgrade()) {
-                    (Some(None), Some(engine)) => {
-                        let limit = limit.map(GroupLimit::share);
-                        cached = unblock(move || engine.fill_cache(max, limit.as_deref())).await;
-                        // If caching failed, the next attempt reads from disk and reports the
-                        // error.
-                        cached_only = cached.is_some();
+                found = match found {
+                    Some(Found::Received(received)) => return Ok(Some(received)),
+                    Some(Found::Uncached) => {
+                        let Some((_reader, filled)) = self.fill_cache_async(request).await else {
+                            return Ok(None);
+                        };
+                        match (try_once(true)?, filled) {
+                            (Some(Found::Uncached), Err(error)) => match error {
+                                Error::Store(StoreError::Damaged { .. }) => try_once(false)?,
+                                error => return Err(error),
+                            },
+                            // If it is uncached again, another call has changed what comes next.
+                            (found, _) => found,
+                        }
                     }
-                    (outcome, _) => return Ok(outcome.flatten()),
-                }
+                    None => {
+                        let now = (Instant::now(), self.clock.time());
+                        let (real_start, start) = *start.get_or_insert(now);
+                        let left =
+                            wait.saturating_sub((now.0 - real_start).max(now.1.since(start)));
+                        let attempt = || try_once(true);
+                        match self.wait_async_as(kind, WaitFor::Message, left, attempt).await? {
+                            None => return Ok(None),
+                            found => found,
+                        }
+                    }
+                };
             }
         }
 
-        /// Returns whether a batch of `max` would need a message that is not in memory.
-        fn is_partly_cold(&self, max: usize, limit: Option<&dyn GroupLimit>) -> bool {
-            max > 1
-                && self.any_shard(|state| {
-                    state.run_to_load(max).is_some()
-                        || state.upcoming(limit).take(max).any(|it| !state.is_cached(it))
-                })
+        /// Returns whether an attempt would stop short of a full batch at a message that is not
+        /// cached, or would repeat the delivery of one.
+        fn must_load_first(&self, request: ReceiveRequest) -> bool {
+            let ReceiveRequest { max, group_limit, attempt_id, .. } = request;
+            let is_partly_cold = |state: &ShardState| {
+                state.run_to_load(max).is_some()
+                    || state.upcoming(group_limit).take(max).any(|it| !state.is_cached(it))
+            };
+            max > 1 && self.any_shard(is_partly_cold)
+                || !self.bodies_to_repeat(attempt_id).is_empty()
         }
 
-        /// Caches what the next receive needs, until the result is dropped. Returns `None` if that
-        /// could not be done.
+        /// The bodies that an earlier receive with this attempt id delivered.
+        fn bodies_to_repeat(&self, attempt_id: Option<&str>) -> Vec<Location> {
+            let receipts = attempt_id.and_then(|id| self.shards[0].state.lock().attempt(id));
+            let locate =
+                |it: ReceiptHandle| self.shards[it.seq_no.shard()].state.lock().location(it);
+            receipts.into_iter().flatten().filter_map(locate).collect()
+        }
+
+        /// Runs [`fill_cache`](Self::fill_cache) on a blocking thread. What it has read stays
+        /// cached until the reader is dropped.
+        async fn fill_cache_async(
+            &self,
+            request: ReceiveRequest<'_>,
+        ) -> Option<(Box<dyn Reader>, Result<()>)> {
+            let engine = self.weak_self.upgrade()?;
+            let (max, limit) = (request.max, request.group_limit.map(GroupLimit::share));
+            let attempt_id = request.attempt_id.map(str::to_owned);
+            unblock(move || {
+                let store = engine.store()?;
+                let mut reader = store.reader();
+                // The receive reads these again if this fails, and reports the error.
+                _ = reader.prefetch(engine.bodies_to_repeat(attempt_id.as_deref()));
+                let filled = engine.fill_cache(store, &mut *reader, max, limit.as_deref());
+                Some((reader, filled))
+            })
+            .await
+        }
+
+        /// Caches what the next receive needs. It fails only if the next message of some shard
+        /// cannot be read or cannot leave the backlog, and never because of a concurrent call.
         fn fill_cache(
             &self,
+            store: &dyn Persistence,
+            reader: &mut dyn Reader,
             max: usize,
             limit: Option<&dyn GroupLimit>,
-        ) -> Option<Box<dyn Reader>> {
-            let store = self.store()?;
-            self.load_runs(store, max).ok()?;
-            let mut reader = store.reader();
-            let mut can_receive = false;
+        ) -> Result<()> {
+            let mut outcome = self.load_runs(store, max).and(self.resume_dequeuing(store));
             for shard in self.shards.iter() {
                 let state = shard.state.lock();
                 let mut wanted: Vec<_> = state.upcoming(limit).take(max).collect();
-                let first = wanted.first().copied();
-                // Another consumer may have taken the loaded messages meanwhile.
-                can_receive |= state.peek_next().is_some() && first.is_none();
+                let Some(&next) = wanted.first() else { continue };
                 wanted.extend(read_ahead(&state, reader.read_ahead()));
                 drop(state);
-                reader.prefetch(wanted);
-                can_receive |= first.is_some_and(|first| shard.state.lock().is_cached(first));
+                // A later message that cannot be read must not fail this receive.
+                let mut read = reader.prefetch(wanted).or_else(|_| reader.prefetch(vec![next]));
+                if read.is_ok() && !shard.state.lock().is_cached(next) {
+                    // It has been evicted already, or its file ends early. Only a read can tell.
+                    read = reader.read(next, &mut StoredMessage::default());
+                }
+                outcome = outcome.and(read);
             }
-            (can_receive || !self.has_available()).then_some(reader)
+            outcome
         }
     }
 }

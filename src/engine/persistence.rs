@@ -67,6 +67,10 @@ pub(crate) trait Persistence: Any + Send + Sync {
 
     fn reader(&self) -> Box<dyn Reader>;
 
+    /// Until the result is dropped, a blob that has been found in the cache can be loaded without
+    /// I/O, even if it is evicted meanwhile. Evictions free no memory for that long.
+    fn hold_cache(&self) -> Arc<dyn Send + Sync>;
+
     /// Publishes the events of expired messages, as far as that needs no I/O.
     fn report_expiries(&self);
 
@@ -85,9 +89,9 @@ pub(crate) trait Reader: Send + Sync {
     /// How many bytes one shard should read ahead.
     fn read_ahead(&self) -> u64;
 
-    /// Brings blobs into the cache, where they stay at least until the reader is dropped. A failure
-    /// is left for [`read`](Self::read) to report.
-    fn prefetch(&mut self, locations: Vec<Location>);
+    /// Brings blobs into the cache, and keeps them from being evicted until the reader is dropped.
+    /// Damage is left for [`read`](Self::read) to find.
+    fn prefetch(&mut self, locations: Vec<Location>) -> Result<()>;
 
     /// Gives `message` its body and the other contents of its blob.
     fn read(&self, location: Location, message: &mut StoredMessage) -> Result<()>;

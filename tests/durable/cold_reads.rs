@@ -183,3 +183,40 @@ async fn tasks_that_compete_for_a_cold_backlog_never_read_on_the_runtimes_thread
     let (runtime, reads) = (runtime.lock().unwrap(), reads.lock().unwrap());
     assert_eq!((count, reads.iter().filter(|it| runtime.contains(it)).count()), (COUNT, 0));
 }
+
+#[tokio::test]
+async fn a_failed_read_is_not_tried_again_on_the_runtimes_thread() {
+    let (queue, disk) = cold(small().cache_size(0), false);
+    let runtime = thread::current().id();
+    disk.on_read(move |_, _| {
+        assert_ne!(thread::current().id(), runtime);
+        Err(std::io::ErrorKind::Other.into())
+    });
+    assert!(matches!(refusal(queue.receive_batch_async(10).await), StoreError::Io { .. }));
+    disk.clear_hook();
+}
+
+#[tokio::test]
+async fn an_async_receive_reports_a_body_whose_file_ends_early() {
+    let (queue, disk) = cold(small().cache_size(0), false);
+    disk.clear_hook();
+    disk.corrupt(&segments(&disk.files())[0], |file| file.truncate(SEGMENT_HEADER));
+    let error = refusal(queue.receive_wait_async(Duration::ZERO).await);
+    assert!(matches!(error, StoreError::DamagedMessage { .. }), "{error}");
+    assert_eq!((queue.stats().visible, queue.stats().in_flight), (COUNT - 1, 0));
+}
+
+#[tokio::test]
+async fn a_repeated_receive_attempt_never_reads_on_the_runtimes_thread() {
+    let builder = small().cache_size(0).clock(ManualClock::new());
+    let (queue, disk) = cold(builder, true);
+    let options = || ReceiveOptions::max(3).attempt_id("attempt");
+    let first = queue.receive_batch_async(options()).await.unwrap();
+    // Writing evicts the bodies.
+    queue.send_message(Message::new(vec![b'x'; 100_000]).group("g")).unwrap();
+    let again = queue.receive_batch_async(options()).await.unwrap();
+    disk.clear_hook();
+    for batch in [first, again] {
+        assert_eq!(Vec::from_iter(batch.iter().map(|job| job.text().unwrap())), numbered(0..3));
+    }
+}

@@ -2,6 +2,7 @@
 
 use crate::shard::{Location, Position};
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 use std::sync::Arc;
 
 /// About how much memory it takes to index one extent.
@@ -30,23 +31,43 @@ impl Extent {
     }
 }
 
+/// Keeps the extents that are evicted during its lifetime in memory.
+pub(in crate::durable) type Hold = Arc<()>;
+
 /// Evicts the extent that was inserted first, since a queue reads most messages once and in order.
 ///
 /// An extent that has another reference is not evicted. So a caller that has loaded an extent can
 /// rely on finding it, however small the cache is.
+#[derive(Default)]
 pub(super) struct Cache {
     capacity: usize,
     size: usize,
+    /// Extents may overlap, but none contains another.
     extents: BTreeMap<Position, Arc<Extent>>,
     /// The keys of `extents`, oldest first.
     order: VecDeque<Position>,
     /// The extent of the latest lookup, which is likely to be that of the next.
     recent: Option<Arc<Extent>>,
+    /// The current [`Hold`], which callers clone.
+    hold: Hold,
+    /// The extents that were evicted during a hold, oldest first, each with the hold that was
+    /// current then. One is dropped when that hold and all earlier ones have ended.
+    evicted: VecDeque<(Hold, Arc<Extent>)>,
 }
 
 impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, size: 0, extents: BTreeMap::new(), order: VecDeque::new(), recent: None }
+        Self { capacity, ..Self::default() }
+    }
+
+    pub(super) fn hold(&mut self) -> Hold {
+        self.drop_evicted();
+        self.hold.clone()
+    }
+
+    /// Looks for a blob that was evicted during a hold.
+    pub(super) fn get_evicted(&self, location: Location) -> Option<&[u8]> {
+        self.evicted.iter().find_map(|(_, extent)| extent.get(location))
     }
 
     #[inline]
@@ -57,21 +78,29 @@ impl Cache {
         self.recent.as_ref()?.get(location)
     }
 
-    /// The only extent that can hold `location`.
+    /// The extent that holds `location`, if any does. Otherwise it may be another.
     #[inline]
     pub(super) fn extent_of(&self, location: Location) -> Option<&Arc<Extent>> {
         self.extents.range(..=location.position).next_back().map(|(_, extent)| extent)
     }
 
-    /// Adds an extent, and removes those that start inside it and would hide a part of it.
-    pub(super) fn insert(&mut self, extent: Arc<Extent>) {
-        self.remove(extent.start..extent.end());
+    /// Adds an extent in place of those that it contains. Returns the extent that now has its
+    /// bytes, which is another one if a concurrent read has cached them already.
+    pub(super) fn insert(&mut self, extent: Arc<Extent>) -> Arc<Extent> {
+        let (start, end) = (extent.start, extent.end());
+        let previous = self.extents.range(..=start).next_back().map(|(_, it)| it);
+        if let Some(container) = previous.filter(|it| it.end() >= end) {
+            return container.clone();
+        }
+        let longer = self.extents.range(start..end).find(|(_, it)| it.end() > end);
+        self.remove(start..longer.map_or(end, |(&start, _)| start));
         self.size += extent.size();
-        self.order.push_back(extent.start);
-        if let Some(replaced) = self.extents.insert(extent.start, extent) {
+        self.order.push_back(start);
+        if let Some(replaced) = self.extents.insert(start, extent.clone()) {
             self.size -= replaced.size();
         }
         self.evict();
+        extent
     }
 
     /// Removes the extents that start within `range`. Their keys stay in `order` for a while.
@@ -96,8 +125,23 @@ impl Cache {
             let Some(start) = self.order.pop_front() else { break };
             match self.extents.get(&start) {
                 Some(extent) if Arc::strong_count(extent) > 1 => self.order.push_back(start),
-                _ => self.size -= self.extents.remove(&start).map_or(0, |extent| extent.size()),
+                _ => self.evict_at(start),
             }
+        }
+        self.drop_evicted();
+    }
+
+    fn evict_at(&mut self, start: Position) {
+        let Some(extent) = self.extents.remove(&start) else { return };
+        self.size -= extent.size();
+        if Arc::strong_count(&self.hold) > 1 || !self.evicted.is_empty() {
+            self.evicted.push_back((mem::take(&mut self.hold), extent));
+        }
+    }
+
+    fn drop_evicted(&mut self) {
+        while self.evicted.front().is_some_and(|(hold, _)| Arc::strong_count(hold) == 1) {
+            self.evicted.pop_front();
         }
     }
 }

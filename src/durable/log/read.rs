@@ -1,6 +1,6 @@
 //! Reading blobs, from memory or from segment files.
 
-use super::cache::Extent;
+use super::cache::{Extent, Hold};
 use super::segment::{Corruption, Segment};
 use super::{Log, State};
 use crate::durable::Result;
@@ -33,11 +33,20 @@ impl Log {
         self.state.lock().stored(location).is_some()
     }
 
+    /// Until the result is dropped, [`read_cached`](Self::read_cached) finds every blob for which
+    /// [`is_cached`](Self::is_cached) has returned `true`.
+    pub(in crate::durable) fn hold_cache(&self) -> Hold {
+        self.state.lock().cache.hold()
+    }
+
     /// Returns a blob's contents if it is in memory and intact. It does no I/O.
     #[inline]
     pub(in crate::durable) fn read_cached(&self, location: Location) -> Option<Vec<u8>> {
         let mut state = self.state.lock();
-        let mut blob = state.stored(location)?.to_vec();
+        let mut blob = match state.stored(location) {
+            Some(stored) => stored.to_vec(),
+            None => state.cache.get_evicted(location)?.to_vec(),
+        };
         let segment = &state.segment_at(location.position)?.segment;
         if blob.len() <= SMALL_BLOB {
             return segment.open_blob(location.position, &mut blob).ok().map(|()| blob);
@@ -87,8 +96,8 @@ impl Log {
         (end <= file.used).then(|| file.segment.clone())
     }
 
-    /// Brings blobs into the cache, with one read for those that lie close together. They stay
-    /// there at least until the result is dropped. The blobs are checked only when they are read.
+    /// Brings blobs into the cache, with one read for those that lie close together. The result
+    /// keeps their extents from being evicted. The blobs are checked only when they are read.
     pub(in crate::durable) fn prefetch(
         &self,
         locations: impl IntoIterator<Item = Location>,
@@ -131,9 +140,7 @@ impl Log {
         for (segment, start, end) in reads {
             let file = self.open_for_reading(&segment)?;
             let bytes = file.read(segment.offset(start), end.0 - start.0)?;
-            let extent = Arc::new(Extent { start, bytes });
-            self.state.lock().cache.insert(extent.clone());
-            extents.push(extent);
+            extents.push(self.state.lock().cache.insert(Arc::new(Extent { start, bytes })));
         }
         Ok(extents)
     }
