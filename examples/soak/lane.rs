@@ -13,11 +13,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const MOMENT: Duration = Duration::from_millis(5);
-const BACKLOG: usize = 2_500;
+pub const BACKLOG: usize = 2_500;
 
 #[derive(Clone, Copy)]
 pub struct Round {
-    pub seed: u64,
     pub length: Duration,
     /// A purge would hide an earlier loss, so it comes only in the round after a drain.
     pub purges: bool,
@@ -59,8 +58,7 @@ impl Lane {
         Ok(Self { queue, failed, tracker, sending: Mutex::new(()) })
     }
 
-    pub fn run(&self, round: Round) -> Result<()> {
-        let mut rng = Rng::with_seed(round.seed);
+    pub fn run(&self, round: Round, mut rng: Rng) -> Result<()> {
         self.queue.configure(|config| config.capacity = Some(1_000))?;
         let (tracker, fifo, job_rng) =
             (self.tracker.clone(), self.queue.is_fifo(), Mutex::new(rng.fork()));

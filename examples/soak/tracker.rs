@@ -26,9 +26,16 @@ pub struct Tally {
     /// Done more than once, which at-least-once delivery allows.
     pub repeated: u64,
     pub lost: u64,
-    /// Never sent, or back from a purge.
+    /// Never sent, back from a purge, or passed on twice by a pipeline.
     pub unexpected: u64,
     pub out_of_order: u64,
+    /// Sent in backlogs that a durable broker's cache cannot hold.
+    pub backlogged: u64,
+    pub published: u64,
+    /// Moved from one queue to another by a transaction.
+    pub forwarded: u64,
+    pub kills: u64,
+    pub full_disks: u64,
 }
 
 impl Tracker {
@@ -66,7 +73,7 @@ impl Tracker {
         self.gone_before = self.purged_before;
     }
 
-    /// The queue and its dead-letter queue are empty, so any message that is still outstanding is lost.
+    /// The queue and its dead-letter queue are empty, so any message that is still owed is lost.
     pub fn drained(&mut self) {
         self.tally.lost += std::mem::take(&mut self.owed).len() as u64;
     }
@@ -87,5 +94,10 @@ impl AddAssign for Tally {
         self.lost += other.lost;
         self.unexpected += other.unexpected;
         self.out_of_order += other.out_of_order;
+        self.backlogged += other.backlogged;
+        self.published += other.published;
+        self.forwarded += other.forwarded;
+        self.kills += other.kills;
+        self.full_disks += other.full_disks;
     }
 }
