@@ -10,6 +10,7 @@ use inqueue::{
 use super::Section;
 use crate::message_kind::MessageKind;
 use crate::row::Row;
+use crate::target::Target;
 use crate::workloads::{BATCH, Workload, consume, fifo, fresh_body, standard};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -26,7 +27,7 @@ pub fn section() -> Section {
             row("With a capacity, by `send_wait`", bounded),
             row("With 16 shards", || standard::cycle_on(built(|b| b.shards(16)))),
             row("With a delay, on a manual clock", delayed),
-            row("With ten attributes", attributes),
+            row("With ten attributes", attributes).target(Target::within(3.0, 2.0)),
             row("With ten attributes, of 36-byte names and values", long_attributes),
             row("With a JSON body", json),
             row("With the id and the receipt as text", as_text),

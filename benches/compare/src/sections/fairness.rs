@@ -17,7 +17,8 @@ pub fn section() -> Section {
         rows: vec![
             Row::compare("Behind a flood of 1M", || quiet(MILLION), "an empty queue", || quiet(0))
                 .target(Target::ratio(2.0)),
-            Row::compare("With a tenant", || quiet(0), "a message without one", standard::cycle),
+            Row::compare("With a tenant", || quiet(0), "a message without one", standard::cycle)
+                .target(Target::within(2.3, 1.8)),
         ],
     }
 }

@@ -27,7 +27,8 @@ pub fn section() -> Section {
                measured with 1M messages queued.",
         rows: vec![
             per_message("A queued plain message", queued).target(Target::at_most(96.0, Some(64.0))),
-            per_message("A queued FIFO message", || queued_fifo(Dedup::Off)),
+            per_message("A queued FIFO message", || queued_fifo(Dedup::Off))
+                .target(Target::at_most(160.0, Some(100.0))),
             per_message("A queued FIFO message and its id", || queued_fifo(Dedup::ById)),
             kept("Kept after 1M messages drain", || drained(queued())),
             kept("Kept after 1M delayed drain", drained_delayed),

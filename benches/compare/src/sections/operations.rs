@@ -19,10 +19,12 @@ pub fn section() -> Section {
             beside_cycle("Shared 64-byte body", || standard::shared_body(BODY_LEN)),
             large_body("Shared 1 KiB body", 1024),
             large_body("Shared 256 KiB body", 256 * 1024),
-            beside_cycle("Three attributes", standard::attributes),
+            beside_cycle("Three attributes", standard::attributes).target(Target::within(1.8, 1.5)),
             beside_cycle("One redelivery", failure::redelivery),
-            beside_cycle("Dead-lettered by receive count", failure::dead_letter_by_count),
-            beside_cycle("Dead-lettered by `dead_letter`", failure::dead_letter_by_call),
+            beside_cycle("Dead-lettered by receive count", failure::dead_letter_by_count)
+                .target(Target::within(4.0, 3.0)),
+            beside_cycle("Dead-lettered by `dead_letter`", failure::dead_letter_by_call)
+                .target(Target::within(4.0, 3.0)),
             beside_cycle("Redrive, 1,000 at a time", failure::redrive),
             large_queue("`stats`, 1M queued", backlog::stats),
             large_queue("`peek(10)`, 1M queued", backlog::peek),

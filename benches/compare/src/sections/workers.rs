@@ -32,6 +32,12 @@ pub fn section() -> Section {
         })
         .target(Target::faster(10.0, 20.0))
     };
+    let scaling = |case, consume: fn(&AnyQueue, usize)| {
+        Row::new(case, "1 thread", Unit::Nanoseconds, move || {
+            let on = |count| move || drain(backlog, move |queue| consume(queue, count));
+            alternate(ROUNDS, median, on(2), on(1))
+        })
+    };
     let idle =
         Row::new("8 idle threads, CPU time a second", MANUAL_LOOP, Unit::Nanoseconds, || {
             alternate(3, median, idle_worker, idle_manual_loop)
@@ -43,11 +49,8 @@ pub fn section() -> Section {
         threads("FIFO, 2 threads", fifo_backlog, 2),
         row("Batches of 10", backlog, batch_worker, manual_batch_loop),
         row("1 task", backlog, async_worker, manual_async_loop),
-        Row::new("2 threads", "1 thread", Unit::Nanoseconds, || {
-            let on = |count| move || drain(backlog, move |queue| worker(queue, count));
-            alternate(ROUNDS, median, on(2), on(1))
-        })
-        .target(Target::within(1.5, 1.0)),
+        scaling("2 threads", worker).target(Target::within(1.5, 1.0)),
+        scaling("2 threads, a 1 µs handler", busy_worker).target(Target::within(0.65, 0.55)),
         peer("1 thread", |queue| worker(queue, 1)),
         peer("1 task", async_worker),
     ];
@@ -170,6 +173,16 @@ fn empty<T, R>(job: T, result: R) -> R {
 
 fn worker(queue: &AnyQueue, threads: usize) {
     let worker = Worker::builder(queue).concurrency(threads).spawn(|job| empty(job, Ok(())));
+    worker.unwrap().join().unwrap();
+}
+
+/// A worker whose handler keeps its thread busy for a microsecond.
+fn busy_worker(queue: &AnyQueue, threads: usize) {
+    let worker = Worker::builder(queue).concurrency(threads).spawn(|job| {
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_micros(1) {}
+        empty(job, Ok(()))
+    });
     worker.unwrap().join().unwrap();
 }
 
