@@ -2,7 +2,7 @@
 
 use super::buffer::{is_oversized, trim_bytes};
 use super::decimal::Decimal;
-use crate::util::text::{BytesExcerpt, forbidden_character, is_word};
+use crate::util::text::{BytesExcerpt, forbidden_character, is_printable_ascii, is_word};
 use bytes::Bytes;
 use compact_str::{CompactString, ToCompactString, format_compact};
 use std::fmt::{self, Debug, Display};
@@ -32,6 +32,9 @@ pub struct Attribute {
     value: Value,
     /// The full data type, such as `Number.eur`, if there is a label.
     labelled: Option<Box<str>>,
+    /// Set if the value is of a common form that SQS is sure to accept, and has no label. For a
+    /// literal, this is known at compile time.
+    is_plain: bool,
 }
 
 #[derive(Clone)]
@@ -103,45 +106,58 @@ pub enum AttributeFault {
 }
 
 impl Attribute {
+    #[inline(always)]
+    fn new(is_plain: bool, value: Value) -> Self {
+        Self { value, labelled: None, is_plain }
+    }
+
     /// An attribute of type `String`.
-    #[inline]
+    #[inline(always)]
     pub fn string(value: impl AsRef<str>) -> Self {
-        Value::String(CompactString::new(value.as_ref())).into()
+        let text = value.as_ref();
+        Self::new(is_plain_text(text), Value::String(CompactString::new(text)))
     }
 
     fn owned_string(text: String) -> Self {
         if is_oversized(text.len(), text.capacity()) {
             return Self::string(text);
         }
-        Value::String(text.into()).into()
+        Self::new(is_plain_text(&text), Value::String(text.into()))
     }
 
     /// An attribute of type `Number`, from a number or its decimal text. It is delivered as
     /// it was written.
     pub fn number(value: impl Display) -> Self {
-        Value::Number(format_compact!("{value}")).into()
+        Self::from_decimal(format_compact!("{value}"))
     }
 
     #[inline]
     pub(super) fn number_text(text: &str) -> Self {
-        Value::Number(CompactString::new(text)).into()
+        Self::from_decimal(CompactString::new(text))
+    }
+
+    #[inline]
+    fn from_decimal(text: CompactString) -> Self {
+        Self::new(Decimal::is_integer(&text), Value::Number(text))
     }
 
     /// Like [`number`](Self::number), but avoids the formatting machinery.
     #[inline]
     fn integer(value: impl Display) -> Self {
-        Value::Number(value.to_compact_string()).into()
+        Self::from_decimal(value.to_compact_string())
     }
 
     /// An attribute of type `Binary`.
     pub fn binary(value: impl Into<Bytes>) -> Self {
-        Value::Binary(trim_bytes(value.into())).into()
+        let bytes = trim_bytes(value.into());
+        Self::new(!bytes.is_empty(), Value::Binary(bytes))
     }
 
     /// Adds a custom label to the data type, as in `Binary.png`.
     #[must_use]
     pub fn label(mut self, label: impl AsRef<str>) -> Self {
         self.labelled = Some([self.base_type(), ".", label.as_ref()].concat().into());
+        self.is_plain = false;
         self
     }
 
@@ -173,15 +189,14 @@ impl Attribute {
     /// if a string or number is not UTF-8.
     #[cfg(any(feature = "sqs", feature = "durable"))]
     pub(crate) fn typed(data_type: &str, value: &[u8]) -> Option<Self> {
-        let base = data_type.split('.').next()?;
-        let text = || str::from_utf8(value).ok().map(CompactString::new);
-        let value = match base {
-            "String" => Value::String(text()?),
-            "Number" => Value::Number(text()?),
-            "Binary" => Value::Binary(Bytes::copy_from_slice(value)),
+        let (base, label) = data_type.split_once('.').unzip();
+        let attribute = match base.unwrap_or(data_type) {
+            "String" => Self::string(str::from_utf8(value).ok()?),
+            "Number" => Self::number_text(str::from_utf8(value).ok()?),
+            "Binary" => Self::from(value),
             _ => return None,
         };
-        Some(Self { value, labelled: (base != data_type).then(|| data_type.into()) })
+        Some(label.into_iter().fold(attribute, Self::label))
     }
 
     /// The number of bytes that the attribute adds to a message's size under this name.
@@ -221,8 +236,13 @@ impl Attribute {
         self.labelled.as_ref().map_or("", |data_type| &data_type[self.base_type().len()..])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, name: &str) -> Result<(), AttributeFault> {
+        let is_plain = self.is_plain && name.len() <= MAX_LABEL && is_word(name);
+        if is_plain { Ok(()) } else { self.check_unusual(name) }
+    }
+
+    fn check_unusual(&self, name: &str) -> Result<(), AttributeFault> {
         check_name(name)?;
         if self.labelled.as_ref().is_some_and(|data_type| data_type.len() > MAX_LABEL) {
             return Err(AttributeFault::TypeTooLong);
@@ -234,7 +254,7 @@ impl Attribute {
             return Err(AttributeFault::Empty);
         }
         let forbidden = match &self.value {
-            Value::Number(text) if !Decimal::is_valid(text) => {
+            Value::Number(text) if Decimal::parse(text).is_none() => {
                 return Err(AttributeFault::NotANumber);
             }
             Value::String(text) => forbidden_character(text),
@@ -244,13 +264,6 @@ impl Attribute {
             Some(character) => Err(AttributeFault::Character(character)),
             None => Ok(()),
         }
-    }
-}
-
-impl From<Value> for Attribute {
-    #[inline]
-    fn from(value: Value) -> Self {
-        Self { value, labelled: None }
     }
 }
 
@@ -268,12 +281,12 @@ impl PartialEq for Attribute {
 
 impl Eq for Attribute {}
 
-#[inline]
-fn check_name(name: &str) -> Result<(), AttributeFault> {
-    if name.len() <= MAX_LABEL && is_word(name) { Ok(()) } else { check_unusual_name(name) }
+#[inline(always)]
+fn is_plain_text(text: &str) -> bool {
+    !text.is_empty() && is_printable_ascii(text.as_bytes())
 }
 
-fn check_unusual_name(name: &str) -> Result<(), AttributeFault> {
+fn check_name(name: &str) -> Result<(), AttributeFault> {
     let is_part = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
     };
@@ -294,7 +307,7 @@ fn check_unusual_name(name: &str) -> Result<(), AttributeFault> {
 macro_rules! attribute_from {
     ($($($source:ty),+ => $convert:expr;)+) => {$($(
         impl From<$source> for Attribute {
-            #[inline]
+            #[inline(always)]
             fn from(value: $source) -> Self {
                 $convert(value)
             }

@@ -13,11 +13,10 @@ pub(super) struct Decimal<'a> {
 }
 
 impl<'a> Decimal<'a> {
-    /// Returns whether [`parse`](Self::parse) would succeed, with a fast path for integers.
+    /// Returns whether `text` is only digits, and few enough for [`parse`](Self::parse) to succeed.
     #[inline]
-    pub(super) fn is_valid(text: &'a str) -> bool {
-        let is_whole = text.bytes().all(|digit| digit.is_ascii_digit());
-        (is_whole && (1..=MAX_DIGITS).contains(&text.len())) || Self::parse(text).is_some()
+    pub(super) fn is_integer(text: &str) -> bool {
+        text.bytes().all(|digit| digit.is_ascii_digit()) && (1..=MAX_DIGITS).contains(&text.len())
     }
 
     /// Returns `Some` if `text` is zero, or has up to 38 significant digits and a magnitude from

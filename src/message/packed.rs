@@ -152,10 +152,14 @@ impl PackedAttributes {
     }
 
     /// Adds an attribute, or replaces the one with this name.
+    #[inline(always)]
     pub(super) fn insert(&mut self, name: &str, attribute: &Attribute) {
         self.needs_check |= attribute.check(name).is_err();
+        self.insert_parts(name, attribute.base(), attribute.suffix(), attribute.as_bytes());
+    }
+
+    fn insert_parts(&mut self, name: &str, base: BaseType, suffix: &str, value: &[u8]) {
         let start = self.remove(name);
-        let (base, suffix, value) = (attribute.base(), attribute.suffix(), attribute.as_bytes());
         let header = [name.len(), suffix.len() << 2 | base as usize, value.len()];
         let contents = name.len() + suffix.len() + value.len();
         let is_short = (header[0] | header[1] | header[2]) < 0x80;

@@ -51,25 +51,23 @@ pub(crate) fn all_bytes(text: &str, test: impl Fn(u8) -> bool) -> bool {
 pub(crate) fn forbidden_character(text: &str) -> Option<char> {
     // U+FFFE and U+FFFF start with 0xef.
     let is_safe = |byte| matches!(byte, b'\t' | b'\n' | b'\r' | b' '..) & (byte != 0xef);
-    if is_short_and_printable(text.as_bytes()) || all_bytes(text, is_safe) {
+    if all_bytes(text, is_safe) {
         return None;
     }
     text.chars().find(|c| !matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..))
 }
 
-/// Returns whether `text` has 4 to 16 bytes, all from 0x20 to 0x7f. It tests them as two
-/// overlapping words, because a loop over so few bytes is not vectorized.
-#[inline]
-fn is_short_and_printable(text: &[u8]) -> bool {
-    let is_printable =
-        |word: u64| (word | word.wrapping_sub(0x2020_2020_2020_2020)) & 0x8080_8080_8080_8080 == 0;
-    if let (Some(&start), Some(&end)) = (text.first_chunk(), text.last_chunk()) {
-        text.len() <= 16 && [start, end].map(u64::from_ne_bytes).into_iter().all(is_printable)
-    } else if let (Some(&start), Some(&end)) = (text.first_chunk(), text.last_chunk()) {
-        let [start, end] = [start, end].map(|half| u64::from(u32::from_ne_bytes(half)));
-        is_printable(start << 32 | end)
-    } else {
-        false
+/// Returns whether all bytes are from 0x20 to 0x7f. It tests them a word at a time, because a loop
+/// over a few bytes is not vectorized.
+#[inline(always)]
+pub(crate) fn is_printable_ascii(text: &[u8]) -> bool {
+    let is_printable = |&word: &[u8; 8]| {
+        let word = u64::from_ne_bytes(word);
+        (word | word.wrapping_sub(0x2020_2020_2020_2020)) & 0x8080_8080_8080_8080 == 0
+    };
+    match text.last_chunk() {
+        Some(last) => is_printable(last) && text.as_chunks().0.iter().all(is_printable),
+        None => text.iter().all(|byte| (0x20..0x80).contains(byte)),
     }
 }
 
@@ -109,14 +107,15 @@ mod tests {
     fn a_forbidden_character_is_found_at_any_position_of_any_length() {
         for (before, after) in (0..20).flat_map(|before| (0..20).map(move |after| (before, after)))
         {
-            let find =
-                |c| forbidden_character(&format!("{}{c}{}", " ".repeat(before), "~".repeat(after)));
+            let text = |c| format!("{}{c}{}", " ".repeat(before), "~".repeat(after));
             for forbidden in ['\0', '\u{1f}', '\u{fffe}'] {
-                assert_eq!(find(forbidden), Some(forbidden));
+                assert_eq!(forbidden_character(&text(forbidden)), Some(forbidden));
+                assert!(!is_printable_ascii(text(forbidden).as_bytes()));
             }
             for allowed in ['\t', ' ', '\u{7f}', 'ü', '\u{fffd}'] {
-                assert_eq!(find(allowed), None);
+                assert_eq!(forbidden_character(&text(allowed)), None);
             }
+            assert!(is_printable_ascii(text('a').as_bytes()));
         }
     }
 }
