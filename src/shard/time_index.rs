@@ -7,20 +7,32 @@
 use super::slot::{IndexPosition, PackedPosition, Slot, SortBy};
 use crate::clock::Time;
 use crate::message::SeqNo;
-use crate::util::collections::{Key, Ring, Slab};
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::mem;
-
-/// Children per heap node. A shallow heap updates fewer slots as a node moves.
-const ARITY: usize = 4;
+use crate::util::collections::{Heap, Key, Slab, merge_sorted};
+use std::cmp::Ordering;
+use std::{iter, mem};
 
 /// The key that slots are sorted by: first the time, and then the order of enqueueing.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct SortKey {
     pub(super) time: Time,
     pub(super) seq_no: SeqNo,
     pub(super) key: Key,
+}
+
+impl Ord for SortKey {
+    /// Compares without branching. A sequence number identifies the slot, so `key` is not needed.
+    #[inline(always)]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let bits = |it: &Self| u128::from(it.time.0) << 64 | u128::from(it.seq_no.0);
+        bits(self).cmp(&bits(other))
+    }
+}
+
+impl PartialOrd for SortKey {
+    #[inline(always)]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 #[inline(always)]
@@ -37,7 +49,7 @@ pub(super) fn earlier(one: Option<SortKey>, other: Option<SortKey>) -> Option<So
 pub(super) struct TimeIndex<const SORT_BY: usize> {
     first: Option<Key>,
     last: Option<Key>,
-    heap: Ring<SortKey>,
+    heap: Heap<SortKey>,
     len: usize,
 }
 
@@ -56,7 +68,12 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         if self.len == 0 {
             return None;
         }
-        earlier(self.first.map(|key| Self::sort_key(slots, key)), self.heap.front().copied())
+        earlier(self.first.map(|key| Self::sort_key(slots, key)), self.heap.first())
+    }
+
+    #[inline]
+    pub(super) fn shrink_if_empty(&mut self) {
+        self.heap.shrink_if_empty();
     }
 
     /// Returns the tail of the linked list.
@@ -108,7 +125,7 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
     pub(super) fn unlink(&mut self, slots: &mut Slab<Slot>, position: PackedPosition) {
         match position.unpack() {
             IndexPosition::Absent => return,
-            IndexPosition::Heap(position) => self.heap_remove(slots, position as usize),
+            IndexPosition::Heap(position) => self.heap_remove(slots, position),
             IndexPosition::List { prev, next } => {
                 match prev {
                     Some(prev) => slots[prev].positions[SORT_BY].set_next(next),
@@ -126,23 +143,12 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
     /// Iterates over the slots, earliest first. The iterator is lazy, so its cost depends only on
     /// how many items are consumed.
     pub(super) fn iter<'a>(&'a self, slots: &'a Slab<Slot>) -> impl Iterator<Item = SortKey> + 'a {
-        let list_head = self.first.map(|key| Self::sort_key(slots, key));
-        let starts = list_head.into_iter().chain(self.heap.front().copied());
-        let mut frontier: BinaryHeap<_> = starts.map(Reverse).collect();
-        std::iter::from_fn(move || {
-            let Reverse(sort_key) = frontier.pop()?;
-            match slots[sort_key.key].positions[SORT_BY].unpack() {
-                IndexPosition::List { next, .. } => {
-                    frontier.extend(next.map(|key| Reverse(Self::sort_key(slots, key))));
-                }
-                IndexPosition::Heap(parent) => {
-                    frontier
-                        .extend(self.children(parent as usize).map(|at| Reverse(self.heap[at])));
-                }
-                IndexPosition::Absent => {}
-            }
-            Some(sort_key)
-        })
+        let next = |&key: &Key| match slots[key].positions[SORT_BY].unpack() {
+            IndexPosition::List { next, .. } => next,
+            IndexPosition::Heap(_) | IndexPosition::Absent => None,
+        };
+        let list = iter::successors(self.first, next).map(|key| Self::sort_key(slots, key));
+        merge_sorted(list, self.heap.iter())
     }
 
     #[inline(always)]
@@ -151,52 +157,19 @@ impl<const SORT_BY: usize> TimeIndex<SORT_BY> {
         SortKey { time: slot.times[SORT_BY], seq_no: slot.stored.seq_no, key }
     }
 
+    #[inline(never)]
     fn heap_push(&mut self, slots: &mut Slab<Slot>, key: Key) {
-        let sort_key = Self::sort_key(slots, key);
-        self.heap.push_back(sort_key);
-        let position = self.sift_up(slots, self.heap.len() - 1, sort_key);
-        self.heap_set(slots, position, sort_key);
+        self.heap.push(Self::sort_key(slots, key), Self::store_position(slots));
         self.len += 1;
     }
 
-    fn heap_remove(&mut self, slots: &mut Slab<Slot>, hole: usize) {
-        // The last node fills the hole, unless it is the one being removed.
-        if let Some(sort_key) = self.heap.pop_back().filter(|_| hole < self.heap.len()) {
-            let hole = self.sift_up(slots, hole, sort_key);
-            let hole = self.sift_down(slots, hole, sort_key);
-            self.heap_set(slots, hole, sort_key);
-        }
+    #[inline(never)]
+    fn heap_remove(&mut self, slots: &mut Slab<Slot>, position: u32) {
+        self.heap.remove(position, Self::store_position(slots));
     }
 
-    /// Moves `hole` up until `sort_key` would not precede its parent.
-    fn sift_up(&mut self, slots: &mut Slab<Slot>, mut hole: usize, sort_key: SortKey) -> usize {
-        while hole > 0 && sort_key < self.heap[(hole - 1) / ARITY] {
-            let parent = (hole - 1) / ARITY;
-            self.heap_set(slots, hole, self.heap[parent]);
-            hole = parent;
-        }
-        hole
-    }
-
-    /// Moves `hole` down until none of its children would precede `sort_key`.
-    fn sift_down(&mut self, slots: &mut Slab<Slot>, mut hole: usize, sort_key: SortKey) -> usize {
-        while let Some(child) = self.children(hole).min_by_key(|&child| self.heap[child])
-            && self.heap[child] < sort_key
-        {
-            self.heap_set(slots, hole, self.heap[child]);
-            hole = child;
-        }
-        hole
-    }
-
-    fn children(&self, parent: usize) -> std::ops::Range<usize> {
-        let first = parent * ARITY + 1;
-        first..self.heap.len().min(first + ARITY)
-    }
-
-    fn heap_set(&mut self, slots: &mut Slab<Slot>, position: usize, sort_key: SortKey) {
-        self.heap[position] = sort_key;
-        slots[sort_key.key].positions[SORT_BY] = PackedPosition::heap(position as u32);
+    fn store_position(slots: &mut Slab<Slot>) -> impl FnMut(SortKey, u32) {
+        |sort_key, position| slots[sort_key.key].positions[SORT_BY] = PackedPosition::heap(position)
     }
 }
 
@@ -241,7 +214,7 @@ mod tests {
 
                 assert_eq!(index.len(), model.len(), "seed {seed}");
                 assert!(index.earliest(&slots) == model.first().copied(), "seed {seed}");
-                assert!(jitter > 0 || index.heap.is_empty(), "ordered times need no heap");
+                assert!(jitter > 0 || index.heap.len() == 0, "ordered times need no heap");
                 if step % 200 == 0 {
                     assert!(index.iter(&slots).eq(model.iter().copied()), "seed {seed}");
                 }

@@ -3,13 +3,16 @@
 //! The keys are stored elsewhere, so a lookup takes a closure that compares them.
 
 use hashbrown::HashTable;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::mem;
 
 /// At this length the index splits into [`TABLES`] tables. Each then resizes independently, so no
 /// insert rehashes the whole index.
 const SPLIT_AT: usize = 4096;
 const TABLES: usize = 256;
+
+/// How many entries [`Index::recent`] holds.
+const RECENT: usize = 8;
 
 /// A key's hash. It is stored with the value, so that rehashing never reads a key.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -30,8 +33,12 @@ impl Digest {
 }
 
 pub(crate) struct Index<V> {
+    /// The newest entries, which move to the tables together. A nearly empty index then never
+    /// touches a table, and in a large one the cache misses of several inserts overlap.
+    recent: Vec<(Digest, V)>,
     /// One table before the split, and [`TABLES`] after it.
     tables: Vec<HashTable<(Digest, V)>>,
+    /// The number of entries in the tables.
     len: usize,
     /// Randomly keyed to resist hash flooding, since group names and deduplication ids often come
     /// from outside the program.
@@ -40,7 +47,12 @@ pub(crate) struct Index<V> {
 
 impl<V> Default for Index<V> {
     fn default() -> Self {
-        Self { tables: vec![HashTable::new()], len: 0, hasher: RandomState::new() }
+        Self {
+            recent: Vec::new(),
+            tables: vec![HashTable::new()],
+            len: 0,
+            hasher: RandomState::new(),
+        }
     }
 }
 
@@ -50,26 +62,54 @@ impl<V: Copy + PartialEq> Index<V> {
         Digest(self.hasher.hash_one(key) as u32)
     }
 
+    /// A faster [`digest`](Self::digest), for an index whose keys are all single strings.
+    #[inline]
+    pub(crate) fn digest_text(&self, key: &str) -> Digest {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key.as_bytes());
+        Digest(hasher.finish() as u32)
+    }
+
     #[inline]
     pub(crate) fn find(&self, digest: Digest, has_key: impl Fn(V) -> bool) -> Option<V> {
-        self.tables[self.table_of(digest)]
-            .find(digest.spread(), |&(other, value)| other == digest && has_key(value))
-            .map(|&(_, value)| value)
+        let matches = |&(other, value): &(Digest, V)| other == digest && has_key(value);
+        let table = (self.len > 0).then(|| &self.tables[self.table_of(digest)]);
+        let found = table.and_then(|table| table.find(digest.spread(), matches));
+        found.or_else(|| self.recent.iter().find(|entry| matches(entry))).map(|&(_, value)| value)
     }
 
     /// Inserts a value. The caller must know that its key is not already in the index.
     #[inline]
     pub(crate) fn insert(&mut self, digest: Digest, value: V) {
-        if self.len == SPLIT_AT && self.tables.len() == 1 {
-            self.split();
+        if self.recent.len() == RECENT {
+            self.flush_recent();
         }
-        self.len += 1;
-        self.place(digest, value);
+        self.recent.push((digest, value));
     }
 
-    /// Removes a value if it is present, and shrinks a table that is mostly empty.
+    /// Removes a value if it is present.
     #[inline]
     pub(crate) fn remove(&mut self, digest: Digest, value: V) {
+        match self.recent.iter().position(|&(_, other)| other == value) {
+            Some(index) if index + 1 == self.recent.len() => self.recent.truncate(index),
+            Some(index) => _ = self.recent.swap_remove(index),
+            None => self.remove_from_table(digest, value),
+        }
+    }
+
+    #[inline(never)]
+    fn flush_recent(&mut self) {
+        if self.len >= SPLIT_AT && self.tables.len() == 1 {
+            self.split();
+        }
+        self.len += self.recent.len();
+        while let Some((digest, value)) = self.recent.pop() {
+            self.place(digest, value);
+        }
+    }
+
+    /// Also shrinks the table if it is mostly empty.
+    fn remove_from_table(&mut self, digest: Digest, value: V) {
         let table = self.table_of(digest);
         let table = &mut self.tables[table];
         let Ok(entry) = table.find_entry(digest.spread(), |&(_, other)| other == value) else {
@@ -133,7 +173,7 @@ mod tests {
                     } else if model.insert(key) {
                         index.insert(digest(key), key);
                     }
-                    assert_eq!(index.len, model.len(), "seed {seed}");
+                    assert_eq!(index.len + index.recent.len(), model.len(), "seed {seed}");
                 }
                 assert_eq!(index.tables.len(), TABLES, "seed {seed}");
 

@@ -36,6 +36,14 @@ impl<T> Ring<T> {
         }
     }
 
+    /// Frees the memory of an empty ring, which otherwise keeps one chunk.
+    #[inline]
+    pub(crate) fn shrink_if_empty(&mut self) {
+        if self.head.capacity() > 0 && self.is_empty() {
+            *self = Self::default();
+        }
+    }
+
     #[inline]
     pub(crate) fn front(&self) -> Option<&T> {
         self.head.front()
@@ -53,6 +61,14 @@ impl<T> Ring<T> {
         let mut chunks = self.rest.range(chunk..);
         let first = chunks.next().map_or(&[][..], |first| &first[first.partition_point(&early)..]);
         head.chain(first).chain(chunks.flatten())
+    }
+
+    /// Returns the index of the first value that [`skip_sorted`](Self::skip_sorted) would yield.
+    pub(crate) fn partition_point(&self, early: impl Fn(&T) -> bool) -> usize {
+        let chunk = self.rest.partition_point(|chunk| chunk.last().is_some_and(&early));
+        let in_chunk = self.rest.get(chunk).map(|values| values.partition_point(&early));
+        let in_rest = in_chunk.map_or(self.len() - self.head.len(), |index| chunk * CHUNK + index);
+        self.head.partition_point(early) + in_rest
     }
 
     /// Removes the value with this key from a ring that is sorted by key. It moves at most one
@@ -93,6 +109,7 @@ impl<T> Ring<T> {
         self.head.pop_front()
     }
 
+    #[inline]
     pub(crate) fn pop_back(&mut self) -> Option<T> {
         let Some(last) = self.rest.back_mut() else {
             return self.head.pop_back();
@@ -182,6 +199,7 @@ mod tests {
                     assert!(ring.iter().eq(&model), "seed {seed}");
                     let later = ring.skip_sorted(|&value| value <= model[index]);
                     assert!(later.eq(model.range(index + 1..)), "seed {seed}");
+                    assert_eq!(ring.partition_point(|&value| value <= model[index]), index + 1);
                 }
             }
         }
