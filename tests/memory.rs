@@ -136,6 +136,40 @@ fn many_groups_at_once_leave_little() {
     });
 }
 
+fn fifo_without_deduplication() -> FifoQueue {
+    FifoQueue::builder("jobs.fifo").dedup(Dedup::Off).clock(ManualClock::new()).build().unwrap()
+}
+
+fn fill_groups(q: &FifoQueue, groups: &[&str], count: usize) {
+    for group in groups.iter().cycle().take(count) {
+        q.send(group, inqueue::Bytes::from_static(b"a")).unwrap();
+    }
+}
+
+#[test]
+fn messages_of_long_fifo_groups_take_100_bytes_each_and_leave_little() {
+    let q = fifo_without_deduplication();
+    assert_keeps_at_most(256 * KIB, || {
+        assert_keeps_at_most(100 * 100_000, || fill_groups(&q, &["a", "b", "c"], 100_000));
+        drain(&q);
+    });
+}
+
+#[test]
+fn a_locked_group_does_not_keep_the_memory_of_messages_that_pass_it() {
+    let q = fifo_without_deduplication();
+    fill_groups(&q, &["locked"], 100);
+    let _lock = q.receive().unwrap().unwrap();
+    assert_keeps_at_most(256 * KIB, || {
+        fill_groups(&q, &["a", "b"], 100);
+        for _ in 0..10_000 {
+            fill_groups(&q, &["a", "b"], 10);
+            q.delete_batch(q.receive_batch(10).unwrap()).unwrap();
+        }
+    });
+    assert_eq!(q.stats().visible, 199);
+}
+
 #[test]
 fn polls_that_give_up_leave_nothing_behind() {
     for q in [standard(&ManualClock::new()), Queue::new("jobs").unwrap()] {

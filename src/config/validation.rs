@@ -3,7 +3,7 @@
 use super::limits::{self, check_name, out_of_range};
 use super::{Config, Dedup, Kind};
 use crate::error::{Error, NameKind, Quantity, Result};
-use crate::message::Message;
+use crate::message::{Delay, Message};
 use crate::util::text::{excerpt, hex};
 use sha2::{Digest, Sha256};
 
@@ -40,7 +40,8 @@ impl Message {
             Some(id) => return Err(Error::DedupIdOnStandard { id: excerpt(id) }),
             None => {}
         }
-        if let Some(delay) = self.delay.filter(|delay| kind == Kind::Fifo && !delay.is_zero()) {
+        if let Some(delay) = self.get_delay().filter(|delay| kind == Kind::Fifo && !delay.is_zero())
+        {
             let allowed = "0, since it would break the order; set a delay on the whole queue";
             return Err(out_of_range(Quantity::FifoMessageDelay, delay, allowed));
         }
@@ -81,7 +82,7 @@ impl Config {
             if size > self.max_message_size {
                 return Err(Error::MessageTooLarge { size, limit: self.max_message_size });
             }
-            if !message.stored.metadata.is_empty() || message.delay.is_some() {
+            if !message.stored.metadata.is_empty() || message.get_delay().is_some() {
                 self.check_message_metadata(message)?;
             }
             total = total.saturating_add(size);
@@ -94,9 +95,11 @@ impl Config {
         if self.dedup == Dedup::ById && message.stored.metadata.dedup_id().is_none() {
             return Err(Error::MissingDedupId);
         }
-        message
-            .delay
-            .filter(|_| !message.skip_delay_check && message.stored.metadata.deliver_at().is_none())
-            .map_or(Ok(()), |delay| self.check_delay(delay))
+        match message.delay {
+            Delay::Own(delay) if message.stored.metadata.deliver_at().is_none() => {
+                self.check_delay(delay)
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -156,7 +156,7 @@ fn fields(metadata: &Metadata) -> Vec<Field<'_>> {
         metadata.group().map(Field::Group),
         metadata.dedup_id().map(Field::DedupId),
         metadata.dlq_source().map(|source| Field::DeadLetterSource {
-            queue: &source.name,
+            queue: &source.queue.name,
             reason: source.reason.as_deref(),
         }),
         metadata.payload().map(|it| Field::Payload { bucket: it.bucket(), key: it.key() }),

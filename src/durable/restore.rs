@@ -129,10 +129,11 @@ impl Context<'_> {
 
     /// Points a dead letter at the queue that has its source's name.
     fn find_source(&self, metadata: &mut Metadata) {
-        if let Some(queue) = metadata.dlq_source().and_then(|source| self.queues.get(&*source.name))
+        if let Some(queue) =
+            metadata.dlq_source().and_then(|source| self.queues.get(&*source.queue.name))
             && let Some(source) = &mut metadata.rare_mut().dlq_source
         {
-            (source.name, source.queue) = (queue.name.clone(), queue.weak_self.clone());
+            source.queue = queue.as_source();
         }
     }
 }

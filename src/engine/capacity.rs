@@ -12,6 +12,8 @@ use crate::util::sync::{AtomicU64, AtomicUsize, Mutex, Ordering::Relaxed};
 pub(crate) struct CapacityCounter {
     messages: AtomicUsize,
     bytes: AtomicU64,
+    /// A copy of the capacity in messages, for [`seems_full`](Self::seems_full).
+    limit: AtomicUsize,
     /// Held while reserving in a queue with a capacity in bytes, so that a send which passes only
     /// one of the two checks cannot make another send fail.
     reserving: Mutex<()>,
@@ -83,6 +85,17 @@ impl CapacityCounter {
     pub(super) fn reset(&self, usage: Usage) {
         self.messages.store(usage.messages, Relaxed);
         self.bytes.store(usage.bytes, Relaxed);
+    }
+
+    pub(super) fn set_limit(&self, config: &Config) {
+        self.limit.store(config.capacity.unwrap_or(usize::MAX), Relaxed);
+    }
+
+    /// Returns whether the queue has reached its capacity in messages. It takes no lock, so it
+    /// counts messages that are due to expire, and can be out of date.
+    #[inline]
+    pub(super) fn seems_full(&self) -> bool {
+        self.messages.load(Relaxed) >= self.limit.load(Relaxed)
     }
 
     /// An upper bound on the number of messages that can be sent now.

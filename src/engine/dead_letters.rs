@@ -8,8 +8,8 @@ use super::{Engine, Phase};
 use crate::clock::Clock;
 use crate::config::{Kind, invalid_config};
 use crate::error::{Error, Result};
-use crate::message::{DeadLetterSource, Delivery, ReceiptHandle, shorten_reason};
-use crate::shard::MovedMessage;
+use crate::message::{DeadLetterSource, Delivery, ReceiptHandle, SourceQueue, shorten_reason};
+use crate::shard::{DeadLetters, MovedMessage};
 use std::sync::{Arc, Weak};
 use std::{iter, ptr};
 
@@ -81,9 +81,8 @@ impl Engine {
     }
 
     pub(crate) fn dead_letter_queue(&self) -> Option<Arc<Engine>> {
-        let (owned, name) =
-            self.dead_letter.lock().as_ref().map(|link| (link.owned.clone(), link.name.clone()))?;
-        self.resolve_queue(owned, &name)
+        let owned = self.dead_letter.lock().as_ref()?.owned.clone();
+        self.resolve_queue(owned, || self.dead_letter_name())
     }
 
     /// Returns the name of the dead-letter queue, even if no queue has that name now.
@@ -91,15 +90,21 @@ impl Engine {
         self.dead_letter.lock().as_ref().map(|link| link.name.clone())
     }
 
+    pub(crate) fn as_source(&self) -> Arc<SourceQueue> {
+        let new =
+            || Arc::new(SourceQueue { name: self.name.clone(), engine: self.weak_self.clone() });
+        self.as_source.get_or_init(new).clone()
+    }
+
     /// Returns `known` if it still exists, and otherwise the broker's current queue with this name.
     pub(super) fn resolve_queue(
         &self,
         known: Option<Arc<Engine>>,
-        name: &str,
+        name: impl FnOnce() -> Option<Arc<str>>,
     ) -> Option<Arc<Engine>> {
         known
             .filter(|queue| !queue.has_reached(Phase::Deleted))
-            .or_else(|| self.registry.as_ref()?.upgrade()?.get(name))
+            .or_else(|| self.registry.as_ref()?.upgrade()?.get(&name()?))
     }
 
     pub(crate) fn dead_letter(&self, receipt: ReceiptHandle, reason: &str) -> Result<()> {
@@ -123,7 +128,7 @@ impl Engine {
     pub(super) fn with_dead_letters<R>(
         &self,
         reason: Option<&str>,
-        action: impl FnOnce(&mut LockedShards<'_>, Option<&mut Vec<MovedMessage>>) -> R,
+        action: impl FnOnce(&mut LockedShards<'_>, Option<&mut DeadLetters>) -> R,
     ) -> R {
         let Some(target) = self.dead_letter_queue() else {
             return self.with_all_shards(|states| action(states, None));
@@ -132,21 +137,18 @@ impl Engine {
         let is_reported = self.subscribers.was_used() || target.subscribers.was_used();
         let result = with_queues([(self, Shards::All), (&*target, Shards::All)], |locked| {
             let ours = locked.shards(self).1;
-            let mut messages = Vec::new();
+            let mut messages = DeadLetters::new();
             let result =
                 action(ours, (!target.has_reached(Phase::Closed)).then_some(&mut messages));
             let theirs = locked.shards(&target).1;
-            for message in messages {
+            for message in messages.drain(..) {
                 let reason = reason.or(message.reason);
                 if is_reported {
                     let id = message.view.stored.id(self.queue_id.key);
                     moved.push((id, message.view.receive_count, reason));
                 }
-                let dlq_source = DeadLetterSource {
-                    name: self.name.clone(),
-                    queue: self.weak_self.clone(),
-                    reason: reason.map(Into::into),
-                };
+                let dlq_source =
+                    DeadLetterSource { queue: self.as_source(), reason: reason.map(Into::into) };
                 self.record_dead_letter(&message.view, &dlq_source);
                 target.insert_dead_letter(theirs, message, dlq_source);
             }

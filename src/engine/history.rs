@@ -250,7 +250,7 @@ impl Engine {
         let stored = self.history()?.0.lock().copy_in(&mut message.stored)?;
         let (queue_id, now) = (self.queue_id, state.now());
         let wall = queue_id.timeline().wall(now);
-        let delayed = wall.plus(message.delay.unwrap_or(state.config().delay));
+        let delayed = wall.plus(message.get_delay().unwrap_or(state.config().delay));
         let visible_at = message.stored.metadata.deliver_at().unwrap_or(delayed);
         let visible_at = (visible_at > wall).then_some(visible_at);
         let state = visible_at.map_or(MessageState::Visible, |_| MessageState::Delayed);

@@ -45,8 +45,10 @@ pub(crate) fn with_queues<'q, R>(
     }
     locked.lock();
     let result = action(&mut locked);
-    locked.record();
-    locked.unlock_and_notify();
+    if locked.needs_notify() {
+        locked.record();
+        locked.unlock_and_notify();
+    }
     result
 }
 
@@ -112,6 +114,17 @@ impl<'q> LockedQueues<'q> {
                 Shards::All => engine.advance_all_shards(states),
             }
         }
+    }
+
+    /// Calls [`Engine::needs_notify`] for every locked shard.
+    fn needs_notify(&mut self) -> bool {
+        let mut needed = false;
+        for LockedQueue { engine, states, .. } in &self.queues {
+            for state in &mut self.states[states.clone()] {
+                needed |= engine.needs_notify(state);
+            }
+        }
+        needed
     }
 
     /// Makes one append to each store.

@@ -23,6 +23,7 @@ mod scan;
 mod send;
 mod settle;
 mod shards;
+mod shared_inbox;
 mod transaction;
 mod wait;
 mod waiters;
@@ -50,13 +51,16 @@ use crate::config::limits::Limits;
 use crate::config::{Config, Dedup, Kind};
 use crate::error::{Error, Result};
 use crate::faults::Injector;
-use crate::message::QueueId;
+use crate::message::{QueueId, SourceQueue};
 use crate::shard::{Inbox, ShardState};
 use crate::util::extensions::Extensions;
-use crate::util::sync::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Mutex, Ordering};
+use crate::util::sync::{
+    AtomicBool, AtomicU8, AtomicU64, AtomicUsize, BackoffMutex, Mutex, Ordering,
+};
 use capacity::CapacityCounter;
 use crossbeam_utils::CachePadded;
 use events::Subscribers;
+use shared_inbox::SharedInbox;
 use std::cell::RefCell;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
@@ -80,6 +84,8 @@ pub(crate) struct Engine {
     dedups: AtomicBool,
     by_content: AtomicBool,
     pub(crate) dead_letter: Mutex<Option<DeadLetterLink>>,
+    /// Shared by the queue's dead letters, and created for the first.
+    as_source: OnceLock<Arc<SourceQueue>>,
 
     pub(crate) receivers: Waiters,
     senders: Waiters,
@@ -126,8 +132,8 @@ impl Engine {
     ) -> Arc<Self> {
         let now = clock.time();
         let shard = |index| Shard {
-            state: Mutex::new(ShardState::new(queue_id, index, config.clone())).into(),
-            inbox: Mutex::new(Inbox::new(index, config.clone(), now)).into(),
+            state: BackoffMutex::new(ShardState::new(queue_id, index, config.clone())).into(),
+            inbox: SharedInbox::new(Inbox::new(index, config.clone(), now)).into(),
             cursor: AtomicUsize::new(index),
         };
         let history = registry.as_ref().and_then(|it| it.upgrade()?.history.get().cloned());
@@ -146,6 +152,7 @@ impl Engine {
             dedups: AtomicBool::default(),
             by_content: AtomicBool::default(),
             dead_letter: Mutex::new(dead_letter),
+            as_source: OnceLock::new(),
             receivers: Waiters::default(),
             senders: Waiters::default(),
             drain_waiters: Waiters::default(),
@@ -169,6 +176,7 @@ impl Engine {
         self.dedups.store(config.dedup != Dedup::Off, Ordering::Relaxed);
         self.relaxed.store(config.limits == Limits::Relaxed, Ordering::Relaxed);
         self.by_content.store(config.dedup == Dedup::ByContent, Ordering::Relaxed);
+        self.counters.capacity.set_limit(config);
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use crate::config::limits::{Limits, WAIT, check_name};
 use crate::config::{Kind, ReceiveOptions, ReceiveRequest};
 use crate::error::{NameKind, Result};
 use crate::message::Delivery;
-use crate::shard::{DeliverySink, MovedMessage, ShardState};
+use crate::shard::{DeadLetters, DeliverySink, ShardState};
 use crate::util::sync::Ordering;
 use std::time::Duration;
 
@@ -228,17 +228,10 @@ impl Engine {
         state: &mut ShardState,
         request: &ReceiveRequest,
         sink: &mut impl DeliverySink,
-        dead_letters: Option<&mut Vec<MovedMessage>>,
+        dead_letters: Option<&mut DeadLetters>,
     ) {
         let before = state.delivered();
-        let inbox = &self.shards[shard].inbox;
-        state.receive(
-            request,
-            #[inline(always)]
-            || inbox.lock(),
-            sink,
-            dead_letters,
-        );
+        state.receive(request, &*self.shards[shard].inbox, sink, dead_letters);
         self.advance_cursor(shard, before, state.delivered());
     }
 }

@@ -180,9 +180,10 @@ impl Engine {
     }
 
     fn source_queue(&self, dlq_source: Option<&DeadLetterSource>) -> Result<Arc<Engine>> {
-        let dlq_source = dlq_source.ok_or_else(|| self.no_destination())?;
-        let missing = || Error::QueueDeleted { queue: dlq_source.name.to_string() };
-        self.resolve_queue(dlq_source.queue.upgrade(), &dlq_source.name).ok_or_else(missing)
+        let source = &dlq_source.ok_or_else(|| self.no_destination())?.queue;
+        let missing = || Error::QueueDeleted { queue: source.name.to_string() };
+        self.resolve_queue(source.engine.upgrade(), || Some(source.name.clone()))
+            .ok_or_else(missing)
     }
 
     fn no_destination(&self) -> Error {
@@ -305,7 +306,7 @@ impl Engine {
             metadata.fields_mut().dedup_id = Some(stored.id(self.queue_id.key).to_text());
         }
         let stored = StoredMessage { metadata, ..stored.body.clone().into() };
-        Message { stored, delay: None, skip_delay_check: false }
+        Message::from_stored(stored)
     }
 }
 
@@ -320,5 +321,5 @@ fn source(candidate: &RedriveCandidate) -> Option<(usize, &str)> {
     candidate
         .metadata
         .dlq_source()
-        .map(|dlq_source| (dlq_source.queue.as_ptr().addr(), &*dlq_source.name))
+        .map(|dlq_source| (dlq_source.queue.engine.as_ptr().addr(), &*dlq_source.queue.name))
 }

@@ -40,7 +40,7 @@ impl Engine {
 
     pub(crate) fn send_wait(&self, mut message: Message, wait: Duration) -> Result<Sent> {
         self.inject_send_faults(slice::from_ref(&message))?;
-        let mut sent = self.try_send(&mut message)?;
+        let mut sent = self.try_send_unless_full(&mut message)?;
         if sent.is_none() {
             sent = self.block_on(WaitFor::Capacity, wait, || self.try_send(&mut message))?;
         }
@@ -54,6 +54,13 @@ impl Engine {
             Err(Error::Full { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
+    }
+
+    /// Makes the first attempt of a send that can wait. Failing to send costs far more than sending,
+    /// so this leaves a queue that seems full to the wait loop.
+    #[inline]
+    pub(crate) fn try_send_unless_full(&self, message: &mut Message) -> Result<Option<Sent>> {
+        if self.counters.capacity.seems_full() { Ok(None) } else { self.try_send(message) }
     }
 
     /// Converts the outcome of a wait into the send's result. After a timeout it tries once more,
@@ -149,17 +156,21 @@ impl Engine {
         }
         let shard = self.shard_for(&messages[0].stored.metadata);
         if messages[1..].iter().all(|message| self.shard_for(&message.stored.metadata) == shard) {
-            let outcome = self.with_shard(shard, |state| {
-                (!state.is_expiry_paused()).then(|| {
-                    self.enqueue(&mut [state], shard, messages, SendReason::Send, &mut on_sent)
-                })
+            // Only a refusal is copied out, since an `Error` is large.
+            let mut refusal = None;
+            let is_stored = self.with_shard(shard, |state| {
+                !state.is_expiry_paused()
+                    && self
+                        .enqueue(&mut [state], shard, messages, SendReason::Send, &mut on_sent)
+                        .map_err(|error| refusal = Some(error))
+                        .is_ok()
             });
-            match outcome {
+            match refusal {
+                None if is_stored => return Ok(()),
                 // Retry under all locks. The capacity may be occupied by expired messages in an
                 // inbox or in another shard.
-                None | Some(Err(Error::Full { .. })) => {}
-                Some(Ok(())) => return Ok(()),
-                Some(outcome) => return outcome,
+                None | Some(Error::Full { .. }) => {}
+                Some(error) => return Err(error),
             }
         }
         let mut outcome = self.with_all_shards(|states| {

@@ -5,19 +5,20 @@
 //! destructors and users' iterators never run under a lock.
 
 use super::events::Event;
+use super::shared_inbox::SharedInbox;
 use super::{Engine, Phase};
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::message::{Metadata, StoredMessage, mix64};
 use crate::shard::{Inbox, ShardState};
-use crate::util::sync::{AtomicUsize, Mutex, MutexGuard, Ordering};
+use crate::util::sync::{AtomicUsize, BackoffMutex, MutexGuard, Ordering};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic;
 use std::{iter, mem};
 
 pub(crate) struct Shard {
-    pub(crate) state: CachePadded<Mutex<ShardState>>,
-    pub(crate) inbox: CachePadded<Mutex<Inbox>>,
+    pub(crate) state: CachePadded<BackoffMutex<ShardState>>,
+    pub(crate) inbox: CachePadded<SharedInbox>,
     /// The shard at which receives start, for the threads that are assigned to this shard.
     pub(super) cursor: AtomicUsize,
 }
@@ -109,7 +110,7 @@ impl Engine {
     pub(super) fn advance_all_shards(&self, states: &mut LockedShards<'_>) {
         for (state, shard) in states.iter_mut().zip(&*self.shards) {
             self.advance_shard(state);
-            state.refill(&mut shard.inbox.lock());
+            state.refill_from(&*shard.inbox);
         }
     }
 
@@ -123,18 +124,22 @@ impl Engine {
         }
     }
 
-    /// Returns `true` if the shard's changes must be recorded or reported. Otherwise it discards
-    /// them.
+    /// Returns `true` if the shard's changes must be recorded or reported. Otherwise it returns the
+    /// capacity that they have freed, and discards them.
     #[inline(always)]
-    fn needs_notify(&self, state: &mut ShardState) -> bool {
-        let always = state.config().is_bounded() | state.is_recorded();
-        let changes = state.changes();
-        let needed =
-            always | self.receivers.any() | self.drain_waiters.any() | !changes.expired.is_empty();
-        if !needed {
-            (changes.freed, changes.became_visible, changes.deadline_moved_up) = (0, 0, false);
+    pub(super) fn needs_notify(&self, state: &mut ShardState) -> bool {
+        let has_waiters = self.receivers.any() | self.senders.any() | self.drain_waiters.any();
+        if has_waiters | state.is_recorded() | !state.changes().expired.is_empty() {
+            return true;
         }
-        needed
+        let freed = state.freed();
+        if freed.messages > 0 {
+            self.counters.capacity.remove(state.config(), freed);
+        }
+        let changes = state.changes();
+        (changes.freed, changes.freed_bytes, changes.became_visible) = (0, 0, 0);
+        changes.deadline_moved_up = false;
+        false
     }
 
     #[inline(never)]

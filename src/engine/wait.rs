@@ -89,6 +89,9 @@ impl<'q> Wait<'q> {
             }
             let id = self.waiters().register(self.id, self.kind, waker);
             self.id = Some(id);
+            // The attempt does not lock an inbox that seems empty. After this, either it sees a
+            // send to that inbox, or the sender sees this waiter.
+            self.engine.shards.iter().for_each(|shard| drop(shard.inbox.lock()));
             let now = self.engine.clock.time();
             let result = attempt()?;
             if result.is_some() || overdue || now >= self.deadline {
@@ -184,7 +187,7 @@ impl Engine {
     }
 
     /// Repeats `attempt` until it returns a result or `length` has elapsed, blocking in between.
-    /// The caller must already have made a first attempt.
+    /// It makes no attempt if `length` is zero.
     pub(crate) fn block_on<T>(
         &self,
         wait_for: WaitFor,
@@ -201,7 +204,9 @@ impl Engine {
         let backoff = Backoff::new();
         while sync::SPIN && !backoff.is_completed() {
             backoff.snooze();
-            if let Some(result) = attempt()? {
+            let is_futile =
+                matches!(wait_for, WaitFor::Capacity) && self.counters.capacity.seems_full();
+            if !is_futile && let Some(result) = attempt()? {
                 return Ok(Some(result));
             }
         }
@@ -270,8 +275,8 @@ impl Wake for Parker {
 
 #[cfg(feature = "tokio")]
 impl Engine {
-    /// Repeats `attempt` until it returns a result or `length` has elapsed. The caller must already
-    /// have made a first attempt.
+    /// Repeats `attempt` until it returns a result or `length` has elapsed. It makes no attempt if
+    /// `length` is zero.
     ///
     /// This is cancel-safe, because a successful attempt is returned from the same poll.
     pub(crate) async fn wait_async<T>(

@@ -6,7 +6,7 @@ use crate::config::{Kind, ReceiveRequest};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::message::{Message, ReceiptHandle};
-use crate::shard::{DeliverySink, MovedMessage, ShardState};
+use crate::shard::{DeadLetters, DeliverySink, ShardState};
 use std::time::Duration;
 
 /// The maximum number of messages, or FIFO groups, that a reordered receive skips.
@@ -98,7 +98,7 @@ impl Engine {
         state: &mut ShardState,
         request: ReceiveRequest,
         sink: &mut impl DeliverySink,
-        mut dead_letters: Option<&mut Vec<MovedMessage>>,
+        mut dead_letters: Option<&mut DeadLetters>,
     ) {
         let inbox = || self.shards[shard].inbox.lock();
         let before = sink.deliveries().len();

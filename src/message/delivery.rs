@@ -166,7 +166,7 @@ macro_rules! message_readers {
 
         /// For a dead letter, the name of the queue that it last came from.
         pub fn dead_letter_source(&self) -> Option<&str> {
-            Some(&self.view.stored.metadata.dlq_source()?.name)
+            Some(&self.view.stored.metadata.dlq_source()?.queue.name)
         }
 
         /// For a dead letter, why it was moved: the reason that a worker or a call of

@@ -4,7 +4,7 @@ use super::attribute::Attribute;
 use super::buffer::trim_vec;
 use super::id::{MessageId, QueueId, QueueKey, SeqNo};
 use super::payload_ref::{PAYLOAD_MARKER, PointerRegistration};
-use super::stored::StoredMessage;
+use super::stored::{Metadata, StoredMessage};
 use crate::clock::Time;
 use crate::config::Kind;
 use crate::util::text::BytesExcerpt;
@@ -33,9 +33,16 @@ use std::{fmt, mem};
 pub struct Message {
     /// When the queue accepts the send, it takes this and sets its time and sequence number.
     pub(crate) stored: StoredMessage,
-    pub(crate) delay: Option<Duration>,
-    /// Set if the sender has already validated `delay`, which may then exceed the retention.
-    pub(crate) skip_delay_check: bool,
+    pub(crate) delay: Delay,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Delay {
+    OfQueue,
+    Own(Duration),
+    /// The sender has already validated it, and it may exceed the queue's retention.
+    #[cfg_attr(not(feature = "sqs"), allow(dead_code))]
+    Checked(Duration),
 }
 
 impl Message {
@@ -50,7 +57,7 @@ impl Message {
     ///
     /// A FIFO queue refuses any delay but zero, and applies its own regardless.
     pub fn delay(mut self, delay: Duration) -> Self {
-        self.delay = Some(delay);
+        self.delay = Delay::Own(delay);
         self
     }
 
@@ -93,7 +100,7 @@ impl Message {
     #[inline]
     pub fn attribute(mut self, name: impl AsRef<str>, value: impl Into<Attribute>) -> Self {
         let name = name.as_ref();
-        self.stored.metadata.set_attribute(name, value.into());
+        self.stored.metadata.set_attribute(name, &value.into());
         if name == PAYLOAD_MARKER {
             // The message may be a copy of a pointer, which must keep the payload alive.
             self.stored.metadata.set_payload(PointerRegistration::find(&self.stored.body));
@@ -140,8 +147,12 @@ impl Message {
     }
 
     /// The message's own [delay](Self::delay), if it has one.
+    #[inline]
     pub fn get_delay(&self) -> Option<Duration> {
-        self.delay
+        match self.delay {
+            Delay::OfQueue => None,
+            Delay::Own(delay) | Delay::Checked(delay) => Some(delay),
+        }
     }
 
     /// The [time at which it is due](Self::deliver_at), if it has one.
@@ -181,6 +192,11 @@ impl Message {
         self.stored.body.len() + self.stored.metadata.attributes_size()
     }
 
+    #[inline(always)]
+    pub(crate) fn from_stored(stored: StoredMessage) -> Self {
+        Self { stored, delay: Delay::OfQueue }
+    }
+
     /// Moves the contents out of a message that the queue has accepted.
     #[inline(always)]
     pub(crate) fn take_stored(&mut self, sent_at: Time, seq_no: SeqNo) -> StoredMessage {
@@ -188,12 +204,28 @@ impl Message {
             (mem::take(&mut self.stored.body), mem::take(&mut self.stored.metadata));
         StoredMessage { body, metadata, sent_at, seq_no }
     }
+
+    /// Like [`take_stored`](Self::take_stored), given the metadata of an `earlier` message of the
+    /// same group. If neither has anything but the group, the result shares that allocation.
+    #[inline(always)]
+    pub(crate) fn take_stored_sharing(
+        &mut self,
+        earlier: &Metadata,
+        sent_at: Time,
+        seq_no: SeqNo,
+    ) -> StoredMessage {
+        if !(self.stored.metadata.has_only_group() && earlier.has_only_group()) {
+            return self.take_stored(sent_at, seq_no);
+        }
+        let body = mem::take(&mut self.stored.body);
+        StoredMessage { body, metadata: earlier.clone(), sent_at, seq_no }
+    }
 }
 
 impl From<Bytes> for Message {
     #[inline]
     fn from(body: Bytes) -> Self {
-        Self { stored: body.into(), delay: None, skip_delay_check: false }
+        Self::from_stored(body.into())
     }
 }
 
@@ -237,7 +269,7 @@ impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Message")
             .field("body", &BytesExcerpt(&self.stored.body))
-            .field("delay", &self.delay)
+            .field("delay", &self.get_delay())
             .field("deliver_at", &self.get_deliver_at())
             .field("unique_key", &self.get_unique_key())
             .field("group", &self.stored.metadata.group())

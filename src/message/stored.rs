@@ -15,8 +15,8 @@ use std::sync::{Arc, Weak};
 pub(crate) struct StoredMessage {
     pub(crate) body: Bytes,
     pub(crate) metadata: Metadata,
-    pub(crate) sent_at: Time,
     pub(crate) seq_no: SeqNo,
+    pub(crate) sent_at: Time,
 }
 
 impl Default for StoredMessage {
@@ -84,17 +84,39 @@ pub(crate) struct Scheduling {
 /// Where a dead letter came from.
 #[derive(Clone, Debug)]
 pub(crate) struct DeadLetterSource {
-    pub(crate) name: Arc<str>,
-    /// The source queue. A queue without a broker cannot be found by its name.
-    pub(crate) queue: Weak<Engine>,
+    pub(crate) queue: Arc<SourceQueue>,
     pub(crate) reason: Option<Box<str>>,
+}
+
+/// A queue, as its dead letters refer to it.
+#[derive(Debug)]
+pub(crate) struct SourceQueue {
+    pub(crate) name: Arc<str>,
+    /// A queue without a broker cannot be found by its name.
+    pub(crate) engine: Weak<Engine>,
 }
 
 #[cfg(any(feature = "durable", feature = "aws-sdk"))]
 impl DeadLetterSource {
     /// A source that is known only by its name.
     pub(crate) fn named(name: &str, reason: Option<&str>) -> Self {
-        Self { name: name.into(), queue: Weak::new(), reason: reason.map(Into::into) }
+        let queue = Arc::new(SourceQueue { name: name.into(), engine: Weak::new() });
+        Self { queue, reason: reason.map(Into::into) }
+    }
+}
+
+impl MetadataFields {
+    /// A constant is copied to the heap faster than a value that has just been built on the stack.
+    const NONE: Self = Self { attributes: None, group: None, dedup_id: None, rare: None };
+}
+
+impl Drop for Metadata {
+    /// The last owner frees the fields without an atomic write.
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(fields) = self.0.take() {
+            drop(triomphe::Arc::try_unwrap(fields));
+        }
     }
 }
 
@@ -105,8 +127,28 @@ impl Metadata {
     }
 
     #[inline]
+    pub(crate) fn has_only_group(&self) -> bool {
+        matches!(
+            self.0.as_deref(),
+            Some(MetadataFields { group: _, attributes: None, dedup_id: None, rare: None })
+        )
+    }
+
+    #[inline(always)]
     pub(crate) fn fields_mut(&mut self) -> &mut MetadataFields {
-        triomphe::Arc::make_mut(self.0.get_or_insert_default())
+        if !self.0.as_ref().is_some_and(triomphe::Arc::is_unique) {
+            self.make_unique();
+        }
+        self.0.as_mut().and_then(triomphe::Arc::get_mut).expect("the fields have no other owner")
+    }
+
+    /// Allocates the fields, or copies them if they are shared.
+    #[inline(never)]
+    fn make_unique(&mut self) {
+        match &mut self.0 {
+            Some(fields) => _ = triomphe::Arc::make_mut(fields),
+            none => *none = Some(triomphe::Arc::new(MetadataFields::NONE)),
+        }
     }
 
     #[inline]
@@ -261,8 +303,8 @@ impl Metadata {
     }
 
     #[inline]
-    pub(crate) fn set_attribute(&mut self, name: &str, value: Attribute) {
-        self.packed_mut().insert(name, &value);
+    pub(crate) fn set_attribute(&mut self, name: &str, value: &Attribute) {
+        self.packed_mut().insert(name, value);
     }
 
     pub(crate) fn remove_attribute(&mut self, name: &str) {

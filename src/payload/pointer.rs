@@ -80,7 +80,7 @@ pub(super) fn text(bucket: &str, key: &PayloadKey) -> Bytes {
 
 /// Replaces a message's body with a pointer, and adds the marker.
 pub(super) fn set_pointer(stored: &mut StoredMessage, pointer: Bytes) {
-    stored.metadata.set_attribute(PAYLOAD_MARKER, stored.body.len().into());
+    stored.metadata.set_attribute(PAYLOAD_MARKER, &stored.body.len().into());
     stored.body = pointer;
 }
 

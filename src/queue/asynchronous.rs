@@ -141,9 +141,9 @@ impl AnyQueue {
             Box::pin(self.engine.make_room_async(slice::from_ref(&message))).await?;
         }
         self.engine.inject_send_faults(slice::from_ref(&message))?;
-        let mut attempt = || self.engine.try_send(&mut message);
-        let mut sent = attempt()?;
+        let mut sent = self.engine.try_send_unless_full(&mut message)?;
         if sent.is_none() {
+            let attempt = || self.engine.try_send(&mut message);
             sent = Box::pin(self.engine.wait_async(WaitFor::Capacity, wait, attempt)).await?;
         }
         let sent = self.engine.finish_send(sent, &mut message)?;

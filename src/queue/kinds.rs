@@ -87,6 +87,7 @@ impl FifoQueue {
     ///
     /// Returns the errors of [`Queue::send`], as well as [`Error::MissingDedupId`] and
     /// [`Error::GroupMismatch`].
+    #[inline]
     pub fn send(&self, group: impl AsRef<str>, message: impl Into<Message>) -> Result<Sent> {
         let mut message = message.into();
         set_group(&mut message, group.as_ref())?;
@@ -135,6 +136,7 @@ pub(super) fn in_group(group: &str, mut message: Message) -> Result<Message> {
     set_group(&mut message, group).map(|()| message)
 }
 
+#[inline]
 fn set_group(message: &mut Message, group: &str) -> Result<()> {
     match message.stored.metadata.group() {
         None => message.stored.metadata.fields_mut().group = Some(group.into()),

@@ -4,6 +4,7 @@ use crate::clock::{CachedTime, Time};
 use crate::config::Config;
 use crate::message::{Message, SeqNo, StoredMessage};
 use crate::util::collections::Ring;
+use std::ops::DerefMut;
 use std::time::Duration;
 
 /// The tail of a shard's ring. It has its own lock, so that senders and receivers do not contend.
@@ -24,6 +25,14 @@ pub(crate) struct Inbox {
     pub(crate) config: Config,
 }
 
+/// How a shard that is locked reaches its inbox, which has a lock of its own.
+pub(crate) trait InboxAccess {
+    fn lock_unless_empty(&self) -> Option<impl DerefMut<Target = Inbox>>;
+
+    /// The inbox's [`last_seq_no`](Inbox::last_seq_no), read without locking.
+    fn last_seq_no(&self) -> SeqNo;
+}
+
 impl Inbox {
     pub(crate) fn new(shard: usize, config: Config, now: Time) -> Self {
         let (ring, cached_time) = Default::default();
@@ -40,7 +49,7 @@ impl Inbox {
 
     #[inline]
     pub(super) fn delay_of(&self, message: &Message) -> Duration {
-        message.delay.unwrap_or(self.config.delay)
+        message.get_delay().unwrap_or(self.config.delay)
     }
 
     /// Returns whether a send must also lock the shard state, so that it can expire messages.
@@ -74,6 +83,17 @@ impl Inbox {
     #[inline]
     pub(super) fn next_seq_no(&mut self) -> SeqNo {
         self.last_seq_no.advance(0)
+    }
+
+    /// The number of the newest message that a standard queue's shard has accepted.
+    #[inline(always)]
+    pub(crate) fn last_seq_no(&self) -> SeqNo {
+        self.last_seq_no
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ring.is_empty()
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -1,15 +1,17 @@
 //! Finding, listing and removing messages without receiving them.
 //!
-//! A *fresh* message is one in the ring, the inbox or the backlog, which are all sorted by sequence
-//! number. A message only ever moves from the front of those to a slot, and then keeps that slot.
-//! So a search that looks at the fresh messages first misses nothing, even if it unlocks the shard
-//! before it looks at the slots.
+//! A *fresh* message is one that has no slot: it is in the ring, the inbox, the backlog or a FIFO
+//! queue's ring of waiting messages, which are all sorted by sequence number. Entries leave those
+//! only from the front, and a message that has moved to a slot keeps that slot. So a search that
+//! looks at the fresh messages first misses nothing, even if it unlocks the shard before it looks
+//! at the slots. A waiting message can move to a slot early, but its entry then points at the slot.
 
 use super::id_index::{STEP, occupied};
 use super::inbox::Inbox;
 use super::persist::{BacklogEntry, Block, Location, Run};
 use super::slot::{Slot, SortBy};
 use super::state::ShardState;
+use super::waiting::Entry;
 use crate::clock::Time;
 use crate::message::{MessageId, MessageState, MessageView, Peeked, QueueId, SeqNo, StoredMessage};
 use crate::util::collections::Key;
@@ -74,7 +76,15 @@ impl ShardState {
                     slot: None,
                     location: None,
                 };
-                later.take(max).map(found).collect()
+                let waiting =
+                    self.table.waiting().into_iter().flat_map(|it| it.entries_after(after));
+                let waiting = waiting.filter_map(|entry| match *entry {
+                    Entry::Waiting { ref stored, .. } => Some(found(stored)),
+                    Entry::Vacant { seq_no, slot, .. } => {
+                        slot.filter(|&key| self.holds(key, seq_no)).map(|key| self.copy_slot(key))
+                    }
+                });
+                later.map(found).chain(waiting).take(max).collect()
             }
         })
     }
@@ -91,7 +101,8 @@ impl ShardState {
         }
         let removed = [&mut self.ring, &mut inbox.ring]
             .into_iter()
-            .find_map(|ring| ring.remove_sorted(&seq_no, |stored| stored.seq_no));
+            .find_map(|ring| ring.remove_sorted(&seq_no, |stored| stored.seq_no))
+            .or_else(|| self.table.remove_waiting(seq_no));
         removed.iter().for_each(|stored| self.free_fresh(stored));
         self.refill(inbox);
         removed.map_or(FreshRemoval::Absent, FreshRemoval::Removed)

@@ -63,6 +63,7 @@ impl ShardState {
     /// Applies a FIFO queue's new delay retroactively, to the messages that were sent directly to
     /// it and have never been received.
     fn reapply_delay(&mut self) {
+        self.table.admit_all();
         let keys: Vec<Key> = self.table.iter().map(|sort_key| sort_key.key).collect();
         for key in keys {
             let slot = &self.table.slots[key];
@@ -96,9 +97,10 @@ impl ShardState {
     pub(crate) fn candidates(&mut self, inbox: &mut Inbox) -> Vec<RedriveCandidate> {
         // Move the messages in the rings into slots, so that they can be looked up by key later.
         while let Some(stored) = self.ring.pop_front().or_else(|| inbox.ring.pop_front()) {
-            let key = self.table.insert(|slot| slot.fill(stored));
+            let key = self.table.insert(None, |slot| slot.fill(stored));
             self.table.set_visible(key, self.now);
         }
+        self.table.admit_all();
         let mut locked_groups = HashSet::new();
         let listed = self.table.iter().filter_map(|sort_key| {
             let Slot { state, group, stored, .. } = &self.table.slots[sort_key.key];

@@ -4,8 +4,8 @@
 //! afterwards collects the changes and the next deadline.
 //!
 //! A standard queue's new messages wait in a ring buffer, at 56 bytes each. A message moves to a
-//! *slot* when it needs more state: when it is delayed, received or dead-lettered, or belongs to a
-//! FIFO group.
+//! *slot* when it needs more state: when it is delayed, received or dead-lettered, belongs to a
+//! tenant, or is next in its FIFO group. The rest of a FIFO group is [`waiting`] in a ring too.
 //!
 //! A durable queue has a backlog on disk in place of the ring. See [`persist`].
 
@@ -33,13 +33,14 @@ mod tenants;
 mod time_index;
 mod unique_keys;
 mod usage;
+mod waiting;
 
-pub(crate) use inbox::Inbox;
+pub(crate) use inbox::{Inbox, InboxAccess};
 pub(crate) use lookup::{Found, Fresh, FreshRemoval};
 pub(crate) use manage::{CandidateStatus, RedriveCandidate};
 pub(crate) use persist::*;
 pub(crate) use receive::DeliverySink;
-pub(crate) use send::{MovedMessage, SendReason};
+pub(crate) use send::{DeadLetters, MovedMessage, SendReason};
 pub(crate) use settle::ExpiredReceipt;
 pub(crate) use slot::SortBy;
 pub(crate) use state::ShardState;

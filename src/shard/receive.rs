@@ -1,15 +1,14 @@
 //! Choosing messages for a receive, and putting them in flight.
 
-use super::inbox::Inbox;
+use super::inbox::InboxAccess;
 use super::recovery::{LastTry, Recovery};
-use super::send::MovedMessage;
+use super::send::{DeadLetters, MovedMessage};
 use super::slot::Slot;
 use super::state::{ReceiveAttempt, ShardState};
 use crate::clock::{Span, Time};
 use crate::config::{GroupLimit, ReceiveRequest};
 use crate::message::{Delivery, MessageView, QueueId, ReceiptHandle};
 use crate::util::collections::Key;
-use std::ops::DerefMut;
 
 /// Collects the deliveries of one receive.
 pub(crate) trait DeliverySink: Default {
@@ -104,12 +103,12 @@ impl ShardState {
     /// reached `max_receives` are moved to `dead_letters` if it is given, and are otherwise
     /// delivered normally.
     #[inline(always)]
-    pub(crate) fn receive<I: DerefMut<Target = Inbox>>(
+    pub(crate) fn receive(
         &mut self,
         request: &ReceiveRequest,
-        inbox: impl Fn() -> I,
+        inbox: &impl InboxAccess,
         sink: &mut impl DeliverySink,
-        mut dead_letters: Option<&mut Vec<MovedMessage>>,
+        mut dead_letters: Option<&mut DeadLetters>,
     ) {
         let span = self.visibility(request);
         let until = self.now.plus(span);
@@ -120,13 +119,9 @@ impl ShardState {
             && span <= self.spans.visibility
             && self.table.can_receive_fast(until);
         while sink.deliveries().len() < request.max {
-            let takes_turns = self.takes_turns && self.table.tenants.is_some();
-            if takes_turns || (self.fifo.is_none() && self.ring.is_empty() && !self.is_recorded()) {
-                let mut inbox = inbox();
-                self.refill(&mut inbox);
-                if let Some(tenants) = self.table.tenants.as_mut().filter(|_| takes_turns) {
-                    tenants.set_last_sent(inbox.last_seq_no);
-                }
+            self.refill_from(inbox);
+            if let Some(tenants) = &mut self.table.tenants {
+                tenants.set_last_sent(inbox.last_seq_no());
             }
             if use_fast_path && self.table.ready() == 0 {
                 let Some((key, slot)) = self.table.receive_fast(&mut self.ring, until) else {
@@ -150,7 +145,7 @@ impl ShardState {
         until: Time,
         &ReceiveRequest { max, can_isolate, cached_only, group_limit, .. }: &ReceiveRequest,
         sink: &mut impl DeliverySink,
-        mut dead_letters: Option<&mut Vec<MovedMessage>>,
+        mut dead_letters: Option<&mut DeadLetters>,
     ) -> bool {
         let can_deliver = |state: &Self, next| !cached_only || state.is_in_memory(next);
         let first = if self.fifo.is_some() {
@@ -174,6 +169,7 @@ impl ShardState {
         let mut next = first;
         while let Some(key) = next.filter(|_| sink.deliveries().len() < max) {
             self.table.unindex(key);
+            self.table.admit_after(key);
             next = self.table.next_visible_in_group(key);
             next = next.filter(|&next| can_deliver(self, Next::Slot(next)));
             let last_try = if can_isolate { self.last_try(key) } else { None };
@@ -248,7 +244,8 @@ impl ShardState {
             Next::Slot(key) => Some(key),
             Next::Fresh if self.is_recorded() => self.dequeue(),
             Next::Fresh => {
-                self.ring.pop_front().map(|stored| self.table.insert(|slot| slot.fill(stored)))
+                let stored = self.ring.pop_front()?;
+                Some(self.table.insert(None, |slot| slot.fill(stored)))
             }
         }
     }

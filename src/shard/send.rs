@@ -10,6 +10,7 @@ use crate::clock::Time;
 use crate::config::Kind;
 use crate::message::{DeadLetterSource, Message, MessageView, Metadata, Sent, SentId, SeqNo};
 use crate::util::collections::{Key, Lookup};
+use smallvec::SmallVec;
 use std::collections::HashSet;
 
 /// Why a message is being sent.
@@ -33,6 +34,9 @@ pub(crate) struct MovedMessage {
     /// Why the shard dead-lettered the message, if not simply because it reached `max_receives`.
     pub(crate) reason: Option<&'static str>,
 }
+
+/// The messages that one call moves to the dead-letter queue.
+pub(crate) type DeadLetters = SmallVec<[MovedMessage; 1]>;
 
 #[derive(Clone, Copy)]
 struct SendTimes {
@@ -77,13 +81,13 @@ impl ShardState {
                 _ => (now, now.min(self.now)),
             };
         let times = SendTimes { sent_at: now, retention_start, delay_end };
-        let key = self.insert_sent(message, seq_no, times);
+        let key = self.insert_sent(message, None, seq_no, times);
         self.table.hold_unique_key(key);
         Sent::new(self.queue_id, seq_no)
     }
 
     /// Enqueues a FIFO queue's message, unless it is a duplicate.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_fifo(&mut self, message: &mut Message, reason: SendReason) -> Sent {
         self.count_send(message);
         let lookup = self.lookup(&message.stored.metadata);
@@ -93,11 +97,17 @@ impl ShardState {
         }
         let seq_no = self.assign_seq_no(lookup, &message.stored.metadata);
         let (sent_at, delay_end) = (self.now, self.now.plus(self.spans.delay));
-        self.insert_sent(
-            message,
-            seq_no,
-            SendTimes { sent_at, retention_start: sent_at, delay_end },
-        );
+        let group = self.table.group_for(&message.stored);
+        let waits = match group {
+            Some(group) if delay_end == sent_at && !self.is_recorded() => {
+                self.table.wait_in_group(group, message, sent_at, seq_no)
+            }
+            _ => false,
+        };
+        if !waits {
+            let times = SendTimes { sent_at, retention_start: sent_at, delay_end };
+            self.insert_sent(message, group, seq_no, times);
+        }
         Sent::new(self.queue_id, seq_no)
     }
 
@@ -109,21 +119,34 @@ impl ShardState {
         reason: SendReason,
         is_deleted: impl Fn(SeqNo) -> bool,
     ) -> Usage {
-        let (mut earlier, mut earlier_keys) = (HashSet::new(), None::<HashSet<&str>>);
-        let is_new = |message: &&'a Message| {
+        let (mut earlier, mut earlier_keys) = (None::<HashSet<_>>, None::<HashSet<&str>>);
+        let (mut messages, mut needed) = (messages.peekable(), Usage::default());
+        while let Some(message) = messages.next() {
             let metadata = &message.stored.metadata;
-            if let Some(key) = metadata.unique_key() {
-                return self.key_holder(metadata).is_none_or(&is_deleted)
-                    && earlier_keys.get_or_insert_default().insert(key);
+            // Most sends have one message, which needs no set.
+            let is_single = earlier.is_none() && messages.peek().is_none();
+            let is_new = match metadata.unique_key() {
+                Some(key) => {
+                    self.key_holder(metadata).is_none_or(&is_deleted)
+                        && earlier_keys.get_or_insert_default().insert(key)
+                }
+                None => {
+                    self.duplicate_of(self.lookup(metadata).as_ref(), reason).is_none()
+                        && DedupKey::of(metadata, &self.config).is_none_or(|id| {
+                            is_single || earlier.get_or_insert_default().insert(id)
+                        })
+                }
+            };
+            if is_new {
+                needed = needed + self.send_usage(message);
             }
-            self.duplicate_of(self.lookup(metadata).as_ref(), reason).is_none()
-                && DedupKey::of(metadata, &self.config).is_none_or(|id| earlier.insert(id))
-        };
-        messages.filter(is_new).map(|message| self.send_usage(message)).sum()
+        }
+        needed
     }
 
     /// Inserts a dead letter. It keeps its id, timestamps and receive count, and is exempt from the
     /// delay, the size limit and deduplication.
+    #[inline]
     pub(crate) fn insert_dead_letter(
         &mut self,
         inbox: &mut Inbox,
@@ -142,6 +165,7 @@ impl ShardState {
 
     /// Enqueues a message that has existing delivery state. On a FIFO queue its retention restarts.
     /// On a standard queue it continues from `retention_start`.
+    #[inline(always)]
     pub(crate) fn insert_moved(&mut self, inbox: &mut Inbox, moved_message: MovedMessage) {
         let MessageView { mut stored, receive_count, first_received_at, .. } = moved_message.view;
         let retention_start;
@@ -151,7 +175,8 @@ impl ShardState {
             }
             Kind::Standard => (inbox.next_seq_no(), moved_message.retention_start),
         };
-        self.insert(self.now, |slot| {
+        let group = self.table.group_for(&stored);
+        self.insert(group, self.now, |slot| {
             slot.fill(stored);
             if let Some(location) = moved_message.location {
                 slot.set_location(location);
@@ -211,22 +236,34 @@ impl ShardState {
 
     /// Puts a newly sent message in a slot.
     #[inline(always)]
-    fn insert_sent(&mut self, message: &mut Message, seq_no: SeqNo, times: SendTimes) -> Key {
+    fn insert_sent(
+        &mut self,
+        message: &mut Message,
+        group: Option<Key>,
+        seq_no: SeqNo,
+        times: SendTimes,
+    ) -> Key {
         if self.is_recorded()
-            && let Some(key) = self.insert_stored(message, seq_no, times)
+            && let Some(key) = self.insert_stored(message, group, seq_no, times)
         {
             return key;
         }
-        self.insert(times.delay_end, |slot| {
+        self.insert(group, times.delay_end, |slot| {
             slot.fill(message.take_stored(times.sent_at, seq_no));
             slot.times[SortBy::Retention as usize] = times.retention_start;
         })
     }
 
     #[inline(never)]
-    fn insert_stored(&mut self, message: &Message, seq_no: SeqNo, times: SendTimes) -> Option<Key> {
+    fn insert_stored(
+        &mut self,
+        message: &Message,
+        group: Option<Key>,
+        seq_no: SeqNo,
+        times: SendTimes,
+    ) -> Option<Key> {
         let (stored, location) = self.store_for_slot(message, times.sent_at, seq_no)?;
-        Some(self.insert(times.delay_end, |slot| {
+        Some(self.insert(group, times.delay_end, |slot| {
             slot.fill(stored);
             slot.set_location(location);
             slot.times[SortBy::Retention as usize] = times.retention_start;
@@ -234,9 +271,14 @@ impl ShardState {
     }
 
     #[inline(always)]
-    fn insert(&mut self, delay_ends_at: Time, fill: impl FnOnce(&mut Slot)) -> Key {
+    fn insert(
+        &mut self,
+        group: Option<Key>,
+        delay_ends_at: Time,
+        fill: impl FnOnce(&mut Slot),
+    ) -> Key {
         let ready = self.table.ready();
-        let key = self.table.insert(fill);
+        let key = self.table.insert(group, fill);
         let expiry = self.expiry(self.table.slots[key].time(SortBy::Retention));
         self.table.set_delay_end(key, delay_ends_at, self.now);
         self.record_insert(key);

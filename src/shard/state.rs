@@ -1,11 +1,12 @@
 //! The state of one shard, and how it applies deadlines as time advances.
 
 use super::dedup::DedupEntry;
-use super::inbox::Inbox;
+use super::inbox::{Inbox, InboxAccess};
 use super::persist::Recording;
 use super::slot::{Slot, SortBy};
 use super::stats::Stats;
 use super::table::SlotTable;
+use super::waiting::WaitingMessages;
 use crate::clock::{CachedTime, Span, Time, Timeline};
 use crate::config::{Config, Kind};
 use crate::message::{MessageState, QueueId, ReceiptHandle, SeqNo, StoredMessage};
@@ -154,7 +155,14 @@ impl ShardState {
     /// Returns the number of messages in the shard, excluding the inbox.
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.ring.len() + self.backlog_len() + self.table.slots.len()
+        let waiting = self.table.waiting().map_or(0, WaitingMessages::len);
+        self.ring.len() + self.backlog_len() + waiting + self.table.slots.len()
+    }
+
+    /// Iterates over the messages that are in memory and have no slot, oldest first.
+    pub(super) fn fresh<'a>(&'a self, inbox: &'a Inbox) -> impl Iterator<Item = &'a StoredMessage> {
+        let waiting = self.table.waiting().into_iter().flat_map(WaitingMessages::iter);
+        self.ring.iter().chain(inbox.ring.iter()).chain(waiting)
     }
 
     /// Returns how many separate receives could each get a message, excluding the inbox.
@@ -216,6 +224,16 @@ impl ShardState {
                     self.expire_ring();
                 }
             }
+        }
+    }
+
+    /// Like [`refill`](Self::refill), but locks the inbox only if there is something to swap in.
+    #[inline(always)]
+    pub(crate) fn refill_from(&mut self, inbox: &impl InboxAccess) {
+        if self.ring.is_empty()
+            && let Some(mut inbox) = inbox.lock_unless_empty()
+        {
+            self.refill(&mut inbox);
         }
     }
 

@@ -117,7 +117,7 @@ impl ShardState {
     /// Returns a superset of the `max` oldest messages, except those in a backlog. Each comes with
     /// the start of its retention and, on a durable queue, the location of its body.
     pub(crate) fn peek(&self, inbox: &Inbox, max: usize) -> Vec<(Time, Peeked, Option<Location>)> {
-        let fresh = self.ring.iter().chain(inbox.ring.iter()).take(max);
+        let fresh = self.fresh(inbox).take(max);
         let fresh = fresh.map(|it| (it.sent_at, Peeked::fresh(it.clone(), self.queue_id), None));
         let slotted = self.table.iter().take(max).map(|sort_key| {
             let slot = &self.table.slots[sort_key.key];

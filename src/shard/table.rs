@@ -6,11 +6,18 @@ use super::slot::{PackedPosition, Slot, SortBy};
 use super::tenants::Tenants;
 use super::time_index::{ByAge, ByRetention, ByVisibleAt, SortKey, earlier};
 use super::unique_keys::UniqueKeys;
+use super::waiting::WaitingMessages;
 use crate::clock::Time;
 use crate::config::Kind;
-use crate::message::{MessageState, SeqNo, StoredMessage};
-use crate::util::collections::{Key, Ring, Slab};
+use crate::message::{Message, MessageState, SeqNo, StoredMessage};
+use crate::util::collections::{Key, Ring, Slab, merge_sorted};
 use std::mem;
+
+/// A FIFO queue gives this many messages a slot at once, which is faster than making them wait.
+const SHORT_QUEUE: usize = 16;
+
+/// How many entries of the ring of waiting messages are compacted for each message that leaves.
+const COMPACTION_STEPS: usize = 4;
 
 /// A slot changes state in two steps. [`unindex`](SlotTable::unindex) removes it from the index of
 /// its old state, and [`set_visible`](SlotTable::set_visible) or
@@ -31,6 +38,9 @@ pub(crate) struct SlotTable {
     delayed: ByVisibleAt,
     by_retention: ByRetention,
     by_age: ByAge,
+    /// Whether `by_age` is in use. A FIFO queue's messages are as old as their retention until one
+    /// is delayed, so `by_retention` serves for both until then.
+    indexes_age: bool,
     /// The messages that [keep failing](Slot::keeps_failing), of any tenant. They are in no other
     /// age index, and are removed from this one whenever they are unindexed.
     failing: ByAge,
@@ -59,6 +69,7 @@ impl SlotTable {
             delayed: ByVisibleAt::default(),
             by_retention: ByRetention::default(),
             by_age: ByAge::default(),
+            indexes_age: kind == Kind::Standard,
             failing: ByAge::default(),
             groups: (kind == Kind::Fifo).then(Box::default),
             tenants: None,
@@ -69,21 +80,107 @@ impl SlotTable {
         }
     }
 
-    /// Adds an unindexed slot, and calls `fill` to store its message.
+    /// Returns the FIFO group of a message that is about to be [inserted](Self::insert) or made to
+    /// [wait](Self::wait_in_group), or `None` on a standard queue.
     #[inline(always)]
-    pub(super) fn insert(&mut self, fill: impl FnOnce(&mut Slot)) -> Key {
+    pub(super) fn group_for(&mut self, stored: &StoredMessage) -> Option<Key> {
+        Some(self.groups.as_mut()?.find_or_add(&self.slots, stored.metadata.group()))
+    }
+
+    /// Adds an unindexed slot at the end of its `group`, and calls `fill` to store its message.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, group: Option<Key>, fill: impl FnOnce(&mut Slot)) -> Key {
+        while group.and_then(|group| self.admit_next(group)).is_some() {}
         let (key, slot) = self.slots.allocate();
         fill(slot);
+        self.index_new(key, group);
+        key
+    }
+
+    /// Adds a new slot to the indexes that do not depend on its state.
+    #[inline(always)]
+    fn index_new(&mut self, key: Key, group: Option<Key>) {
         if let Some(ids) = &mut self.ids {
-            ids.insert(key, slot);
+            ids.insert(key, &self.slots[key]);
         }
         self.by_retention.insert(&mut self.slots, key);
-        if let Some(groups) = &mut self.groups {
-            groups.append(&mut self.slots, key);
+        if let (Some(groups), Some(group)) = (&mut self.groups, group) {
+            groups.link(&mut self.slots, group, key);
         } else if self.slots[key].stored.metadata.group().is_some() {
             self.tenants.get_or_insert_default().add(&mut self.slots[key]);
         }
-        key
+    }
+
+    /// Stores a visible message without a slot, behind the other messages of its group. Returns
+    /// `false`, having done nothing, if the group has none or the queue is short.
+    #[inline(always)]
+    pub(super) fn wait_in_group(
+        &mut self,
+        group: Key,
+        message: &mut Message,
+        sent_at: Time,
+        seq_no: SeqNo,
+    ) -> bool {
+        let Some(groups) = &mut self.groups else { return false };
+        let is_short = self.slots.len() < SHORT_QUEUE && !groups.has_waiting(group);
+        let Some(tail) = groups.tail(group).filter(|_| !is_short) else { return false };
+        let earlier = &self.slots[tail].stored.metadata;
+        groups.push_waiting(group, message.take_stored_sharing(earlier, sent_at, seq_no));
+        true
+    }
+
+    /// Moves a group's first waiting message, if it has any, to a visible slot.
+    #[inline(always)]
+    fn admit_next(&mut self, group: Key) -> Option<Key> {
+        if self.groups.as_ref()?.has_waiting(group) { self.admit(group) } else { None }
+    }
+
+    #[inline(never)]
+    fn admit(&mut self, group: Key) -> Option<Key> {
+        let key = self.groups.as_mut()?.pop_waiting(&mut self.slots, group)?;
+        self.index_new(key, Some(group));
+        self.set_visible(key, self.slots[key].stored.sent_at);
+        Some(key)
+    }
+
+    /// Moves every waiting message to a slot.
+    pub(super) fn admit_all(&mut self) {
+        while self.compact_waiting(|_| true) {}
+    }
+
+    /// Removes the first entry from the ring of waiting messages if it is vacant, or else moves its
+    /// message to a slot if `should_admit` agrees. Returns whether it did either.
+    #[inline]
+    fn compact_waiting(&mut self, should_admit: impl Fn(&WaitingMessages) -> bool) -> bool {
+        let Some(Groups { waiting, .. }) = self.groups.as_deref_mut() else { return false };
+        waiting.trim() || {
+            let group = waiting.first_group().filter(|_| should_admit(waiting));
+            group.and_then(|group| self.admit(group)).is_some()
+        }
+    }
+
+    /// Does a bounded amount of compaction after a message has left a FIFO queue, so that a locked
+    /// group cannot make the ring grow without limit. An empty queue finishes it.
+    #[inline]
+    fn compact_after_removal(&mut self) {
+        let mut steps = 0;
+        while (steps < COMPACTION_STEPS || self.slots.len() == 0)
+            && self.compact_waiting(WaitingMessages::is_sparse)
+        {
+            steps += 1;
+        }
+    }
+
+    pub(super) fn remove_waiting(&mut self, seq_no: SeqNo) -> Option<StoredMessage> {
+        let removed = self.groups.as_mut()?.remove_waiting(seq_no)?;
+        self.compact_after_removal();
+        Some(removed)
+    }
+
+    /// The messages of a FIFO queue that have no slot yet.
+    #[inline]
+    pub(super) fn waiting(&self) -> Option<&WaitingMessages> {
+        self.groups.as_ref().map(|groups| &groups.waiting)
     }
 
     /// Returns whether a message hidden until `until` can use the [fast path](Self::receive_fast).
@@ -137,6 +234,8 @@ impl SlotTable {
     /// Removes an unindexed slot, and [clears](Slot::clear) it into `removed`.
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, removed: &mut Option<StoredMessage>) {
+        // A group with waiting messages must keep a slot.
+        self.admit_after(key);
         let in_flight = self.in_flight();
         if let Some(tenants) = &mut self.tenants
             && let Some(tenant) = self.slots[key].tenant.take()
@@ -162,6 +261,7 @@ impl SlotTable {
             self.ready.insert(&mut self.slots, head);
         }
         self.slots.free(key);
+        self.compact_after_removal();
     }
 
     #[inline(always)]
@@ -289,6 +389,12 @@ impl SlotTable {
         let (slot, in_flight) = (&self.slots[key], self.in_flight());
         match (&mut self.tenants, slot.tenant) {
             (Some(tenants), Some(tenant)) => tenants.index(&mut self.slots, key, tenant, in_flight),
+            _ if !self.indexes_age => {
+                let is_delayed = slot.state == MessageState::Delayed;
+                if is_delayed || slot.time(SortBy::Age) != slot.time(SortBy::Retention) {
+                    self.start_indexing_age();
+                }
+            }
             _ => {
                 let counts = slot.counts_towards_age();
                 self.by_age.set_indexed(&mut self.slots, key, counts);
@@ -299,8 +405,17 @@ impl SlotTable {
         }
     }
 
+    #[cold]
+    fn start_indexing_age(&mut self) {
+        self.indexes_age = true;
+        for SortKey { key, .. } in Vec::from_iter(self.iter()) {
+            let counts = self.slots[key].counts_towards_age();
+            self.by_age.set_indexed(&mut self.slots, key, counts);
+        }
+    }
+
     #[inline(always)]
-    fn count_in_flight(&mut self, key: Key, change: isize) {
+    fn count_in_flight(&mut self, key: Key, change: i32) {
         if let (Some(groups), Some(group)) = (&mut self.groups, self.slots[key].group) {
             groups.count_in_flight(group, change);
         }
@@ -352,7 +467,15 @@ impl SlotTable {
         self.ready.iter(&self.slots).map(|sort_key| sort_key.key).chain(of_tenants)
     }
 
-    /// The next message of a slot's FIFO group, if that is visible.
+    /// Makes sure that the message after this one in its FIFO group, if there is any, has a slot.
+    #[inline(always)]
+    pub(super) fn admit_after(&mut self, key: Key) {
+        if let Slot { group: Some(group), next_in_group: None, .. } = self.slots[key] {
+            self.admit_next(group);
+        }
+    }
+
+    /// The next slot of a slot's FIFO group, if that is visible.
     #[inline]
     pub(super) fn next_visible_in_group(&self, key: Key) -> Option<Key> {
         self.slots[key]
@@ -368,8 +491,11 @@ impl SlotTable {
     /// Returns when the oldest message became visible, among those that have no tenant and count
     /// towards the oldest age.
     pub(super) fn oldest(&self) -> Option<Time> {
-        earlier(self.by_age.earliest(&self.slots), self.first_fast_in_flight())
-            .map(|sort_key| sort_key.time)
+        let oldest = match self.indexes_age {
+            true => earlier(self.by_age.earliest(&self.slots), self.first_fast_in_flight()),
+            false => self.next_to_expire(),
+        };
+        oldest.map(|sort_key| sort_key.time)
     }
 
     /// When the oldest message that keeps failing became visible.
@@ -379,15 +505,8 @@ impl SlotTable {
 
     /// Iterates over all slots, in order of retention start.
     pub(super) fn iter(&self) -> impl Iterator<Item = SortKey> {
-        let mut fast_in_flight =
-            self.fast_in_flight.iter(&self.slots).map(|sort_key| self.by_send(sort_key)).peekable();
-        let mut others = self.by_retention.iter(&self.slots).peekable();
-        std::iter::from_fn(move || {
-            let other = others.peek();
-            fast_in_flight
-                .next_if(|sort_key| other.is_none_or(|other| sort_key < other))
-                .or_else(|| others.next())
-        })
+        let fast_in_flight = self.fast_in_flight.iter(&self.slots).map(|it| self.by_send(it));
+        merge_sorted(fast_in_flight, self.by_retention.iter(&self.slots))
     }
 
     fn first_fast_in_flight(&self) -> Option<SortKey> {

@@ -16,9 +16,9 @@ use super::time_index::{ByAge, ByVisibleAt};
 use crate::clock::Time;
 use crate::config::GroupLimit;
 use crate::message::{MessageState, SeqNo};
-use crate::util::collections::{Digest, Index, Key, Slab};
+use crate::util::collections::{Digest, Heap, Index, Key, Slab};
 use compact_str::CompactString;
-use std::collections::BTreeSet;
+use std::mem;
 use std::time::Duration;
 
 /// A tenant becomes noisy when it has this many messages in flight, if they are also more than a
@@ -35,11 +35,13 @@ const DELIVERIES_BEFORE_TURNS: usize = 30;
 pub(super) struct Tenants {
     tenants: Slab<Tenant>,
     by_name: Index<Key>,
-    by_priority: BTreeSet<(Priority, Key)>,
-    /// Tenants ordered by whether they are noisy, and then by their oldest message.
-    by_age: BTreeSet<((bool, Time), Key)>,
+    /// The tenants that have a visible message.
+    by_priority: TenantIndex<Priority, 0>,
+    /// The quiet and the noisy tenants, each ordered by their oldest message.
+    quiet_by_age: TenantIndex<Time, 1>,
+    noisy_by_age: TenantIndex<Time, 2>,
     /// Noisy tenants with nothing in flight, ordered by when their cooldown ends.
-    cooldowns: BTreeSet<(Time, Key)>,
+    cooldowns: TenantIndex<Time, 3>,
     now: Time,
     visible: usize,
     noisy_tenants: usize,
@@ -60,11 +62,11 @@ struct Turn {
 }
 
 /// A tenant's delivery priority. Quiet tenants come first, in the order of their messages or
-/// turns. Noisy
-/// tenants follow, starting with the one that has the fewest messages in flight.
+/// turns. Noisy tenants follow, starting with the one that has the fewest messages in flight.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Priority {
-    noisy_in_flight: Option<usize>,
+    /// Zero for a quiet tenant, and for a noisy one its messages in flight plus one.
+    noise: u32,
     seq_no: SeqNo,
     turn: u64,
     pub(super) slot: Key,
@@ -73,7 +75,7 @@ pub(super) struct Priority {
 impl Priority {
     /// Returns whether this tenant is served before the message `other`, which has no tenant.
     pub(super) fn precedes(self, other: SeqNo) -> bool {
-        self.noisy_in_flight.is_none() && self.seq_no < other
+        self.noise == 0 && self.seq_no < other
     }
 }
 
@@ -90,23 +92,48 @@ struct Tenant {
     /// The number of deliveries since the tenant last had no backlog.
     deliveries: usize,
     turn: Option<Turn>,
-    index_keys: IndexKeys,
+    /// The tenant's position in each [`TenantIndex`].
+    positions: [Option<u32>; 4],
+    /// Its share of [`Tenants::noisy`], if it is counted there.
+    noisy_counts: Option<[usize; 3]>,
 }
 
-/// The keys under which a tenant is currently stored in the indexes of [`Tenants`].
-#[derive(Clone, Copy, Default)]
-struct IndexKeys {
-    priority: Option<Priority>,
-    age: Option<(bool, Time)>,
-    quiet_at: Option<Time>,
-    noisy_counts: Option<[usize; 3]>,
+/// Some of the tenants, ordered by a value. `POSITION` selects one of [`Tenant::positions`].
+struct TenantIndex<T, const POSITION: usize>(Heap<(T, Key)>);
+
+impl<T, const POSITION: usize> Default for TenantIndex<T, POSITION> {
+    fn default() -> Self {
+        Self(Heap::default())
+    }
+}
+
+impl<T: Copy + Ord, const POSITION: usize> TenantIndex<T, POSITION> {
+    fn get(&self, tenant: &Tenant) -> Option<T> {
+        tenant.positions[POSITION].map(|position| self.0.get(position).0)
+    }
+
+    /// Adds or moves a tenant or, if `value` is `None`, removes it.
+    #[inline(always)]
+    fn set(&mut self, tenants: &mut Slab<Tenant>, key: Key, value: Option<T>) {
+        let position = &mut tenants[key].positions[POSITION];
+        let position = if value.is_some() { *position } else { position.take() };
+        let moved = |(_, key): (T, Key), at| tenants[key].positions[POSITION] = Some(at);
+        match (position, value) {
+            (None, Some(value)) => self.0.push((value, key), moved),
+            (Some(at), Some(value)) if self.0.get(at).0 != value => {
+                self.0.replace(at, (value, key), moved)
+            }
+            (Some(at), None) => self.0.remove(at, moved),
+            _ => {}
+        }
+    }
 }
 
 impl Tenants {
     /// Adds an unindexed slot to the tenant identified by its message's group.
     pub(super) fn add(&mut self, slot: &mut Slot) {
         let name = slot.stored.metadata.group().unwrap_or_default();
-        let digest = self.by_name.digest(name);
+        let digest = self.by_name.digest_text(name);
         let known = self.by_name.find(digest, |key| *self.tenants[key].name == *name);
         let key = known.unwrap_or_else(|| {
             let (key, tenant) = self.tenants.allocate();
@@ -152,16 +179,20 @@ impl Tenants {
         tenant.update_noisy(in_flight);
         self.taking_turns -= usize::from(tenant.end_turns_if_drained());
         self.reindex(slots, key);
-        if self.tenants[key].messages == 0 {
-            self.by_name.remove(self.tenants[key].digest, key);
-            self.tenants[key] = Tenant::default();
+        let tenant = &mut self.tenants[key];
+        if tenant.messages == 0 {
+            // Its counts, indexes and turn are empty by now, as the next tenant in this cell needs.
+            tenant.ready.shrink_if_empty();
+            tenant.by_age.shrink_if_empty();
+            self.by_name.remove(tenant.digest, key);
             self.tenants.free(key);
         }
     }
 
+    #[inline]
     pub(super) fn advance(&mut self, slots: &Slab<Slot>, now: Time) {
         self.now = now;
-        while let Some(&(_, key)) = self.cooldowns.first().filter(|(quiet_at, _)| *quiet_at <= now)
+        while let Some((_, key)) = self.cooldowns.0.first().filter(|&(quiet_at, _)| quiet_at <= now)
         {
             self.tenants[key].noisy = false;
             self.reindex(slots, key);
@@ -169,12 +200,15 @@ impl Tenants {
     }
 
     /// Returns the priority of the tenant to serve next, among those that `limit` has room for.
+    #[inline]
     pub(super) fn next_priority(&self, limit: Option<&dyn GroupLimit>) -> Option<Priority> {
         let next = match limit {
-            Some(limit) => self.by_priority.iter().find(|(_, key)| limit.has_room(self.name(*key))),
-            None => self.by_priority.first(),
+            Some(limit) => {
+                self.by_priority.0.iter().find(|&(_, key)| limit.has_room(self.name(key)))
+            }
+            None => self.by_priority.0.first(),
         };
-        next.map(|&(priority, _)| priority)
+        next.map(|(priority, _)| priority)
     }
 
     pub(super) fn name(&self, key: Key) -> &str {
@@ -201,8 +235,8 @@ impl Tenants {
 
     /// The first few visible messages of each tenant, starting with the tenant that is served next.
     pub(super) fn ready_keys<'a>(&'a self, slots: &'a Slab<Slot>) -> impl Iterator<Item = Key> {
-        let each = (READ_AHEAD_SLOTS / self.by_priority.len().max(1)).max(1);
-        let tenants = self.by_priority.iter().map(|&(_, key)| &self.tenants[key]);
+        let each = (READ_AHEAD_SLOTS / self.by_priority.0.len().max(1)).max(1);
+        let tenants = self.by_priority.0.iter().map(|(_, key)| &self.tenants[key]);
         tenants.flat_map(move |tenant| tenant.ready.iter(slots).take(each).map(|first| first.key))
     }
 
@@ -212,8 +246,8 @@ impl Tenants {
 
     /// When the oldest message of the noisy, or of the quiet, tenants became visible.
     pub(super) fn oldest(&self, noisy: bool) -> Option<Time> {
-        let &((is_noisy, time), _) = self.by_age.range(((noisy, Time::ZERO), Key::MIN)..).next()?;
-        (is_noisy == noisy).then_some(time)
+        let first = if noisy { self.noisy_by_age.0.first() } else { self.quiet_by_age.0.first() };
+        first.map(|(time, _)| time)
     }
 
     /// How many tenants are noisy, and the counts of their messages.
@@ -224,31 +258,38 @@ impl Tenants {
 
     /// Updates the indexes after a tenant has changed.
     pub(super) fn reindex(&mut self, slots: &Slab<Slot>, key: Key) {
-        let tenant = &mut self.tenants[key];
-        let (old, noisy, in_flight) = (tenant.index_keys, tenant.noisy, tenant.in_flight());
-        let turn = tenant.turn.unwrap_or_default();
-        let new = IndexKeys {
-            priority: tenant.ready.earliest(slots).map(|first| Priority {
-                noisy_in_flight: noisy.then_some(in_flight),
-                seq_no: first.seq_no.max(turn.after),
-                turn: turn.number,
-                slot: first.key,
-            }),
-            age: tenant.by_age.earliest(slots).map(|oldest| (noisy, oldest.time)),
-            quiet_at: (noisy && in_flight == 0)
-                .then(|| old.quiet_at.unwrap_or(self.now.plus(NOISY_COOLDOWN))),
-            noisy_counts: noisy.then_some(tenant.counts),
-        };
-        tenant.index_keys = new;
-        move_entry(&mut self.by_priority, key, old.priority, new.priority);
-        move_entry(&mut self.by_age, key, old.age, new.age);
-        move_entry(&mut self.cooldowns, key, old.quiet_at, new.quiet_at);
-        self.noisy_tenants += usize::from(noisy);
-        self.noisy_tenants -= usize::from(old.noisy_counts.is_some());
-        for (state, total) in self.noisy.iter_mut().enumerate() {
-            *total += new.noisy_counts.map_or(0, |counts| counts[state]);
-            *total -= old.noisy_counts.map_or(0, |counts| counts[state]);
+        let tenant = &self.tenants[key];
+        let (noisy, turn) = (tenant.noisy, tenant.turn.unwrap_or_default());
+        let priority = tenant.ready.earliest(slots).map(|first| Priority {
+            noise: if noisy { tenant.in_flight() as u32 + 1 } else { 0 },
+            seq_no: first.seq_no.max(turn.after),
+            turn: turn.number,
+            slot: first.key,
+        });
+        let oldest = tenant.by_age.earliest(slots).map(|oldest| oldest.time);
+        if noisy || tenant.noisy_counts.is_some() {
+            self.reindex_noisy(key, oldest);
         }
+        self.by_priority.set(&mut self.tenants, key, priority);
+        self.quiet_by_age.set(&mut self.tenants, key, oldest.filter(|_| !noisy));
+    }
+
+    /// The part of [`reindex`](Self::reindex) for a tenant that is noisy, or was until now.
+    #[inline(never)]
+    fn reindex_noisy(&mut self, key: Key, oldest: Option<Time>) {
+        let tenant = &mut self.tenants[key];
+        let noisy = tenant.noisy;
+        let new = noisy.then_some(tenant.counts);
+        let old = mem::replace(&mut tenant.noisy_counts, new);
+        self.noisy_tenants = self.noisy_tenants + usize::from(noisy) - usize::from(old.is_some());
+        for (state, total) in self.noisy.iter_mut().enumerate() {
+            *total += new.map_or(0, |counts| counts[state]);
+            *total -= old.map_or(0, |counts| counts[state]);
+        }
+        let quiet_at = (noisy && tenant.in_flight() == 0)
+            .then(|| self.cooldowns.get(tenant).unwrap_or(self.now.plus(NOISY_COOLDOWN)));
+        self.cooldowns.set(&mut self.tenants, key, quiet_at);
+        self.noisy_by_age.set(&mut self.tenants, key, oldest.filter(|_| noisy));
     }
 }
 
@@ -272,14 +313,5 @@ impl Tenant {
         let in_flight = self.in_flight();
         let is_over_threshold = in_flight >= NOISY_IN_FLIGHT && in_flight * 10 > all_in_flight;
         self.noisy = is_over_threshold || (self.noisy && self.messages > in_flight);
-    }
-}
-
-fn move_entry<T: Ord>(index: &mut BTreeSet<(T, Key)>, key: Key, old: Option<T>, new: Option<T>) {
-    if old != new {
-        if let Some(old) = old {
-            index.remove(&(old, key));
-        }
-        index.extend(new.map(|new| (new, key)));
     }
 }

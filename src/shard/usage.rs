@@ -55,7 +55,7 @@ impl ShardState {
             _ if !self.counts_bytes() => 0,
             Some(recording) => recording.contents_size(recording.footprint(), messages),
             None => {
-                let fresh = self.ring.iter().chain(inbox.ring.iter()).map(Usage::in_memory);
+                let fresh = self.fresh(inbox).map(Usage::in_memory);
                 let slots = self.table.iter().map(|it| self.slot_usage(&self.table.slots[it.key]));
                 fresh.chain(slots).sum::<Usage>().bytes
             }

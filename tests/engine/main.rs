@@ -17,6 +17,7 @@ mod events;
 mod fairness;
 mod faults;
 mod fifo;
+mod fifo_backlog;
 mod handles;
 mod limits;
 mod polling;

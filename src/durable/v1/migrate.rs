@@ -146,7 +146,7 @@ fn contents(present: &Present<'_>, body: Bytes) -> Option<StoredMessage> {
             Field::DedupId(id) => metadata.fields_mut().dedup_id = Some(id.into()),
             Field::TraceHeader(header) => metadata.rare_mut().trace_header = Some(header.into()),
             Field::Attribute { name, data_type, value } => {
-                metadata.set_attribute(name, Attribute::typed(data_type, value)?);
+                metadata.set_attribute(name, &Attribute::typed(data_type, value)?);
             }
             _ => {}
         }

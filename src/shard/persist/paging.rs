@@ -71,7 +71,7 @@ impl ShardState {
     pub(in crate::shard) fn dequeue(&mut self) -> Option<Key> {
         let recording = self.recording.as_mut()?;
         let entry = recording.backlog.pop()?;
-        let key = self.table.insert(|slot| {
+        let key = self.table.insert(None, |slot| {
             slot.fill(entry.message());
             slot.set_location(entry.location);
             slot.times = [entry.retention_start; 3];

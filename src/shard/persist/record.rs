@@ -265,7 +265,7 @@ fn record_size(metadata: &Metadata) -> u64 {
         metadata.group(),
         metadata.dedup_id(),
         metadata.unique_key(),
-        source.map(|source| &*source.name),
+        source.map(|source| &*source.queue.name),
         source.and_then(|source| source.reason.as_deref()),
         metadata.payload().map(|payload| payload.bucket()),
         metadata.payload().map(|payload| payload.key()),

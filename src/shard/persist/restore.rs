@@ -37,7 +37,8 @@ impl ShardState {
     }
 
     fn restore_slot(&mut self, stored: StoredMessage, location: Location, state: DeliveryState) {
-        let key = self.table.insert(|slot| {
+        let group = self.table.group_for(&stored);
+        let key = self.table.insert(group, |slot| {
             slot.fill(stored);
             slot.set_location(location);
             slot.times[SortBy::Retention as usize] = state.retention_start;

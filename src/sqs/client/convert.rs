@@ -63,8 +63,8 @@ fn delay(message: &Message) -> Result<Option<Duration>> {
         return refuse("`unique_key`");
     }
     let Some(time) = message.get_deliver_at() else {
-        limits::DELAY.check(Limits::Sqs, message.delay.unwrap_or_default())?;
-        return Ok(message.delay);
+        limits::DELAY.check(Limits::Sqs, message.get_delay().unwrap_or_default())?;
+        return Ok(message.get_delay());
     };
     let delay = time.duration_since(std::time::SystemTime::now()).unwrap_or_default();
     if delay > limits::DELAY.max(Limits::Sqs) {
@@ -101,7 +101,7 @@ pub(super) fn delivery(message: sdk::Message, queue_id: QueueId, number: SeqNo) 
     let mut attributes = message.message_attributes.unwrap_or_default();
     let annotation = attributes.remove(DEAD_LETTER).and_then(|annotation| annotation.string_value);
     for (name, value) in attributes {
-        stored.metadata.set_attribute(&name, attribute(value));
+        stored.metadata.set_attribute(&name, &attribute(value));
     }
     let fields = stored.metadata.fields_mut();
     fields.group = text(System::MessageGroupId).map(Into::into);
@@ -127,7 +127,7 @@ fn attribute(value: sdk::MessageAttributeValue) -> Attribute {
 
 /// Copies a received message, to send it to a dead-letter queue.
 pub(super) fn dead_letter(view: &MessageView) -> Message {
-    let mut copy = Message { stored: view.stored.clone(), delay: None, skip_delay_check: false };
+    let mut copy = Message::from_stored(view.stored.clone());
     match view.queue_id.kind() {
         // SQS also uses the message id as the deduplication id when it moves a message. It keeps
         // a retried send from making a second copy.

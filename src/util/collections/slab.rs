@@ -11,8 +11,6 @@ const CHUNK: usize = 256;
 pub(crate) struct Key(pub(crate) NonZeroU32);
 
 impl Key {
-    pub(crate) const MIN: Key = Key(NonZeroU32::MIN);
-
     /// Cell 0 of chunk 0 is reserved, so the result is never zero.
     #[inline(always)]
     fn new(chunk: usize, cell: usize) -> Key {

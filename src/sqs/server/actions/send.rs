@@ -4,7 +4,7 @@ use super::batch::{Batch, EntryId};
 use super::{Call, Input, Service, queue_inputs};
 use crate::config::limits;
 use crate::error::{Error, NameKind, Quantity};
-use crate::message::{Attribute, Message, MessageId, Sent};
+use crate::message::{Attribute, Delay, Message, MessageId, Sent};
 use crate::queue::AnyQueue;
 use crate::sqs::protocol::address::queue_in_url;
 use crate::sqs::protocol::error::{self, ApiError, INVALID_PARAMETER, Result, invalid, missing};
@@ -109,8 +109,7 @@ impl SendMessage {
                 error: invalid("DelaySeconds", seconds, "DelaySeconds must be >= 0 and <= 900."),
                 fails_batch: queue.is_fifo(),
             })?;
-            message = message.delay(delay);
-            message.skip_delay_check = !delay.is_zero();
+            message.delay = if delay.is_zero() { Delay::Own(delay) } else { Delay::Checked(delay) };
         }
         if let Some(group) = self.message_group_id {
             message = message.group(group);
@@ -194,9 +193,11 @@ fn reject(error: Error, message: &Message, call: &Call<'_>, queue: &AnyQueue) ->
              MessageDeduplicationId provided explicitly",
         ),
         Error::DedupIdOnStandard { id } => invalid("MessageDeduplicationId", id, WRONG_QUEUE_TYPE),
-        Error::OutOfRange { quantity: Quantity::FifoMessageDelay, .. } => {
-            invalid("DelaySeconds", message.delay.unwrap_or_default().as_secs(), WRONG_QUEUE_TYPE)
-        }
+        Error::OutOfRange { quantity: Quantity::FifoMessageDelay, .. } => invalid(
+            "DelaySeconds",
+            message.get_delay().unwrap_or_default().as_secs(),
+            WRONG_QUEUE_TYPE,
+        ),
         Error::MessageTooLarge { limit, .. } => INVALID_PARAMETER.with(format!(
             "One or more parameters {}. Reason: Message must be shorter than {limit} bytes.",
             if in_batch { "cannot be validated" } else { "are invalid" }
