@@ -180,9 +180,9 @@ impl BrokerBuilder {
         let storage = StorageHandle::of(&*store).filter(|_| !losses.is_empty());
         let payloads = storage.as_ref().map(keep_unreferenced).unwrap_or_default();
         let damaged = losses.iter().filter_map(|it| segment_named(it.file.file_name()?.to_str()?));
-        let rename = |name: &String| directory.rename(name, &format!("{name}.damaged"));
+        let set_aside = |name: &String| directory.set_aside(name);
         let outcome = store.shared.evacuate(&damaged.collect());
-        if let Err(error) = outcome.and_then(|()| unreadable.iter().try_for_each(rename)) {
+        if let Err(error) = outcome.and_then(|()| unreadable.iter().try_for_each(set_aside)) {
             // Closing must not complete a checkpoint, which would remove the damaged files.
             return Err(store.shared.log.stop(error).into());
         }
@@ -197,8 +197,13 @@ impl BrokerBuilder {
 
 /// Starts the background threads of a broker's store.
 pub(super) fn start(broker: Broker) -> Result<Broker> {
-    let store = broker.registry.store.as_deref().and_then(Store::of);
-    store.map_or(Ok(()), Store::start_threads).map(|()| broker)
+    Store::of_broker(&broker).map_or(Ok(()), Store::start_threads).map(|()| broker)
+}
+
+impl Store {
+    pub(super) fn of_broker(broker: &Broker) -> Option<&Self> {
+        broker.registry.store.as_deref().and_then(Self::of)
+    }
 }
 
 /// # Keeping queues on disk
@@ -313,7 +318,7 @@ impl Broker {
     #[cfg(feature = "encryption")]
     pub fn rotate_key(&self, key: impl KeyProvider) -> Result<()> {
         let in_memory = || StoreError::NotEncrypted { dir: "memory".into() };
-        let store = self.registry.store.as_deref().and_then(Store::of).ok_or_else(in_memory)?;
+        let store = Store::of_broker(self).ok_or_else(in_memory)?;
         store.shared.report(store.shared.log.rotate_key(&Provider(Arc::new(key))))
     }
 

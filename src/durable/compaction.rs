@@ -63,7 +63,6 @@ impl Shared {
             self.expiries.publish(&self.log, true);
         }
         let live = size.blobs + size.records;
-        self.log.set_checkpoint_size(size.records);
         self.size_bound.store(2 * live + 2 * self.log.options().segment_size, Relaxed);
         self.log.remove_obsolete(&BTreeSet::new())?;
         let is_disk_full = matches!(self.log.allocate_ahead(), Err(StoreError::DiskFull { .. }));
@@ -85,15 +84,18 @@ impl Shared {
     pub(super) fn make_room(&self, bytes: u64) -> Result<()> {
         if self.log.space().used > self.size_bound.load(Relaxed) {
             self.maintain(Trigger::Routine)?;
-        } else {
+        }
+        let mut outcome = self.log.allocate_for(bytes);
+        if outcome.is_ok() && self.has_grown_since_measured() {
             // The reserve must grow with the queues even if the maintenance thread lags.
-            self.log.set_checkpoint_size(self.measure().records);
+            self.measure();
+            outcome = self.log.allocate_for(bytes);
         }
-        match self.log.allocate_for(bytes) {
-            Err(StoreError::DiskFull { .. }) => self.maintain(Trigger::Routine)?,
-            outcome => outcome?,
+        if let Err(StoreError::DiskFull { .. }) = outcome {
+            self.maintain(Trigger::Routine)?;
+            outcome = self.log.allocate_for(bytes);
         }
-        self.log.allocate_for(bytes)?;
+        outcome?;
         self.is_dequeuing_paused.store(false, Relaxed);
         Ok(())
     }
@@ -141,8 +143,17 @@ impl Shared {
         self.is_dequeuing_paused.store(is_paused, Relaxed);
     }
 
-    /// Estimates the live size, after removing what has expired.
+    /// Whether enough has been appended since the latest [`measure`](Self::measure) to matter to
+    /// the size of the reserve.
+    fn has_grown_since_measured(&self) -> bool {
+        let growth = self.log.position().0.saturating_sub(self.measured_at.load(Relaxed));
+        growth > self.log.max_append() as u64
+    }
+
+    /// Removes what has expired, estimates the live size, and sets the size of the reserve from it.
+    /// It locks every shard in turn.
     fn measure(&self) -> Size {
+        let start = self.log.position();
         let mut total = Size { blobs: 0, records: self.tables.lock().size() };
         for queue in self.queues() {
             total.records += queue.definition_size.load(Relaxed);
@@ -151,6 +162,8 @@ impl Shared {
                 (total.blobs, total.records) = (total.blobs + blobs, total.records + records);
             }
         }
+        self.log.set_checkpoint_size(total.records);
+        self.measured_at.store(start.0, Relaxed);
         total
     }
 
@@ -164,9 +177,8 @@ impl Shared {
                 (state.size_on_disk(), state.expiring_run(), expired)
             });
             // A receive reports a run that cannot be read.
-            let loaded = run.and_then(|run| Some((blobs::read_run(&self.log, &run).ok()?, run)));
-            let Some((messages, run)) = loaded else { return size };
-            let entries = messages.into_iter().map(|it| decode::entry(it, self.timebase)).collect();
+            let loaded = run.and_then(|run| Some((self.read_run(&run).ok()?, run)));
+            let Some((entries, run)) = loaded else { return size };
             self.with_shard(shard, |state| state.install_run(&run, entries));
         }
     }
@@ -323,7 +335,7 @@ impl Shared {
     }
 }
 
-pub(super) fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
+fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(StoreError::Damaged { .. }) => Ok(None),
         outcome => outcome.map(Some),

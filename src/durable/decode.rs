@@ -57,7 +57,7 @@ pub(super) fn delivery_state(
     }
 }
 
-pub(super) fn is_possible(stored: &format::DeliveryState) -> bool {
+pub(super) fn is_valid_state(stored: &format::DeliveryState) -> bool {
     stored.inherited_receives <= stored.receive_count
 }
 

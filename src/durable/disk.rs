@@ -103,7 +103,12 @@ impl Directory {
         self.disk.rename(from, to).map_err(failed("rename", &self.path.join(from)))
     }
 
-    /// Renames an open file, and returns it with the new name in its errors.
+    /// Keeps a damaged file for inspection, under a name that the store ignores.
+    pub(super) fn set_aside(&self, name: &str) -> Result<()> {
+        self.rename(name, &format!("{name}.damaged"))
+    }
+
+    /// Renames an open file, so that its errors have the new name too.
     pub(super) fn rename_open(&self, file: &mut File, from: &str, to: &str) -> Result<()> {
         self.rename(from, to)?;
         file.path = self.path.join(to);

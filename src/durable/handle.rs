@@ -93,7 +93,7 @@ impl StorageHandle {
 
     /// Runs `action` on the value of type `T` that a higher layer keeps with the store, creating it
     /// on first use. Returns `None` if the store has been dropped.
-    pub(crate) fn with_attachment<T: Any + Default + Send + Sync, R>(
+    pub(crate) fn with_extension<T: Any + Default + Send + Sync, R>(
         &self,
         action: impl FnOnce(&T) -> R,
     ) -> Option<R> {

@@ -16,7 +16,7 @@ use std::mem;
 use std::sync::Arc;
 
 /// Files that a directory may have and still count as empty.
-const CLUTTER: [&str; 4] = [DRAFT, LOCK_FILE, "lost+found", ".DS_Store"];
+const IGNORED_FILES: [&str; 4] = [DRAFT, LOCK_FILE, "lost+found", ".DS_Store"];
 
 /// A store that has been read.
 pub(super) struct Opened {
@@ -128,9 +128,7 @@ impl<'o> Opener<'o> {
         let (recovery, mut image) = self.replay()?;
         let mut losses = recovery.damaged_copies()?;
         losses.extend(check::remove_damaged(&recovery, &mut image.queues)?);
-        losses.into_iter().next().map_or(Ok(()), |Loss { file, bytes, problem }| {
-            Err(StoreError::Damaged { file, offset: bytes.start, problem })
-        })
+        losses.first().map_or(Ok(()), |loss| Err(loss.to_error()))
     }
 
     /// Opens the store without what is damaged. Until it gets a checkpoint, it stays damaged.
@@ -217,7 +215,7 @@ fn layout(directory: &Directory, listing: &[(String, u64)]) -> Result<Layout> {
         // A directory has segments of both formats while it is being migrated.
         _ if (has_old && !has_new) || (says_old && (has_old || !has_new)) => Ok(Layout::Version1),
         _ if has_new || bytes.is_some() => Ok(Layout::Current),
-        _ => match names.find(|name| !CLUTTER.contains(&name.as_str())) {
+        _ => match names.find(|name| !IGNORED_FILES.contains(&name.as_str())) {
             Some(found) => {
                 Err(StoreError::NotAStore { dir: directory.path.clone(), found: found.clone() })
             }

@@ -1,9 +1,9 @@
 //! Reading messages for the engine, and setting aside those that are damaged.
 
+use super::blobs;
 use super::disk::SYNC;
 use super::log::{Extent, Pin};
 use super::store::Shared;
-use super::{blobs, decode};
 use crate::engine::Reader;
 use crate::error::{Error, Result, StoreError};
 use crate::message::{Delivery, StoredMessage};
@@ -42,8 +42,7 @@ impl Reader for StoreReader {
     }
 
     fn read_run(&self, run: &Run) -> Result<Vec<BacklogEntry>> {
-        let messages = blobs::read_run(&self.shared.log, run)?;
-        Ok(messages.into_iter().map(|it| decode::entry(it, self.shared.timebase)).collect())
+        Ok(self.shared.read_run(run)?)
     }
 
     fn set_aside(&self, error: Error, at: Location, queue: &str, it: &Delivery) -> Result<Error> {

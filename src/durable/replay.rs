@@ -3,7 +3,7 @@
 //! A checkpoint is written while the queues keep changing, so a record may be about a message or a
 //! queue that is not known yet. That is no error: if it is still there, a later record describes it.
 
-use super::decode::{self, Definition, PayloadName, is_possible, require};
+use super::decode::{self, Definition, PayloadName, is_valid_state, require};
 use super::format::{self, Accepted, Record};
 use super::fragments::Fragments;
 use super::log::{Log, Mode};
@@ -162,14 +162,14 @@ impl Replay {
                 }
             }
             Record::Run { first, last, len, oldest, newest, index, segments } => {
-                let is_possible = kind == Kind::Standard
+                let is_valid = kind == Kind::Standard
                     && is_message(first)
                     && first <= last
                     && SeqNo(first).shard() == SeqNo(last).shard()
                     && (1..=RUN_LENGTH).contains(&(len as usize))
                     && segments.len() <= RUN_LENGTH
                     && segments.iter().all(|&(_, bytes)| bytes < 1 << 42);
-                valid(require(is_possible))?;
+                valid(require(is_valid))?;
                 let (oldest, newest) = (Time(oldest), Time(oldest.wrapping_add_signed(newest)));
                 let (first, last, segments) = (SeqNo(first), SeqNo(last), segments.into());
                 let run = Run { first, last, len, oldest, newest, index, segments };
@@ -182,7 +182,7 @@ impl Replay {
                 }
             }
             Record::Dequeued { seq_no, delivery_state } => {
-                valid(require(is_possible(&delivery_state)))?;
+                valid(require(is_valid_state(&delivery_state)))?;
                 let (shard, seq_no) = (queue.shard_of(seq_no)?, SeqNo(seq_no));
                 shard.load_run_with(log, seq_no)?;
                 if let Some(message) = shard.queued.remove(&seq_no) {
@@ -204,14 +204,14 @@ impl Replay {
             }
             Record::Present { message, fields, delivery_state } => {
                 valid(require(is_message(message.seq_no)))?;
-                valid(require(delivery_state.as_ref().is_none_or(is_possible)))?;
+                valid(require(delivery_state.as_ref().is_none_or(is_valid_state)))?;
                 let (metadata, payload) = valid(decode::metadata(kind, &fields, &mut self.groups))?;
                 let delivery_state = delivery_state.map(Box::new);
                 let slot = SlotImage { message, metadata, payload, delivery_state };
                 queue.shard_of(message.seq_no)?.slots.insert(SeqNo(message.seq_no), slot);
             }
             Record::Updated { seq_no, delivery_state } => {
-                valid(require(is_possible(&delivery_state)))?;
+                valid(require(is_valid_state(&delivery_state)))?;
                 if let Some(slot) = queue.shard_of(seq_no)?.slots.get_mut(&SeqNo(seq_no)) {
                     slot.delivery_state = Some(Box::new(delivery_state));
                 }

@@ -38,7 +38,7 @@ pub fn salvage(builder: BrokerBuilder, disk: Arc<dyn Disk>) -> Result<Salvage> {
 
 /// Does one round of the maintenance thread's work.
 pub fn maintain(broker: &Broker) -> Result<()> {
-    let store = broker.registry.store.as_deref().and_then(Store::of);
+    let store = Store::of_broker(broker);
     store.map_or(Ok(()), |it| it.shared.report(it.shared.maintain(Trigger::Routine)))
 }
 

@@ -1,6 +1,5 @@
 //! An open store: a log, and the queues that are recorded in it.
 
-use super::blobs;
 use super::cipher::Provider;
 use super::compaction::{Compactor, Trigger};
 use super::encode::{self, ShardRecorder};
@@ -9,12 +8,13 @@ use super::format::Record;
 use super::log::{Log, LogOptions};
 use super::reader::StoreReader;
 use super::tables::Tables;
-use super::timebase::{ClockReadings, Timebase};
+use super::timebase::{ClockReading, ClockReadings, Timebase};
+use super::{blobs, decode};
 use crate::clock::{Clock, Time};
 use crate::engine::{Isolation, Operation, Persistence, Phase, Reader, Shard, States, StoredQueue};
 use crate::error::{Error, Result, StoreError};
 use crate::message::{StorageId, StoredMessage};
-use crate::shard::{Inbox, PendingRecords, ShardState};
+use crate::shard::{BacklogEntry, Inbox, PendingRecords, Run, ShardState};
 use crate::util::extensions::Extensions;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -40,7 +40,7 @@ const MAX_SEGMENT_SIZE: u64 = 64 << 20;
 
 /// For this long after a crash, even a store that buffers its writes does not buffer receives. A
 /// message that kills the process is among the first to be delivered again, so its tries count.
-const CAUTION_AFTER_CRASH: Duration = Duration::from_secs(60);
+const UNBUFFERED_AFTER_CRASH: Duration = Duration::from_secs(60);
 
 /// The settings that a store is opened with.
 #[derive(Clone, Debug)]
@@ -96,9 +96,13 @@ pub(super) struct Shared {
     pub(super) compactor: Mutex<Compactor>,
     /// Senders wait for compaction while the segments take more space than this.
     pub(super) size_bound: AtomicU64,
+    /// The log's position when the live size was last estimated.
+    pub(super) measured_at: AtomicU64,
+    /// Whether messages must stay in their backlogs, because the disk is too full.
     pub(super) is_dequeuing_paused: Arc<AtomicBool>,
     /// Makes a compaction in progress stop copying.
     pub(super) is_closing: AtomicBool,
+    /// Whether the queues have been shut down after a failure.
     is_halted: AtomicBool,
     pub(super) extensions: Extensions,
 }
@@ -112,7 +116,7 @@ pub(super) struct Replayed {
 }
 
 /// How durable a commit makes the appended bytes.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Level {
     Buffered,
     Written,
@@ -134,6 +138,7 @@ impl Store {
             expiries: Arc::default(),
             compactor: Mutex::default(),
             size_bound: AtomicU64::new(u64::MAX),
+            measured_at: AtomicU64::new(0),
             is_dequeuing_paused: Arc::default(),
             is_closing: AtomicBool::new(false),
             is_halted: AtomicBool::new(false),
@@ -177,7 +182,7 @@ impl Store {
         let log = &self.shared.log;
         let is_after_crash = || {
             let first = self.first_receive_after_crash.as_ref();
-            first.is_some_and(|it| it.get_or_init(Instant::now).elapsed() < CAUTION_AFTER_CRASH)
+            first.is_some_and(|it| it.get_or_init(Instant::now).elapsed() < UNBUFFERED_AFTER_CRASH)
         };
         match operation {
             Operation::Send if self.syncs_sends => Level::Synced,
@@ -186,6 +191,17 @@ impl Store {
             Operation::Redelivery => Level::Written,
             Operation::Receive if is_after_crash() => Level::Written,
             _ => Level::Buffered,
+        }
+    }
+
+    #[inline]
+    fn flush_to(&self, level: Level) -> Result<(), StoreError> {
+        let log = &self.shared.log;
+        match level {
+            Level::Buffered => log.check_running(),
+            Level::Written => log.write(),
+            Level::Throttled => log.catch_up(),
+            Level::Synced => log.sync(),
         }
     }
 
@@ -281,24 +297,15 @@ impl Persistence for Store {
     }
 
     fn commit(&self, operation: Operation) -> Result<()> {
-        let log = &self.shared.log;
-        let outcome = match self.level(operation) {
-            Level::Buffered => log.check_running(),
-            Level::Written => log.write(),
-            Level::Throttled => log.catch_up(),
-            Level::Synced => log.sync(),
-        };
-        self.finish_commit(operation, outcome)
+        self.finish_commit(operation, self.flush_to(self.level(operation)))
     }
 
     #[cfg(feature = "tokio")]
     fn commit_send_async(&self) -> std::pin::Pin<Box<dyn Future<Output = Result<()>> + Send + '_>> {
         Box::pin(async {
-            let log = &self.shared.log;
             let outcome = match self.level(Operation::Send) {
-                Level::Buffered => log.check_running(),
-                Level::Written => log.write(),
-                Level::Throttled | Level::Synced => log.sync_async().await,
+                Level::Throttled | Level::Synced => self.shared.log.sync_async().await,
+                level => self.flush_to(level),
             };
             self.finish_commit(Operation::Send, outcome)
         })
@@ -392,17 +399,27 @@ impl Shared {
     }
 
     pub(super) fn record_clock(&self) {
-        let (reading, mut records) = (self.timebase.read_clock(&self.clock), Vec::new());
+        let reading = self.timebase.read_clock(&self.clock);
         self.clock_readings.lock().observe(reading);
-        reading.add_to(&mut records);
-        self.log.append(&records, &[]);
+        self.record_reading(reading);
     }
 
     /// Records the reading with the highest wall time, which a checkpoint must carry over.
     pub(super) fn record_highest_clock(&self) {
+        let highest = self.clock_readings.lock().highest;
+        self.record_reading(highest);
+    }
+
+    fn record_reading(&self, reading: ClockReading) {
         let mut records = Vec::new();
-        self.clock_readings.lock().highest.add_to(&mut records);
+        reading.add_to(&mut records);
         self.log.append(&records, &[]);
+    }
+
+    /// Reads the entries of a backlog's run.
+    pub(super) fn read_run(&self, run: &Run) -> Result<Vec<BacklogEntry>, StoreError> {
+        let messages = blobs::read_run(&self.log, run)?;
+        Ok(messages.into_iter().map(|it| decode::entry(it, self.timebase)).collect())
     }
 
     /// Runs `action` on a shard for background work. It wakes no waiters.

@@ -45,7 +45,7 @@ impl fmt::Debug for dyn PayloadRef {
 }
 
 /// Identifies one opening of a durable broker.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StorageId(pub(crate) usize);
 
 /// The live references, by the text of their pointers.

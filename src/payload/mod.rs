@@ -21,6 +21,8 @@ mod store;
 pub use bucket::BucketStore;
 pub use directory::DirectoryStore;
 pub use memory::MemoryStore;
+#[cfg(feature = "durable")]
+pub(crate) use owner::entry_key;
 pub use payloads::Payloads;
 pub(crate) use payloads::{WrittenPayloads, load};
 pub(crate) use pointer::is_pointer;

@@ -73,7 +73,7 @@ impl Owner {
         if let Self::Durable(storage) = self {
             use crate::{engine::Phase, error::PayloadFault};
 
-            let (entry, location) = (entry_key(store.bucket(), key), store.location());
+            let (entry, location) = (entry_key(store.bucket(), key.as_str()), store.location());
             // On a full disk, the entry must not use the space that is kept for deletes.
             let _space = queue.engine.reserve_space(&[[&entry, location].concat().into()])?;
             storage.put(Table::Payloads, &entry, location);
@@ -97,14 +97,15 @@ impl Owner {
     pub(super) fn remove_entry(&self, bucket: &str, key: &PayloadKey) {
         #[cfg(feature = "durable")]
         if let Self::Durable(storage) = self {
-            storage.remove(Table::Payloads, &entry_key(bucket, key));
+            storage.remove(Table::Payloads, &entry_key(bucket, key.as_str()));
         }
     }
 }
 
+/// The key of a payload's entry in the table.
 #[cfg(feature = "durable")]
-fn entry_key(bucket: &str, key: &PayloadKey) -> Vec<u8> {
-    [bucket, "\0", key.as_str()].concat().into()
+pub(crate) fn entry_key(bucket: &str, key: &str) -> Vec<u8> {
+    [bucket, "\0", key].concat().into()
 }
 
 /// Splits an entry's key into the bucket name and the payload's key, which has no zero byte.

@@ -47,7 +47,7 @@ impl Pointer {
 }
 
 /// Parses the bucket and the key from a pointer's body.
-pub(crate) fn locate(body: &[u8]) -> Result<(String, PayloadKey), PayloadFault> {
+fn locate(body: &[u8]) -> Result<(String, PayloadKey), PayloadFault> {
     let (class, Location::<String> { bucket, key }): (String, _) = serde_json::from_slice(body)
         .map_err(|cause| refuse(format!("its body is not a pointer ({cause})")))?;
     if !CLASSES.contains(&&*class) {

@@ -137,7 +137,8 @@ impl Drop for PendingReceive<'_> {
         }
         // In reverse order, so that a FIFO group stays locked until all its messages are back.
         for delivery in self.deliveries.iter().rev() {
-            let _no_longer_held = self.queue.queue.release_to_front(delivery.receipt_handle());
+            // It fails only if the message is no longer in flight.
+            _ = self.queue.queue.release_to_front(delivery.receipt_handle());
         }
     }
 }

@@ -73,7 +73,7 @@ impl PayloadRef for InvalidRef {
 /// Returns the reference for a stored message of a broker that is being opened. Messages with the
 /// same bucket and key share one. It may be dropped and restored again during the opening.
 pub(crate) fn restore(bucket: &str, key: &str, storage: &StorageHandle) -> Arc<dyn PayloadRef> {
-    let recovered = storage.with_attachment(|buckets: &RecoveredBuckets| buckets.get(bucket));
+    let recovered = storage.with_extension(|buckets: &RecoveredBuckets| buckets.get(bucket));
     let (Some(recovered), Ok(key)) = (recovered, key.parse::<PayloadKey>()) else {
         return Arc::new(InvalidRef { bucket: bucket.into(), key: key.into() });
     };
@@ -95,7 +95,7 @@ pub(crate) fn name_in(stored: &StoredMessage) -> Option<(String, String)> {
 /// Lets the broker read and free its recovered payloads in `shared`, and frees those that no
 /// message refers to.
 pub(super) fn attach_store(storage: &StorageHandle, shared: &Arc<SharedStore>) {
-    let recovered = storage.with_attachment(|buckets: &RecoveredBuckets| {
+    let recovered = storage.with_extension(|buckets: &RecoveredBuckets| {
         buckets.read_table.call_once(|| buckets.add_entries(storage));
         buckets.find(shared.store.bucket())
     });
@@ -128,7 +128,7 @@ pub(crate) fn keep_unreferenced(storage: &StorageHandle) -> Vec<PayloadKey> {
         })
     };
     let entries = storage.entries(Table::Payloads).into_iter();
-    entries.filter_map(|(entry, _)| storage.with_attachment(|it| keep(it, &entry))?).collect()
+    entries.filter_map(|(entry, _)| storage.with_extension(|it| keep(it, &entry))?).collect()
 }
 
 impl RecoveredBuckets {

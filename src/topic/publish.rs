@@ -250,8 +250,8 @@ impl TopicInner {
     }
 
     /// Identifies the store that keeps the topic.
-    fn store(&self) -> Option<usize> {
-        self.registry.upgrade().and_then(|it| it.store.as_ref().map(|store| store.id().0))
+    fn store(&self) -> Option<StorageId> {
+        self.registry.upgrade().and_then(|it| it.store.as_ref().map(|store| store.id()))
     }
 
     /// Gives a FIFO topic's message its deduplication id. Returns `None` if the topic has none.
@@ -341,8 +341,8 @@ struct PreparedSend {
 }
 
 impl PreparedSend {
-    fn store(&self) -> Option<usize> {
-        self.queue.engine.store().map(Persistence::id).map(|StorageId(id)| id)
+    fn store(&self) -> Option<StorageId> {
+        self.queue.engine.store().map(Persistence::id)
     }
 }
 
@@ -691,10 +691,10 @@ impl DeferredWork {
     }
 
     /// Syncs the stores other than `own`, which the protocol's caller commits.
-    fn commit_other_stores(&self, own: Option<usize>) -> Result<()> {
+    fn commit_other_stores(&self, own: Option<StorageId>) -> Result<()> {
         let engines = self.uncommitted.iter().map(|(queue, _)| &queue.engine);
         engines
-            .filter(|engine| engine.store().map(|store| store.id().0) != own)
+            .filter(|engine| engine.store().map(Persistence::id) != own)
             .try_for_each(|engine| engine.commit_as(Operation::Send))
     }
 

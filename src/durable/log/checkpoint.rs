@@ -139,7 +139,7 @@ impl Log {
             let name = segment.name();
             self.open_files.lock().retain(|(start, _)| *start != segment.start);
             if keep.contains(&segment.start) {
-                self.directory.rename(&name, &format!("{name}.damaged"))?;
+                self.directory.set_aside(&name)?;
             } else {
                 self.dispose_of(&name, size)?;
             }

@@ -161,9 +161,9 @@ fn parse(slot: &[u8]) -> Option<(Manifest, Signed<'_>)> {
     let checked = &slot[..slot.len() - rest.len()];
     rest.strip_prefix(&crc32fast::hash(checked).to_le_bytes())?;
     let manifest: Manifest = postcard::from_bytes(signed.manifest).ok()?;
-    let is_possible = manifest.generation.max(manifest.synced.0) < 1 << 62
+    let is_valid = manifest.generation.max(manifest.synced.0) < 1 << 62
         && manifest.checkpoint <= manifest.synced;
-    is_possible.then_some((manifest, signed))
+    is_valid.then_some((manifest, signed))
 }
 
 /// Whether `file` has an intact copy of a manifest in this release's format.

@@ -102,19 +102,18 @@ impl Log {
         &self,
         locations: impl IntoIterator<Item = Location>,
     ) -> Result<Vec<Arc<Extent>>> {
-        let mut missing = Vec::from_iter(locations);
-        missing.sort_unstable_by_key(|location| location.position);
+        let mut locations = Vec::from_iter(locations);
+        locations.sort_unstable_by_key(|location| location.position);
         let mut reads: Vec<(Arc<Segment>, Position, Position)> = Vec::new();
         let mut extents = Vec::new();
         let mut state = self.state.lock();
-        for location in missing {
+        for location in locations {
             if state.stored(location).is_some() {
-                let extent = state.cache.extent_of(location);
-                extents.extend(
-                    extent
-                        .filter(|it| !extents.last().is_some_and(|l| Arc::ptr_eq(l, it)))
-                        .cloned(),
-                );
+                if let Some(extent) = state.cache.extent_of(location)
+                    && !extents.last().is_some_and(|last| Arc::ptr_eq(last, extent))
+                {
+                    extents.push(extent.clone());
+                }
                 continue;
             }
             let Some(file) = state.segment_at(location.position) else { continue };

@@ -43,6 +43,14 @@ pub struct Loss {
     pub problem: &'static str,
 }
 
+impl Loss {
+    /// The error for the same damage, outside a salvage.
+    pub(in crate::durable) fn to_error(&self) -> StoreError {
+        let Self { file, bytes, problem } = self;
+        StoreError::Damaged { file: file.clone(), offset: bytes.start, problem }
+    }
+}
+
 /// A log that is being read. No file changes until [`resume`](Self::resume).
 pub(in crate::durable) struct Recovery {
     log: Log,

@@ -45,6 +45,14 @@ pub(super) struct Spares {
     checkpoint_size: u64,
 }
 
+/// The size of a spare that is to be allocated. No spare is smaller than a new segment.
+#[derive(Default)]
+struct SpareSize {
+    preferred: u64,
+    /// What will do if the disk has no space for the preferred size.
+    least: u64,
+}
+
 /// How a log uses the disk.
 pub(in crate::durable) struct Space {
     /// The size of the segments, without the unused part of the newest.
@@ -62,6 +70,16 @@ pub(super) fn file_size_for(bytes: u64) -> u64 {
     bytes + (HEADER + FRAME_HEADER + SEAL) as u64
 }
 
+/// The size of a complete reserve, given that of a checkpoint and of a new segment.
+///
+/// The first checkpoint on a full disk may free nothing, as its predecessor shares segments with
+/// live messages. So the reserve holds two, and the changes that come between them.
+#[inline]
+fn reserve_size(checkpoint: u64, unit: u64) -> u64 {
+    checkpoint / 2 * 5 + RESERVE_FILES as u64 * unit
+}
+
+/// The size of a new segment in a log of `size` bytes.
 #[inline]
 fn unit_for(size: u64, options: LogOptions) -> u64 {
     (size / 16).max(MIN_UNIT).min(options.segment_size)
@@ -100,13 +118,10 @@ impl Spares {
     }
 
     /// Whether the reserve would be complete without `files` spares that have `bytes` in all.
-    ///
-    /// The first checkpoint on a full disk may free nothing, as its predecessor shares segments
-    /// with live messages. So the reserve holds two, and the changes that come between them.
     #[inline]
     fn has_reserve_without(&self, files: usize, bytes: u64, unit: u64) -> bool {
         self.files.len() >= RESERVE_FILES + files
-            && self.total >= bytes + self.checkpoint_size / 2 * 5 + RESERVE_FILES as u64 * unit
+            && self.total >= bytes + reserve_size(self.checkpoint_size, unit)
     }
 }
 
@@ -125,7 +140,8 @@ impl Log {
 
     /// About how much space a log of `size` bytes allocates beyond them.
     pub(in crate::durable) fn reserve_for(size: u64, checkpoint: u64, options: LogOptions) -> u64 {
-        checkpoint / 2 * 5 + (RESERVE_FILES as u64 + 2) * unit_for(size, options)
+        let unit = unit_for(size, options);
+        reserve_size(checkpoint, unit) + 2 * unit
     }
 
     pub(in crate::durable) fn space(&self) -> Space {
@@ -195,14 +211,16 @@ impl Log {
             let needed = file_size_for(bytes);
             let fits = state.spares.files.iter().any(|spare| spare.size >= needed);
             // A file for large messages should hold several, since starting one costs some syncs.
-            let roomy = (8 * needed).min(self.options.segment_size).max(needed);
-            (!self.has_room(state, bytes)).then_some(if fits { (0, 0) } else { (roomy, needed) })
+            let preferred = (8 * needed).min(self.options.segment_size).max(needed);
+            let size =
+                if fits { SpareSize::default() } else { SpareSize { preferred, least: needed } };
+            (!self.has_room(state, bytes)).then_some(size)
         })
     }
 
     /// Completes the reserve, and allocates the next segment ahead of the senders.
     pub(in crate::durable) fn allocate_ahead(&self) -> Result<()> {
-        self.allocate_while(|state| self.wants_spare(state).then_some((0, 0)))?;
+        self.allocate_while(|state| self.wants_spare(state).then(SpareSize::default))?;
         self.open_spares()
     }
 
@@ -211,13 +229,13 @@ impl Log {
         !state.spares.has_reserve_without(1, unit, unit)
     }
 
-    /// Allocates a spare for as long as `wanted` returns a preferred and a least size for one.
-    fn allocate_while(&self, wanted: impl Fn(&State) -> Option<(u64, u64)>) -> Result<()> {
+    /// Allocates a spare for as long as `wanted` returns a size for one.
+    fn allocate_while(&self, wanted: impl Fn(&State) -> Option<SpareSize>) -> Result<()> {
         let _allocating = self.allocating.lock();
         loop {
             self.check_running()?;
             let mut state = self.state.lock();
-            let Some((preferred, least)) = wanted(&state) else { return Ok(()) };
+            let Some(SpareSize { preferred, least }) = wanted(&state) else { return Ok(()) };
             let (name, unit) = (state.spares.new_name(), self.unit(&state));
             drop(state);
             let (preferred, least) = (preferred.max(unit), least.max(unit));

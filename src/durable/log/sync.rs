@@ -28,6 +28,12 @@ pub(super) struct SyncState {
     failures: Option<(u64, StoreError)>,
 }
 
+impl SyncState {
+    fn failure_count(&self) -> u64 {
+        self.failures.as_ref().map_or(0, |(count, _)| *count)
+    }
+}
+
 impl Log {
     /// Whether so much is unsynced that senders should wait for the disk.
     #[inline]
@@ -83,13 +89,12 @@ impl Log {
                 return Poll::Ready(Ok(()));
             }
             self.check_running()?;
-            let failures = syncing.failures.as_ref().map_or(0, |(count, _)| *count);
-            if let Some((_, error)) = &syncing.failures
-                && failures > *earlier_failures.get_or_insert(failures)
+            let earlier = *earlier_failures.get_or_insert(syncing.failure_count());
+            if let Some((count, error)) = &syncing.failures
+                && *count > earlier
             {
                 return Poll::Ready(Err(error.clone()));
             }
-            earlier_failures.get_or_insert(failures);
             syncing.wakers.push(waker);
             self.sync_wanted.notify_one();
             Poll::Pending
@@ -112,10 +117,7 @@ impl Log {
         syncing.is_syncing = false;
         match &outcome {
             Ok(newest) => syncing.recorded_segment = *newest,
-            Err(error) => {
-                let earlier = syncing.failures.as_ref().map_or(0, |(count, _)| *count);
-                syncing.failures = Some((earlier + 1, error.clone()));
-            }
+            Err(error) => syncing.failures = Some((syncing.failure_count() + 1, error.clone())),
         }
         self.wake_waiters(syncing);
         outcome.map(drop)

@@ -251,12 +251,8 @@ impl Journal {
 
     /// Fails with the first loss, unless this is a salvage.
     fn refuse(&self, scan: &Scan) -> Result<()> {
-        match scan.losses.first().filter(|_| self.mode == Mode::Strict).cloned() {
-            Some(Loss { file, bytes, problem }) => {
-                Err(StoreError::Damaged { file, offset: bytes.start, problem })
-            }
-            None => Ok(()),
-        }
+        let loss = scan.losses.first().filter(|_| self.mode == Mode::Strict);
+        loss.map_or(Ok(()), |loss| Err(loss.to_error()))
     }
 }
 

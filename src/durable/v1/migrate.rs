@@ -9,12 +9,13 @@ use super::{Field, Present, Record, is_segment};
 use crate::config::Kind;
 use crate::config::limits::check_name;
 use crate::durable::cipher::Provider;
-use crate::durable::decode::{self, is_possible, require};
+use crate::durable::decode::{self, is_valid_state, require};
 use crate::durable::disk::Directory;
 use crate::durable::format::{self, Record as NewRecord, Setting};
 use crate::durable::log::{Log, LogOptions, Loss, Mode};
 use crate::durable::replay::{is_message, kind};
 use crate::durable::{Result, Table, blobs};
+use crate::engine::SQS_ATTACHMENT;
 use crate::error::{NameKind, StoreError};
 use crate::message::{Attribute, QueueKey, SeqNo, StoredMessage};
 use crate::payload;
@@ -114,11 +115,11 @@ fn check(kind: Kind, record: &Record<'_>) -> Option<()> {
         Record::Defined { name, settings } => _ = decode::definition(kind, name, settings)?,
         Record::Present(present) => {
             require(!present.body.is_empty() && is_message(present.seq_no))?;
-            require(present.delivery_state.as_ref().is_none_or(is_possible))?;
+            require(present.delivery_state.as_ref().is_none_or(is_valid_state))?;
             decode::metadata(kind, &resident_fields(present), &mut SharedGroups::default())?;
             contents(present, Bytes::new())?;
         }
-        Record::Updated { delivery_state, .. } => require(is_possible(delivery_state))?,
+        Record::Updated { delivery_state, .. } => require(is_valid_state(delivery_state))?,
         Record::Accepted(accepted) => check_name(NameKind::DedupId, accepted.id).ok()?,
         _ => {}
     }
@@ -334,7 +335,8 @@ fn with_retention(mut settings: Vec<Setting<'_>>) -> Vec<Setting<'_>> {
         Setting::Retention(retention) => Some(*retention),
         _ => None,
     });
-    let is_from_sqs = settings.iter().any(|it| matches!(it, Setting::Attachment("sqs", _)));
+    let is_from_sqs =
+        settings.iter().any(|it| matches!(it, Setting::Attachment(SQS_ATTACHMENT, _)));
     let retention = stored.unwrap_or(DEFAULT_RETENTION);
     let is_named = is_from_sqs || retention != DEFAULT_RETENTION;
     settings.retain(|setting| !matches!(setting, Setting::Retention(_)));
@@ -377,9 +379,9 @@ fn copy_message(
     let payload = owns_payload(present).then(|| payload::recovery::name_in(&stored)).flatten();
     if let Some((bucket, name)) = &payload {
         fields.push(format::Field::Payload { bucket, key: name });
-        let entry = format!("{bucket}\0{name}");
+        let entry = payload::entry_key(bucket, name);
         let table = Table::Payloads as u8;
-        append(log, key, &NewRecord::Entry { table, key: entry.as_bytes(), value: Some(&[]) })?;
+        append(log, key, &NewRecord::Entry { table, key: &entry, value: Some(&[]) })?;
     }
     append(log, key, &NewRecord::Present { message, fields, delivery_state })
 }
@@ -396,7 +398,7 @@ fn append(log: &Log, key: QueueKey, record: &NewRecord<'_>) -> Result<(), StoreE
 pub(in crate::durable) fn remove_segments(directory: &Directory, losses: &[Loss]) -> Result<()> {
     for (name, _) in directory.list()?.iter().filter(|(name, _)| is_segment(name)) {
         if losses.iter().any(|loss| loss.file.ends_with(name)) {
-            directory.rename(name, &format!("{name}.damaged"))?;
+            directory.set_aside(name)?;
         } else {
             directory.remove(name)?;
         }
