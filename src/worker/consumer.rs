@@ -164,7 +164,8 @@ impl Consumer {
         loop {
             let Buffers { deliveries, group_permits, .. } = &mut self.buffers;
             let limit = group_permits.as_ref().map(|permits| permits as &dyn GroupLimit);
-            let outcome = backend.receive_available(room, limit, deliveries).await;
+            let is_stopping = || slot.context.has_reached(Stage::Stopping);
+            let outcome = backend.receive_available(room, limit, &is_stopping, deliveries).await;
             let is_empty = deliveries.is_empty();
             self.buffers.accept(slot, slot.held.lock());
             // A message that was dead-lettered instead of delivered has taken a permit too.

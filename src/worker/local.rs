@@ -88,11 +88,14 @@ impl LocalBackend {
     }
 
     /// Receives without waiting for a message to arrive. Unlike [`Backend::receive`], it also
-    /// finds the messages that an async worker must first load from disk.
+    /// finds the messages that an async worker must first load from disk. It takes none if it is
+    /// cancelled while they load.
+    #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
     pub(super) async fn receive_available(
         &self,
         max: usize,
         group_limit: Option<&dyn GroupLimit>,
+        is_cancelled: CancelCheck<'_>,
         deliveries: &mut Vec<Delivery>,
     ) -> Result<()> {
         let request = ReceiveRequest { group_limit, ..self.request(max) };
@@ -100,7 +103,8 @@ impl LocalBackend {
         if request.cached_only && self.queue.loads_async() {
             self.receive_into(request, deliveries)?;
             if deliveries.is_empty() {
-                let loaded = self.queue.poll_cancellable_async(request, Duration::ZERO, &|| false);
+                let loaded =
+                    self.queue.poll_cancellable_async(request, Duration::ZERO, is_cancelled);
                 deliveries.append(&mut loaded.await?);
             }
             return Ok(());

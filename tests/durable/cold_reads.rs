@@ -156,7 +156,7 @@ async fn a_failed_read_fails_one_async_receive_and_takes_no_message() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn tasks_that_compete_for_a_cold_backlog_never_read_on_the_runtimes_threads() {
-    let (queue, disk) = cold(small().cache_size(0), false);
+    let (queue, disk) = cold(small().cache_size(0).clock(ManualClock::new()), false);
     let (runtime, reads) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(Vec::new())));
     let shared = reads.clone();
     disk.on_read(move |call, _| {

@@ -101,14 +101,14 @@ fn a_message_that_was_lost_is_not_started_beside_its_earlier_call() {
 #[cfg(feature = "tokio")]
 #[tokio::test]
 async fn heartbeats_go_on_while_handlers_block_the_runtime() {
-    let timeout = Duration::from_millis(600);
+    let timeout = crate::rig::TIMEOUT;
     let jobs = fifo(Clock::system());
     jobs.configure(|config| config.visibility_timeout = timeout).unwrap();
     let failed = with_dead_letters(&jobs, 3);
     jobs.send_batch([("g", "a"), ("h", "b")]).unwrap();
     jobs.close();
     let worker = Worker::builder(&jobs).concurrency(2).spawn_async(move |_| async move {
-        std::thread::sleep(2 * timeout);
+        std::thread::sleep(timeout * 3 / 2);
         Ok(())
     });
     let report = worker.unwrap().join_async().await.unwrap();
