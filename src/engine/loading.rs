@@ -181,6 +181,7 @@ fn read_ahead(state: &ShardState, mut bytes: u64) -> Vec<Location> {
 mod asynchronous {
     use super::*;
     use crate::engine::{WaitFor, WaiterKind};
+    #[cfg(feature = "durable")]
     use crate::error::StoreError;
     use crate::message::StoredMessage;
     use crate::util::runtime::unblock;
@@ -231,6 +232,7 @@ mod asynchronous {
                         };
                         match (try_once(true)?, filled) {
                             (Some(Found::Uncached), Err(error)) => match error {
+                                #[cfg(feature = "durable")]
                                 Error::Store(StoreError::Damaged { .. }) => try_once(false)?,
                                 error => return Err(error),
                             },
