@@ -13,7 +13,7 @@ pub(crate) struct CapacityCounter {
     messages: AtomicUsize,
     bytes: AtomicU64,
     /// A copy of the capacity in messages, for [`seems_full`](Self::seems_full).
-    limit: AtomicUsize,
+    limit: std::sync::atomic::AtomicUsize,
     /// Held while reserving in a queue with a capacity in bytes, so that a send which passes only
     /// one of the two checks cannot make another send fail.
     reserving: Mutex<()>,

@@ -128,7 +128,8 @@ impl Engine {
     /// capacity that they have freed, and discards them.
     #[inline(always)]
     pub(super) fn needs_notify(&self, state: &mut ShardState) -> bool {
-        let has_waiters = self.receivers.any() | self.senders.any() | self.drain_waiters.any();
+        let has_senders = state.config().is_bounded() && self.senders.any();
+        let has_waiters = self.receivers.any() | has_senders | self.drain_waiters.any();
         if has_waiters | state.is_recorded() | !state.changes().expired.is_empty() {
             return true;
         }

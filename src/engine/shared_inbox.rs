@@ -2,8 +2,9 @@
 
 use crate::message::SeqNo;
 use crate::shard::{Inbox, InboxAccess};
-use crate::util::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard, Ordering::Relaxed};
+use crate::util::sync::{AtomicBool, Mutex, MutexGuard, Ordering::Relaxed};
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicU64;
 
 /// The summary is written just before each unlock, so it reflects every send that has returned.
 /// The fields are in this order so that it shares a cache line with the lock.
@@ -17,6 +18,7 @@ pub(crate) struct SharedInbox {
 pub(crate) struct InboxGuard<'a> {
     shared: &'a SharedInbox,
     inbox: MutexGuard<'a, Inbox>,
+    was_empty: bool,
 }
 
 impl SharedInbox {
@@ -30,7 +32,8 @@ impl SharedInbox {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> InboxGuard<'_> {
-        InboxGuard { shared: self, inbox: self.inbox.lock() }
+        let inbox = self.inbox.lock();
+        InboxGuard { shared: self, was_empty: inbox.is_empty(), inbox }
     }
 }
 
@@ -50,7 +53,9 @@ impl Drop for InboxGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.shared.last_seq_no.store(self.inbox.last_seq_no().0, Relaxed);
-        self.shared.is_empty.store(self.inbox.is_empty(), Relaxed);
+        if self.inbox.is_empty() != self.was_empty {
+            self.shared.is_empty.store(!self.was_empty, Relaxed);
+        }
     }
 }
 

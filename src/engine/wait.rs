@@ -89,9 +89,11 @@ impl<'q> Wait<'q> {
             }
             let id = self.waiters().register(self.id, self.kind, waker);
             self.id = Some(id);
-            // The attempt does not lock an inbox that seems empty. After this, either it sees a
-            // send to that inbox, or the sender sees this waiter.
-            self.engine.shards.iter().for_each(|shard| drop(shard.inbox.lock()));
+            if let WaitFor::Message = self.wait_for {
+                // A receive does not lock an inbox that seems empty. After this, either it sees a
+                // send to that inbox, or the sender sees this waiter.
+                self.engine.shards.iter().for_each(|shard| drop(shard.inbox.lock()));
+            }
             let now = self.engine.clock.time();
             let result = attempt()?;
             if result.is_some() || overdue || now >= self.deadline {

@@ -307,7 +307,9 @@ impl Context {
     }
 }
 
-/// One unit of a worker's concurrency, which runs one job or one batch at a time.
+/// One unit of a worker's concurrency, which runs one job or one batch at a time. It is
+/// aligned so that two slots never share a cache line.
+#[repr(align(128))]
 pub(super) struct WorkerSlot {
     pub(super) context: Arc<Context>,
     pub(super) held: Mutex<HeldMessages>,
