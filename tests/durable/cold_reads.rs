@@ -220,3 +220,27 @@ async fn a_repeated_receive_attempt_never_reads_on_the_runtimes_thread() {
         assert_eq!(Vec::from_iter(batch.iter().map(|job| job.text().unwrap())), numbered(0..3));
     }
 }
+
+#[tokio::test]
+async fn a_worker_that_is_stopped_during_a_read_takes_no_message() {
+    for group_limit in [None, Some(1)] {
+        let (queue, disk) = cold(small().cache_size(0).clock(ManualClock::new()), false);
+        let (started, mut reads) = tokio::sync::mpsc::unbounded_channel();
+        let (open_gate, gate) = crossbeam_channel::bounded::<()>(0);
+        disk.on_read(move |call, _| {
+            if call == Io::Read {
+                _ = started.send(());
+                _ = gate.recv();
+            }
+            Ok(())
+        });
+        let builder = Worker::builder(&queue);
+        let builder =
+            group_limit.into_iter().fold(builder, |it, limit| it.group_concurrency(limit));
+        let worker = builder.spawn_async(|_| async { Ok(()) }).unwrap();
+        reads.recv().await.unwrap();
+        worker.stop_handle().stop();
+        drop(open_gate);
+        assert_eq!((worker.join_async().await.unwrap().released, queue.stats().received), (0, 0));
+    }
+}

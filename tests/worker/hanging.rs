@@ -101,7 +101,7 @@ fn a_message_that_was_lost_is_not_started_beside_its_earlier_call() {
 #[cfg(feature = "tokio")]
 #[tokio::test]
 async fn heartbeats_go_on_while_handlers_block_the_runtime() {
-    let timeout = crate::rig::TIMEOUT;
+    let timeout = secs(2);
     let jobs = fifo(Clock::system());
     jobs.configure(|config| config.visibility_timeout = timeout).unwrap();
     let failed = with_dead_letters(&jobs, 3);

@@ -61,7 +61,7 @@ fn client() -> Client {
 }
 
 /// New queues, and the URL of the one for jobs.
-pub fn rig(is_fifo: bool) -> (Rig, String) {
+pub fn rig(is_fifo: bool, timeout: Duration) -> (Rig, String) {
     let suffix = format!("{}{}", fastrand::u64(..), if is_fifo { ".fifo" } else { "" });
     let create = |stem: &str, attributes: &[(Name, String)]| {
         let mut request = client().create_queue().queue_name(format!("{stem}-{suffix}"));
@@ -80,7 +80,7 @@ pub fn rig(is_fifo: bool) -> (Rig, String) {
         "deadLetterTargetArn": format!("arn:aws:sqs:us-east-1:123456789012:failed-{suffix}"),
         "maxReceiveCount": MAX_RECEIVES,
     });
-    let timeout = (Name::VisibilityTimeout, TIMEOUT.as_secs().to_string());
+    let timeout = (Name::VisibilityTimeout, timeout.as_secs().to_string());
     let jobs = create("jobs", &[timeout, (Name::RedrivePolicy, policy.to_string())]);
     (Rig { jobs: handle(&jobs), failed: handle(&failed) }, jobs)
 }
@@ -143,7 +143,7 @@ fn two_processes_share_a_queue() {
     if let Ok(url) = env::var("WORKER_QUEUE") {
         return Process::run(&url);
     }
-    let (rig, url) = rig(true);
+    let (rig, url) = rig(true, TIMEOUT);
     let journal =
         std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}", process::id()));
     fs::write(&journal, "").unwrap();

@@ -3,6 +3,7 @@
 mod fifo;
 mod transport;
 
+use crate::rig::TIMEOUT;
 use crate::support::*;
 use aws_sdk_sqs::config::retry::RetryConfig;
 use inqueue::sqs::{Action, BatchAction, Refusal, RemoteQueue, Sqs};
@@ -345,8 +346,8 @@ async fn heartbeats_continue_while_a_handler_blocks_the_runtime() {
     let server = Server::with(1);
     let local = server.local.clone();
     let worker =
-        Worker::builder(&server.jobs).visibility_timeout(secs(2)).spawn_async(move |job| {
-            let taken = local.receive_wait(secs(4)).unwrap();
+        Worker::builder(&server.jobs).visibility_timeout(TIMEOUT).spawn_async(move |job| {
+            let taken = local.receive_wait(TIMEOUT * 3 / 2).unwrap();
             ready(if taken.is_none() {
                 job.check().map_err(Failure::new)
             } else {

@@ -13,7 +13,10 @@ pub enum Place {
 }
 
 pub const MAX_RECEIVES: u32 = 3;
-pub const TIMEOUT: Duration = secs(2);
+/// The visibility timeout of a test that outlasts it. A heartbeat has seconds to spare.
+pub const TIMEOUT: Duration = secs(4);
+/// That of the other tests, so that a busy machine does not cause a redelivery.
+const LONG_TIMEOUT: Duration = secs(12);
 
 pub struct Rig {
     pub jobs: Handle,
@@ -29,14 +32,18 @@ pub struct Handle {
 
 impl Place {
     pub fn standard(self) -> Rig {
-        self.rig(false)
+        self.rig(false, LONG_TIMEOUT)
     }
 
     pub fn fifo(self) -> Rig {
-        self.rig(true)
+        self.fifo_with_timeout(LONG_TIMEOUT)
     }
 
-    fn rig(self, is_fifo: bool) -> Rig {
+    pub fn fifo_with_timeout(self, timeout: Duration) -> Rig {
+        self.rig(true, timeout)
+    }
+
+    fn rig(self, is_fifo: bool, timeout: Duration) -> Rig {
         let broker = Broker::new();
         let [jobs, failed] = ["jobs", "failed"].map(|name| -> AnyQueue {
             let fifo = broker.fifo_queue(format!("{name}.fifo")).dedup(Dedup::ByContent);
@@ -46,7 +53,7 @@ impl Place {
                 broker.queue(name).build().unwrap().into()
             }
         });
-        jobs.configure(|config| config.visibility_timeout = TIMEOUT).unwrap();
+        jobs.configure(|config| config.visibility_timeout = timeout).unwrap();
         jobs.set_dead_letter_queue(&failed, MAX_RECEIVES).unwrap();
         match self {
             Self::Native => Rig { jobs: Handle::native(jobs), failed: Handle::native(failed) },
@@ -70,7 +77,7 @@ impl Place {
                 Rig { jobs, failed }
             }
             #[cfg(feature = "_test-deps")]
-            Self::Moto => crate::moto::rig(is_fifo).0,
+            Self::Moto => crate::moto::rig(is_fifo, timeout).0,
         }
     }
 }

@@ -146,7 +146,7 @@ fn a_permanent_failure_is_dead_lettered_at_once_with_its_reason(place: Place) {
 }
 
 fn a_heartbeat_keeps_a_long_job_to_itself(place: Place) {
-    let jobs = place.fifo().jobs;
+    let jobs = place.fifo_with_timeout(TIMEOUT).jobs;
     jobs.send(Message::new("slow").group("g"));
     let worker = jobs.worker().concurrency(2).spawn(|job| {
         thread::sleep(TIMEOUT * 3 / 2);
