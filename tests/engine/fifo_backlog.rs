@@ -126,7 +126,7 @@ fn messages_deep_in_a_group_expire_at_their_own_time() {
 fn removing_by_a_predicate_reaches_every_message_of_a_long_group() {
     let mut backlog = Backlog::new(&ManualClock::new());
     (0..3_000).for_each(|serial| backlog.send(serial % 2));
-    assert_eq!(backlog.queue.remove_where(|it| serial_of(it) % 5 != 0).unwrap(), 2_400);
+    assert_eq!(backlog.queue.remove_where(|it| !serial_of(it).is_multiple_of(5)).unwrap(), 2_400);
     backlog.ids.retain(|serial, _| serial % 5 == 0);
     backlog.groups.iter_mut().for_each(|group| group.retain(|serial| serial % 5 == 0));
     while backlog.consume(10) > 0 {}
