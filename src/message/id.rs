@@ -65,6 +65,7 @@ impl SeqNo {
 ///
 /// A message keeps its id when it is dead-lettered, and gets a new one when it is redriven.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(align(8))] // So that a `Sent` is copied in whole words.
 pub struct MessageId(Uuid);
 
 impl MessageId {

@@ -6,13 +6,25 @@ use crate::config::{Config, Dedup, DedupScope};
 use crate::message::{Metadata, SeqNo};
 use crate::util::collections::{ExpiringMap, Lookup};
 use compact_str::CompactString;
+use std::hash::{Hash, Hasher};
 
 /// The deduplication key. Two sends with equal keys are duplicates.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct DedupKey<'a> {
     id: &'a str,
     /// Empty if ids are compared across groups.
     group: &'a str,
+}
+
+impl Hash for DedupKey<'_> {
+    /// Most keys have no group, and then take a single write.
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        if !self.group.is_empty() {
+            self.group.hash(hasher);
+        }
+        hasher.write(self.id.as_bytes());
+    }
 }
 
 impl<'a> DedupKey<'a> {

@@ -11,6 +11,9 @@ use crate::util::collections::{Digest, Index, Key, Slab};
 #[derive(Default)]
 pub(super) struct Groups {
     groups: Slab<Group>,
+    /// One group is found without hashing its name, since many queues have only one at a time.
+    unhashed: Option<Key>,
+    /// All other groups.
     by_name: Index<Key>,
     pub(super) waiting: WaitingMessages,
     /// The number of groups that have a message in flight.
@@ -31,10 +34,16 @@ impl Groups {
     /// it.
     #[inline(always)]
     pub(super) fn find_or_add(&mut self, slots: &Slab<Slot>, name: Option<&str>) -> Key {
-        let digest = self.by_name.digest_text(name.unwrap_or_default());
         let has_name = |group: Key| {
             self.tail(group).is_some_and(|tail| slots[tail].stored.metadata.group() == name)
         };
+        if self.groups.len() == 0 {
+            return *self.unhashed.insert(self.groups.allocate().0);
+        }
+        if let Some(group) = self.unhashed.filter(|&group| has_name(group)) {
+            return group;
+        }
+        let digest = self.by_name.digest_text(name.unwrap_or_default());
         self.by_name.find(digest, has_name).unwrap_or_else(|| {
             let (key, group) = self.groups.allocate();
             group.digest = digest;
@@ -109,7 +118,9 @@ impl Groups {
             None => self.groups[group].tail = prev_in_group,
         }
         if prev_in_group.is_none() && next_in_group.is_none() {
-            self.by_name.remove(self.groups[group].digest, group);
+            if self.unhashed.take_if(|unhashed| *unhashed == group).is_none() {
+                self.by_name.remove(self.groups[group].digest, group);
+            }
             self.groups.free(group);
         }
         next_in_group.filter(|_| prev_in_group.is_none())
