@@ -2,6 +2,7 @@
 
 use crate::Result;
 use crate::key_file::KeyFile;
+use crate::store::{Consent, Store};
 use inqueue::sqs::Sqs;
 use std::io::{self, Write};
 use std::net::{AddrParseError, IpAddr, Ipv4Addr};
@@ -51,6 +52,9 @@ pub struct Serve {
 
     #[command(flatten)]
     key_file: KeyFile,
+
+    #[command(flatten)]
+    consent: Consent,
 }
 
 impl Serve {
@@ -75,7 +79,7 @@ impl Serve {
         if let Some(dir) = &self.store {
             // Check the settings first, so that a mistake in them creates no store.
             self.create_queues(&builder.clone().build()?)?;
-            builder = builder.broker(self.key_file.builder()?.open(dir)?);
+            builder = builder.broker(Store::new(dir, &self.key_file)?.open(self.consent)?);
         }
         let sqs = builder.build()?;
         self.create_queues(&sqs)?;

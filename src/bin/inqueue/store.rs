@@ -6,7 +6,9 @@ use crate::{Result, escape, progress};
 use inqueue::{AnyQueue, Broker, BrokerBuilder};
 use std::fs;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+const MANIFEST: &str = "inqueue.manifest";
 
 /// The arguments of every command that works on a store.
 #[derive(clap::Args)]
@@ -23,11 +25,7 @@ pub struct StoreArguments {
 
 impl StoreArguments {
     pub fn store(&self) -> Result<Store> {
-        if self.dir.is_file() {
-            let path = self.dir.display();
-            return Err(format!("{path} is a file; name the store's directory").into());
-        }
-        Ok(Store { dir: self.dir.clone(), builder: self.key_file.builder()? })
+        Store::new(&self.dir, &self.key_file)
     }
 }
 
@@ -66,6 +64,21 @@ pub struct Store {
 }
 
 impl Store {
+    pub fn new(dir: &Path, key_file: &KeyFile) -> Result<Self> {
+        if dir.is_file() {
+            return Err(format!("{} is a file; name the store's directory", dir.display()).into());
+        }
+        Ok(Self { dir: dir.into(), builder: key_file.builder()? })
+    }
+
+    /// Opens the store for writing, or creates it if there is none.
+    pub fn open(self, consent: Consent) -> Result<Broker> {
+        if self.dir.join(MANIFEST).exists() {
+            self.authorize(consent, None)?;
+        }
+        Ok(self.builder.open(&self.dir)?)
+    }
+
     /// Opens the store without changing any file.
     pub fn read(&self) -> inqueue::Result<Broker> {
         progress::spinner("opening the store", || self.builder.clone().open_read_only(&self.dir))
@@ -119,7 +132,7 @@ impl Store {
     #[cfg(unix)]
     fn check_owner(&self) -> Result<()> {
         use std::os::unix::fs::MetadataExt;
-        let manifest = fs::metadata(self.dir.join("inqueue.manifest"));
+        let manifest = fs::metadata(self.dir.join(MANIFEST));
         let owner = manifest.or_else(|_| fs::metadata(&self.dir))?.uid();
         if owner != 0 && rustix::process::geteuid().is_root() {
             return Err(format!(
