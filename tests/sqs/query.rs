@@ -381,6 +381,7 @@ async fn a_malformed_parameter_is_named_and_nothing_is_sent() {
     }
     let binary = answer(&sqs, post(JOBS), b"Action=SendMessage&MessageBody=\xff").await;
     assert_eq!(binary.error(), (400, "MalformedInput", "The request is not UTF-8."));
+    assert!(sqs.report().contains("A request was refused. The request is not UTF-8."));
     assert!(sqs.sent("jobs").is_empty());
 }
 

@@ -47,16 +47,18 @@ enum Protocol<'a> {
 
 impl<'a> Codec<'a> {
     /// Identifies the request's protocol. If it has none or cannot be parsed, returns its response.
+    /// In the second case it first passes the error to `on_malformed`.
     pub(crate) fn new(
         head: &RequestHead<'a>,
         body: &'a [u8],
         request_id: Uuid,
+        on_malformed: impl FnOnce(&ApiError),
     ) -> std::result::Result<Self, Box<Response<Bytes>>> {
         if head.method == "POST" && head.has_media_type(JSON) {
             return Ok(Self { protocol: Protocol::Json { body }, request_id });
         }
         let mut query = Query::from_head(head).ok_or_else(unknown_operation)?;
-        let parsed = query.parse(head, body);
+        let parsed = query.parse(head, body).inspect_err(on_malformed);
         let has_action = !query.action_name().is_empty();
         let codec = Self { protocol: Protocol::Query(query), request_id };
         match parsed {

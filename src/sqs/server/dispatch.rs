@@ -10,7 +10,7 @@ use super::service::Service;
 use super::sns;
 use crate::queue::AnyQueue;
 use crate::sqs::iam::{Principal, RequestTags};
-use crate::sqs::protocol::error::{ACCESS_DENIED, Result, no_such_queue};
+use crate::sqs::protocol::error::{ACCESS_DENIED, ApiError, Result, no_such_queue};
 use crate::sqs::protocol::query::Dialect;
 use crate::sqs::protocol::{Action, Codec, Reply, RequestHead, SnsAction, wire};
 use bytes::Bytes;
@@ -25,14 +25,16 @@ pub(crate) async fn respond(
     caller: Option<&Principal>,
     body: &[u8],
 ) -> Response<Bytes> {
-    let codec = match Codec::new(request, body, service.request_id().into()) {
+    let report =
+        |error: &ApiError| service.calls.note(format!("A request was refused. {}", error.message));
+    let codec = match Codec::new(request, body, service.request_id().into(), report) {
         Ok(codec) => codec,
         Err(response) => return *response,
     };
     let action = match identify_action(request, &codec) {
         Ok(action) => action,
         Err(error) => {
-            service.calls.note(format!("A request was refused. {}", error.message));
+            report(&error);
             return codec.respond(Err(error));
         }
     };
