@@ -181,9 +181,9 @@ impl WorkerBuilder {
     /// [`ManualClock`](crate::ManualClock) through each delay and backoff.
     ///
     /// It returns when nothing is left that could succeed. Where no dead-letter queue takes it,
-    /// a message that has failed permanently, or 100 times, is left in the queue and counted in
-    /// [`Report::kept`]. It also stops waiting for a message that has been postponed 10,000 times.
-    /// No heartbeat runs.
+    /// a message that has failed permanently, or 100 times beyond any `max_receives`, is left in the
+    /// queue and counted in [`Report::kept`]. It also stops waiting for a message that has been
+    /// postponed 10,000 times. No heartbeat runs.
     ///
     /// ```
     /// use inqueue::{Job, ManualClock, Queue, Worker};
