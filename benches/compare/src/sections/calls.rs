@@ -28,6 +28,7 @@ pub fn section() -> Section {
             row("With 16 shards", || standard::cycle_on(built(|b| b.shards(16)))),
             row("With a delay, on a manual clock", delayed),
             row("With ten attributes", attributes).target(Target::within(3.0, 2.0)),
+            row("With ten attributes, which the receiver reads", read_attributes),
             row("With ten attributes, of 36-byte names and values", long_attributes),
             row("With a JSON body", json),
             row("With the id and the receipt as text", as_text),
@@ -75,6 +76,16 @@ fn attributes() -> Workload {
     Workload::repeating(1, move || {
         black_box(queue.send(MessageKind::Attributes.message(0)).unwrap());
         consume(&queue);
+    })
+}
+
+fn read_attributes() -> Workload {
+    let queue = standard::queue();
+    Workload::repeating(1, move || {
+        black_box(queue.send(MessageKind::Attributes.message(0)).unwrap());
+        let delivery = receive(&queue);
+        delivery.attributes().for_each(|(name, value)| _ = black_box((name, value.as_str())));
+        queue.delete(&delivery).unwrap();
     })
 }
 

@@ -1,5 +1,7 @@
 //! The same work at ten times the usual size and more, against its smallest form.
 
+use std::convert::identity;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::hint::black_box;
 use std::sync::mpsc;
 use std::thread;
@@ -26,6 +28,8 @@ pub fn section() -> Section {
             row("A shared 1 MiB body", large_body, 1 << 20, "64 bytes", BODY_LEN),
             row("FIFO, 1M groups with a message each", groups, MILLION, empty, 0),
             row("FIFO, 1M behind a locked group", blocked, MILLION, empty, 0),
+            row("FIFO, 1M queued in 1,000 random groups", random_groups, MILLION, empty, 0),
+            row("1M queued for 1,000 random tenants", random_tenants, MILLION, empty, 0),
             row("1M tenants with a message each", tenants, MILLION, empty, 0),
             row(
                 "100,000 queues, each found by name",
@@ -54,15 +58,29 @@ fn large_body(len: usize) -> Workload {
 }
 
 fn groups(count: usize) -> Workload {
-    each_in_a_new_group(fifo::queue(Dedup::Off).into(), count)
+    grouped(fifo::queue(Dedup::Off).into(), count, identity)
 }
 
 fn tenants(count: usize) -> Workload {
-    each_in_a_new_group(standard::queue().into(), count)
+    grouped(standard::queue().into(), count, identity)
 }
 
-fn each_in_a_new_group(queue: inqueue::AnyQueue, count: usize) -> Workload {
-    let mut messages = (0u64..).map(|n| Message::new(fresh_body()).group(n.to_string()));
+fn random_groups(count: usize) -> Workload {
+    grouped(fifo::queue(Dedup::Off).into(), count, one_of_a_thousand)
+}
+
+fn random_tenants(count: usize) -> Workload {
+    grouped(standard::queue().into(), count, one_of_a_thousand)
+}
+
+fn one_of_a_thousand(serial: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(serial) % 1_000
+}
+
+/// The cycle behind `count` messages. `group` gives each message's group from its serial number.
+fn grouped(queue: inqueue::AnyQueue, count: usize, group: fn(u64) -> u64) -> Workload {
+    let mut messages =
+        (0u64..).map(move |n| Message::new(fresh_body()).group(group(n).to_string()));
     messages.by_ref().take(count).for_each(|message| _ = queue.send_message(message).unwrap());
     Workload::repeating(1, move || {
         black_box(queue.send_message(messages.next().unwrap()).unwrap());
