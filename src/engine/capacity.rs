@@ -2,7 +2,9 @@
 
 use crate::config::Config;
 use crate::shard::Usage;
-use crate::util::sync::{AtomicU64, AtomicUsize, Mutex, Ordering::Relaxed};
+use crate::util::sync::{AtomicU64, Mutex, Ordering::Relaxed};
+use crossbeam_utils::CachePadded;
+use std::sync::atomic;
 
 /// What all of a queue's shards hold.
 ///
@@ -10,10 +12,15 @@ use crate::util::sync::{AtomicU64, AtomicUsize, Mutex, Ordering::Relaxed};
 /// under a shard's lock, and each caller passes that shard's copy of the configuration.
 #[derive(Default)]
 pub(crate) struct CapacityCounter {
-    messages: AtomicUsize,
-    bytes: AtomicU64,
+    /// The number of messages held is `added - removed`. Senders write one total and receivers the
+    /// other, so they share a cache line only while the queue is nearly full.
+    added: AtomicU64,
+    removed: CachePadded<AtomicU64>,
+    /// An earlier value of `removed`.
+    known_removed: atomic::AtomicU64,
     /// A copy of the capacity in messages, for [`seems_full`](Self::seems_full).
-    limit: std::sync::atomic::AtomicUsize,
+    limit: atomic::AtomicU64,
+    bytes: AtomicU64,
     /// Held while reserving in a queue with a capacity in bytes, so that a send which passes only
     /// one of the two checks cannot make another send fail.
     reserving: Mutex<()>,
@@ -44,10 +51,22 @@ impl CapacityCounter {
     #[inline]
     fn reserve_messages(&self, config: &Config, freed: Usage, needed: Usage) -> bool {
         config.capacity.is_none_or(|capacity| {
-            let capacity = capacity.saturating_add(freed.messages);
-            let add = |held: usize| held.checked_add(needed.messages).filter(|&it| it <= capacity);
-            self.messages.fetch_update(Relaxed, Relaxed, add).is_ok()
+            let capacity = capacity.saturating_add(freed.messages) as u64;
+            let add =
+                |added| Some(added + needed.messages as u64).filter(|&it| self.fits(it, capacity));
+            self.added.fetch_update(Relaxed, Relaxed, add).is_ok()
         })
+    }
+
+    /// Returns whether the queue would be within `capacity` if this many had been added in all.
+    #[inline]
+    fn fits(&self, added: u64, capacity: u64) -> bool {
+        let fits = |removed| added.saturating_sub(removed) <= capacity;
+        fits(self.known_removed.load(Relaxed)) || {
+            let removed = self.removed.load(Relaxed);
+            self.known_removed.store(removed, Relaxed);
+            fits(removed)
+        }
     }
 
     #[inline(never)]
@@ -64,7 +83,7 @@ impl CapacityCounter {
     /// Counts messages that are accepted even when the queue is full.
     pub(crate) fn add(&self, config: &Config, usage: Usage) {
         if config.capacity.is_some() {
-            self.messages.fetch_add(usage.messages, Relaxed);
+            self.added.fetch_add(usage.messages as u64, Relaxed);
         }
         if config.capacity_bytes.is_some() {
             self.bytes.fetch_add(usage.bytes, Relaxed);
@@ -74,7 +93,7 @@ impl CapacityCounter {
     #[inline]
     pub(crate) fn remove(&self, config: &Config, usage: Usage) {
         if config.capacity.is_some() {
-            self.messages.fetch_sub(usage.messages, Relaxed);
+            self.removed.fetch_add(usage.messages as u64, Relaxed);
         }
         if config.capacity_bytes.is_some() {
             self.bytes.fetch_sub(usage.bytes, Relaxed);
@@ -83,24 +102,25 @@ impl CapacityCounter {
 
     /// Replaces the counts with ones that were computed while holding all of the queue's locks.
     pub(super) fn reset(&self, usage: Usage) {
-        self.messages.store(usage.messages, Relaxed);
+        self.added.store(self.removed.load(Relaxed) + usage.messages as u64, Relaxed);
         self.bytes.store(usage.bytes, Relaxed);
     }
 
     pub(super) fn set_limit(&self, config: &Config) {
-        self.limit.store(config.capacity.unwrap_or(usize::MAX), Relaxed);
+        self.limit.store(config.capacity.map_or(u64::MAX, |capacity| capacity as u64), Relaxed);
     }
 
     /// Returns whether the queue has reached its capacity in messages. It takes no lock, so it
     /// counts messages that are due to expire, and can be out of date.
     #[inline]
     pub(super) fn seems_full(&self) -> bool {
-        self.messages.load(Relaxed) >= self.limit.load(Relaxed)
+        !self.fits(self.added.load(Relaxed) + 1, self.limit.load(Relaxed))
     }
 
     /// An upper bound on the number of messages that can be sent now.
     pub(super) fn room(&self, config: &Config) -> usize {
-        let room = |capacity: usize| capacity.saturating_sub(self.messages.load(Relaxed));
+        let held = self.added.load(Relaxed).saturating_sub(self.removed.load(Relaxed));
+        let room = |capacity: usize| capacity.saturating_sub(held as usize);
         match config.capacity_bytes {
             Some(capacity) if self.bytes.load(Relaxed) >= capacity as u64 => 0,
             _ => config.capacity.map_or(usize::MAX, room),
