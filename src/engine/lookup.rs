@@ -32,7 +32,8 @@ impl Engine {
         let mut found = None;
         if let Some(seq_no) = seq_no {
             let (before, shard) = (SeqNo(seq_no.0 - 1), seq_no.shard());
-            let fresh = self.with_inbox(shard, |state, inbox| state.fresh_after(inbox, before, 1));
+            let fresh =
+                self.with_inbox(shard, |state, inbox| state.fresh_after(inbox, before, seq_no, 1));
             if !matches!(&fresh, Fresh::Stored(run, _) if run.first > seq_no) {
                 found = self.read_fresh(reader, fresh, before, 1)?.pop();
             }

@@ -116,7 +116,7 @@ impl ShardScanner {
         let (mut found, mut after) = (Vec::new(), self.after);
         while found.len() < 2 && after < self.last {
             let fresh = engine.with_inbox(self.last.shard(), |state, inbox| {
-                state.fresh_after(inbox, after, PAGE_LENGTH)
+                state.fresh_after(inbox, after, self.last, PAGE_LENGTH)
             });
             let block_end = match &fresh {
                 Fresh::Stored(run, _) if run.first <= self.last => run.last.min(self.last),

@@ -58,8 +58,15 @@ pub(crate) enum FreshRemoval {
 }
 
 impl ShardState {
-    /// Returns up to `max` fresh messages that follow `after`, and at least one if there are any.
-    pub(crate) fn fresh_after(&self, inbox: &Inbox, after: SeqNo, max: usize) -> Fresh {
+    /// Returns up to `max` fresh messages that follow `after`, and at least one if there are any up
+    /// to `last`. It does not search beyond that one, but may return later ones that are at hand.
+    pub(crate) fn fresh_after(
+        &self,
+        inbox: &Inbox,
+        after: SeqNo,
+        last: SeqNo,
+        max: usize,
+    ) -> Fresh {
         let queue_id = self.queue_id;
         Fresh::InMemory(match self.backlog().and_then(|it| it.blocks_after(after).next()) {
             Some(Block::Stored(run)) => return Fresh::Stored(run.clone(), self.oldest_retained()),
@@ -77,7 +84,7 @@ impl ShardState {
                     location: None,
                 };
                 let waiting =
-                    self.table.waiting().into_iter().flat_map(|it| it.entries_after(after));
+                    self.table.waiting().into_iter().flat_map(|it| it.between(after, last));
                 let waiting = waiting.filter_map(|entry| match *entry {
                     Entry::Waiting { ref stored, .. } => Some(found(stored)),
                     Entry::Vacant { seq_no, slot, .. } => {

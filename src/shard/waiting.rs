@@ -153,9 +153,10 @@ impl WaitingMessages {
         self.entries.len() > 2 * self.len + MIN_SPARSE
     }
 
-    /// Iterates over the entries that are numbered above `seq_no`.
-    pub(super) fn entries_after(&self, seq_no: SeqNo) -> impl Iterator<Item = &Entry> {
-        self.entries.skip_sorted(move |entry| entry.seq_no() <= seq_no)
+    /// Iterates over the entries that are numbered above `after` and up to `last`.
+    pub(super) fn between(&self, after: SeqNo, last: SeqNo) -> impl Iterator<Item = &Entry> {
+        let later = self.entries.skip_sorted(move |entry| entry.seq_no() <= after);
+        later.take_while(move |entry| entry.seq_no() <= last)
     }
 
     /// Iterates over the messages, oldest first.

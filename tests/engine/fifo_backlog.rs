@@ -132,3 +132,20 @@ fn removing_by_a_predicate_reaches_every_message_of_a_long_group() {
     while backlog.consume(10) > 0 {}
     assert!(backlog.ids.is_empty() && backlog.queue.wait_drained(Duration::ZERO));
 }
+
+/// This would take minutes if each lookup passed over the places of the other deleted messages.
+#[test]
+fn deleted_messages_behind_a_locked_group_are_quickly_found_to_be_gone() {
+    const DELETED: usize = 100_000;
+    let mut backlog = Backlog::new(&ManualClock::new());
+    (0..20).for_each(|_| backlog.send(0));
+    let _lock = backlog.queue.receive().unwrap().unwrap();
+    let send = |_| backlog.queue.send("1", "job").unwrap().id();
+    let ids: Vec<_> = (0..2 * DELETED).map(send).collect();
+    for _ in 0..DELETED / 10 {
+        backlog.queue.delete_batch(&backlog.queue.receive_batch(10).unwrap()).unwrap();
+    }
+    for (index, &id) in ids.iter().enumerate() {
+        assert_eq!(backlog.queue.find(id).unwrap().is_some(), index >= DELETED);
+    }
+}
