@@ -74,9 +74,13 @@ impl ShardScanner {
     fn next_page(&mut self, engine: &Engine) -> Vec<Result<Found>> {
         let reader = engine.store().map(Persistence::reader);
         let reader = reader.as_deref();
-        let (fresh, fresh_end, unreadable_run) = self.fresh(engine, reader);
-        let first_fresh = fresh.first().map(Found::seq_no);
-        if self.listed <= self.after || first_fresh != self.next_fresh {
+        let (mut fresh, mut fresh_end, mut unreadable_run) = self.fresh(engine, reader);
+        if self.listed <= self.after {
+            self.list_slots(engine);
+        } else if self.may_have_missed_slots(fresh.first().map(Found::seq_no)) {
+            if self.admit_waiting(engine) {
+                (fresh, fresh_end, unreadable_run) = self.fresh(engine, reader);
+            }
             self.list_slots(engine);
         }
         let slots_end = self.slots.get(PAGE_LENGTH - 1).map_or(self.listed, |&(seq_no, _)| seq_no);
@@ -138,10 +142,25 @@ impl ShardScanner {
         (found, end, None)
     }
 
+    /// Returns whether a message up to `listed` may have moved to a slot since the previous page.
+    fn may_have_missed_slots(&self, first_fresh: Option<SeqNo>) -> bool {
+        first_fresh != self.next_fresh && self.next_fresh.is_none_or(|next| next <= self.listed)
+    }
+
+    /// Moves a list's worth of a FIFO queue's waiting messages to slots, if a pass is costly, and
+    /// returns whether there were any. Each removal from a group moves its next message to a slot,
+    /// so a caller that removes what it scans would otherwise need a pass for every page.
+    fn admit_waiting(&self, engine: &Engine) -> bool {
+        let state = &engine.shards[self.last.shard()].state;
+        let slots = state.lock().table.slots.len();
+        let steps = if slots > LIST_LENGTH { list_length(slots) / PAGE_LENGTH } else { 0 };
+        (0..steps).take_while(|_| state.lock().table.admit_oldest(PAGE_LENGTH)).count() > 0
+    }
+
     /// Lists the slots with the lowest numbers above `after`, locking the shard for a few at a time.
     fn list_slots(&mut self, engine: &Engine) {
         let state = &engine.shards[self.last.shard()].state;
-        let length = LIST_LENGTH.max(state.lock().table.slots.len() / MAX_PASSES);
+        let length = list_length(state.lock().table.slots.len());
         let (mut slots, mut listed, mut from) = (Vec::new(), self.last, Some(0));
         while let Some(key) = from {
             from = state.lock().visit_slots(key, |seq_no, key| {
@@ -157,6 +176,11 @@ impl ShardScanner {
         slots.sort_unstable();
         (self.slots, self.listed) = (slots.into(), listed);
     }
+}
+
+/// How many of a shard's `slots` one pass lists.
+fn list_length(slots: usize) -> usize {
+    LIST_LENGTH.max(slots / MAX_PASSES)
 }
 
 /// How many of the messages to read for a page, if not all. It is at least one.

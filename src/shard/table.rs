@@ -148,6 +148,13 @@ impl SlotTable {
         while self.compact_waiting(|_| true) {}
     }
 
+    /// Moves up to `count` of the oldest waiting messages to slots. Returns `false` if the ring of
+    /// waiting messages was empty.
+    pub(crate) fn admit_oldest(&mut self, count: usize) -> bool {
+        // It takes one step to move a message, and another to drop its entry.
+        (0..2 * count).take_while(|_| self.compact_waiting(|_| true)).count() > 0
+    }
+
     /// Removes the first entry from the ring of waiting messages if it is vacant, or else moves its
     /// message to a slot if `should_admit` agrees. Returns whether it did either.
     #[inline]

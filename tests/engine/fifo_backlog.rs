@@ -149,3 +149,55 @@ fn deleted_messages_behind_a_locked_group_are_quickly_found_to_be_gone() {
         assert_eq!(backlog.queue.find(id).unwrap().is_some(), index >= DELETED);
     }
 }
+
+/// Messages in the given groups. Bodies are serial numbers.
+fn queue_of(groups: impl Iterator<Item = usize>) -> FifoQueue {
+    let queue = Backlog::new(&ManualClock::new()).queue;
+    for (serial, group) in groups.enumerate() {
+        queue.send(group.to_string(), serial.to_string()).unwrap();
+    }
+    queue
+}
+
+/// More groups than a scan lists at once.
+const MANY: usize = 20_000;
+
+/// Queues of `2 * MANY` messages: two in each group, and a long group before and after short ones.
+fn queues_with_many_groups() -> [FifoQueue; 3] {
+    let long = || (0..MANY).map(|_| MANY);
+    [
+        queue_of((0..MANY).chain(0..MANY)),
+        queue_of(long().chain(0..MANY)),
+        queue_of((0..MANY).chain(long())),
+    ]
+}
+
+#[test]
+fn removing_by_a_predicate_sees_each_message_once_among_many_groups() {
+    for queue in queues_with_many_groups() {
+        let mut seen = Vec::new();
+        let remove = |peeked: &Peeked| {
+            seen.push(serial_of(peeked));
+            true
+        };
+        assert_eq!(queue.remove_where(remove).unwrap(), 2 * MANY);
+        assert!(seen.into_iter().eq(0..2 * MANY) && queue.wait_drained(Duration::ZERO));
+    }
+}
+
+#[test]
+fn a_scan_of_many_groups_misses_nothing_while_a_consumer_follows_it() {
+    for queue in queues_with_many_groups() {
+        let (mut unseen, mut last) = (BTreeSet::from_iter(0..2 * MANY), None);
+        for serial in queue.scan().map(|peeked| serial_of(&peeked.unwrap())) {
+            assert!(last.replace(serial) < Some(serial));
+            unseen.remove(&serial);
+            if serial.is_multiple_of(2) {
+                let delivery = queue.receive().unwrap().unwrap();
+                unseen.remove(&delivery.text().unwrap().parse().unwrap());
+                queue.delete(&delivery).unwrap();
+            }
+        }
+        assert_eq!(unseen.first(), None);
+    }
+}
