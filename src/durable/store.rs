@@ -32,6 +32,9 @@ const BUFFER_KEPT: usize = 16 << 10;
 /// An upper bound on the records that a send adds, apart from the message's blob.
 const RECORDS_PER_SEND: u64 = 512;
 
+/// The length of the deduplication id that a send may derive from the body: a SHA-256 in hex.
+const CONTENT_DEDUP_ID_LEN: u64 = 64;
+
 /// The most that one call can send. Lengths in the log have 32 bits.
 const MAX_SEND: u64 = 2 << 30;
 
@@ -273,7 +276,10 @@ impl Persistence for Store {
     }
 
     fn space_for(&self, message: &StoredMessage) -> u64 {
-        blobs::contents_size(message) as u64 + RECORDS_PER_SEND
+        let may_get_id =
+            message.metadata.group().is_some() && message.metadata.dedup_id().is_none();
+        let content_id = if may_get_id { CONTENT_DEDUP_ID_LEN } else { 0 };
+        blobs::contents_size(message) as u64 + content_id + RECORDS_PER_SEND
     }
 
     fn try_reserve(&self, bytes: u64) -> Option<u64> {

@@ -399,20 +399,31 @@ impl Engine {
     /// [reservation](Self::reserve_space) that follows does not block.
     #[inline(always)]
     pub(crate) async fn make_room_async(&self, messages: &[Message]) -> Result<()> {
-        self.make_room_for_async(self.space_for(messages)).await
+        let check = || self.config().check_messages(messages);
+        self.make_room_for_async(self.space_for(messages), check).await
     }
 
+    /// Makes room for `bytes`, but allocates nothing if `check` fails.
     #[inline(always)]
-    pub(crate) async fn make_room_for_async(&self, bytes: u64) -> Result<()> {
+    pub(crate) async fn make_room_for_async(
+        &self,
+        bytes: u64,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let Some(StoreLink { store, .. }) = self.link() else { return Ok(()) };
-        if let Some(bytes) = store.try_reserve(bytes) {
-            store.release(bytes);
-            return Ok(());
+        // Another send may take the room before this task runs again.
+        loop {
+            if let Some(bytes) = store.try_reserve(bytes) {
+                store.release(bytes);
+                return Ok(());
+            }
+            self.require_writable(Phase::Closed)?;
+            check()?;
+            let store = store.clone();
+            let allocate = crate::util::runtime::unblock(move || store.make_room(bytes));
+            let outcome = Box::pin(allocate).await;
+            self.require_before(Phase::Closed).and(outcome)?;
         }
-        self.require_writable(Phase::Closed)?;
-        let store = store.clone();
-        let outcome = Box::pin(crate::util::runtime::unblock(move || store.make_room(bytes))).await;
-        self.require_before(Phase::Closed).and(outcome)
     }
 
     #[inline(always)]

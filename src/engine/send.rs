@@ -87,6 +87,12 @@ impl Engine {
         Ok(results)
     }
 
+    /// Checks a message against the queue's settings. It locks a shard.
+    #[cold]
+    pub(crate) fn check_message(&self, message: &Message) -> Result<()> {
+        self.config().check_messages(slice::from_ref(message))
+    }
+
     /// Validates and stores messages. In the common case of an in-memory standard queue, it takes
     /// only the inbox lock.
     #[inline(always)]

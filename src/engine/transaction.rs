@@ -134,8 +134,10 @@ impl Steps<'_> {
             }
             sends.push(Routed { queue, shard: queue.shard_for(&message.stored.metadata), message });
         }
+        let check = || sends.iter().try_for_each(|it| it.queue.check_message(it.message));
+        let messages = sends.iter().map(|it| &*it.message);
         let _reservation = match sends.first() {
-            Some(first) => first.queue.reserve_space(sends.iter().map(|it| &*it.message))?,
+            Some(first) => first.queue.reserve_space_if(messages, check)?,
             None => None,
         };
         // The second attempt locks all shards, because the capacity may be occupied by expired

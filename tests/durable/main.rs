@@ -1,5 +1,7 @@
 //! Queues on disk. `tests/model` also crashes them at every I/O call, and compares with its model.
 
+#[cfg(feature = "tokio")]
+mod async_space;
 mod background;
 mod backlog;
 mod buffering;
