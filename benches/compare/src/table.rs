@@ -45,7 +45,7 @@ impl Table {
             row.case.clone(),
             row.unit.show(figures.ours),
             row.against.into(),
-            row.unit.show(figures.theirs),
+            if row.against.is_empty() { String::new() } else { row.unit.show(figures.theirs) },
             ratio(figures, row.unit),
             must,
             aim,
