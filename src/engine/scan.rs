@@ -40,6 +40,8 @@ struct ShardScanner {
     /// The first fresh message above `after`, as of the previous page. While that one is still
     /// fresh so are all later ones, and `slots` is complete.
     next_fresh: Option<SeqNo>,
+    /// No message above `after` and up to this one is fresh, so a search can start here.
+    searched: SeqNo,
 }
 
 impl Scanner {
@@ -50,6 +52,7 @@ impl Scanner {
             slots: VecDeque::new(),
             listed: SeqNo::default(),
             next_fresh: None,
+            searched: SeqNo::default(),
         };
         Self { shards: (0..engine.shards.len()).map(of_shard).collect() }
     }
@@ -83,8 +86,7 @@ impl ShardScanner {
             }
             self.list_slots(engine);
         }
-        let slots_end = self.slots.get(PAGE_LENGTH - 1).map_or(self.listed, |&(seq_no, _)| seq_no);
-        let mut end = fresh_end.min(slots_end);
+        let mut end = fresh_end.min(self.slots_end());
 
         let mut page: Vec<_> = engine.with_shard(self.last.shard(), |state| {
             let slots = self.slots.iter().take_while(|&&(seq_no, _)| seq_no <= end);
@@ -104,9 +106,19 @@ impl ShardScanner {
         self.after = end;
         self.slots.drain(..self.slots.partition_point(|&(seq_no, _)| seq_no <= end));
         self.next_fresh = fresh_seq_nos.into_iter().find(|&seq_no| seq_no > end);
+        self.searched = match self.next_fresh {
+            Some(next) => SeqNo(next.0 - 1),
+            None if unreadable_run.is_some() => end,
+            None => self.last,
+        };
         let read = |mut found| read_body(reader, &mut found).map(|()| found);
         let unreadable_run = unreadable_run.filter(|_| end == fresh_end);
         page.into_iter().map(read).chain(unreadable_run.map(Err)).collect()
+    }
+
+    /// The number up to which the listed slots let a page go.
+    fn slots_end(&self) -> SeqNo {
+        self.slots.get(PAGE_LENGTH - 1).map_or(self.listed, |&(seq_no, _)| seq_no)
     }
 
     /// Returns the next fresh messages, the number up to which the page may go, and the error of a
@@ -117,17 +129,21 @@ impl ShardScanner {
         engine: &Engine,
         reader: Option<&dyn Reader>,
     ) -> (Vec<Found>, SeqNo, Option<crate::Error>) {
-        let (mut found, mut after) = (Vec::new(), self.after);
-        while found.len() < 2 && after < self.last {
+        // If the page will hold only slots, looking beyond the first fresh message would cross the
+        // same removed messages for page after page.
+        let has_only_slots = self.after < self.listed && self.slots_end() <= self.searched;
+        let (least, most) = if has_only_slots { (1, 1) } else { (2, PAGE_LENGTH) };
+        let (mut found, mut after) = (Vec::new(), self.after.max(self.searched));
+        while found.len() < least && after < self.last {
             let fresh = engine.with_inbox(self.last.shard(), |state, inbox| {
-                state.fresh_after(inbox, after, self.last, PAGE_LENGTH)
+                state.fresh_after(inbox, after, self.last, most)
             });
             let block_end = match &fresh {
                 Fresh::Stored(run, _) if run.first <= self.last => run.last.min(self.last),
                 Fresh::Stored(..) => break,
                 Fresh::InMemory(_) => self.last,
             };
-            match engine.read_fresh(reader, fresh, after, PAGE_LENGTH) {
+            match engine.read_fresh(reader, fresh, after, most) {
                 Ok(more) => {
                     after = more.last().map_or(block_end, Found::seq_no);
                     found.extend(more);
@@ -136,6 +152,7 @@ impl ShardScanner {
             }
         }
         let end = match &found[..] {
+            _ if has_only_slots => self.searched.min(self.last),
             [.., last_in_page, _] if after < self.last => last_in_page.seq_no(),
             _ => self.last,
         };
@@ -147,12 +164,14 @@ impl ShardScanner {
         first_fresh != self.next_fresh && self.next_fresh.is_none_or(|next| next <= self.listed)
     }
 
-    /// Moves a list's worth of a FIFO queue's waiting messages to slots, if a pass is costly, and
-    /// returns whether there were any. Each removal from a group moves its next message to a slot,
-    /// so a caller that removes what it scans would otherwise need a pass for every page.
+    /// If there are more than [`LIST_LENGTH`] slots, gives slots to as many of a FIFO queue's waiting
+    /// messages as one pass lists, and returns whether there were any. They keep those slots.
+    ///
+    /// Each removal from a group moves its next message to a slot, so a caller that removes what it
+    /// scans would otherwise need a pass for every page.
     fn admit_waiting(&self, engine: &Engine) -> bool {
         let state = &engine.shards[self.last.shard()].state;
-        let slots = state.lock().table.slots.len();
+        let slots = state.lock().table.slots.end() as usize;
         let steps = if slots > LIST_LENGTH { list_length(slots) / PAGE_LENGTH } else { 0 };
         (0..steps).take_while(|_| state.lock().table.admit_oldest(PAGE_LENGTH)).count() > 0
     }
@@ -160,7 +179,7 @@ impl ShardScanner {
     /// Lists the slots with the lowest numbers above `after`, locking the shard for a few at a time.
     fn list_slots(&mut self, engine: &Engine) {
         let state = &engine.shards[self.last.shard()].state;
-        let length = list_length(state.lock().table.slots.len());
+        let length = list_length(state.lock().table.slots.end() as usize);
         let (mut slots, mut listed, mut from) = (Vec::new(), self.last, Some(0));
         while let Some(key) = from {
             from = state.lock().visit_slots(key, |seq_no, key| {
@@ -178,7 +197,7 @@ impl ShardScanner {
     }
 }
 
-/// How many of a shard's `slots` one pass lists.
+/// How many messages one pass lists. It visits all of a shard's `slots`, even the empty ones.
 fn list_length(slots: usize) -> usize {
     LIST_LENGTH.max(slots / MAX_PASSES)
 }

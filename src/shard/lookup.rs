@@ -60,6 +60,7 @@ pub(crate) enum FreshRemoval {
 impl ShardState {
     /// Returns up to `max` fresh messages that follow `after`, and at least one if there are any up
     /// to `last`. It does not search beyond that one, but may return later ones that are at hand.
+    /// They include waiting messages that have moved to a slot early.
     pub(crate) fn fresh_after(
         &self,
         inbox: &Inbox,

@@ -38,8 +38,8 @@ pub(crate) struct SlotTable {
     delayed: ByVisibleAt,
     by_retention: ByRetention,
     by_age: ByAge,
-    /// Whether `by_age` is in use. A FIFO queue's messages are as old as their retention until one
-    /// is delayed, so `by_retention` serves for both until then.
+    /// Whether `by_age` is in use. Until a FIFO queue delays a message, each message's age and
+    /// retention start at the same time, so `by_retention` serves for both.
     indexes_age: bool,
     /// The messages that [keep failing](Slot::keeps_failing), of any tenant. They are in no other
     /// age index, and are removed from this one whenever they are unindexed.

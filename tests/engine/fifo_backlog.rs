@@ -143,7 +143,7 @@ fn deleted_messages_behind_a_locked_group_are_quickly_found_to_be_gone() {
     let send = |_| backlog.queue.send("1", "job").unwrap().id();
     let ids: Vec<_> = (0..2 * DELETED).map(send).collect();
     for _ in 0..DELETED / 10 {
-        backlog.queue.delete_batch(&backlog.queue.receive_batch(10).unwrap()).unwrap();
+        backlog.queue.delete_batch(backlog.queue.receive_batch(10).unwrap()).unwrap();
     }
     for (index, &id) in ids.iter().enumerate() {
         assert_eq!(backlog.queue.find(id).unwrap().is_some(), index >= DELETED);
@@ -200,4 +200,15 @@ fn a_scan_of_many_groups_misses_nothing_while_a_consumer_follows_it() {
         }
         assert_eq!(unseen.first(), None);
     }
+}
+
+#[test]
+fn a_scan_lists_what_is_left_after_a_large_group_is_removed() {
+    let group = |number, count| std::iter::repeat_n(MANY + number, count);
+    let ahead = group(0, 20).chain(0..MANY).chain(group(0, 1));
+    let queue = queue_of(ahead.chain(group(1, MANY)).chain(group(2, MANY)));
+    let removed = MANY + 21..2 * MANY + 21;
+    assert_eq!(queue.remove_where(|peeked| removed.contains(&serial_of(peeked))).unwrap(), MANY);
+    let left = (0..3 * MANY + 21).filter(|serial| !removed.contains(serial));
+    assert!(queue.scan().map(|peeked| serial_of(&peeked.unwrap())).eq(left));
 }
