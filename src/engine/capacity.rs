@@ -16,7 +16,9 @@ pub(crate) struct CapacityCounter {
     /// other, so they share a cache line only while the queue is nearly full.
     added: AtomicU64,
     removed: CachePadded<AtomicU64>,
-    /// An earlier value of `removed`.
+    /// A lower bound on `removed`, which senders read in its place. A stale value only makes the
+    /// queue look fuller, and then they refresh it. Like `limit` it is a hint, so loom need not
+    /// model it.
     known_removed: atomic::AtomicU64,
     /// A copy of the capacity in messages, for [`seems_full`](Self::seems_full).
     limit: atomic::AtomicU64,

@@ -412,11 +412,7 @@ impl Engine {
     ) -> Result<()> {
         let Some(StoreLink { store, .. }) = self.link() else { return Ok(()) };
         // Another send may take the room before this task runs again.
-        loop {
-            if let Some(bytes) = store.try_reserve(bytes) {
-                store.release(bytes);
-                return Ok(());
-            }
+        while !self.has_room(bytes) {
             self.require_writable(Phase::Closed)?;
             check()?;
             let store = store.clone();
@@ -424,6 +420,14 @@ impl Engine {
             let outcome = Box::pin(allocate).await;
             self.require_before(Phase::Closed).and(outcome)?;
         }
+        Ok(())
+    }
+
+    /// Returns whether `bytes` could be reserved now without blocking.
+    #[inline(always)]
+    pub(super) fn has_room(&self, bytes: u64) -> bool {
+        let Some(store) = self.store() else { return true };
+        store.try_reserve(bytes).map(|bytes| store.release(bytes)).is_some()
     }
 
     #[inline(always)]

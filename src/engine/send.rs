@@ -48,6 +48,35 @@ impl Engine {
         self.commit_as(Operation::Send).map(|()| sent)
     }
 
+    /// Waits for capacity and sends. Returns `None` after a timeout. The caller must commit.
+    #[cfg(feature = "tokio")]
+    pub(crate) async fn send_waiting_async(
+        &self,
+        message: &mut Message,
+        wait: Duration,
+    ) -> Result<Option<Sent>> {
+        let (start, runtime_start) = (self.clock.time(), tokio::time::Instant::now());
+        let (bytes, mut remaining) = (self.space_for([&*message]), wait);
+        loop {
+            // If other sends have taken the disk space, an attempt would allocate more on this
+            // thread. It ends the wait with no result instead.
+            let attempt = || match self.has_room(bytes) {
+                true => Ok(self.try_send(message)?.map(Some)),
+                false => Ok(Some(None)),
+            };
+            let outcome = self.wait_async(WaitFor::Capacity, remaining, attempt).await?;
+            if let Some(Some(sent)) = outcome {
+                return Ok(Some(sent));
+            }
+            self.make_room_async(slice::from_ref(message)).await?;
+            if outcome.is_none() {
+                return Ok(None);
+            }
+            let elapsed = self.clock.time().since(start).max(runtime_start.elapsed());
+            remaining = wait.saturating_sub(elapsed);
+        }
+    }
+
     /// Makes one attempt to send. Returns `None` if the queue is full. The caller must commit.
     pub(crate) fn try_send(&self, message: &mut Message) -> Result<Option<Sent>> {
         match self.send_one(message, Commit::ByCaller) {

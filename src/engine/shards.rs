@@ -124,7 +124,7 @@ impl Engine {
         }
     }
 
-    /// Returns `true` if the shard's changes must be recorded or reported. Otherwise it returns the
+    /// Returns `true` if the shard's changes must be recorded or reported. Otherwise it releases the
     /// capacity that they have freed, and discards them.
     #[inline(always)]
     pub(super) fn needs_notify(&self, state: &mut ShardState) -> bool {

@@ -143,8 +143,7 @@ impl AnyQueue {
         self.engine.inject_send_faults(slice::from_ref(&message))?;
         let mut sent = self.engine.try_send_unless_full(&mut message)?;
         if sent.is_none() {
-            let attempt = || self.engine.try_send(&mut message);
-            sent = Box::pin(self.engine.wait_async(WaitFor::Capacity, wait, attempt)).await?;
+            sent = Box::pin(self.engine.send_waiting_async(&mut message, wait)).await?;
         }
         let sent = self.engine.finish_send(sent, &mut message)?;
         self.engine.commit_send_async().await.map(|()| sent)

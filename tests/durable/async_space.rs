@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Waker};
 use std::thread;
+use std::time::Duration;
 use tokio::task::spawn_blocking;
 
 /// No two bodies of this size fit in one segment.
@@ -48,6 +49,24 @@ fn a_send_whose_room_was_taken_makes_more_off_the_runtimes_thread() {
         send.await.unwrap();
         assert_eq!((allocations.load(Relaxed), bodies(&queue).len()), (0, 5));
     });
+}
+
+#[tokio::test]
+async fn a_send_whose_room_was_taken_while_it_waited_for_capacity_makes_more_off_that_thread() {
+    let disk = FakeDisk::default();
+    let broker = open_on(&disk);
+    let (bounded, rival) = (broker.queue("bounded").capacity(1).build().unwrap(), jobs(&broker));
+    bounded.send("first").unwrap();
+    let first = bounded.receive().unwrap().unwrap();
+
+    let mut send = pin!(bounded.send_wait_async(vec![b'x'; LARGE], Duration::from_secs(20)));
+    assert!(send.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    (0..4).for_each(|_| _ = rival.send(vec![b'x'; LARGE]).unwrap());
+    bounded.delete(first).unwrap();
+
+    let allocations = count_allocations_on_this_thread(&disk);
+    send.await.unwrap();
+    assert_eq!((allocations.load(Relaxed), bodies(&bounded).len()), (0, 1));
 }
 
 #[tokio::test]
