@@ -170,7 +170,11 @@ impl Transaction {
         let sends = offloaded.as_deref().unwrap_or(&self.sends);
         if let Some(first) = sends.first() {
             let bytes = first.queue.space_for(sends.iter().map(|send| &send.message));
-            let check = || sends.iter().try_for_each(|it| it.queue.check_message(&it.message));
+            let check = || {
+                sends
+                    .iter()
+                    .try_for_each(|it| it.queue.check_messages(std::slice::from_ref(&it.message)))
+            };
             first.queue.make_room_for_async(bytes, check).await?;
         }
         let reply = self.apply(offloaded.as_deref_mut(), &mut Removed::new())?;

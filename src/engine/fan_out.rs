@@ -53,7 +53,7 @@ impl Engine {
         if self.dedups_by_content() {
             message.set_content_dedup_id();
         }
-        self.reserve_space_if([&*message], || self.check_message(message))
+        self.reserve_space_if([&*message], || self.check_messages(slice::from_ref(message)))
     }
 
     fn send_locked(&self, locked: &mut LockedQueues<'_>, message: &mut Message) -> Result<Sent> {

@@ -161,6 +161,14 @@ pub(crate) struct Reservation<'s> {
     bytes: u64,
 }
 
+impl<'s> Reservation<'s> {
+    /// Reserves `bytes`, if that needs no I/O.
+    #[inline]
+    fn try_new(store: &'s dyn Persistence, bytes: u64) -> Option<Self> {
+        store.try_reserve(bytes).map(|bytes| Self { store, bytes })
+    }
+}
+
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         if self.bytes > 0 {
@@ -349,8 +357,8 @@ impl Engine {
         self.require_writable(Phase::Closed)?;
         let bytes = self.space_for(messages);
         loop {
-            if let Some(bytes) = store.try_reserve(bytes) {
-                return Ok(Some(Reservation { store, bytes }));
+            if let Some(reservation) = Reservation::try_new(store, bytes) {
+                return Ok(Some(reservation));
             }
             check()?;
             let outcome = store.make_room(bytes);
@@ -399,8 +407,7 @@ impl Engine {
     /// [reservation](Self::reserve_space) that follows does not block.
     #[inline(always)]
     pub(crate) async fn make_room_async(&self, messages: &[Message]) -> Result<()> {
-        let check = || self.config().check_messages(messages);
-        self.make_room_for_async(self.space_for(messages), check).await
+        self.make_room_for_async(self.space_for(messages), || self.check_messages(messages)).await
     }
 
     /// Makes room for `bytes`, but allocates nothing if `check` fails.
@@ -426,8 +433,7 @@ impl Engine {
     /// Returns whether `bytes` could be reserved now without blocking.
     #[inline(always)]
     pub(super) fn has_room(&self, bytes: u64) -> bool {
-        let Some(store) = self.store() else { return true };
-        store.try_reserve(bytes).map(|bytes| store.release(bytes)).is_some()
+        self.store().is_none_or(|store| Reservation::try_new(store, bytes).is_some())
     }
 
     #[inline(always)]

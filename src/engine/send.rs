@@ -116,10 +116,9 @@ impl Engine {
         Ok(results)
     }
 
-    /// Checks a message against the queue's settings. It locks a shard.
-    #[cold]
-    pub(crate) fn check_message(&self, message: &Message) -> Result<()> {
-        self.config().check_messages(slice::from_ref(message))
+    /// Checks the messages of one send against the queue's settings. It locks an inbox.
+    pub(crate) fn check_messages(&self, messages: &[Message]) -> Result<()> {
+        self.shards[0].inbox.lock().config.check_messages(messages)
     }
 
     /// Validates and stores messages. In the common case of an in-memory standard queue, it takes
@@ -186,8 +185,7 @@ impl Engine {
         let _reservation;
         if self.is_durable() {
             self.check_payload_refs(messages)?;
-            let check = || self.config().check_messages(messages);
-            _reservation = self.reserve_space_if(&*messages, check)?;
+            _reservation = self.reserve_space_if(&*messages, || self.check_messages(messages))?;
         }
         let shard = self.shard_for(&messages[0].stored.metadata);
         if messages[1..].iter().all(|message| self.shard_for(&message.stored.metadata) == shard) {

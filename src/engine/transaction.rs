@@ -134,7 +134,8 @@ impl Steps<'_> {
             }
             sends.push(Routed { queue, shard: queue.shard_for(&message.stored.metadata), message });
         }
-        let check = || sends.iter().try_for_each(|it| it.queue.check_message(it.message));
+        let check =
+            || sends.iter().try_for_each(|it| it.queue.check_messages(slice::from_ref(it.message)));
         let messages = sends.iter().map(|it| &*it.message);
         let _reservation = match sends.first() {
             Some(first) => first.queue.reserve_space_if(messages, check)?,

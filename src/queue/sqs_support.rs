@@ -85,7 +85,7 @@ impl AnyQueue {
     /// Validates a message as a send would, so that a batch can omit invalid entries.
     pub(crate) fn check_message(&self, message: &Message) -> Result<()> {
         message.check_form(self.kind())?;
-        self.engine.shards[0].inbox.lock().config.check_messages(slice::from_ref(message))
+        self.engine.check_messages(slice::from_ref(message))
     }
 
     /// Like `change_visibility`, but a standard queue also accepts an outdated receipt handle.
